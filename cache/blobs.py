@@ -1,0 +1,113 @@
+"""Plain files named by the digest of their bytes.
+
+The index notes two things of each: its stamp when it was last known to be whole, so that damage is
+noticed without reading the file, and when it was last claimed. Eviction spares whatever was claimed
+since the oldest running process began, so a claimed blob stays for as long as its claimant runs.
+"""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import total_ordering
+from pathlib import Path
+
+from blake3 import blake3
+from filelock import FileLock
+
+from .files import Bytes, aside, digest, read_chunks, stamp
+from .index import Index
+
+DIGEST = re.compile("[0-9a-f]{64}")
+
+
+@total_ordering
+class Blob:
+    """A reference to stored bytes. Not a dataclass, so that an encoder's hook sees each one."""
+
+    __slots__ = ("digest",)
+
+    def __init__(self, digest: str) -> None:
+        if not DIGEST.fullmatch(digest):
+            raise ValueError(f"not a digest: {digest!r}")
+        self.digest = digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blob) and other.digest == self.digest
+
+    def __lt__(self, other: "Blob") -> bool:
+        return self.digest < other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Blob({self.digest[:12]})"
+
+
+class Blobs:
+    def __init__(self, folder: Path, index: Index) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self._index = index
+        self._lock = FileLock(folder.with_suffix(".lock"), timeout=-1)
+        self._claimed: set[Blob] = set()
+
+    def path(self, blob: Blob) -> Path:
+        return self.folder / blob.digest
+
+    def read(self, blob: Blob) -> bytes:
+        return self.path(blob).read_bytes()
+
+    def put(self, data: Bytes) -> Blob:
+        blob = Blob(digest([data]))
+        return blob if self.claim(blob) else self.put_chunks([data])
+
+    def put_chunks(self, chunks: Iterable[Bytes]) -> Blob:
+        hasher = blake3()
+        with aside(self.folder / "blob") as partial:
+            with partial.open("wb") as file:
+                for chunk in chunks:
+                    hasher.update(chunk)
+                    file.write(chunk)
+            blob = Blob(hasher.hexdigest())
+            with self._lock:
+                if not self.claim(blob):
+                    partial.replace(self.path(blob))
+                    self._note(blob)
+        return blob
+
+    def claim(self, blob: Blob) -> bool:
+        """Whether the blob is here and whole. If so, it is safe from eviction while this process runs."""
+        if blob not in self._claimed:
+            with self._lock, suppress(FileNotFoundError):
+                note = self._index.get(f"blob:{blob.digest}")
+                if (note and note["stamp"] == stamp(self.path(blob))) or self.is_whole(blob):
+                    self._note(blob)
+        return blob in self._claimed
+
+    def is_whole(self, blob: Blob) -> bool:
+        return digest(read_chunks(self.path(blob))) == blob.digest
+
+    def last_claimed(self, blob: Blob) -> float:
+        note = self._index.get(f"blob:{blob.digest}")
+        return float(note["claimed"]) if note else 0.0
+
+    def evict(self, blob: Blob, unless_claimed_since: float) -> bool:
+        with self._lock:
+            if self.last_claimed(blob) >= unless_claimed_since:
+                return False
+            self.path(blob).unlink(missing_ok=True)
+            self._index.delete(f"blob:{blob.digest}")
+            self._claimed.discard(blob)
+            return True
+
+    def sizes(self) -> Iterator[tuple[Blob, int]]:
+        for path in self.folder.iterdir():
+            if DIGEST.fullmatch(path.name):
+                with suppress(FileNotFoundError):
+                    yield Blob(path.name), path.stat().st_size
+
+    def _note(self, blob: Blob) -> None:
+        self._index.set(f"blob:{blob.digest}", {"stamp": stamp(self.path(blob)), "claimed": time.time()})
+        self._claimed.add(blob)

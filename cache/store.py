@@ -1,0 +1,119 @@
+"""A cache folder: results by task key, on top of the blobs and the index.
+
+    v1/blobs/DIGEST     bytes by content: results, graphs and weights
+    v1/index/cache.db   task key -> the result's blob and the blobs that it refers to
+    v1/leases/TIME-ID   one locked file for each process that has the store open
+"""
+
+import math
+import time
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from .blobs import Blob, Blobs
+from .files import remove_abandoned
+from .index import Index
+
+FORMAT = "v1"
+
+
+@dataclass(frozen=True)
+class Usage:
+    results: int
+    blobs: int
+    bytes: int
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._leases = root / FORMAT / "leases"
+        self._leases.mkdir(parents=True, exist_ok=True)
+        self._lease = FileLock(self._leases / f"{time.time_ns()}-{uuid.uuid4().hex}", thread_local=False)
+        self._lease.acquire()
+        self.index = Index(root / FORMAT / "index")
+        self.blobs = Blobs(root / FORMAT / "blobs", self.index)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.index.close()
+        self._lease.release()
+        Path(self._lease.lock_file).unlink(missing_ok=True)
+
+    def get(self, key: str) -> bytes | None:
+        """A task's result, if it and every blob that it refers to are whole."""
+        blobs = self._blobs_of(f"result:{key}")
+        return self.blobs.read(blobs[0]) if blobs and all(map(self.blobs.claim, blobs)) else None
+
+    def put(self, key: str, result: bytes, refers_to: Iterable[Blob] = ()) -> None:
+        self.index.set(f"result:{key}", [blob.digest for blob in (self.blobs.put(result), *refers_to)])
+
+    def usage(self) -> Usage:
+        sizes = [size for _, size in self.blobs.sizes()]
+        return Usage(len(self.index.keys("result:")), len(sizes), sum(sizes))
+
+    def prune(self, limit: int) -> int:
+        """Evict the least recently used blobs that no other process uses, down to `limit` bytes. Returns the count."""
+        remove_abandoned(self.blobs.folder)
+        in_use_since = self._oldest_other_lease()
+        sizes = dict(self.blobs.sizes())
+        excess, evicted = sum(sizes.values()) - limit, 0
+        if excess <= 0:
+            return 0
+        for blob in sorted(sizes, key=self.blobs.last_claimed):
+            if excess > 0 and self.blobs.evict(blob, unless_claimed_since=in_use_since):
+                excess -= sizes[blob]
+                evicted += 1
+        self._drop_dangling_results()
+        return evicted
+
+    def clear(self) -> int:
+        """Forget every result, and evict every blob that no other process uses. Returns the count of blobs."""
+        for key in self.index.keys(""):
+            if not key.startswith("blob:"):
+                self.index.delete(key)
+        return self.prune(0)
+
+    def verify(self) -> int:
+        """Read every blob and evict the damaged ones, with the results that refer to them. Returns their count."""
+        damaged = 0
+        for blob, _ in self.blobs.sizes():
+            with suppress(FileNotFoundError):
+                damaged += not self.blobs.is_whole(blob) and self.blobs.evict(blob, unless_claimed_since=math.inf)
+        self._drop_dangling_results()
+        return damaged
+
+    def _blobs_of(self, entry: str) -> list[Blob]:
+        return [Blob(digest) for digest in self.index.get(entry) or ()]
+
+    def _drop_dangling_results(self) -> None:
+        for entry in self.index.keys("result:"):
+            blobs = self._blobs_of(entry)
+            if not blobs or not all(self.blobs.path(blob).exists() for blob in blobs):
+                self.index.delete(entry)
+
+    def _oldest_other_lease(self) -> float:
+        """When the oldest other process on this store began, or now. The leases of dead processes are removed."""
+        oldest = time.time()
+        for path in self._leases.iterdir():
+            began = path.name.partition("-")[0]
+            if not began.isdecimal() or path.name == Path(self._lease.lock_file).name:
+                continue
+            try:
+                with FileLock(path, blocking=False):
+                    pass
+                path.unlink(missing_ok=True)
+            except Timeout:
+                oldest = min(oldest, int(began) / 1e9)
+        return oldest

@@ -1,0 +1,69 @@
+"""The registry of capabilities: one table for each pipe, in the order in which the pipes run."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from . import fusion, ort_graph, rewrite, surgery
+from .capability import Capability
+
+PIPES: Mapping[str, tuple[Capability, ...]] = {
+    "ort_graph": ort_graph.CAPABILITIES,
+    "rewrite": rewrite.CAPABILITIES,
+    "fusion": fusion.CAPABILITIES,
+    "surgery": surgery.CAPABILITIES,
+}
+REGISTRY = {capability.name: capability for table in PIPES.values() for capability in table}
+
+
+def _safe(capability: Capability) -> bool:
+    return capability.exact and not capability.machine_specific and not capability.alternative
+
+
+PRESETS: Mapping[str, Callable[[Capability], bool]] = {
+    "default": lambda capability: capability.default,
+    "portable": lambda capability: _safe(capability) and capability.portable,
+    "max": _safe,
+}
+
+
+def with_requirements(names: Iterable[str]) -> set[str]:
+    return {needed for name in names for needed in (name, *with_requirements(REGISTRY[name].requires))}
+
+
+def conflict(first: str, second: str) -> bool:
+    return first in REGISTRY[second].conflicts or second in REGISTRY[first].conflicts
+
+
+def select(preset: str, choices: Mapping[str, bool]) -> tuple[str, ...]:
+    """What is on, in the registry's order. A preset yields to choices; choices that clash are a ValueError."""
+    off = {name for name, on in choices.items() if not on}
+    chosen: set[str] = set()
+    for name in REGISTRY:
+        if choices.get(name):
+            if clash := obstacle(name, chosen, off):
+                raise ValueError(clash)
+            chosen |= with_requirements([name])
+    for name, capability in REGISTRY.items():
+        if PRESETS[preset](capability) and not obstacle(name, chosen, off):
+            chosen |= with_requirements([name])
+    return in_order(chosen)
+
+
+def obstacle(name: str, on: Iterable[str], off: Iterable[str]) -> str | None:
+    """Why `name` cannot join those that are on, if it cannot."""
+    needed = with_requirements([name])
+    for missing in sorted(needed.intersection(off)):
+        return f"{name} requires {missing}, which is disabled"
+    for other in sorted(on):
+        if any(conflict(other, new) for new in needed):
+            return f"{name} conflicts with {other}"
+    return None
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    wanted = set(names)
+    return tuple(name for name in REGISTRY if name in wanted)
+
+
+def of_pipe(pipe: str, names: Iterable[str]) -> tuple[str, ...]:
+    """A pipe's own slice of a selection."""
+    return in_order({capability.name for capability in PIPES[pipe]}.intersection(names))

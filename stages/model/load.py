@@ -1,0 +1,110 @@
+"""From a user's files to a stored model, in three steps so that analysis can stop after the second.
+
+`scan` finds where the tensors lie, `load` gives the structure, and `weights` copies the weights into the store.
+"""
+
+import mmap
+import re
+from collections.abc import Callable, Mapping
+
+import onnx
+import onnx.parser
+from google.protobuf import message, text_format
+
+from onnxfit.cache import files
+
+from ..errors import BadInput, one_line
+from ..workspace import Workspace
+from . import protos, wire
+from .graphs import keep_proto
+from .records import File, Model, Outline
+from .structure import ZEROS, stays_in_graph, structure_of
+from .validate import validate
+
+MAX_TEXT_NESTING = 200  # ONNX's text parser recurses without a limit of its own.
+LFS_POINTER = b"version https://git-lfs"
+
+
+def scan(workspace: Workspace, file: File, text: bool) -> Outline:
+    with file.path.open("rb") as handle:
+        head = handle.read(64)
+        if not head:
+            raise BadInput("the file is empty")
+        if LFS_POINTER in head:
+            raise BadInput("this is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
+        try:
+            if text:
+                proto = _parse_text(file.path.read_text(encoding="utf-8-sig"))
+            else:
+                with mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
+                    proto = onnx.ModelProto.FromString(wire.cut(buffer))
+        except UnicodeDecodeError:
+            raise BadInput("a model in text form must be UTF-8; a binary one must be named .onnx") from None
+        except (wire.Malformed, message.DecodeError, text_format.ParseError, onnx.parser.ParseError) as error:
+            if not text and head.lstrip(b"\xef\xbb\xbf").isascii() and b"\x08" not in head:
+                raise BadInput("not an ONNX model: it is text (a model in text form must be named .onnxtxt)") from None
+            cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+            raise BadInput(f"not a readable ONNX model: {one_line(cause)}") from None
+    _require_unchanged(file)
+    validate(proto)
+    locations = {protos.whereabouts(t).get("location", "") for _, t in protos.constants(proto) if protos.is_external(t)}
+    return Outline(workspace.blobs.put(proto.SerializeToString()), tuple(sorted(locations - {wire.THIS_FILE})))
+
+
+def load(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -> Model:
+    """The structure alone, as a model of its own. `files` has a file for each location in the outline."""
+    proto = _gather(workspace, outline, files, lambda span: ZEROS)
+    structure = workspace.blobs.put(structure_of(proto))
+    return Model(structure, (), structure)
+
+
+def weights(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -> Model:
+    proto = _gather(workspace, outline, files, lambda span: workspace.blobs.put_chunks(wire.chunks([span])).digest)
+    return keep_proto(workspace, proto)
+
+
+def _gather(
+    workspace: Workspace, outline: Outline, sources: Mapping[str, File], place: Callable[[wire.Span], str]
+) -> onnx.ModelProto:
+    """Read the tensors that belong in the graph, and refer the others to the location that `place` gives."""
+    proto = onnx.ModelProto.FromString(workspace.blobs.read(outline.graph))
+    for name, tensor in protos.constants(proto):
+        if protos.is_external(tensor):
+            span = _span(name, tensor, sources)
+            if stays_in_graph(tensor.data_type, span.length):
+                protos.set_data(tensor, b"".join(wire.chunks([span])))
+            else:
+                protos.set_reference(tensor, place(span))
+    for file in sources.values():
+        _require_unchanged(file)
+    return proto
+
+
+def _span(name: str, tensor: onnx.TensorProto, sources: Mapping[str, File]) -> wire.Span:
+    where, needed = protos.whereabouts(tensor), protos.byte_count(tensor)
+    path = sources[where["location"]].path
+    offset, length = where.get("offset") or "0", where.get("length") or str(needed)
+    if not (offset.isdecimal() and length.isdecimal() and int(length) == needed):
+        raise BadInput(f"tensor {name!r} needs {needed:,} bytes, but has {length} at offset {offset}")
+    if int(offset) + needed > path.stat().st_size:
+        raise BadInput(f"the weights file {where['location']} is cut off: it ends before tensor {name!r} does")
+    return wire.Span(path, int(offset), needed)
+
+
+def _parse_text(text: str) -> onnx.ModelProto:
+    """People save both ONNX's text syntax and protobuf's as .onnxtxt. Only the first has `=>` in its code."""
+    code = re.sub(r'"(?:[^"\\\n]|\\.)*"|#.*', "", text)
+    depth = 0
+    for bracket in re.findall("[{}()]", code):
+        depth += 1 if bracket in "{(" else -1
+        if depth > MAX_TEXT_NESTING:
+            raise BadInput(f"its brackets are nested more than {MAX_TEXT_NESTING} deep")
+    if "=>" in code or code.lstrip().startswith("<"):
+        return onnx.parser.parse_model(text)
+    return text_format.Parse(text, onnx.ModelProto())
+
+
+def _require_unchanged(file: File) -> None:
+    """What was read must be what was hashed, or the result would be stored under another content's key."""
+    if files.stamp(file.path) != file.stamp:
+        raise BadInput(f"{file.path.name} changed while it was being read")

@@ -1,0 +1,47 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxfit.cache.blobs import Blob
+
+# A dimension's size by its name, or an input's whole shape by the input's name.
+Pins = dict[str, int | list[int]]
+
+
+class File:
+    """A user's file. A task's key sees its digest, never its path."""
+
+    __slots__ = ("digest", "path", "stamp")
+
+    def __init__(self, path: Path, digest: str, stamp: str) -> None:
+        self.path, self.digest, self.stamp = path, digest, stamp
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A file's graph, with each large tensor replaced by where it lies in that file or in a data file."""
+
+    graph: Blob
+    data_files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Blob
+    """Refers to each weight by digest, so the digest of this blob is the model's content digest."""
+    weights: tuple[Blob, ...]
+    structure: Blob
+    """The graph with stand-ins for its weights. This is all that analysis is given."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    nodes: int
+    operators: dict[str, int]
+    domains: tuple[str, ...]
+    """Those of the nodes themselves: an opset import that no node uses costs nothing."""
+    bytes: int
+
+    @property
+    def foreign_domains(self) -> tuple[str, ...]:
+        """The domains that only some runtimes know."""
+        return tuple(domain for domain in self.domains if domain not in ("", "ai.onnx.ml"))

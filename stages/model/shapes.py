@@ -1,0 +1,49 @@
+"""Pinning dynamic dimensions to fixed sizes."""
+
+import difflib
+
+import onnx
+
+from ..errors import BadInput
+from ..workspace import Workspace
+from . import protos
+from .graphs import keep_proto, read_proto
+from .records import Model, Pins
+
+
+def pin(workspace: Workspace, model: Model, shapes: Pins, strict: bool) -> Model:
+    """Unless `strict`, a name that this model lacks is passed over: it is meant for another in the batch."""
+    proto = read_proto(workspace, model.graph)
+    inputs = {value.name: value.type.tensor_type.shape for value in proto.graph.input}
+    dimensions = {dim.dim_param for shape in inputs.values() for dim in shape.dim if dim.dim_param}
+    sizes = {}
+    for name, size in shapes.items():
+        if isinstance(size, int) and name in dimensions:
+            sizes[name] = size
+        elif isinstance(size, list) and name in inputs:
+            sizes |= _pin_input(name, inputs[name], size)
+        elif strict:
+            kind, known = ("dimension", sorted(dimensions)) if isinstance(size, int) else ("input", list(inputs))
+            near = difflib.get_close_matches(name, known, 1)
+            hint = f"did you mean {near[0]}?" if near else f"it has {', '.join(known) or 'none'}"
+            raise BadInput(f"shapes.{name}: the model has no {kind} of that name; {hint}")
+    for graph in protos.scopes(proto):
+        for value in (*graph.input, *graph.output, *graph.value_info) if isinstance(graph, onnx.GraphProto) else ():
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_param in sizes:
+                    dim.dim_value = sizes[dim.dim_param]
+    return keep_proto(workspace, proto)
+
+
+def _pin_input(name: str, shape: onnx.TensorShapeProto, sizes: list[int]) -> dict[str, int]:
+    """Give an input its whole shape. Returns the sizes that this implies for named dimensions."""
+    if not shape.dim:
+        shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in sizes)
+    declared = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in shape.dim]
+    if len(declared) != len(sizes) or any(old not in (None, new) for old, new in zip(declared, sizes, strict=True)):
+        shown = ",".join("?" if size is None else str(size) for size in declared)
+        raise BadInput(f"shapes.{name}: {sizes} does not fit the input's shape [{shown}]")
+    named = {dim.dim_param: size for dim, size in zip(shape.dim, sizes, strict=True) if dim.dim_param}
+    for dim, size in zip(shape.dim, sizes, strict=True):
+        dim.dim_value = size
+    return named

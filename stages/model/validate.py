@@ -1,0 +1,107 @@
+"""The faults that make a file no model at all, and the limits of what onnxfit takes.
+
+This is far looser than `onnx.checker`, which refuses many files that ONNX Runtime runs.
+"""
+
+import graphlib
+import math
+from collections import ChainMap
+
+import onnx
+
+from ..errors import BadInput
+from . import protos
+
+MAX_NODES = 1_000_000
+"""Counting each local function once for every call of it."""
+MAX_NESTING = 24
+"""Bodies within bodies, and calls within calls."""
+
+
+def validate(model: onnx.ModelProto) -> None:
+    if not model.HasField("graph") or not model.ir_version:
+        raise BadInput("not an ONNX model: it has no graph or no IR version")
+    if not model.opset_import:
+        raise BadInput("it imports no operator set; the file may be cut off")
+    if not model.graph.output:
+        raise BadInput("its graph has no outputs")
+    _check_size(model)
+    for scope in (model.graph, *model.functions):
+        _check_values(scope, ChainMap({"": -1}), 0)
+    for name, tensor in protos.constants(model):
+        _check_tensor(name, tensor)
+
+
+def _check_size(model: onnx.ModelProto) -> None:
+    def calls(scope: protos.Scope) -> list[tuple[str, str, str]]:
+        inner = [call for node in scope.node for graph in protos.subgraphs(node) for call in calls(graph)]
+        return [(node.domain, node.op_type, node.overload) for node in scope.node] + inner
+
+    main = ("", "", "main")
+    bodies = {(f.domain, f.name, f.overload): calls(f) for f in model.functions} | {main: calls(model.graph)}
+    size: dict[tuple[str, str, str], int] = {}
+    depth: dict[tuple[str, str, str], int] = {}
+    try:
+        for name in graphlib.TopologicalSorter({k: bodies.keys() & v for k, v in bodies.items()}).static_order():
+            size[name] = sum(size.get(call, 1) for call in bodies[name])
+            depth[name] = 1 + max((depth.get(call, -1) for call in bodies[name]), default=-1)
+            if size[name] > MAX_NODES:
+                raise BadInput(f"it has more than {MAX_NODES:,} nodes, which is the limit")
+            if depth[name] > MAX_NESTING:
+                raise BadInput(f"its functions call each other more than {MAX_NESTING} deep, which is the limit")
+    except graphlib.CycleError:
+        raise BadInput("its local functions call themselves") from None
+
+
+def _check_values(scope: protos.Scope, outer: ChainMap[str, int], depth: int) -> set[str]:
+    """Each value has one source, and none depends on itself. Returns what the scope reads from outside."""
+    if depth > MAX_NESTING:
+        raise BadInput(f"its graphs are nested more than {MAX_NESTING} deep, which is the limit")
+    if isinstance(scope, onnx.GraphProto):
+        given = [v.name for v in (*scope.input, *scope.initializer)] + [t.values.name for t in scope.sparse_initializer]
+        results = [value.name for value in scope.output]
+    else:
+        given, results = list(scope.input), list(scope.output)
+    sources = dict.fromkeys(given, -1)
+    for place, node in enumerate(scope.node):
+        for name in filter(None, node.output):
+            if sources.setdefault(name, place) != place:
+                raise BadInput(f"the value {name!r} has two sources")
+    visible = outer.new_child(sources)
+    reads = [
+        set(node.input).union(*(_check_values(graph, visible, depth + 1) for graph in protos.subgraphs(node)))
+        for node in scope.node
+    ]
+    captured = set(results).union(*reads) - sources.keys()
+    if missing := sorted(name for name in captured if name not in outer):
+        raise BadInput(f"nothing gives the value {missing[0]!r}")
+    if any(sources.get(name, -1) >= place for place, names in enumerate(reads) for name in names):
+        _sort(scope, [sorted(sources.get(name, -1) for name in names) for names in reads])
+    return captured
+
+
+def _sort(scope: protos.Scope, needs: list[list[int]]) -> None:
+    """ONNX Runtime takes nodes in any order, so files with unsorted nodes exist."""
+    try:
+        order = list(graphlib.TopologicalSorter(dict(enumerate(needs))).static_order())
+    except graphlib.CycleError:
+        raise BadInput("its graph has a cycle") from None
+    nodes = [scope.node[place] for place in order if place >= 0]
+    del scope.node[:]
+    scope.node.extend(nodes)
+
+
+def _check_tensor(name: str, tensor: onnx.TensorProto) -> None:
+    if tensor.data_type not in onnx.helper.get_all_tensor_dtypes() or min(tensor.dims, default=0) < 0:
+        raise BadInput(f"tensor {name!r} has no valid type and shape")
+    if protos.is_external(tensor) or not math.prod(tensor.dims):
+        return
+    if tensor.HasField("raw_data"):
+        is_whole = len(tensor.raw_data) == protos.byte_count(tensor)
+    else:
+        try:
+            is_whole = onnx.numpy_helper.to_array(tensor).size > 0
+        except ValueError:
+            is_whole = False
+    if not is_whole:
+        raise BadInput(f"the data of tensor {name!r} does not fill its shape {list(tensor.dims)}")

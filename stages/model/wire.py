@@ -1,0 +1,155 @@
+"""Take tensor data out of a serialized model, and put it back, without decoding or copying it.
+
+Protobuf is a sequence of (field number, wire type, payload). Only the messages on the way from a model to
+its tensors are opened; every other field is passed on as it is.
+"""
+
+import mmap
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from onnxfit.cache.files import read_chunks
+
+Buffer = bytes | mmap.mmap
+
+# For each message, the fields that can lead to a tensor (see onnx.proto).
+ROUTES: Mapping[str, Mapping[int, str]] = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
+}
+DATA_TYPE, FLOAT_DATA, RAW_DATA, EXTERNAL_DATA, DATA_LOCATION = 2, 4, 9, 13, 14
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+MAX_DEPTH = 100  # Protobuf's own parsers stop there.
+
+LARGE = 1024
+"""A tensor of this many bytes or more may be kept apart from the graph."""
+THIS_FILE = "\0"
+"""The location of data that `cut` found in the model's own file. No real file has this name."""
+
+
+class Malformed(ValueError):
+    pass
+
+
+class Field(NamedTuple):
+    number: int
+    wire_type: int
+    start: int
+    payload: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Span:
+    path: Path
+    offset: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+Parts = list[bytes | Span]
+
+
+def cut(buffer: Buffer) -> bytes:
+    """The model, with the data of each large tensor replaced by a reference to where it lies in `buffer`."""
+
+    def refer(fields: list[Field]) -> Parts:
+        kept: Parts = [buffer[f.start : f.end] for f in fields if f.number not in (RAW_DATA, FLOAT_DATA)]
+        data = [f for f in fields if f.number in (RAW_DATA, FLOAT_DATA)]
+        # Packed float_data has the same bytes as raw_data.
+        if len(data) != 1 or data[0].end - data[0].payload < LARGE or bytes([DATA_LOCATION << 3, 1]) in kept:
+            return [buffer[fields[0].start : fields[-1].end]]
+        where = {"location": THIS_FILE, "offset": data[0].payload, "length": data[0].end - data[0].payload}
+        for key, value in where.items():
+            kept += _delimited(EXTERNAL_DATA, [*_delimited(1, [key.encode()]), *_delimited(2, [str(value).encode()])])
+        return [*kept, bytes([DATA_LOCATION << 3, 1])]
+
+    parts = _edit(buffer, 0, len(buffer), "model", lambda field: field.end - field.payload >= LARGE, refer)
+    return b"".join(chunks(parts))
+
+
+def splice(graph: bytes, find: Callable[[str], Span]) -> Parts:
+    """The inverse of `cut`: the model with the data that `find` gives for each location put inline."""
+
+    def inline(fields: list[Field]) -> Parts:
+        pairs = ([graph[f.payload : f.end].decode() for f in _fields(graph, entry.payload, entry.end)]
+                 for entry in fields if entry.number == EXTERNAL_DATA)  # fmt: skip
+        location = next((pair[1] for pair in pairs if pair[0] == "location"), None)
+        kept: Parts = [graph[f.start : f.end] for f in fields if f.number not in (EXTERNAL_DATA, DATA_LOCATION)]
+        return kept if location is None else [*kept, *_delimited(RAW_DATA, [find(location)])]
+
+    return _edit(graph, 0, len(graph), "model", lambda f: graph.find(b"location", f.payload, f.end) >= 0, inline)
+
+
+def chunks(parts: Parts) -> Iterator[bytes]:
+    for part in parts:
+        yield from read_chunks(part.path, part.offset, part.length) if isinstance(part, Span) else [part]
+
+
+def _edit(
+    buffer: Buffer,
+    start: int,
+    end: int,
+    message: str,
+    worth_opening: Callable[[Field], bool],
+    edit_tensor: Callable[[list[Field]], Parts],
+    depth: int = 0,
+) -> Parts:
+    if depth > MAX_DEPTH:
+        raise Malformed("its graphs are nested more deeply than protobuf allows")
+    if message == "tensor":
+        return edit_tensor(list(_fields(buffer, start, end)))
+    parts: Parts = []
+    copied = start
+    for field in _fields(buffer, start, end):
+        inner = ROUTES[message].get(field.number)
+        if inner and field.wire_type == DELIMITED and worth_opening(field):
+            body = _edit(buffer, field.payload, field.end, inner, worth_opening, edit_tensor, depth + 1)
+            parts += [buffer[copied : field.start], *_delimited(field.number, body)]
+            copied = field.end
+    return [*parts, buffer[copied:end]]
+
+
+def _fields(buffer: Buffer, position: int, end: int) -> Iterator[Field]:
+    while position < end:
+        start = position
+        tag, payload = _read_varint(buffer, position)
+        number, wire_type = tag >> 3, tag & 7
+        if wire_type == VARINT:
+            position = _read_varint(buffer, payload)[1]
+        elif wire_type == DELIMITED:
+            length, payload = _read_varint(buffer, payload)
+            position = payload + length
+        elif wire_type in (FIXED32, FIXED64):
+            position = payload + (4 if wire_type == FIXED32 else 8)
+        else:
+            number = 0
+        if number == 0:
+            raise Malformed("it is not in ONNX's binary format")
+        if position > end:
+            raise Malformed(f"it is cut off or damaged: a field at byte {start:,} ends {position - end:,} bytes too late")
+        yield Field(number, wire_type, start, payload, position)
+
+
+def _read_varint(buffer: Buffer, position: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(buffer[position : position + 10]):
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, position + count + 1
+    raise Malformed(f"it is cut off or damaged at byte {position:,}")
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
+def _delimited(number: int, body: Parts) -> Parts:
+    return [_varint(number << 3 | DELIMITED) + _varint(sum(map(len, body))), *body]

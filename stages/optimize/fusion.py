@@ -1,0 +1,7 @@
+from ..model.records import Model
+from ..workspace import Workspace
+from .records import Step
+
+
+def fusion(workspace: Workspace, model: Model, capabilities: tuple[str, ...]) -> Step:
+    return Step(model)

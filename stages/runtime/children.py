@@ -1,0 +1,113 @@
+"""Reusable child processes with a time limit. `serve.py` is the other end."""
+
+import atexit
+import json
+import os
+import subprocess
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import OnnxfitError, one_line
+
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+# Such a failure is about the machine at this moment, not about the model, so it must not become a result.
+OUT_OF_RESOURCES = ("bad_alloc", "MemoryError", "Failed to allocate memory", "No space left on device")
+
+
+class Refused(OnnxfitError):
+    """The function raised. That is an answer about its arguments, and a stage may make a result of it."""
+
+
+class Crashed(OnnxfitError):
+    """The child died or ran out of time. That is no answer, and must not reach the cache."""
+
+
+class Child:
+    def __init__(self, python: str, module: str) -> None:
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the child
+        command = [python, str(Path(__file__).with_name("serve.py")), module]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=os.environ | NO_TELEMETRY
+        )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: Mapping[str, object], timeout: float) -> dict[str, Any]:
+        assert self._process.stdin and self._process.stdout
+        self._log.truncate(0)
+        alarm = threading.Timer(timeout, self._process.kill)
+        alarm.daemon = True
+        alarm.start()
+        try:
+            with suppress(OSError):  # A dead child shows below, as no reply.
+                self._process.stdin.write(json.dumps(request, default=os.fspath).encode() + b"\n")
+                self._process.stdin.flush()
+            if (line := self._process.stdout.readline()).endswith(b"\n"):
+                return dict(json.loads(line))
+            status = self._process.wait()
+            if status and (not alarm.is_alive() or alarm.finished.wait(0.05)):
+                raise Crashed(f"no answer from a child process within {timeout:g} s; the key `timeout` sets that limit")
+        finally:
+            alarm.cancel()
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        raise Crashed(one_line(f"a child process died with status {status}. {last_words}"))
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+_everyone: set[Child] = set()
+_idle: defaultdict[tuple[str, str], list[Child]] = defaultdict(list)
+
+
+def _start(python: str, module: str) -> Child:
+    try:
+        child = Child(python, module)
+    except OSError as error:
+        raise Crashed(f"cannot start {python}: {error.strerror}") from error
+    _everyone.add(child)
+    return child
+
+
+def warm_up(python: str, module: str) -> None:
+    """Start the first child ahead of need, so that its imports overlap the caller's."""
+    if not _everyone:
+        _idle[python, module].append(_start(python, module))
+
+
+def call(python: str, function: str, arguments: Mapping[str, object], timeout: float) -> Any:
+    """Call `module:name` with JSON arguments, in an idle child or else a new one."""
+    module = function.partition(":")[0]
+    idle = _idle[python, module]
+    try:
+        while not (child := idle.pop()).alive:
+            _everyone.discard(child)
+    except IndexError:
+        child = _start(python, module)
+    try:
+        reply = child.ask({"function": function, "arguments": arguments}, timeout)
+    except BaseException:
+        child.stop()
+        _everyone.discard(child)
+        raise
+    idle.append(child)
+    if "error" in reply:
+        kind = Crashed if any(sign in reply["error"] for sign in OUT_OF_RESOURCES) else Refused
+        raise kind(one_line(reply["error"], limit=1000))
+    return reply["result"]
+
+
+@atexit.register
+def stop_all() -> None:
+    _idle.clear()
+    while _everyone:
+        _everyone.pop().stop()

@@ -1,0 +1,41 @@
+"""The child's loop: read a JSON request from each line of input, call the function it names, write the reply.
+
+It runs as a script, perhaps under a provider's own Python, where onnxfit is not installed.
+"""
+
+import importlib
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # Compilers print to standard output.
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        for line in incoming:
+            requests.put(line)
+        os._exit(0)  # The parent is gone, so nobody wants the call in progress.
+
+    threading.Thread(target=listen, daemon=True).start()
+    importlib.import_module(sys.argv[1])
+    while True:
+        request = json.loads(requests.get())
+        module, name = request["function"].split(":")
+        function = getattr(importlib.import_module(module), name)
+        try:
+            reply = {"result": function(**request["arguments"])}
+        except Exception as error:
+            reply = {"error": str(error) or type(error).__name__}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

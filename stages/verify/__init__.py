@@ -1,0 +1,1 @@
+"""The proof that two models give the same outputs."""

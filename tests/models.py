@@ -1,0 +1,51 @@
+"""Ways to get a model into a test."""
+
+from pathlib import Path
+
+import onnx
+import onnx.parser
+
+from onnxfit.cache import files
+from onnxfit.stages.model import load, wire
+from onnxfit.stages.model.graphs import keep_proto
+from onnxfit.stages.model.records import File
+
+CASES = Path(__file__).parent / "cases"
+
+
+def parse(text, opset=17):
+    """A model from ONNX's text syntax. The header may be left out."""
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
+    return onnx.parser.parse_model(text if "ir_version" in text else header + text)
+
+
+def case(name):
+    return parse((CASES / f"{name}.onnxtxt").read_text())
+
+
+def saved(model, path="model.onnx", opset=17):
+    onnx.save(parse(model, opset) if isinstance(model, str) else model, path)
+    return str(path)
+
+
+def stored(workspace, model, opset=17):
+    """A `Model` record from text, a proto or a path."""
+    if not isinstance(model, Path):
+        return keep_proto(workspace, parse(model, opset) if isinstance(model, str) else model)
+
+    def file(path):
+        return File(path, files.digest(files.read_chunks(path)), files.stamp(path))
+
+    outline = load.scan(workspace, file(model), text=model.suffix != ".onnx")
+    sources = {wire.THIS_FILE: file(model)} | {name: file(model.parent / name) for name in outline.data_files}
+    return load.weights(workspace, outline, sources)
+
+
+def whole(workspace, model):
+    """The `ModelProto` of a `Model` record, weights included."""
+
+    def find(location):
+        path = workspace.blobs.folder / location
+        return wire.Span(path, 0, path.stat().st_size)
+
+    return onnx.ModelProto.FromString(b"".join(wire.chunks(wire.splice(workspace.blobs.read(model.graph), find))))
