@@ -1,0 +1,70 @@
+"""Attention. Values: query, key, value and, if there is one, mask.
+
+Forms: `single`, the Attention operator, and `decomposed`, MatMul → [scale] → [mask] → Softmax → [NaN guard] → MatMul,
+whose key is already transposed and whose numbers hold the scale between the first MatMul and the Softmax.
+"""
+
+from itertools import pairwise
+
+import onnx_ir as ir
+
+from .match import Match
+from .reading import Constants, attribute, consumer, operand, producer, rank
+
+MAX_STEPS = 5
+
+
+def single(node: ir.Node, read: Constants) -> Match:
+    named = zip(("query", "key", "value", "mask"), node.inputs, strict=False)
+    return Match("attention", "single", (node,), {name: value for name, value in named if value is not None})
+
+
+def decomposed(softmax: ir.Node, read: Constants) -> Match | None:
+    if (before := _scores(operand(softmax, 0), read, MAX_STEPS)) is None:
+        return None
+    nodes, weights = [*before, softmax], softmax.outputs[0]
+    while (mix := consumer(weights, "MatMul")) is None:
+        if guard := nan_guard(weights):
+            nodes += guard
+        elif passing := consumer(weights, "Cast", "Identity", "Dropout"):
+            nodes.append(passing)
+        else:
+            return None
+        weights = nodes[-1].outputs[0]
+    if mix.inputs[0] is not weights:
+        return None
+
+    named = {"query": operand(before[0], 0), "key": operand(before[0], 1), "value": operand(mix, 1)}
+    scale = 1.0
+    for previous, node in pairwise(before):
+        if node.op_type in ("Add", "Where"):
+            named["mask"] = next((value for value in node.inputs if value is not previous.outputs[0]), None)
+        elif factor := read.with_scalar(node):
+            scale *= factor[1]
+    opset = softmax.graph.opset_imports.get("", 13) if softmax.graph is not None else 13
+    axis, dimensions = attribute(softmax, "axis", -1 if opset >= 13 else 1), rank(weights)
+    is_last = axis == -1 or (axis == dimensions - 1 if dimensions else axis in (2, 3))
+    reason = None if is_last else f"the Softmax is over axis {axis}, not the last"
+    values = {name: value for name, value in named.items() if value is not None}
+    return Match("attention", "decomposed", (*nodes, mix), values, {"scale": scale}, reason)
+
+
+def nan_guard(value: ir.Value) -> tuple[ir.Node, ir.Node] | None:
+    """The two nodes of Where(IsNaN(value), something, value)."""
+    test = consumer(value, "IsNaN")
+    choice = test and consumer(test.outputs[0], "Where")
+    return (test, choice) if test and choice and choice.inputs[::2] == (test.outputs[0], value) else None
+
+
+def _scores(value: ir.Value | None, read: Constants, steps: int) -> list[ir.Node] | None:
+    """The chain of scales and masks from a MatMul to `value`."""
+    if product := producer(value, "MatMul"):
+        return [product] if read.tensor(operand(product, 1)) is None else None
+    node = producer(value, "Add", "Where", "Mul", "Div", "Cast")
+    if node is None or not steps:
+        return None
+    if node.op_type in ("Mul", "Div"):
+        sources = [scaled[0]] if (scaled := read.with_scalar(node)) else []
+    else:
+        sources = [source for source in node.inputs[node.op_type == "Where" :] if source is not None]
+    return next(([*chain, node] for source in sources if (chain := _scores(source, read, steps - 1))), None)

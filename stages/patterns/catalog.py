@@ -1,0 +1,60 @@
+"""Finding every pattern in one walk over the main graph, the local functions and all bodies.
+
+A pattern grows from one telling node, its anchor. Only scalars and integer constants are read, and shapes are
+used where present but never needed, so a model and its structure have the same matches.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ..model.graphs import all_nodes
+from . import attention, gelu, layers, norms, qdq
+from .match import Match
+from .reading import Constants, is_op
+
+Finder = Callable[[ir.Node, Constants], Match | None]
+
+ANCHORS: dict[str, tuple[Finder, tuple[str, ...]]] = {
+    "Erf": (gelu.gelu, ("gelu",)),
+    "Tanh": (gelu.gelu, ("gelu",)),
+    "Sqrt": (norms.norm, ("layer_norm", "rms_norm")),
+    "Softmax": (attention.decomposed, ("attention",)),
+    "Attention": (attention.single, ("attention",)),
+    "MatMul": (layers.matmul_add, ("matmul_add",)),
+    "BatchNormalization": (layers.conv_bn, ("conv_bn",)),
+    "Transpose": (layers.reshape_transpose_reshape, ("reshape_transpose_reshape",)),
+    "QuantizeLinear": (qdq.quantized, ("qdq",)),
+    "DequantizeLinear": (qdq.weight, ("qdq",)),
+}
+KINDS = tuple(dict.fromkeys(kind for _, kinds in ANCHORS.values() for kind in kinds))
+
+
+def find(model: ir.Model, kinds: Collection[str] | None = None) -> list[Match]:
+    """The true matches. Each can be replaced whole: nothing outside it reads a value from its interior."""
+    return [match for match in _candidates(model, kinds) if match.reason is None and _is_closed(match)]
+
+
+def near_misses(model: ir.Model) -> list[Match]:
+    """The places that have a pattern's topology but a wrong constant or axis, each with its `reason`."""
+    return [match for match in _candidates(model, None) if match.reason is not None]
+
+
+def _candidates(model: ir.Model, kinds: Collection[str] | None) -> Iterator[Match]:
+    wanted, read = set(KINDS if kinds is None else kinds), Constants(model.ir_version)
+    finders = {anchor: finder for anchor, (finder, found) in ANCHORS.items() if wanted.intersection(found)}
+    place = {node: index for index, node in enumerate(all_nodes(model))}
+    for node in place:
+        if node.op_type in finders and is_op(node, node.op_type) and node.inputs and node.outputs:
+            match = finders[node.op_type](node, read)
+            if match and match.kind in wanted and all(member.graph is node.graph for member in match.nodes):
+                yield replace(match, nodes=tuple(sorted(set(match.nodes), key=place.__getitem__)))
+
+
+def _is_closed(match: Match) -> bool:
+    """A body's use of an outer value is a use by a node of that body, so captures count too."""
+    interior = [output for node in match.nodes[:-1] if not is_op(node, "DequantizeLinear") for output in node.outputs]
+    return not any(
+        value.is_graph_output() or any(use.node not in match.nodes for use in value.uses()) for value in interior
+    )

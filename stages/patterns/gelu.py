@@ -1,0 +1,84 @@
+"""GELU: x · ½ · (1 + erf(x / √2)), and its approximation with tanh. Values: x.
+
+Forms, by where the ½ goes: `halved_last`, `halved_gate` and `halved_input` divide by √2, and `reciprocal`
+is any of them with a multiplication by 1/√2. `tanh` is another function, 5e-4 away from those four.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+from numpy.polynomial import Polynomial
+
+from .match import Match
+from .reading import Constants, consumer, operand, other, producer
+
+EXACT_FORMS = ("halved_last", "halved_gate", "halved_input", "reciprocal")
+ARGUMENTS = {"Erf": [0, math.sqrt(0.5)], "Tanh": [0, math.sqrt(2 / math.pi), 0, 0.044715 * math.sqrt(2 / math.pi)]}
+MAX_DEPTH = 5
+
+
+def gelu(curve: ir.Node, read: Constants) -> Match | None:
+    add = consumer(curve.outputs[0], "Add")
+    if add is None or (one := read.with_scalar(add)) is None:
+        return None
+    for form, x, half, products in _products(add.outputs[0], read):
+        inner: list[ir.Node] = []
+        argument = _polynomial(operand(curve, 0), x, read, inner, MAX_DEPTH)
+        if argument is None or not inner:
+            continue
+        if curve.op_type == "Tanh":
+            form = "tanh"
+        elif [node.op_type for node in inner] != ["Div"]:
+            form = "reciprocal"
+        nodes = [*inner, curve, add, *products]
+        terms = np.zeros((max(len(argument), 4), 2))
+        terms[: len(argument), 0] = argument.coef
+        terms[: len(ARGUMENTS[curve.op_type]), 1] = ARGUMENTS[curve.op_type]
+        expected = {f"the factor of x^{n} inside {curve.op_type}": (a, b) for n, (a, b) in enumerate(terms)}
+        expected |= {f"the number added to {curve.op_type}": (one[1], 1), "the outer factor": (half, 0.5)}
+        reason = read.mismatch(nodes, expected) or read.widening(nodes, x)
+        return Match("gelu", form, tuple(nodes), {"x": x}, reason=reason)
+    return None
+
+
+def _products(gate: ir.Value, read: Constants) -> Iterator[tuple[str, ir.Value, float, list[ir.Node]]]:
+    """Each way to read what follows as the gate times some x times a number."""
+    if (first := consumer(gate, "Mul", "Div")) is None:
+        return
+    second = consumer(first.outputs[0], "Mul", "Div")
+    if half := read.with_scalar(first):
+        if second and second.op_type == "Mul" and (x := other(second, first.outputs[0])):
+            yield "halved_gate", x, half[1], [first, second]
+    elif first.op_type == "Mul" and (x := other(first, gate)):
+        if (before := producer(x, "Mul", "Div")) and (half := read.with_scalar(before)):
+            # Both readings can hold; a GELU is then the one whose factor is ½.
+            after = read.with_scalar(second)
+            if half[1] == 0.5 or not after or after[1] != 0.5:
+                yield "halved_input", half[0], half[1], [before, first]
+        if second and (half := read.with_scalar(second)):
+            yield "halved_last", x, half[1], [first, second]
+
+
+def _polynomial(
+    value: ir.Value | None, x: ir.Value, read: Constants, nodes: list[ir.Node], depth: int
+) -> Polynomial | None:
+    """`value` in terms of x, however it is spelt. The nodes that compute it are added to `nodes`."""
+    if value is x:
+        return Polynomial([0, 1])
+    if (number := read.scalar(value)) is not None:
+        return Polynomial([number]) if math.isfinite(number) else None
+    if not depth or (node := producer(value, "Add", "Mul", "Div", "Pow")) is None:
+        return None
+    left, right = (_polynomial(operand(node, index), x, read, nodes, depth - 1) for index in (0, 1))
+    if left is None or right is None:
+        return None
+    nodes.append(node)
+    if node.op_type in ("Add", "Mul"):
+        return left + right if node.op_type == "Add" else left * right
+    if len(right) > 1 or not (number := float(right.coef[0])):
+        return None
+    if node.op_type == "Div":
+        return left / number
+    return left ** int(number) if number in range(8) else None
