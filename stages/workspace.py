@@ -13,6 +13,8 @@ from .runtime import children
 class Workspace:
     blobs: Blobs
     timeout: float = 1800.0
+    provider_python: str | None = None
+    """The Python that has the provider in question, if this one does not."""
 
     def runtime(self, function: str, python: str | None = None, /, **arguments: object) -> Any:
         """Call a function of `runtime/sessions.py` in a child process, which has ONNX Runtime.

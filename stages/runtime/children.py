@@ -27,6 +27,10 @@ class Crashed(OnnxfitError):
     """The child died or ran out of time. That is no answer, and must not reach the cache."""
 
 
+class Died(Crashed):
+    """It died by itself, of a fault in native code."""
+
+
 class Child:
     def __init__(self, python: str, module: str) -> None:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the child
@@ -58,7 +62,7 @@ class Child:
             alarm.cancel()
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise Crashed(one_line(f"a child process died with status {status}. {last_words}"))
+        raise (Crashed if status == -9 else Died)(one_line(f"a child process died with status {status}. {last_words}"))
 
     def stop(self) -> None:
         self._process.kill()

@@ -1,0 +1,75 @@
+"""The execution providers that onnxfit knows. Each entry is also a choice in the `ep` config group."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    runtime_name: str
+    devices: tuple[str, ...]
+    """The usual one comes first."""
+    packages: tuple[str, ...]
+    """The distributions that bring it; the first is the one to install."""
+    aliases: tuple[str, ...] = ()
+    options: Mapping[str, str] = field(default_factory=dict)
+    """The provider options that the shipped rules were measured with. Each is a key under `ep`."""
+    device_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    enters_bodies: bool = True
+    """It can take nodes inside an If, Loop or Scan that it does not take itself."""
+    not_alone: tuple[str, ...] = ()
+    """It gives back a partition that is one node of these types; "*" is any type."""
+
+
+TABLE = (
+    Provider(
+        "qnn",
+        "QNNExecutionProvider",
+        ("npu",),
+        ("onnxruntime-qnn",),
+        aliases=("qualcomm", "htp"),
+        options={"soc_model": "60", "htp_arch": "73"},  # Snapdragon X Elite
+        enters_bodies=False,
+        not_alone=("QuantizeLinear", "DequantizeLinear"),
+    ),
+    Provider(
+        "openvino",
+        "OpenVINOExecutionProvider",
+        ("cpu", "gpu", "npu"),
+        ("onnxruntime-openvino",),
+        aliases=("ov", "intel"),
+        device_options={device: {"device_type": device.upper()} for device in ("cpu", "gpu", "npu")},
+        not_alone=("*",),
+    ),
+    Provider("vitisai", "VitisAIExecutionProvider", ("npu",), ("onnxruntime-vitisai",), aliases=("vitis", "ryzenai")),
+    Provider(
+        "nvtensorrtrtx",
+        "NvTensorRTRTXExecutionProvider",
+        ("gpu",),
+        ("onnxruntime-trt-rtx",),
+        aliases=("tensorrt", "trt", "trtrtx", "nv_tensorrt_rtx"),
+    ),
+    Provider("cuda", "CUDAExecutionProvider", ("gpu",), ("onnxruntime-gpu",)),
+    Provider("migraphx", "MIGraphXExecutionProvider", ("gpu",), ("onnxruntime-migraphx",)),
+    Provider("dml", "DmlExecutionProvider", ("gpu",), ("onnxruntime-directml",), aliases=("directml",)),
+    Provider(
+        "coreml",
+        "CoreMLExecutionProvider",
+        ("npu", "gpu"),
+        ("onnxruntime",),
+        device_options={
+            "npu": {"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndNeuralEngine"},
+            "gpu": {"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndGPU"},
+        },
+    ),
+    Provider("cpu", "CPUExecutionProvider", ("cpu",), ("onnxruntime",)),
+)
+"""In the order in which `ep=auto` prefers them."""
+PROVIDERS = {provider.name: provider for provider in TABLE}
+
+
+def canonical(name: str) -> str:
+    """The short name for any spelling of a provider. An unknown name comes back in lower case."""
+    word = name.strip().lower().removesuffix("executionprovider")
+    return next((provider.name for provider in TABLE if word in provider.aliases), word)

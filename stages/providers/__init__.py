@@ -1,0 +1,1 @@
+"""What each execution provider takes: the rules, the probes that ask it, and the survey that turns one into the other."""

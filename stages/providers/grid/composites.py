@@ -1,0 +1,137 @@
+"""The samples that no standard schema describes, in ONNX's text syntax.
+
+In a template, `T` is a float type and `S` a shape that ends in 8. The node named `core` is the one that is
+asked about; a pattern is found as it is in any model.
+"""
+
+import itertools
+import math
+import random
+import re
+from collections.abc import Iterator
+
+import onnx
+import onnx.parser
+
+SHAPES = ("2,6,8", "8", "6,8", "1,4,6,8", "1,4,8,8", "1,2,4,6,8", "1,2,2,4,6,8", "batch,6,8")
+FLOATS = ("float", "float16", "double")
+NUMBERS = {"one": 1, "half": 0.5, "two": 2, "three": 3, "eps": 0.001, "root": math.sqrt(2), "inverse": math.sqrt(0.5)}
+NUMBERS |= {"cubic": 0.044715, "outer": math.sqrt(2 / math.pi)}
+WEIGHTS = {"gamma": [8], "beta": [8], "bias": [8], "w": [8, 8], "qkv": [8, 24], "qkv_bias": [24], "k": [4, 4, 3, 3]}
+
+GELU_STARTS = ("d = Div(x, root) e = Erf(d)", "d = Mul(x, inverse) e = Erf(d)")
+GELU_STARTS += ("p = Pow(x, three) c = Mul(p, cubic) i = Add(x, c) d = Mul(i, outer) e = Tanh(d)",)
+GELU_ENDS = ("m = Mul(x, a) y = Mul(m, half)", "m = Mul(a, half) y = Mul(x, m)", "m = Mul(x, half) y = Mul(m, a)")
+VARIANCE = "v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e)"
+CENTRE = "u = ReduceMean<axes=[-1]>(x) d = Sub(x, u)"
+BRANCHES = "then_branch = a () => (T[S] p) {{ p = {} }}, else_branch = b () => (T[S] q) {{ q = {} }}"
+MS = "[core] y = com.microsoft."
+
+BODIES = {
+    "pattern:gelu": [f"{start} a = Add(e, one) {end}" for start in GELU_STARTS for end in GELU_ENDS]
+    + [f"{start} a = Add(one, e) m = Mul(half, x) y = Mul(a, m)" for start in GELU_STARTS],
+    "pattern:layer_norm": [
+        f"{CENTRE} p = {square} {VARIANCE} n = Div(d, s) g = Mul(n, gamma) y = Add(g, beta)"
+        for square in ("Pow(d, two)", "Mul(d, d)")
+    ],
+    "pattern:rms_norm": [
+        f"p = {square} {VARIANCE} {divide} y = Mul(gamma, n)"
+        for square in ("Pow(x, two)", "Mul(x, x)")
+        for divide in ("n = Div(x, s)", "r = Reciprocal(s) n = Mul(x, r)", "r = Div(one, s) n = Mul(x, r)")
+    ],
+    "If": [
+        f"[core] y = If(flag) <{BRANCHES.format(first, 'Neg(x)')}>" for first in ("Relu(x)", "Mul(x, gamma)")
+    ],
+    "Loop": ["[core] y = Loop(count, flag, x) <body = b (int64 i, bool c, T[S] v) => (bool d, T[S] r) "
+             "{ d = Identity(c) r = Relu(v) }>"],
+    "Scan": ["[core] y = Scan(x) <num_scan_inputs = 1, body = b (v) => (r) { r = Relu(v) }>"],
+    "SimplifiedLayerNormalization": ["[core] y = SimplifiedLayerNormalization<axis=-1, stash_type=1>(x, gamma)"],
+    "com.microsoft.Gelu": [f"{MS}Gelu(x)"],
+    "com.microsoft.BiasGelu": [f"{MS}BiasGelu(x, bias)"],
+    "com.microsoft.FastGelu": [f"{MS}FastGelu(x)", f"{MS}FastGelu(x, bias)"],
+    "com.microsoft.QuickGelu": [f"{MS}QuickGelu<alpha=1.702>(x)", f"{MS}QuickGelu(x)"],
+    "com.microsoft.BiasSoftmax": [f"{MS}BiasSoftmax<axis=-1, is_inner_broadcast=0>(x, z)"],
+    "com.microsoft.BiasDropout": [f"{MS}BiasDropout(x, bias)", f"{MS}BiasDropout(x, bias, z)"],
+    "com.microsoft.SkipLayerNormalization": [
+        f"{MS}SkipLayerNormalization(x, z, gamma{more})" for more in ("", ", beta", ", beta, bias")
+    ],
+    "com.microsoft.SkipSimplifiedLayerNormalization": [f"{MS}SkipSimplifiedLayerNormalization(x, z, gamma)"],
+    "com.microsoft.FusedMatMul": [
+        f"{MS}FusedMatMul<alpha=0.5, transA=0, transB={transposed}, transBatchA=0, transBatchB=0>(x, {other})"
+        for transposed, other in ((0, "w"), (1, "w"), (1, "z"))
+    ],
+    "com.microsoft.FusedMatMulActivation": [f'{MS}FusedMatMulActivation<activation="Relu">(x, w)'],
+    "com.microsoft.FusedGemm": [f'{MS}FusedGemm<activation="Relu">(x, w, bias)'],
+    "com.microsoft.FusedConv": [f'{MS}FusedConv<activation="Relu", pads=[1,1,1,1]>(x, k)'],
+    "com.microsoft.Attention": [f"{MS}Attention<num_heads=2>(x, qkv, qkv_bias)"],
+    "com.microsoft.MultiHeadAttention": [f"{MS}MultiHeadAttention<num_heads=2>(x, z, z)"],
+    "com.microsoft.EmbedLayerNormalization": [
+        "[core] y, index = com.microsoft.EmbedLayerNormalization(ids, ids, w, w, w, gamma, beta)"
+    ],
+    "com.microsoft.DynamicQuantizeMatMul": [f"{MS}DynamicQuantizeMatMul(x, w_int8, half)"],
+    "com.microsoft.MatMulIntegerToFloat": [
+        "q, s, o = DynamicQuantizeLinear(x) [core] y = com.microsoft.MatMulIntegerToFloat(q, w_int8, s, half, o)"
+    ],
+    "pattern:dynamic_quantization": [
+        f"q, s, o = DynamicQuantizeLinear(x) t = Mul(s, {scale}) p = {product}(q, {weight}_{dtype}, o, zero_{dtype}) "
+        "c = Cast<to=1>(p) y = Mul(c, t)"
+        for product, weight, scale in (("MatMulInteger", "w", "half"), ("ConvInteger<pads=[1,1,1,1]>", "k", "half"))
+        for dtype in ("int8", "uint8")
+    ],
+}  # fmt: skip
+RESHUFFLE = "pattern:reshape_transpose_reshape"
+SUBJECTS = (*BODIES, RESHUFFLE)
+
+
+def composites(subject: str) -> Iterator[onnx.ModelProto]:
+    if subject == RESHUFFLE:
+        yield from _reshuffles()
+        return
+    for body, shape, dtype in itertools.product(BODIES[subject], SHAPES, FLOATS):
+        for opset in (17,) if "." in subject or ":" in subject else (17, 11, 13, 19, 21, 23):
+            yield _model(body, shape, dtype, opset)
+        if subject in ("pattern:gelu", "pattern:layer_norm") and dtype == "float":
+            yield _model(_quantized(body), shape, dtype, 17)
+
+
+def _reshuffles() -> Iterator[onnx.ModelProto]:
+    chance = random.Random(0)
+    cases = [([1, 2, 4, 2, 4, 2], [0, 3, 5, 1, 2, 4]), ([1, 2, 4, 2, 4, 2], [0, 1, 3, 5, 2, 4])]
+    for rank, batch, moves_batch, _ in itertools.product((6, 7), (1, 2), (False, True), range(10)):
+        order = chance.sample(range(rank), rank) if moves_batch else [0, *chance.sample(range(1, rank), rank - 1)]
+        cases.append(([batch, *chance.choices((1, 2, 3), k=rank - 2), 8], order))
+    for (sizes, order), dtype in itertools.product(cases, (*FLOATS, "int32", "int64", "bool")):
+        moved = [sizes[axis] for axis in order]
+        source, target = ([each[0], each[1], math.prod(each[2:4]), math.prod(each[4:])] for each in (sizes, moved))
+        target = [1, 8, 4, 4] if sizes[2:] == [4, 2, 4, 2] else target
+        body = f"a = Constant<value_ints={sizes}>() b = Constant<value_ints={target}>() r = Reshape(x, a) "
+        yield _model(f"{body} t = Transpose<perm={order}>(r) y = Reshape(t, b)", str(source)[1:-1], dtype, 17, "")
+
+
+def _quantized(body: str) -> str:
+    """Every tensor of a pattern behind its own QuantizeLinear and DequantizeLinear."""
+    lines = ["[neighbour_x] x_q = QuantizeLinear(x, eps, zero_uint8)"]
+    for result, operator, operands in re.findall(r"(\w+) = ([^(]+)\(([^)]*)\)", body):
+        names = operands.split(", ")
+        for place, name in enumerate(names):
+            stored = f"one_uint8, {name}" if name in NUMBERS else "bias_uint8, eps" if name in WEIGHTS else f"{name}_q, eps"
+            lines.append(f"{result}_{place} = DequantizeLinear({stored}, zero_uint8)")
+        lines.append(f"{result}_f = {operator}({', '.join(f'{result}_{place}' for place in range(len(names)))})")
+        lines.append(f"{result}_q = QuantizeLinear({result}_f, eps, zero_uint8)")
+    return " ".join([*lines, "[neighbour_y] y = DequantizeLinear(y_q, eps, zero_uint8)"])
+
+
+def _model(body: str, shape: str, dtype: str, opset: int, result: str = "T[S]") -> onnx.ModelProto:
+    used = set(re.findall(r"\w+", body))
+    inputs = {"x": "T[S]", "z": "T[S]", "flag": "bool", "count": "int64", "ids": "int32[2,6]"}
+    declared = ", ".join(f"{kind} {name}" for name, kind in inputs.items() if name in used)
+    text = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> g ({declared}) => ({result} y) {{{body}}}'
+    model = onnx.parser.parse_model(text.replace("T[S]", f"{dtype}[{shape}]"))
+    for name in sorted(used):
+        stem, _, stored = name.rpartition("_") if name.endswith("int8") else (name, "", dtype)
+        if stem in NUMBERS | WEIGHTS | {"zero": 0}:
+            sizes = WEIGHTS.get(stem, [])
+            values = [NUMBERS.get(stem, int(stem != "zero"))] * math.prod(sizes)
+            data_type = onnx.TensorProto.DataType.Value(stored.upper())
+            model.graph.initializer.append(onnx.helper.make_tensor(name, data_type, sizes, values))
+    return model

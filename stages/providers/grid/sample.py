@@ -1,0 +1,149 @@
+"""One use of one standard operator, in a form that is easy to vary, and the model that it stands for."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from ..excerpt import IR_VERSION
+from ..neighbours import surround
+from ..units import FLOAT_SETTINGS
+
+CORE = "core"
+"""The name of the node that a sample is about."""
+
+
+@dataclass(frozen=True)
+class Input:
+    array: NDArray[Any]
+    constant: bool
+    at_edge: bool = False
+    """If variable: it is an input of the model, and not the result of a neighbour."""
+
+
+def literal(value: Any) -> Input:
+    array = np.array(value)
+    return Input(array.astype(np.float32) if array.dtype.kind == "f" else array, constant=True)
+
+
+@dataclass(frozen=True)
+class Quantization:
+    activations: str
+    weights: str
+    per_channel: bool = False
+
+    @property
+    def opset(self) -> int:
+        """The oldest that can express it."""
+        return 21 if "16" in self.activations else 13
+
+
+@dataclass(frozen=True)
+class Sample:
+    op_type: str
+    opset: int
+    inputs: tuple[Input | None, ...]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    outputs: int = 1
+    dynamic: bool = False
+    at_edge: bool = False
+    """Its outputs are the model's."""
+    requantized: bool = True
+    """Its quantized inputs come from a QuantizeLinear."""
+    quantization: Quantization | None = None
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema:
+        return schemas(self.op_type)[self.opset]
+
+
+@functools.cache
+def schemas(op_type: str) -> dict[int, onnx.defs.OpSchema]:
+    """By opset, from the oldest that ONNX Runtime loads, and only where the operator changed."""
+    history = [s for s in onnx.defs.get_all_schemas_with_history() if s.name == op_type and not s.domain]
+    by_opset = {max(schema.since_version, 7): schema for schema in sorted(history, key=lambda s: s.since_version)}
+    return {opset: schema for opset, schema in by_opset.items() if not schema.deprecated}
+
+
+def build(sample: Sample) -> onnx.ModelProto | None:
+    """The sample's model with every type and shape filled in, or None if ONNX does not allow it."""
+    given = {f"x{place}": value for place, value in enumerate(sample.inputs) if value}
+    names = [f"x{place}" if value else "" for place, value in enumerate(sample.inputs)]
+    results = [f"y{place}" for place in range(sample.outputs)]
+    node = helper.make_node(sample.op_type, names, results, CORE, **sample.attributes)
+    graph = onnx.GraphProto(name="sample", node=[node], output=[{"name": name} for name in results])
+    graph.initializer.extend(numpy_helper.from_array(value.array, name) for name, value in given.items())
+    opset = max(sample.opset, sample.quantization.opset) if sample.quantization else sample.opset
+    model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", opset)])
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = IR_VERSION, {"": opset}
+    try:
+        onnx.checker.check_node(node, context)
+        # With every input constant, so that the outputs have their sizes whichever inputs are then variable.
+        model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return None
+
+    graph = model.graph
+    variables = [tensor for tensor in graph.initializer if not given[tensor.name].constant]
+    graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in variables)
+    for tensor in variables:
+        graph.initializer.remove(tensor)
+    if sample.dynamic:
+        for value in (*graph.input[:1], *graph.output):
+            for dim in value.type.tensor_type.shape.dim[:1]:
+                dim.dim_param = f"size_of_{value.name}"
+    if sample.quantization:
+        _quantize(graph, sample.quantization)
+    if not all(value.type.WhichOneof("value") for value in graph.output):
+        return None
+    inside = [name for name, value in given.items() if not value.at_edge] + ([] if sample.at_edge else results)
+    surround(model, inside, () if sample.requantized else given)
+    return model if graph.input else None
+
+
+def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
+    """Wrap the node in DequantizeLinear and QuantizeLinear as a static quantizer would."""
+    core = graph.node.pop()
+
+    def quantizer(op_type: str, source: str, result: str, dtype: str, channels: int = 0, axis: int = 0) -> None:
+        shape = [channels] if channels else []
+        zero = np.full(shape, 0 if dtype.startswith("int") else 128, dtype)
+        graph.initializer.append(numpy_helper.from_array(np.full(shape, 1 / 256, np.float32), f"{result}_scale"))
+        graph.initializer.append(numpy_helper.from_array(zero, f"{result}_zero"))
+        node = graph.node.add(op_type=op_type, input=[source, f"{result}_scale", f"{result}_zero"], output=[result])
+        node.name = f"make_{result}"
+        node.attribute.extend([helper.make_attribute("axis", axis)] if channels else [])
+
+    def requantize(value: onnx.ValueInfoProto) -> None:
+        graph.value_info.add(name=f"{value.name}_float", type=value.type)
+        value.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(scheme.activations))
+
+    inputs, weights = {v.name: v for v in graph.input}, {t.name: t for t in graph.initializer}
+    has_bias = core.op_type in ("Conv", "ConvTranspose", "Gemm") or core.op_type.endswith("Normalization")
+    for place, name in enumerate(core.input[:1] if core.op_type in FLOAT_SETTINGS else core.input):
+        if name in inputs and inputs[name].type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            quantizer("DequantizeLinear", name, f"{name}_float", scheme.activations)
+            requantize(inputs[name])
+        elif name in weights and weights[name].data_type == onnx.TensorProto.FLOAT:
+            dtype, dims = "int32" if has_bias and place == 2 else scheme.weights, list(weights[name].dims)
+            transposed = any(attribute.name == "transB" and attribute.i for attribute in core.attribute)
+            columns = core.op_type in ("MatMul", "Gemm") and not transposed
+            axis = len(dims) - 1 if columns else int(core.op_type == "ConvTranspose" and place == 1)
+            weights[name].CopyFrom(numpy_helper.from_array(np.ones(dims, dtype), name))
+            channels = dims[axis] if scheme.per_channel and dims else 0
+            quantizer("DequantizeLinear", name, f"{name}_float", dtype, channels, axis)
+            graph.value_info.append(helper.make_tensor_value_info(f"{name}_float", onnx.TensorProto.FLOAT, dims))
+        else:
+            continue
+        core.input[place] = f"{name}_float"
+    floats = [value for value in graph.output if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT]
+    core.output[:] = [f"{value.name}_float" if value in floats else value.name for value in graph.output]
+    graph.node.append(core)
+    for value in floats:
+        quantizer("QuantizeLinear", f"{value.name}_float", value.name, scheme.activations)
+        requantize(value)

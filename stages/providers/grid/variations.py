@@ -1,0 +1,145 @@
+"""The axes of the grid. Each is a function from a sample to the samples that differ from it in that one way."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from .sample import Input, Quantization, Sample, literal, schemas
+
+COMMON_TYPES = ("float16", "int32", "int64", "bool")
+TYPES = ("float", *COMMON_TYPES, "double", "bfloat16", "int8", "uint8", "int16", "uint16", "uint32", "uint64")
+SCHEMES = (
+    Quantization("uint8", "uint8"),
+    Quantization("uint8", "int8"),
+    Quantization("uint8", "int8", per_channel=True),
+    Quantization("int8", "int8"),
+    Quantization("int8", "int8", per_channel=True),
+    Quantization("uint16", "uint8"),
+    Quantization("uint16", "int8", per_channel=True),
+    Quantization("uint16", "uint16"),
+    Quantization("int16", "int8"),
+)
+CROSSINGS = 250
+
+
+def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
+    """The first seed along all axes, every seed along those that interact most, then seeded random crossings."""
+    for axis in AXES:
+        yield from axis(seeds[0])
+    for typed in (*types(seeds[0]), *quantized(seeds[0], SCHEMES[:1])):
+        yield from edges(typed)
+    for seed in seeds:
+        yield from (seed, *types(seed, COMMON_TYPES), *kinds(seed), *quantized(seed, SCHEMES[:1]))
+    for opset in schemas(seeds[0].op_type):
+        yield from [moved for seed in seeds if (moved := at_opset(seed, opset))][:3]
+    chance = random.Random(0)
+    for _ in range(CROSSINGS):
+        sample = chance.choice(seeds)
+        for axis in chance.sample([types, kinds, edges, opsets, attributes, quantized], k=3):
+            # Each step is asked about, so that a refusal has a close neighbour to be told apart from.
+            yield (sample := chance.choice(list(axis(sample)) or [sample]))
+
+
+def types(sample: Sample, choices: Sequence[str] = TYPES) -> Iterator[Sample]:
+    formal = [sample.schema.inputs[min(place, len(sample.schema.inputs) - 1)] for place in range(len(sample.inputs))]
+    for constraint in sample.schema.type_constraints if sample.quantization is None else ():
+        for name in choices:
+            if f"tensor({name})" in constraint.allowed_type_strs:
+                dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name.upper()))
+                inputs = (
+                    replace(value, array=value.array.astype(dtype))
+                    if value and parameter.type_str == constraint.type_param_str and value.array.dtype.kind not in "OU"
+                    else value
+                    for value, parameter in zip(sample.inputs, formal, strict=True)
+                )
+                yield replace(sample, inputs=tuple(inputs))
+
+
+def kinds(sample: Sample) -> Iterator[Sample]:
+    """Each input constant where it was variable or the reverse, all of them variable, and the last one left out."""
+    for flipped in [*({place} for place in range(len(sample.inputs))), {0, 1}]:
+        inputs = (v and replace(v, constant=v.constant != (place in flipped)) for place, v in enumerate(sample.inputs))
+        yield replace(sample, inputs=tuple(inputs))
+    yield replace(sample, inputs=tuple(value and replace(value, constant=False) for value in sample.inputs))
+    yield replace(sample, inputs=sample.inputs[:-1])
+
+
+def edges(sample: Sample) -> Iterator[Sample]:
+    """At the model's inputs, at its outputs, and both."""
+    variable = [place for place, value in enumerate(sample.inputs) if value and not value.constant]
+    for chosen in ([], *([place] for place in variable), variable):
+        inputs = tuple(v and replace(v, at_edge=place in chosen) for place, v in enumerate(sample.inputs))
+        yield from (replace(sample, inputs=inputs, at_edge=at_edge) for at_edge in (False, True))
+    yield replace(sample, requantized=False)
+
+
+def shapes(sample: Sample) -> Iterator[Sample]:
+    yield replace(sample, dynamic=True)
+    if (first := next(iter(sample.inputs), None)) and first.array.ndim:
+        yield replace(sample, inputs=(replace(first, array=first.array[:0]), *sample.inputs[1:]))
+
+
+def attributes(sample: Sample) -> Iterator[Sample]:
+    for name, attribute in sorted(sample.schema.attributes.items()):
+        default = helper.get_attribute_value(attribute.default_value) if attribute.default_value.type else None
+        values: Sequence[Any] = ()
+        if name == "axis":
+            values = (0, 1, -1)
+        elif isinstance(default, float):
+            values = (default, default / 2 + 0.25)
+        elif default in (0, 1) and name not in ("group", "stash_type", "output_dtype", "precision", "block_size"):
+            values = (0, 1)
+        yield from (replace(sample, attributes={**sample.attributes, name: value}) for value in values)
+
+
+def quantized(sample: Sample, schemes: Sequence[Quantization] = SCHEMES) -> Iterator[Sample]:
+    for scheme in schemes if sample.op_type not in ("QuantizeLinear", "DequantizeLinear") else ():
+        opset = max(opset for opset in (0, *schemas(sample.op_type)) if opset <= max(scheme.opset, sample.opset))
+        if opset and (moved := at_opset(sample, opset)):
+            yield replace(moved, quantization=scheme)
+
+
+def opsets(sample: Sample) -> Iterator[Sample]:
+    if sample.quantization is None:
+        yield from filter(None, (at_opset(sample, opset) for opset in schemas(sample.op_type)))
+
+
+def at_opset(sample: Sample, opset: int) -> Sample | None:
+    """The same use in another opset, where a setting may have moved between an attribute and an input."""
+    old, new = sample.schema, schemas(sample.op_type)[opset]
+    if len(sample.inputs) > len(old.inputs):
+        return replace(sample, opset=opset)
+    if len(new.inputs) == len(old.inputs) and sample.attributes.keys() <= new.attributes.keys():
+        return replace(sample, opset=opset)
+    named = {formal.name: value for formal, value in zip(old.inputs[1:], sample.inputs[1:], strict=False) if value}
+    moved = arrange(new, opset, sample.inputs[:1], named | sample.attributes, sample.outputs)
+    return moved and replace(sample, opset=opset, inputs=moved.inputs, attributes=moved.attributes)
+
+
+def arrange(
+    schema: onnx.defs.OpSchema, opset: int, leading: Sequence[Input | None], named: dict[str, Any], outputs: int
+) -> Sample | None:
+    """Put each named argument where this version of the operator wants it. None if it has no place for one."""
+    inputs, attributes = dict(enumerate(leading)), {}
+    places = {formal.name.lower(): place for place, formal in enumerate(schema.inputs)}
+    for name, value in named.items():
+        if name.lower() in places:
+            inputs[places[name.lower()]] = value if isinstance(value, Input) else literal(value)
+        elif name not in schema.attributes:
+            return None
+        elif isinstance(value, Input):
+            is_list = schema.attributes[name].type.name.endswith("S")
+            if not value.array.size or not (is_list or value.array.size == 1):
+                return None
+            attributes[name] = value.array.ravel().tolist() if is_list else value.array.item()
+        else:
+            attributes[name] = value
+    ordered = tuple(inputs.get(place) for place in range(max(inputs, default=-1) + 1))
+    return Sample(schema.name, opset, ordered, attributes, outputs)
+
+
+AXES: tuple[Callable[[Sample], Iterator[Sample]], ...] = (types, kinds, edges, shapes, attributes, quantized, opsets)

@@ -1,0 +1,62 @@
+"""The patterns that a provider may take whole although it refuses one of their nodes alone."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from ..model.graphs import all_nodes
+from ..patterns import catalog
+from ..patterns.reading import consumer, operand, producer
+from .units import QUANTIZERS, Unit, constant
+
+KINDS = ("gelu", "layer_norm", "rms_norm", "reshape_transpose_reshape")
+
+
+def groups(model: ir.Model) -> Iterator[Unit]:
+    """Node names must be unique."""
+    nodes = {node.name: node for node in all_nodes(model)}
+    is_quantized = any(node.op_type == "QuantizeLinear" for node in nodes.values())
+    for match in catalog.find(_without_quantizers(model) if is_quantized else model, KINDS):
+        members = [nodes[node.name] for node in match.nodes]
+        core = next((node for node in members if node.op_type == "Transpose"), members[0])
+        yield Unit(f"pattern:{match.kind}", core, _around(members) if is_quantized else tuple(members), match.form)
+    for node in nodes.values():
+        if node.op_type in ("MatMulInteger", "ConvInteger") and (unit := _dynamically_quantized(node)):
+            yield unit
+
+
+def _dynamically_quantized(product: ir.Node) -> Unit | None:
+    """What ONNX Runtime's dynamic quantizer makes of a MatMul or Conv: quantize, multiply, cast, rescale."""
+    quantize = producer(operand(product, 0), "DynamicQuantizeLinear")
+    cast = consumer(product.outputs[0], "Cast")
+    rescale = consumer(cast.outputs[0], "Mul") if cast else None
+    scale = producer(operand(rescale, 1), "Mul") if rescale else None
+    weight = operand(product, 1)
+    if not (quantize and cast and rescale and scale and weight and weight.dtype) or constant(weight) is None:
+        return None
+    form = f"{product.op_type} with {weight.dtype.name.lower()} weights"
+    return Unit("pattern:dynamic_quantization", quantize, (quantize, scale, product, cast, rescale), form)
+
+
+def _without_quantizers(model: ir.Model) -> ir.Model:
+    """A copy in which patterns show through their Q and DQ nodes."""
+    plain = model.clone()
+    for node in list(all_nodes(plain)):
+        if node.op_type in QUANTIZERS and node.graph is not None and (x := node.inputs[0]) is not None:
+            tensors = [constant(value) if value else None for value in node.inputs]
+            if numbers := [float(t.numpy().item()) for t in tensors if t is not None and t.size == 1 and tensors[0]]:
+                stored, scale, zero = (*numbers, 0.0, 0.0)[:3]
+                x = ir.val(f"{node.name}_value", const_value=ir.tensor((stored - zero) * scale, ir.DataType.FLOAT))
+                node.graph.register_initializer(x)
+            if not node.outputs[0].is_graph_output():
+                node.outputs[0].replace_all_uses_with(x)
+                node.graph.remove(node, safe=True)
+    return plain
+
+
+def _around(members: list[ir.Node]) -> tuple[ir.Node, ...]:
+    found: list[ir.Node | None] = []
+    for node in members:
+        found += [producer(value, "DequantizeLinear") for value in node.inputs]
+        found += [node, consumer(node.outputs[0], "QuantizeLinear")]
+    return tuple(dict.fromkeys(node for node in found if node))

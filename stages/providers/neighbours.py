@@ -1,0 +1,52 @@
+"""Neighbours for a probe. A node at the edge of a model can get another answer than the same node inside it.
+
+QNN, for one, takes int64 only inside, and leaves the first QuantizeLinear and last DequantizeLinear to the CPU.
+"""
+
+from collections.abc import Collection
+
+import onnx
+
+NEIGHBOUR = "neighbour"
+"""How the name of a node begins that a probe does not ask about."""
+
+
+def surround(model: onnx.ModelProto, inside: Collection[str], unquantized: Collection[str] = ()) -> None:
+    """Put nodes between the graph's edge and each of the inputs and outputs named `inside`.
+
+    That is an Identity and, for a quantized tensor that is not listed as `unquantized`, the matching quantizer.
+    """
+    graph = model.graph
+    types = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    quantizers = [
+        node
+        for node in graph.node
+        if node.op_type.endswith("uantizeLinear") and len(node.input) == 3 and types.keys() >= set(node.input[1:])
+        if types[node.input[2]] != onnx.TensorProto.INT32  # Nothing quantizes to int32.
+    ]
+    nodes = list(graph.node)
+
+    def extend(value: onnx.ValueInfoProto, op_type: str, is_input: bool) -> onnx.NodeProto:
+        graph.value_info.append(value)
+        inner, value.name = value.name, f"{value.name}_outside"
+        source, result = (value.name, inner) if is_input else (inner, value.name)
+        node = onnx.helper.make_node(op_type, [source], [result], f"{NEIGHBOUR}_of_{inner}")
+        nodes.insert(0 if is_input else len(nodes), node)
+        return node
+
+    readers = {node.input[0]: node for node in quantizers if node.op_type == "DequantizeLinear"}
+    writers = {node.output[0]: node for node in quantizers if node.op_type == "QuantizeLinear"}
+    for is_input, value in [*((True, v) for v in graph.input), *((False, v) for v in graph.output)]:
+        if value.name not in inside:
+            continue
+        if value.name not in unquantized and (quantizer := (readers if is_input else writers).get(value.name)):
+            opposite = extend(value, "QuantizeLinear" if is_input else "DequantizeLinear", is_input)
+            opposite.input.extend(quantizer.input[1:])
+            opposite.attribute.extend(a for a in quantizer.attribute if a.name in ("axis", "block_size"))
+            value.type.tensor_type.elem_type = types[quantizer.input[1]]
+        if graph.input:
+            extend(value, "Identity", is_input)
+        else:  # A compiler rejects a graph without inputs, which the real model is not.
+            extend(value, "Add", is_input).input.append(graph.input.add(name="variable", type=value.type).name)
+    del graph.node[:]
+    graph.node.extend(nodes)

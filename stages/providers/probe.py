@@ -1,0 +1,74 @@
+"""Asking the real provider."""
+
+import functools
+import re
+import sys
+
+import onnx
+import onnx.parser
+
+from onnxfit.cache.blobs import Blob
+
+from ..errors import OnnxfitError, one_line
+from ..model.graphs import on_disk
+from ..runtime import children
+from ..workspace import Workspace
+from .excerpt import runnable
+from .neighbours import NEIGHBOUR
+from .records import Answer, Placement, Target
+
+NO_KERNEL = ("Could not find an implementation", "Failed to find kernel")
+NOT_A_MODEL = ("INVALID_GRAPH", "INVALID_PROTOBUF", "Load model", "invalid model", "InferenceError", "ValidateOpsetForDomain")
+
+
+def probe(workspace: Workspace, signature: Blob, target: Target) -> Answer:
+    """Compile one excerpt. Its digest is the signature: operator, attributes, types, shapes and constants."""
+    return ask(workspace, runnable(workspace.blobs.read(signature)), target)
+
+
+def ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
+    # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
+    placement = place(workspace, model, target, optimize=False)
+    reasons = [plain(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)]
+    if any(not name.startswith(NEIGHBOUR) for name in placement.left) or lacks_kernel(placement.error):
+        return Answer("refuses", next(iter(reasons), ""))
+    if placement.error is None:
+        return Answer("takes")
+    if any(sign in placement.error for sign in NOT_A_MODEL):
+        return Answer("unknown", f"ONNX Runtime does not load it: {plain(placement.error)}")
+    return Answer("fails", plain(placement.error))
+
+
+def place(workspace: Workspace, model: onnx.ModelProto, target: Target, optimize: bool) -> Placement:
+    entry, python = target.entry, workspace.provider_python or sys.executable
+    session = {"provider": entry.runtime_name, "options": {**entry.device_options.get(target.device, {}), **target.options}}
+    try:
+        children.call(python, "placements:start", {**session, "trivial": _trivial()}, workspace.timeout)
+    except children.Refused as error:
+        raise OnnxfitError(f"{target} cannot start: {plain(str(error))}. {install_hint(target)}") from None
+    with on_disk(workspace, model) as files:
+        arguments = {**files, **session, "optimize": optimize}
+        return Placement(**children.call(python, "placements:place", arguments, workspace.timeout))
+
+
+def lacks_kernel(error: str | None) -> bool:
+    """The provider left a node to the CPU, which cannot run it either."""
+    return any(sign in (error or "") for sign in NO_KERNEL)
+
+
+def install_hint(target: Target) -> str:
+    package = target.entry.packages[0]
+    return f"It needs its device and `pip install {package}`, here or in the environment that ep.python names."
+
+
+def plain(message: str) -> str:
+    """A vendor's message without its source locations, or the names that only one probe has."""
+    message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ (?:.*?\) (?:const )?(?=\[|\w+ was))?", "", message)
+    message = re.sub(r"(?<=QNN EP\.)\w+ node .*", "", message)
+    return one_line(re.sub(r"\b[nt]\d+\w*", "…", message), limit=200)
+
+
+@functools.cache
+def _trivial() -> str:
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[1,4] x) => (float[1,4] y) { t = Tanh(x) y = Add(t, x) }'
+    return onnx.parser.parse_model(text).SerializeToString().hex()

@@ -1,0 +1,83 @@
+from dataclasses import dataclass, field
+from typing import Literal
+
+from onnxfit.conf.providers import PROVIDERS, Provider
+
+Outcome = Literal["takes", "refuses", "fails", "unknown"]
+""""refuses" leaves the node to the CPU; "fails" claims it and then cannot compile it, so no session opens."""
+Features = dict[str, str]
+RULES_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Target:
+    provider: str
+    device: str
+    options: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def entry(self) -> Provider:
+        return PROVIDERS[self.provider]
+
+    def __str__(self) -> str:
+        return f"{self.provider}/{self.device}"
+
+
+@dataclass(frozen=True)
+class Answer:
+    outcome: Outcome
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a provider put the nodes of a model, by name, with its reasons if it gives any."""
+
+    partitions: int
+    taken: list[str]
+    left: list[str]
+    reasons: dict[str, str]
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Observation:
+    features: Features
+    answer: Answer
+
+
+@dataclass(frozen=True)
+class Rule:
+    outcome: Outcome
+    when: dict[str, list[str]] = field(default_factory=dict)
+    """Each of these features has one of the listed values. A feature that a node lacks is "none"."""
+    unless: dict[str, list[str]] = field(default_factory=dict)
+    """None of these features has one of the listed values."""
+    reason: str = ""
+
+    def matches(self, features: Features) -> bool:
+        return all(features.get(name, "none") in values for name, values in self.when.items()) and not any(
+            features.get(name, "none") in values for name, values in self.unless.items()
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    rules: list[Rule]
+    probes: int
+
+
+@dataclass(frozen=True)
+class RuleBook:
+    format: int
+    provider: str
+    devices: list[str]
+    source: Literal["measured", "documented"]
+    basis: str
+    """The versions that were probed, or the table that was read."""
+    rules: dict[str, list[Rule]]
+    """By subject: an operator, or `pattern:KIND`. The first rule that matches decides."""
+    options: dict[str, str] = field(default_factory=dict)
+    probes: int = 0
+    unlisted: Outcome = "unknown"
+    """The outcome for a standard operator that has no entry."""
