@@ -36,6 +36,12 @@ def constants(model: onnx.ModelProto) -> Iterator[tuple[str, TensorProto]]:
                 yield from ((name, t) for t in ([attribute.t] if attribute.HasField("t") else attribute.tensors))
 
 
+def declarations(model: onnx.ModelProto) -> Iterator[onnx.ValueInfoProto]:
+    for scope in scopes(model):
+        yield from (*scope.input, *scope.output) if isinstance(scope, onnx.GraphProto) else ()
+        yield from scope.value_info
+
+
 def is_external(tensor: TensorProto) -> bool:
     return tensor.data_location == TensorProto.EXTERNAL
 

@@ -27,11 +27,10 @@ def pin(workspace: Workspace, model: Model, shapes: Pins, strict: bool) -> Model
             near = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {near[0]}?" if near else f"it has {', '.join(known) or 'none'}"
             raise BadInput(f"shapes.{name}: the model has no {kind} of that name; {hint}")
-    for graph in protos.scopes(proto):
-        for value in (*graph.input, *graph.output, *graph.value_info) if isinstance(graph, onnx.GraphProto) else ():
-            for dim in value.type.tensor_type.shape.dim:
-                if dim.dim_param in sizes:
-                    dim.dim_value = sizes[dim.dim_param]
+    for value in protos.declarations(proto):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param in sizes:
+                dim.dim_value = sizes[dim.dim_param]
     return keep_proto(workspace, proto)
 
 

@@ -1,0 +1,111 @@
+"""Put the findings in terms of the user's own nodes."""
+
+import re
+from collections import Counter
+
+from onnxfit.conf.capabilities import REGISTRY
+
+from ..providers.records import Target
+from ..workspace import Workspace
+from . import records
+from .records import Advice, Analysis, Cause, Findings, Information, NodeVerdict, Patterns, Resolved, SupportLevel
+
+EXAMPLES = 3
+
+
+def aggregate(
+    workspace: Workspace, target: Target, resolved: Resolved, patterns: Patterns, findings: Findings, advice: Advice | None
+) -> Analysis:
+    def spelt(text: str) -> str:
+        return re.sub(r"@(\d+)@(#\d+)?", lambda found: label(int(found[1])), text)
+
+    def label(place: int) -> str:
+        return patterns.names[place] or f"{patterns.op_types[place]} #{place}"
+
+    removed = records.Verdict(SupportLevel.SUPPORTED, findings.source, "ONNX Runtime folds or removes it at load.")
+    verdicts = [removed] * len(patterns.names)
+    blame: dict[int, int] = {}
+    cause_of = {name: place for place, cause in enumerate(findings.obstructions) for name in cause.nodes}
+    for name, verdict in findings.verdicts.items():
+        for place in resolved.origins[name]:
+            if verdicts[place] is removed or verdict.level.severity > verdicts[place].level.severity:
+                verdicts[place] = verdict
+                blame |= {place: cause_of[name]} if name in cause_of else {}
+
+    causes = []
+    for place, found in enumerate(findings.obstructions):
+        members = sorted({member for name in found.nodes for member in resolved.origins[name]})
+        cures = [name for name, eased in advice.cures.items() if place in eased] if advice else []
+        examples = dict.fromkeys(patterns.modules.get(member) or label(member) for member in members)
+        fix = [*map(_pin, found.pins.items()), *(f"--enable-{name}" for name in cures)]
+        causes.append(
+            Cause(
+                kind=found.kind,
+                level=records.worst(findings.verdicts[name].level for name in found.nodes),
+                current=found.summary,
+                target=" ".join(REGISTRY[name].description for name in cures) or found.target or _any_equivalent(found.kind, target),
+                reason=spelt(found.reason),
+                nodes=len(members),
+                partitions=found.cost,
+                examples=tuple(examples)[:EXAMPLES],
+                fix=tuple(fix),
+            )
+        )
+    if resolved.namesakes:
+        reason = "ONNX Runtime refuses a graph in which nodes share a name. `onnxfit optimize` renames them."
+        for place in resolved.namesakes:
+            verdicts[place], blame[place] = records.Verdict(SupportLevel.UNSUPPORTED, findings.source, reason), len(causes)
+        names = tuple(dict.fromkeys(map(label, resolved.namesakes)))[:EXAMPLES]
+        count = len(resolved.namesakes)
+        causes.append(Cause("error", SupportLevel.UNSUPPORTED, "Duplicate node names", "unique names", reason, count, 0, names, ()))
+
+    nodes = tuple(
+        NodeVerdict(name, op_type, v.level, v.source, spelt(v.reason), patterns.modules.get(place), blame.get(place))
+        for place, (name, op_type, v) in enumerate(zip(patterns.names, patterns.op_types, verdicts, strict=True))
+    )
+    counts = Counter(node.level for node in nodes)
+    errors, warnings, unknown = (counts[SupportLevel[name]] for name in ("UNSUPPORTED", "PARTIAL", "UNKNOWN"))
+    recommendations = [
+        Information("recommendation", f"Current pattern: {cause.current}. Target pattern: {cause.target}")
+        for cause in causes
+        if cause.target
+    ]
+    overruled = {place: level for name, level in findings.overruled.items() for place in resolved.origins[name]}
+    return Analysis(
+        ep=target.provider,
+        device=target.device,
+        source=findings.source,
+        basis=findings.basis,
+        partitions=findings.partitions,
+        lint=records.Lint(errors, warnings, unknown, passed=not causes),
+        causes=tuple(causes),
+        nodes=nodes,
+        patterns=tuple(
+            records.PatternVerdict(
+                found.kind,
+                found.form,
+                tuple(patterns.names[place] for place in found.nodes),
+                records.worst(nodes[place].level for place in found.nodes),
+                patterns.modules.get(found.nodes[-1]),
+            )
+            for found in patterns.found
+            if found.reason is None
+        ),
+        information=(*(Information(i.validator, spelt(i.message)) for i in advice.information), *recommendations) if advice else (),
+        optimization_config={REGISTRY[name].key: True for name in advice.cures} if advice else None,
+        disagreements=tuple(
+            records.Disagreement(nodes[place].name, nodes[place].op_type, level, nodes[place].level)
+            for place, level in sorted(overruled.items())
+            if level != nodes[place].level
+        ),
+        notes=(f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {spelt(resolved.obstacle)}",) if resolved.obstacle else (),
+    )
+
+
+def _pin(item: tuple[str, int | list[int]]) -> str:
+    name, size = item[0], str(item[1]).replace(" ", "")
+    return f"+shapes.{name}={size}" if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else f"--shape={name}={size}"
+
+
+def _any_equivalent(kind: str, target: Target) -> str:
+    return "" if kind == "unknown" else f"an equivalent made of operators that {target.provider} takes"

@@ -1,0 +1,49 @@
+"""Group the nodes that fall back by root cause, and rank the causes by the partitions that they cost."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Set
+
+import onnx_ir as ir
+
+from .dynamism import Root, example_pins
+from .judge import Ruling
+from .partitions import Partitioner
+from .records import Obstruction
+
+MAX_COSTED = 40
+"""Each cost is a walk over the graph, so only the causes with the most nodes get one."""
+KINDS = {"refuses": "operator", "fails": "error", "unknown": "unknown"}
+
+
+def obstructions(
+    graph: ir.Graph,
+    rulings: Mapping[ir.Node, Ruling],
+    victims: Mapping[ir.Node, Root],
+    taken: Set[ir.Node],
+    partitioner: Partitioner,
+) -> tuple[Obstruction, ...]:
+    members: defaultdict[tuple[str, str, str, str], list[ir.Node]] = defaultdict(list)
+    for node, ruling in rulings.items():
+        if node in victims and ruling.outcome == "refuses":
+            members[_shape_cause(graph, victims[node])].append(node)
+        else:
+            members[KINDS[ruling.outcome], ruling.current, ruling.reason, ruling.target].append(node)
+    now, found = len(partitioner.groups(taken)), []
+    for place, (cause, nodes) in enumerate(sorted(members.items(), key=lambda item: -len(item[1]))):
+        cost = max(0, now - len(partitioner.groups({*taken, *nodes}))) if place < MAX_COSTED else 0
+        names, op_types = tuple(node.name or "" for node in nodes), tuple(sorted({node.op_type for node in nodes}))
+        found.append(Obstruction(*cause, names, op_types, cost, example_pins(graph) if cause[0] == "dynamic_input" else {}))
+    return tuple(sorted(found, key=lambda cause: (cause.kind != "error", -cause.cost, -len(cause.nodes))))
+
+
+def _shape_cause(graph: ir.Graph, root: Root) -> tuple[str, str, str, str]:
+    """The kind, the summary, the reason and the target."""
+    if root.node is None:
+        names = ", ".join(example_pins(graph)) or "an input of unknown rank"
+        reason = "The provider takes only tensors of fixed shape. Pin each dimension to the size that you will run."
+        return root.kind, f"Dynamic input dimensions: {names}", reason, "fixed input shapes"
+    if root.kind == "data_dependent_shape":
+        reason = "No pin can fix a size that is known only when the model runs."
+        return root.kind, f"Shapes that depend on the data, from {root.node.op_type}", reason, "a fixed size, with a mask"
+    reason = "ONNX Runtime does not work this shape out at load, so the provider sees it as dynamic."
+    return root.kind, f"Shapes that are not inferred, from {root.node.op_type}", reason, "shape arithmetic folded to constants"

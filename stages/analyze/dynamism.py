@@ -1,0 +1,78 @@
+"""Where unknown shapes begin, so that one dynamic dimension is reported in place of its many victims."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..model.records import Pins
+from ..providers.features import is_static
+from ..providers.units import bodies, captures
+
+ALL = slice(None)
+SIZED_BY_DATA = {
+    **dict.fromkeys(("NonZero", "NonMaxSuppression", "Unique", "Compress", "Range", "ConstantOfShape", "Loop"), ALL),
+    **dict.fromkeys(("Reshape", "Expand", "Slice", "Tile", "Pad", "Resize", "TopK", "Split"), slice(1, None)),
+    "OneHot": slice(1, 2),
+}
+"""The inputs whose values, not just their shapes, set the shape of an operator's result."""
+USUAL_SIZES = {"batch": 1, "channel": 3, "height": 224, "width": 224}
+
+
+@dataclass(frozen=True)
+class Root:
+    kind: str
+    """dynamic_input, uninferred_shape or data_dependent_shape: each is harder to cure than the one before."""
+    node: ir.Node | None = None
+
+
+class Dynamism:
+    def __init__(self, graph: ir.Graph) -> None:
+        self.roots: dict[ir.Node, Root] = {}
+        """For each node at or after an unknown shape, the hardest root that reaches it."""
+        self._reached = {value: Root("dynamic_input") for value in graph.inputs if not is_static(value)}
+        self._from_data = set(graph.inputs)
+        self._walk(graph)
+
+    def is_shape_arithmetic(self, node: ir.Node) -> bool:
+        """It would be folded away if all shapes were known."""
+        return node in self.roots and self._from_data.isdisjoint(node.outputs)
+
+    def _walk(self, graph: ir.Graph) -> None:
+        order = ("dynamic_input", "uninferred_shape", "data_dependent_shape")
+        for node in graph:
+            read = [value for value in (*node.inputs, *captures(node)) if value is not None]
+            if node.op_type not in ("Shape", "Size") and not self._from_data.isdisjoint(read):
+                self._from_data.update(node.outputs)
+            root = max((self._reached[v] for v in read if v in self._reached), key=lambda r: order.index(r.kind), default=None)
+            if not all(is_static(value) for value in node.outputs if value.name):
+                deciding = node.inputs[SIZED_BY_DATA.get(node.op_type, slice(0))]
+                if not self._from_data.isdisjoint(deciding) and (root is None or root.kind != order[-1]):
+                    root = Root("data_dependent_shape", node)
+                root = root or Root("uninferred_shape", node)
+            if root:
+                self.roots[node] = root
+                self._reached |= dict.fromkeys(node.outputs, root)
+            for body in bodies(node):
+                self._from_data.update(body.inputs)
+                self._walk(body)
+
+
+def example_pins(graph: ir.Graph) -> Pins:
+    """A size for each dynamic dimension of the inputs. One without a name is pinned through its input's shape."""
+    pins: Pins = {}
+    for value in graph.inputs:
+        if isinstance(value.type, ir.TensorType) and value.shape is not None and not is_static(value):
+            names = [dim.value if isinstance(dim, ir.SymbolicDim) else None for dim in value.shape]
+            sizes = [
+                dim if isinstance(dim, int) and dim >= 0 else _usual_size(name or "", axis)
+                for axis, (dim, name) in enumerate(zip(value.shape, names, strict=True))
+            ]
+            if all(name or dim == size for name, dim, size in zip(names, value.shape, sizes, strict=True)):
+                pins |= {name: size for name, size in zip(names, sizes, strict=True) if name and name not in pins}
+            else:
+                pins[value.name or ""] = sizes
+    return pins
+
+
+def _usual_size(name: str, axis: int) -> int:
+    return next((size for word, size in USUAL_SIZES.items() if word in name.lower()), 128 if axis else 1)

@@ -1,0 +1,95 @@
+"""Keeping the CPU's own lowering out of the resolved graph.
+
+Only a CPU session can be asked what it made of a model, and it adapts the graph to its kernels: it computes
+float16 in float, and expands the operators that it has no kernel for. A provider sees the graph before that.
+"""
+
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from ..model import protos
+
+HALF, FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
+EXPANDED = "_inlfunc_"
+"""How ONNX Runtime's names begin for the values inside an expanded operator. The nodes there have no names."""
+
+
+def uses_half(model: onnx.ModelProto) -> bool:
+    types = [value.type.tensor_type.elem_type for value in model.graph.input]
+    types += [tensor.data_type for _, tensor in protos.constants(model)]
+    return HALF in types or any(a.i == HALF for node in protos.nodes(model) for a in _type_attributes(node))
+
+
+def widen(model: onnx.ModelProto) -> None:
+    """Make every float16 a float, so that the CPU has nothing to convert."""
+    for value in protos.declarations(model):
+        if value.type.tensor_type.elem_type == HALF:
+            value.type.tensor_type.elem_type = FLOAT
+    for _, tensor in protos.constants(model):
+        if tensor.data_type == HALF:
+            _convert(tensor, FLOAT)
+    for node in protos.nodes(model):
+        for attribute in _type_attributes(node):
+            attribute.i = FLOAT if attribute.i == HALF else attribute.i
+
+
+def narrow(resolved: onnx.ModelProto, original: onnx.ModelProto) -> None:
+    """Undo `widen`, given the original with its types inferred. A new tensor has the type of those around it."""
+    was = {value.name: value.type.tensor_type.elem_type for value in protos.declarations(original)}
+    was |= {name: tensor.data_type for name, tensor in protos.constants(original)}
+    nodes = list(protos.nodes(resolved))
+    for node in (*nodes, *reversed(nodes)):
+        names = [*node.input, *node.output]
+        if node.op_type != "Cast" and any(was.get(name) == HALF for name in names):
+            was |= {name: HALF for name in names if not was.get(name)}
+    for value in protos.declarations(resolved):
+        if value.type.tensor_type.elem_type == FLOAT and was.get(value.name) == HALF:
+            value.type.tensor_type.elem_type = HALF
+    for name, tensor in protos.constants(resolved):
+        if tensor.data_type == FLOAT and was.get(name) == HALF:
+            _convert(tensor, HALF)
+    for node in nodes:
+        for attribute in _type_attributes(node):
+            attribute.i = HALF if attribute.i == FLOAT and was.get(node.output[0]) == HALF else attribute.i
+
+
+def restore_expanded(resolved: onnx.ModelProto, original: onnx.ModelProto) -> None:
+    """Put each expanded operator back in the place of its expansion."""
+    makers = {name: node for node in protos.nodes(original) for name in node.output}
+    for scope in protos.scopes(resolved):
+        parts = {name: place for place, node in enumerate(scope.node) if not node.name for name in node.output}
+        gone: set[int] = set()
+        for operator in {makers[name].name: makers[name] for name in parts if name in makers}.values():
+            region, sources, pending = set(), {}, [name for name in reversed(operator.output) if name in parts]
+            while pending:
+                if (place := parts[pending.pop()]) not in region:
+                    region.add(place)
+                    pending += [name for name in scope.node[place].input if name in parts and EXPANDED in name]
+            for place in sorted(region):
+                sources |= dict.fromkeys(name for name in scope.node[place].input if name and EXPANDED not in name)
+            # An input can have lost its name, to the Identity or the duplicate that was removed before it.
+            renamed = [name for name in dict.fromkeys(operator.input) if name and name not in sources]
+            spare = [name for name in sources if name not in operator.input]
+            if len(renamed) == len(spare):
+                aliases = dict(zip(renamed, spare, strict=True))
+                scope.node[max(region)].CopyFrom(operator)
+                scope.node[max(region)].input[:] = [aliases.get(name, name) for name in operator.input]
+                gone |= region - {max(region)}
+        if gone:
+            kept = [node for place, node in enumerate(scope.node) if place not in gone]
+            scope.ClearField("node")
+            scope.node.extend(kept)
+
+
+def _type_attributes(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
+    return [attribute for attribute in node.attribute if attribute.name in ("to", "dtype", "output_dtype")]
+
+
+def _convert(tensor: TensorProto, data_type: int) -> None:
+    if protos.is_external(tensor):
+        tensor.data_type = data_type
+        protos.set_reference(tensor, protos.whereabouts(tensor)["location"])
+    else:
+        data = numpy_helper.to_array(tensor).astype(onnx.helper.tensor_dtype_to_np_dtype(data_type)).tobytes()
+        tensor.data_type = data_type
+        protos.set_data(tensor, data)

@@ -1,0 +1,30 @@
+"""Each offending node or pattern as a model of its own, for a viewer or a bug report. The weights are made up."""
+
+import re
+
+from onnxfit.cache.blobs import Blob
+
+from ..model.graphs import read
+from ..providers.excerpt import excerpt, runnable
+from ..providers.groups import groups
+from ..providers.units import bodies, lift_constants, units
+from ..workspace import Workspace
+from .records import Findings, Patterns, Resolved, SupportLevel, worst
+
+
+def offenders(
+    workspace: Workspace, resolved: Resolved, patterns: Patterns, findings: Findings, levels: tuple[SupportLevel, ...]
+) -> dict[str, Blob]:
+    """By file name. A node inside a body is saved with the node that owns the body, if that offends too."""
+    model = lift_constants(read(workspace, resolved.graph))
+    saved: dict[str, Blob] = {}
+    covered = set()
+    for unit in (*groups(model), *units(model.graph.all_nodes())):
+        level = worst(findings.verdicts[node.name or ""].level for node in unit.nodes)
+        if level in levels and unit.core not in covered:
+            covered.update(unit.nodes, *(body.all_nodes() for node in unit.nodes for body in bodies(node)))
+            place = min(resolved.origins[unit.core.name or ""], default=0)
+            label = re.sub(r"[^A-Za-z0-9]+", "_", f"{unit.subject} {patterns.names[place]}").strip("_")[:80]
+            alone = runnable(excerpt(unit.nodes, model.opset_imports, in_context=False))
+            saved[f"{len(saved):04}_{level.lower()}_{label}.onnx"] = workspace.blobs.put(alone.SerializeToString())
+    return saved

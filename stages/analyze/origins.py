@@ -1,0 +1,77 @@
+"""Following the user's nodes through ONNX Runtime, which keeps tensor names and builds new node names from old ones."""
+
+import re
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from ..model import protos
+
+CALLER = "onnxfit.caller."
+
+
+def number(model: onnx.ModelProto) -> None:
+    """Name each node after its place, in a form that shows wherever it is repeated."""
+    for place, node in enumerate(protos.nodes(model)):
+        node.name = f"@{place}@"
+
+
+def places(name: str | None) -> list[int]:
+    return [int(place) for place in re.findall(r"@(\d+)@", name or "")]
+
+
+def as_loaded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Numbered, with local functions inlined, and the weights of an IR 3 model no longer inputs."""
+    number(model)
+    if model.ir_version < 4:
+        weights = {tensor.name for tensor in model.graph.initializer}
+        inputs = [value for value in model.graph.input if value.name not in weights]
+        model.ir_version = 4
+        model.graph.ClearField("input")
+        model.graph.input.extend(inputs)
+    if model.functions:
+        for node in protos.nodes(model):  # The inliner hands a call's metadata down to the nodes that replace it.
+            node.metadata_props.add(key=CALLER + node.name)
+        model = ir.serde.serialize_model(InlinePass()(ir.serde.deserialize_model(model)).model)
+        for count, node in enumerate(protos.nodes(model)):
+            node.name = "".join(sorted(e.key.removeprefix(CALLER) for e in node.metadata_props if CALLER in e.key))
+            node.name += f"#{count}"
+    return model
+
+
+def trace(loaded: onnx.ModelProto, resolved: onnx.ModelProto) -> dict[str, tuple[int, ...]]:
+    """Give each resolved node a unique name, and say which of the user's nodes became it."""
+    nodes = list(protos.nodes(resolved))
+    alive = {name for node in nodes for name in (*node.input, *node.output)}
+    own = {node.name: node for node in protos.nodes(loaded)}
+    survivors = {node.name for node in nodes}
+    makers = {name: node for node in own.values() for name in node.output if name}
+    varying = _varying(loaded)
+    origins: dict[str, tuple[int, ...]] = {}
+    readers: dict[str, tuple[int, ...]] = {}
+    for count, node in reversed(list(enumerate(nodes))):
+        found = set(places(node.name))
+        # A fused node has a new name or takes over a later node's output. What lay between has become part of it.
+        pending = [name for name in node.output if name in makers and makers[name].name != node.name]
+        while pending:
+            maker = makers[pending.pop()]
+            if maker.name not in survivors and not found.issuperset(places(maker.name)):
+                found.update(places(maker.name) if maker.op_type not in ("Identity", "Dropout") else ())
+                pending += [name for name in maker.input if name in makers and name in varying and name not in alive]
+        found = found or {place for name in node.output for place in readers.get(name, ())}
+        if not node.name or node.name in origins:
+            node.name += f"#{count}"
+        origins[node.name] = tuple(sorted(found))
+        readers |= dict.fromkeys(node.input, origins[node.name])
+    return {node.name: origins[node.name] for node in nodes}
+
+
+def _varying(model: onnx.ModelProto) -> set[str]:
+    """The values that depend on the data of an input."""
+    graphs = [scope for scope in protos.scopes(model) if isinstance(scope, onnx.GraphProto)]
+    varying = {value.name for graph in graphs for value in graph.input}
+    for node in protos.nodes(model):
+        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(node.input):
+            varying.update(node.output)
+    return varying

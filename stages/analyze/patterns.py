@@ -1,0 +1,82 @@
+"""The known subgraphs in the user's graph, and the source module of each node."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import onnx
+
+from onnxfit.cache.blobs import Blob
+
+from ..errors import BadInput, one_line
+from ..model import protos
+from ..model.graphs import read_proto, to_ir
+from ..model.records import File
+from ..model.structure import MODULE_TAGS
+from ..patterns import catalog
+from ..workspace import Workspace
+from . import origins
+from .records import Found, Patterns
+
+# What a module's class name promises, and the operators one of which it must then hold.
+MODULE_KINDS = {
+    "gelu": ("gelu", {"Erf", "Tanh"}),
+    "rms_norm": ("rmsnorm", {"ReduceMean"}),
+    "layer_norm": ("layernorm", {"ReduceMean"}),
+    "attention": ("attention", {"Softmax"}),
+}
+
+
+class Sidecar(msgspec.Struct):
+    nodes: dict[str, str]
+
+
+def patterns(workspace: Workspace, structure: Blob, metadata: File | None) -> Patterns:
+    proto = read_proto(workspace, structure)
+    nodes, tags = list(protos.nodes(proto)), _read_sidecar(metadata)
+    names, op_types = tuple(node.name for node in nodes), tuple(node.op_type for node in nodes)
+    modules = {place: found for place, node in enumerate(nodes) if (found := _module(node, tags))}
+    origins.number(proto)
+    model = to_ir(workspace, proto)
+    found = [
+        Found(match.kind, match.form, tuple(origins.places(node.name)[0] for node in match.nodes), match.reason)
+        for match in (*catalog.find(model), *catalog.near_misses(model))
+    ]
+    found += _by_module(modules, op_types, found)
+    return Patterns(names, op_types, {place: path for place, (path, _) in modules.items()}, tuple(found))
+
+
+def _read_sidecar(metadata: File | None) -> dict[str, str]:
+    if metadata is None:
+        return {}
+    try:
+        return msgspec.json.decode(metadata.path.read_text(encoding="utf-8-sig"), type=Sidecar).nodes
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{metadata.path}: not HTP metadata: {one_line(error)}") from None
+
+
+def _module(node: onnx.NodeProto, sidecar: dict[str, str]) -> tuple[str, str] | None:
+    """The path and the class of the module that made a node."""
+    props = {entry.key: entry.value for entry in node.metadata_props}
+    tag, scopes, classes = (props.get(key, "") for key in MODULE_TAGS)
+    if tag := sidecar.get(node.name, tag):
+        return tag, tag.rpartition("/")[2]
+    # PyTorch writes two Python lists, from the whole model down to the operator itself.
+    paths, kinds = (re.findall("'([^']*)'", text)[-2:-1] for text in (scopes, classes))
+    return (paths[0], "".join(kinds).rpartition(".")[2]) if any(paths) else None
+
+
+def _by_module(modules: dict[int, tuple[str, str]], op_types: Sequence[str], found: list[Found]) -> Iterator[Found]:
+    """Where a module's class names a pattern that is written in a form the catalog lacks, the module is the match."""
+    members = defaultdict(list)
+    for place, module in modules.items():
+        if op_types[place] != "Constant":
+            members[module].append(place)
+    matched = {place for match in found if match.kind in MODULE_KINDS for place in match.nodes}
+    for (_, class_name), places in members.items():
+        for kind, (word, telling) in MODULE_KINDS.items():
+            cores = {place for place in places if op_types[place] in telling}
+            if word in class_name.lower() and cores and cores.isdisjoint(matched):
+                yield Found(kind, "by_module", tuple(places))
+                break

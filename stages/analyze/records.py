@@ -1,0 +1,192 @@
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from onnxfit.cache.blobs import Blob
+
+from ..model.records import File, Pins
+from ..providers.records import Target
+
+Source = Literal["measured", "documented", "probe", "compiled"]
+
+
+class SupportLevel(StrEnum):
+    """From best to worst."""
+
+    SUPPORTED = "SUPPORTED"
+    """It runs on the provider, or ONNX Runtime removes it at load."""
+    UNKNOWN = "UNKNOWN"
+    PARTIAL = "PARTIAL"
+    """It falls back to the CPU."""
+    UNSUPPORTED = "UNSUPPORTED"
+    """The model does not run at all."""
+
+    @property
+    def severity(self) -> int:
+        return SupportLevel._member_names_.index(self.name)
+
+
+def worst(levels: Iterable[SupportLevel]) -> SupportLevel:
+    return max(levels, key=lambda level: level.severity, default=SupportLevel.SUPPORTED)
+
+
+@dataclass(frozen=True)
+class Rules:
+    target: Target
+    book: File | None
+    """None where no rules were measured with the target's options."""
+    cpu: File
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """The user's nodes go by their place in `protos.nodes`, since their names may be empty or the same."""
+
+    graph: Blob
+    origins: dict[str, tuple[int, ...]]
+    """For each node of `graph`, the user's nodes that became it."""
+    obstacle: str | None = None
+    """Why ONNX Runtime cannot open the model on the CPU. The shapes are then ONNX's own."""
+    namesakes: tuple[int, ...] = ()
+    """The user's nodes that repeat an earlier one's name."""
+
+
+@dataclass(frozen=True)
+class Found:
+    kind: str
+    form: str
+    nodes: tuple[int, ...]
+    reason: str | None = None
+    """Why it is only a near miss."""
+
+
+@dataclass(frozen=True)
+class Patterns:
+    names: tuple[str, ...]
+    op_types: tuple[str, ...]
+    modules: dict[int, str]
+    found: tuple[Found, ...]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    level: SupportLevel
+    source: Source
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Obstruction:
+    """One root cause, in terms of resolved nodes."""
+
+    kind: str
+    summary: str
+    reason: str
+    target: str
+    nodes: tuple[str, ...]
+    op_types: tuple[str, ...]
+    cost: int
+    pins: Pins = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Findings:
+    source: Source
+    basis: str
+    verdicts: dict[str, Verdict]
+    partitions: int
+    obstructions: tuple[Obstruction, ...]
+    questions: tuple[Blob, ...] = ()
+    """The signatures to probe."""
+    overruled: dict[str, SupportLevel] = field(default_factory=dict)
+    """What the rules said, where the compiler said otherwise."""
+
+
+@dataclass(frozen=True)
+class Information:
+    validator: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Advice:
+    information: tuple[Information, ...]
+    cures: dict[str, tuple[int, ...]]
+    """The capabilities that autoconf suggests, each with the obstructions that it eases."""
+
+
+@dataclass(frozen=True)
+class Lint:
+    errors: int
+    warnings: int
+    unknown: int
+    passed: bool
+
+
+@dataclass(frozen=True)
+class NodeVerdict:
+    name: str
+    op_type: str
+    level: SupportLevel
+    source: Source
+    reason: str
+    module: str | None = None
+    cause: int | None = None
+    """Its place in `causes`."""
+
+
+@dataclass(frozen=True)
+class PatternVerdict:
+    kind: str
+    form: str
+    nodes: tuple[str, ...]
+    level: SupportLevel
+    module: str | None = None
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    level: SupportLevel
+    current: str
+    """The pattern as it stands."""
+    target: str
+    """What the provider would take in its place."""
+    reason: str
+    nodes: int
+    partitions: int
+    """How many fewer there would be without this cause."""
+    examples: tuple[str, ...]
+    fix: tuple[str, ...]
+    """The arguments to add to the command. Empty if onnxfit knows of no fix."""
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    name: str
+    op_type: str
+    rules: SupportLevel
+    compiler: SupportLevel
+
+
+@dataclass(frozen=True)
+class Analysis:
+    ep: str
+    device: str
+    source: Source
+    basis: str
+    partitions: int
+    lint: Lint
+    causes: tuple[Cause, ...]
+    nodes: tuple[NodeVerdict, ...]
+    patterns: tuple[PatternVerdict, ...]
+    information: tuple[Information, ...]
+    optimization_config: dict[str, bool] | None
+    disagreements: tuple[Disagreement, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def fallback(self) -> int:
+        """The nodes that are not known to run on the provider."""
+        return self.lint.errors + self.lint.warnings + self.lint.unknown
