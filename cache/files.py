@@ -12,6 +12,8 @@ from blake3 import blake3
 
 CHUNK = 1 << 20
 Bytes = bytes | memoryview
+UNFINISHED: set[Path] = set()
+"""What this process is writing, for it to remove if it must leave at once."""
 
 
 def digest(chunks: Iterable[Bytes]) -> str:
@@ -41,10 +43,12 @@ def stamp(path: Path) -> str:
 def aside(path: Path) -> Iterator[Path]:
     """A hidden name beside `path` to write under. Whatever still has that name afterwards is removed."""
     partial = path.with_name(f".{path.name[:100]}.{os.getpid()}.{threading.get_ident()}.partial")
+    UNFINISHED.add(partial)
     try:
         yield partial
     finally:
         partial.unlink(missing_ok=True)
+        UNFINISHED.discard(partial)
 
 
 def remove_abandoned(folder: Path, name: str = "") -> None:

@@ -1,1 +1,44 @@
-"""onnxfit."""
+"""Find what an ONNX model leaves on the CPU, rewrite it to fit, and prove that the outputs match.
+
+The names in `__all__` are the public API. Everything else may change between releases.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .api import (
+        AnalysisResult,
+        BadInput,
+        DoesNotFit,
+        ONNXStaticAnalyzer,
+        OnnxfitError,
+        OutputsDiffer,
+        Report,
+        SupportLevel,
+        analyze_onnx,
+        build,
+        optimize_onnx,
+    )
+
+__all__ = [
+    "AnalysisResult",
+    "BadInput",
+    "DoesNotFit",
+    "ONNXStaticAnalyzer",
+    "OnnxfitError",
+    "OutputsDiffer",
+    "Report",
+    "SupportLevel",
+    "analyze_onnx",
+    "build",
+    "optimize_onnx",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Imported on first use, since child processes import this package for its stages alone."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import api
+
+    return getattr(api, name)

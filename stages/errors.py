@@ -25,6 +25,20 @@ class OutputsDiffer(OnnxfitError):
     exit_code = 1
 
 
+def explain(error: Exception) -> OnnxfitError:
+    """Any exception as one of ours."""
+    if isinstance(error, OnnxfitError):
+        return error
+    if isinstance(error, OSError):
+        is_the_users = isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError | PermissionError | FileExistsError)
+        where = f"{error.filename}: " if error.filename else ""
+        failure = (BadInput if is_the_users else OnnxfitError)(one_line(f"{where}{error.strerror or error}"))
+    else:
+        failure = OnnxfitError(one_line(f"internal error: {type(error).__name__}: {error} (-v shows where)"))
+    failure.__cause__ = error
+    return failure
+
+
 def one_line(error: object, limit: int = 400) -> str:
     text = " ".join(str(error).split())
     return text if len(text) <= limit else text[: limit - 1] + "…"

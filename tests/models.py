@@ -6,7 +6,7 @@ import onnx
 import onnx.parser
 
 from onnxfit.cache import files
-from onnxfit.stages.model import load, wire
+from onnxfit.stages.model import load, save, wire
 from onnxfit.stages.model.graphs import keep_proto
 from onnxfit.stages.model.records import File
 
@@ -43,9 +43,4 @@ def stored(workspace, model, opset=17):
 
 def whole(workspace, model):
     """The `ModelProto` of a `Model` record, weights included."""
-
-    def find(location):
-        path = workspace.blobs.folder / location
-        return wire.Span(path, 0, path.stat().st_size)
-
-    return onnx.ModelProto.FromString(b"".join(wire.chunks(wire.splice(workspace.blobs.read(model.graph), find))))
+    return onnx.ModelProto.FromString(b"".join(wire.chunks(save.inline(workspace.blobs, model))))

@@ -11,12 +11,11 @@ import onnx
 import onnx.parser
 from google.protobuf import message, text_format
 
-from onnxfit.cache import files
-
 from ..errors import BadInput, one_line
 from ..workspace import Workspace
 from . import protos, wire
 from .graphs import keep_proto
+from .identify import require_unchanged
 from .records import File, Model, Outline
 from .structure import ZEROS, stays_in_graph, structure_of
 from .validate import validate
@@ -45,7 +44,7 @@ def scan(workspace: Workspace, file: File, text: bool) -> Outline:
                 raise BadInput("not an ONNX model: it is text (a model in text form must be named .onnxtxt)") from None
             cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
             raise BadInput(f"not a readable ONNX model: {one_line(cause)}") from None
-    _require_unchanged(file)
+    require_unchanged(file)
     validate(proto)
     locations = {protos.whereabouts(t).get("location", "") for _, t in protos.constants(proto) if protos.is_external(t)}
     return Outline(workspace.blobs.put(proto.SerializeToString()), tuple(sorted(locations - {wire.THIS_FILE})))
@@ -76,7 +75,7 @@ def _gather(
             else:
                 protos.set_reference(tensor, place(span))
     for file in sources.values():
-        _require_unchanged(file)
+        require_unchanged(file)
     return proto
 
 
@@ -102,9 +101,3 @@ def _parse_text(text: str) -> onnx.ModelProto:
     if "=>" in code or code.lstrip().startswith("<"):
         return onnx.parser.parse_model(text)
     return text_format.Parse(text, onnx.ModelProto())
-
-
-def _require_unchanged(file: File) -> None:
-    """What was read must be what was hashed, or the result would be stored under another content's key."""
-    if files.stamp(file.path) != file.stamp:
-        raise BadInput(f"{file.path.name} changed while it was being read")

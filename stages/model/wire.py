@@ -22,7 +22,8 @@ ROUTES: Mapping[str, Mapping[int, str]] = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
-DATA_TYPE, FLOAT_DATA, RAW_DATA, EXTERNAL_DATA, DATA_LOCATION = 2, 4, 9, 13, 14
+FLOAT_DATA, RAW_DATA, EXTERNAL_DATA, DATA_LOCATION = 4, 9, 13, 14
+IS_EXTERNAL = bytes([DATA_LOCATION << 3, 1])
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_DEPTH = 100  # Protobuf's own parsers stop there.
 
@@ -64,28 +65,36 @@ def cut(buffer: Buffer) -> bytes:
         kept: Parts = [buffer[f.start : f.end] for f in fields if f.number not in (RAW_DATA, FLOAT_DATA)]
         data = [f for f in fields if f.number in (RAW_DATA, FLOAT_DATA)]
         # Packed float_data has the same bytes as raw_data.
-        if len(data) != 1 or data[0].end - data[0].payload < LARGE or bytes([DATA_LOCATION << 3, 1]) in kept:
+        if len(data) != 1 or data[0].end - data[0].payload < LARGE or IS_EXTERNAL in kept:
             return [buffer[fields[0].start : fields[-1].end]]
-        where = {"location": THIS_FILE, "offset": data[0].payload, "length": data[0].end - data[0].payload}
-        for key, value in where.items():
-            kept += _delimited(EXTERNAL_DATA, [*_delimited(1, [key.encode()]), *_delimited(2, [str(value).encode()])])
-        return [*kept, bytes([DATA_LOCATION << 3, 1])]
+        return [*kept, *reference(THIS_FILE, data[0].payload, data[0].end - data[0].payload)]
 
     parts = _edit(buffer, 0, len(buffer), "model", lambda field: field.end - field.payload >= LARGE, refer)
     return b"".join(chunks(parts))
 
 
-def splice(graph: bytes, find: Callable[[str], Span]) -> Parts:
-    """The inverse of `cut`: the model with the data that `find` gives for each location put inline."""
+def splice(graph: bytes, data_for: Callable[[str], Parts]) -> Parts:
+    """The model with each external reference replaced by what `data_for` gives for its location."""
 
-    def inline(fields: list[Field]) -> Parts:
+    def replace(fields: list[Field]) -> Parts:
         pairs = ([graph[f.payload : f.end].decode() for f in _fields(graph, entry.payload, entry.end)]
                  for entry in fields if entry.number == EXTERNAL_DATA)  # fmt: skip
         location = next((pair[1] for pair in pairs if pair[0] == "location"), None)
         kept: Parts = [graph[f.start : f.end] for f in fields if f.number not in (EXTERNAL_DATA, DATA_LOCATION)]
-        return kept if location is None else [*kept, *_delimited(RAW_DATA, [find(location)])]
+        return kept if location is None else [*kept, *data_for(location)]
 
-    return _edit(graph, 0, len(graph), "model", lambda f: graph.find(b"location", f.payload, f.end) >= 0, inline)
+    return _edit(graph, 0, len(graph), "model", lambda f: graph.find(b"location", f.payload, f.end) >= 0, replace)
+
+
+def inline(span: Span) -> Parts:
+    return _delimited(RAW_DATA, [span])
+
+
+def reference(location: str, offset: int, length: int) -> Parts:
+    parts: Parts = []
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        parts += _delimited(EXTERNAL_DATA, [*_delimited(1, [key.encode()]), *_delimited(2, [str(value).encode()])])
+    return [*parts, IS_EXTERNAL]
 
 
 def chunks(parts: Parts) -> Iterator[bytes]:

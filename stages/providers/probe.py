@@ -45,7 +45,7 @@ def place(workspace: Workspace, model: onnx.ModelProto, target: Target, optimize
     try:
         children.call(python, "placements:start", {**session, "trivial": _trivial()}, workspace.timeout)
     except children.Refused as error:
-        raise OnnxfitError(f"{target} cannot start: {plain(str(error))}. {install_hint(target)}") from None
+        raise OnnxfitError(f"{target} cannot start: {plain(str(error))}. {target.install_hint}") from None
     with on_disk(workspace, model) as files:
         arguments = {**files, **session, "optimize": optimize}
         return Placement(**children.call(python, "placements:place", arguments, workspace.timeout))
@@ -54,11 +54,6 @@ def place(workspace: Workspace, model: onnx.ModelProto, target: Target, optimize
 def lacks_kernel(error: str | None) -> bool:
     """The provider left a node to the CPU, which cannot run it either."""
     return any(sign in (error or "") for sign in NO_KERNEL)
-
-
-def install_hint(target: Target) -> str:
-    package = target.entry.packages[0]
-    return f"It needs its device and `pip install {package}`, here or in the environment that ep.python names."
 
 
 def plain(message: str) -> str:

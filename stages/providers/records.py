@@ -19,6 +19,11 @@ class Target:
     def entry(self) -> Provider:
         return PROVIDERS[self.provider]
 
+    @property
+    def install_hint(self) -> str:
+        package = self.entry.packages[0]
+        return f"It needs `pip install {package}`, here or in the environment whose Python the key ep.python names."
+
     def __str__(self) -> str:
         return f"{self.provider}/{self.device}"
 

@@ -1,0 +1,116 @@
+"""Every config key, with its type, default and meaning. The reference in the docs is generated from this file."""
+
+from dataclasses import dataclass, field, make_dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .capabilities import PRESETS, REGISTRY, select
+
+T = TypeVar("T")
+
+
+def key(default: T, doc: str, *, choices: tuple[str, ...] = (), least: float | None = None, path: bool = False) -> T:
+    metadata = {"doc": doc, "choices": choices, "least": least, "path": path}
+    return field(default=default, metadata=metadata)
+
+
+@dataclass
+class Ep:
+    name: str = key("auto", "The provider; `ep=NAME` sets it. `auto` takes the best installed one, `all` every one.")
+    python: str | None = key(None, "The Python of the environment that has the provider, for probes.", path=True)
+    soc_model: int | None = key(None, "QNN's number for the chip. Any but the Snapdragon X Elite (60) is probed.")
+    htp_arch: int | None = key(None, "The version of that chip's NPU (73 in the X Elite).")
+
+
+@dataclass
+class Presets:
+    preset: str = key("default", "What is on unless named; `optim=NAME` sets it.", choices=tuple(PRESETS))
+    rules: str | None = key(None, "A JSON file of your own rewrite rules, all of which are applied.", path=True)
+
+    def choices(self) -> dict[str, bool]:
+        """The capabilities that were turned on or off by name."""
+        return {name: on for name, capability in REGISTRY.items() if (on := getattr(self, capability.key)) is not None}
+
+    def selection(self) -> tuple[str, ...]:
+        return select(self.preset, self.choices())
+
+
+if TYPE_CHECKING:
+    Optim = Presets
+else:  # One more key for each capability: true, false, or null for what the preset says.
+    Optim = make_dataclass("Optim", [(each.key, bool | None, None) for each in REGISTRY.values()], bases=(Presets,))
+
+
+@dataclass
+class Analyze:
+    information: bool = key(True, "Run autoconf and the validators. The lint is the same without them.")
+    run_unknown_op: bool = key(False, "Probe the provider for what the rules do not know.")
+    compile: bool = key(False, "Ask the real compiler about the whole model.")
+    htp_metadata: str | None = key(None, "A JSON file that maps node names to source modules.", path=True)
+    rules: str | None = key(None, "A folder of rule files to use before the shipped ones.", path=True)
+
+
+@dataclass
+class Build:
+    analyze: bool = key(True, "Run the loop. Without it, `build` is one pass of the optimizer.")
+    max_optim_iterations: int = key(3, "How many times autoconf's suggestions are taken up.", least=0)
+    allow_unsupported: bool = key(False, "Write the model even if UNSUPPORTED nodes remain.")
+
+
+@dataclass
+class Verify:
+    enabled: bool = key(True, "Compare outputs before a model is written.")
+    inputs: str | None = key(None, "An .npz file to feed in place of seeded inputs.", path=True)
+    seed: int = key(0, "The seed of the inputs.", least=0)
+    trials: int = key(3, "How many sets of inputs are made.", least=1)
+    atol: float | None = key(None, "An absolute tolerance in place of each type's own.", least=0)
+    rtol: float | None = key(None, "A relative tolerance in place of each type's own.", least=0)
+
+
+@dataclass
+class Latency:
+    enabled: bool = key(False, "Time each resulting model on the CPU.")
+    runs: int = key(20, "How many timed runs.", least=1)
+
+
+@dataclass
+class Save:
+    external_data: bool = key(False, "Put the weights in OUT.data at any size. Above 2 GB they always go there.")
+
+
+@dataclass
+class Partition:
+    granularity: str = key("layer", "Whole layers, or attention and FFN apart.", choices=("layer", "sublayer"))
+
+
+@dataclass
+class Executor:
+    name: str = key("threads", "Where stages run; `executor=NAME` sets it.", choices=("sync", "threads", "processes", "distributed"))
+    workers: int | None = key(None, "How many stages run at once. The default is one for each core, up to 8.", least=1)
+    address: str | None = key(None, "A Dask scheduler. Without one, `distributed` starts a cluster on loopback.", path=True)
+
+
+@dataclass
+class Cache:
+    dir: str | None = key(None, "The default is $ONNXFIT_CACHE, or else the user's cache folder.", path=True)
+    size_limit_gb: float = key(20.0, "After a run, the least recently used blobs are evicted down to this.", least=0)
+    rebuild: bool = key(False, "Ignore stored results.")
+
+
+@dataclass
+class Config:
+    model: Any = key(None, "A model or a list of them, if the command line names none.", path=True)
+    device: str | None = key(None, "The default is the provider's usual one.", choices=("cpu", "gpu", "npu", "auto", "all"))
+    shapes: dict[str, Any] = field(
+        default_factory=dict, metadata={"doc": "`+shapes.DIM=8` pins a dimension, and `+shapes.INPUT=[1,8]` an input."}
+    )
+    timeout: float = key(1800.0, "Seconds that ONNX Runtime or a compiler may take over one call.", least=0.001)
+    ep: Ep = field(default_factory=Ep)
+    optim: Optim = field(default_factory=Optim)
+    analyze: Analyze = field(default_factory=Analyze)
+    build: Build = field(default_factory=Build)
+    verify: Verify = field(default_factory=Verify)
+    latency: Latency = field(default_factory=Latency)
+    save: Save = field(default_factory=Save)
+    partition: Partition = field(default_factory=Partition)
+    executor: Executor = field(default_factory=Executor)
+    cache: Cache = field(default_factory=Cache)

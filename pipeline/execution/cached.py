@@ -1,0 +1,107 @@
+"""The one wrapper that makes a stage a cached task.
+
+A key hashes what the stage can read and nothing else: its name, the code of the stages, the versions of
+what it calls, and the content of its arguments. So a step that changes nothing leaves all later tasks as hits.
+"""
+
+import functools
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnxfit.conf
+import onnxfit.stages
+from onnxfit.cache.files import digest
+from onnxfit.cache.store import Store
+from onnxfit.stages.runtime import installed
+
+from . import codec, history
+from .executors import Executor
+from .tasks import Task
+
+SHOWN = 200
+"""An argument up to this long stands in a key's parts as it is, so that `--explain` can show it."""
+
+
+@dataclass(frozen=True)
+class TaskRecord:
+    stage: str
+    key: str
+    cached: bool | None
+    """None in a dry run, for a task that would run."""
+    seconds: float
+    inputs: tuple[str, ...] = ()
+    """The keys of the tasks that feed it."""
+    why: str | None = None
+
+
+class WouldRun(Exception):
+    """A dry run has come to a task that is not in the cache."""
+
+
+class Cached:
+    def __init__(self, store: Store, executor: Executor, rebuild: bool = False, dry_run: bool = False) -> None:
+        self.store, self.executor, self.rebuild, self.dry_run = store, executor, rebuild, dry_run
+        self.records: dict[str, TaskRecord] = {}
+        self.on_start: Callable[[str], None] = lambda stage: None
+        # Sweep points can arrive at one key by different ways, and at the same moment.
+        self._in_flight: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def key(self, task: Task[Any], arguments: dict[str, object]) -> tuple[str, dict[str, str]]:
+        """The key, and the parts that it is the digest of."""
+        parts = {"code": code_digest(), **installed.versions(task.stage.libraries)}
+        if task.need:
+            parts |= {f"{name} of the provider": found for name, found in self.executor.versions(task.need).items()}
+        if task.machine:
+            parts["machine"] = digest([task.machine.encode()])
+        for name, value in arguments.items():
+            json, blobs, files = codec.encode(value)
+            parts[name] = digest([json]) if blobs or files or len(json) > SHOWN else json.decode()
+        return digest([codec.encode([task.stage.name, sorted(parts.items())]).json]), parts
+
+    def result(self, task: Task[Any], arguments: dict[str, object], key: str, parts: dict[str, str], inputs: tuple[str, ...]) -> Any:
+        stage, began = task.stage, time.perf_counter()
+
+        def record(cached: bool | None, why: str | None = None) -> None:
+            if key not in self.records or cached is False:
+                self.records[key] = TaskRecord(stage.name, key, cached, round(time.perf_counter() - began, 4), inputs, why)
+
+        with self._in_flight[key]:
+            is_trusted = stage.cached and (not self.rebuild or key in self.records)
+            if is_trusted and (stored := self.store.get(key)) is not None:
+                record(True)
+                return codec.decode(stored, stage.returns)
+            why = history.why(self.store.index, stage, parts, self.rebuild)
+            # A dry run has to open the files to know anything.
+            if self.dry_run and stage.name not in ("digest", "scan"):
+                record(None, why)
+                raise WouldRun
+            self.on_start(stage.name)
+            began = time.perf_counter()
+            try:
+                result = self.executor.run(task, arguments)
+            finally:
+                record(False, why)
+            if stage.cached:
+                json, blobs, _ = codec.encode(result)
+                self.store.put(key, json, blobs)
+                history.remember(self.store.index, stage, parts)
+            return result
+
+
+@functools.cache
+def code_digest() -> str:
+    """All of stages/ and conf/. The providers' rule files are arguments, so they are left out."""
+    sources = {
+        f"{package.__name__}/{path.relative_to(root).as_posix()}": path
+        for package in (onnxfit.stages, onnxfit.conf)
+        for root in [Path(str(package.__file__)).parent]
+        for path in root.rglob("*")
+        if path.suffix == ".py" or (path.suffix == ".json" and path.parent.parent.name != "providers")
+    }
+    # A checkout on Windows may have other line ends than its cluster's.
+    return digest(part for name in sorted(sources) for part in (name.encode(), sources[name].read_bytes().replace(b"\r", b"")))

@@ -1,0 +1,91 @@
+"""Where a task runs once it has missed the cache.
+
+The graph itself is always scheduled in the user's process, beside the cache. So a run that finds everything
+there starts no process and no cluster, and every executor gives the same answers.
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask.local
+import dask.threaded
+
+from onnxfit.cache.store import Store
+from onnxfit.conf.schema import Config
+from onnxfit.stages.errors import OnnxfitError
+from onnxfit.stages.runtime import children
+from onnxfit.stages.workspace import Workspace
+
+from . import worker
+from .tasks import Need, Task
+
+MAX_DEFAULT_WORKERS = 8
+"""Each may hold a model in ONNX Runtime, so memory is the limit before cores are."""
+
+
+class Executor:
+    """`sync` and `threads`: stages run in this process."""
+
+    def __init__(self, store: Store, config: Config) -> None:
+        self.store, self.config = store, config
+        self.workers = config.executor.workers or min(os.cpu_count() or 1, MAX_DEFAULT_WORKERS)
+        self.threads = ThreadPoolExecutor(self.workers)
+        self.is_closed = False
+        self._versions: dict[tuple[str, str | None], dict[str, str]] = {}
+
+    def schedule(self, graph: Mapping[str, Any], keys: list[str]) -> None:
+        if self.config.executor.name == "sync":
+            dask.local.get_sync(graph, keys)
+        else:
+            dask.threaded.get(graph, keys, pool=self.threads)
+
+    def run(self, task: Task[Any], arguments: dict[str, object]) -> Any:
+        if self.is_closed:
+            raise OnnxfitError("interrupted")
+        if task.stage.reads_user_files or task.machine:
+            return self._run_here(task, arguments)
+        return self.dispatch(task, arguments)
+
+    def dispatch(self, task: Task[Any], arguments: dict[str, object]) -> Any:
+        return self._run_here(task, arguments)
+
+    def versions(self, need: Need) -> dict[str, str]:
+        """Of the provider's packages, where the tasks that need it will run."""
+        if (key := (need.target.provider, need.python)) not in self._versions:
+            self._versions[key] = self.find_versions(need)
+        return self._versions[key]
+
+    def find_versions(self, need: Need) -> dict[str, str]:
+        return worker.provider_versions(need.target.provider, need.python)
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.threads.shutdown(wait=False, cancel_futures=True)
+
+    def _run_here(self, task: Task[Any], arguments: dict[str, object]) -> Any:
+        if task.stage.name == "scan":  # A model that is new to the cache will want ONNX Runtime next.
+            children.warm_up(sys.executable, "sessions")
+        workspace = Workspace(self.store.blobs, self.config.timeout, task.need.python if task.need else None)
+        return task.stage.function()(workspace, **arguments)
+
+
+class Processes(Executor):
+    """Stages run in reusable child processes, which share the cache folder."""
+
+    def dispatch(self, task: Task[Any], arguments: dict[str, object]) -> Any:
+        request = worker.request(task, arguments, self.config.timeout)
+        call = {"request": request, "cache": self.store.root}
+        # A stage may make a few calls to its own children, each with the whole time limit.
+        reply = children.call(sys.executable, f"{worker.__name__}:execute", call, 10 * self.config.timeout)
+        return worker.result(task, reply)
+
+
+def create(store: Store, config: Config) -> Executor:
+    if config.executor.name == "distributed" or config.executor.address:
+        from .cluster import Cluster
+
+        return Cluster(store, config)
+    return (Processes if config.executor.name == "processes" else Executor)(store, config)

@@ -1,0 +1,29 @@
+"""Why a task ran: how its key differs from the nearest one that its stage has run with lately."""
+
+import re
+from typing import Any
+
+from onnxfit.cache.index import Index
+
+from .tasks import Stage
+
+REMEMBERED = 24
+
+
+def remember(index: Index, stage: Stage[Any], parts: dict[str, str]) -> None:
+    index.set(f"history:{stage.name}", [parts, *(index.get(f"history:{stage.name}") or ())][:REMEMBERED])
+
+
+def why(index: Index, stage: Stage[Any], parts: dict[str, str], rebuild: bool) -> str:
+    if rebuild or not stage.cached:
+        return "--rebuild ignores stored results" if rebuild else "it is never cached"
+    if not (earlier := index.get(f"history:{stage.name}")):
+        return "this cache has no result of this stage"
+    changes = min(([_change(name, old.get(name), parts.get(name)) for name in {**old, **parts} if old.get(name) != parts.get(name)] for old in earlier), key=len)
+    return "; ".join(changes) or "its stored result was evicted or damaged"
+
+
+def _change(name: str, old: str | None, new: str | None) -> str:
+    if any(re.fullmatch("[0-9a-f]{64}", value or "") for value in (old, new)):
+        return "onnxfit's code changed" if name == "code" else f"its input `{name}` changed"
+    return f"{name} was {old or 'absent'} and is {new or 'absent'}"

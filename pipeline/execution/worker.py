@@ -1,0 +1,91 @@
+"""Running a stage in another process: a child of ours, or a Dask worker. Requests and replies are plain JSON."""
+
+import os
+import sys
+import typing
+from pathlib import Path
+from typing import Any, TypedDict
+
+import platformdirs
+
+from onnxfit.cache.blobs import Blob
+from onnxfit.cache.store import Store
+from onnxfit.conf.providers import PROVIDERS
+from onnxfit.stages.errors import BadInput, OnnxfitError, explain
+from onnxfit.stages.runtime import children, installed
+from onnxfit.stages.workspace import Workspace
+
+from . import codec
+from .tasks import Stage, Task
+
+
+class Request(TypedDict):
+    source: str
+    arguments: dict[str, str]
+    blobs: list[str]
+    files: dict[str, str]
+    """Paths by digest."""
+    timeout: float
+    python: str | None
+
+
+class Reply(TypedDict, total=False):
+    result: str
+    blobs: list[str]
+    error: str
+    exit_code: int
+    missing: list[str]
+    """The blobs that the worker needs first."""
+
+
+def cache_folder(configured: str | None) -> Path:
+    return Path(configured or os.environ.get("ONNXFIT_CACHE") or platformdirs.user_cache_dir("onnxfit")).expanduser().absolute()
+
+
+def request(task: Task[Any], arguments: dict[str, object], timeout: float) -> Request:
+    encoded = {name: codec.encode(value) for name, value in arguments.items()}
+    return Request(
+        source=task.stage.source,
+        arguments={name: each.json.decode() for name, each in encoded.items()},
+        blobs=[blob.digest for each in encoded.values() for blob in each.blobs],
+        files={file.digest: str(file.path.absolute()) for each in encoded.values() for file in each.files},
+        timeout=timeout,
+        python=task.need.python if task.need else None,
+    )
+
+
+def execute(request: Request, cache: str | None) -> Reply:
+    """A file that is not listed in the request has been sent as a blob."""
+    try:
+        with Store(cache_folder(cache)) as store:
+            if missing := [digest for digest in request["blobs"] if not store.blobs.claim(Blob(digest))]:
+                return Reply(missing=missing)
+
+            def locate(digest: str) -> Path:
+                return Path(request["files"].get(digest) or store.blobs.path(Blob(digest)))
+
+            function = Stage("", request["source"], object).function()
+            kinds = typing.get_type_hints(function)
+            arguments = {name: codec.decode(json.encode(), kinds[name], locate) for name, json in request["arguments"].items()}
+            json, blobs, _ = codec.encode(function(Workspace(store.blobs, request["timeout"], request["python"]), **arguments))
+            return Reply(result=json.decode(), blobs=[blob.digest for blob in blobs])
+    except Exception as error:
+        failure = explain(error)
+        return Reply(error=str(failure), exit_code=failure.exit_code)
+
+
+def result(task: Task[Any], reply: Reply) -> Any:
+    if "error" in reply:
+        raise (BadInput if reply["exit_code"] == BadInput.exit_code else OnnxfitError)(reply["error"])
+    if "missing" in reply:
+        raise OnnxfitError("the cache lost a blob while it was in use; run the command again")
+    return codec.decode(reply["result"].encode(), task.stage.returns)
+
+
+def provider_versions(provider: str, python: str | None) -> dict[str, str]:
+    """Empty if the provider is not installed."""
+    entry = PROVIDERS[provider]
+    packages = list(dict.fromkeys([*entry.packages, "onnxruntime"]))
+    found: dict[str, str] = children.call(python, "installed:versions", {"packages": packages}, 60) if python else installed.versions(packages)
+    is_here = not found.keys().isdisjoint(entry.packages) and (provider != "coreml" or sys.platform == "darwin")
+    return found if is_here else {}
