@@ -1,3 +1,4 @@
+from .. import rewrites
 from .capability import Capability
 
 
@@ -22,12 +23,12 @@ FIT = (
     _fit(
         "expand-elementwise",
         "Write rare activations, IsInf, Dropout, computed Clip bounds and Gemm's factors with common operators.",
-        "Acos Atanh Celu Clip Cosh Dropout Gemm IsInf Mish Shrink Sinh Softsign",
+        "Acos Asin Atanh Celu Clip Cosh Dropout Gemm IsInf Mish Shrink Sinh Softsign",
     ),
     _fit(
         "expand-reductions",
         "Write rare reductions, and an exclusive or reversed CumSum, with common operators.",
-        "CumSum GlobalLpPool ReduceL1 ReduceLogSum ReduceProd ReduceSumSquare",
+        "CumSum ReduceL1 ReduceLogSum ReduceProd ReduceSumSquare",
     ),
     _fit(
         "lower-integer-operators",
@@ -48,4 +49,24 @@ FIT = (
     ),
 )
 
-CAPABILITIES: tuple[Capability, ...] = FIT
+RULES = tuple(
+    Capability(
+        rule.name, "rewrite", rule.description, conflicts=rule.conflicts, alternative=rule.alternative, cures=rule.cures
+    )
+    for group in rewrites.groups()
+    for rule in group.rules
+)
+
+
+def _gpu(name: str, category: str, description: str) -> Capability:
+    """No CPU kernel can run the result, so no preset turns it on."""
+    return Capability(name, category, description, portable=False, alternative=True)
+
+
+GPU_FUSIONS = (
+    _gpu("bias-softmax-fusion", "activation", "Fuse Add and Softmax into BiasSoftmax, for CUDA."),
+    _gpu("bias-dropout-fusion", "activation", "Fuse Add and Dropout into BiasDropout, for CUDA."),
+    _gpu("matmul-activation-fusion", "matmul", "Fuse MatMul and Softmax into FusedMatMulActivation, for DirectML."),
+)
+
+CAPABILITIES: tuple[Capability, ...] = (*RULES, *GPU_FUSIONS, *FIT)

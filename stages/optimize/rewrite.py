@@ -1,15 +1,23 @@
 """The rewrite pipe: the rules of conf/rewrites, a user's own rules, the fusions for GPUs, and the fit rewrites."""
 
+from onnxfit.conf import rewrites
+
 from ..model.records import File, Model
 from ..workspace import Workspace
 from .editing.passes import Pass, apply
 from .fit import einsum, expansions, folding, indexing, ranks
 from .records import Step
+from .rewrites import gpu
+from .rewrites import rules as rule_files
 
 # In the order in which they run: shapes become known first, and ranks are lowered once all else is in place.
 PASSES: dict[str, Pass] = {
     "fold-shape-arithmetic": folding.FOLD_SHAPE_ARITHMETIC,
     "drop-empty-tensors": indexing.DROP_EMPTY_TENSORS,
+    **{rule.name: rule_files.to_pass(rule) for group in rewrites.groups() for rule in group.rules},
+    "bias-softmax-fusion": gpu.BIAS_SOFTMAX,
+    "bias-dropout-fusion": gpu.BIAS_DROPOUT,
+    "matmul-activation-fusion": gpu.MATMUL_ACTIVATION,
     "additive-attention-mask": indexing.ADDITIVE_ATTENTION_MASK,
     "gathernd-to-gather": indexing.GATHERND_TO_GATHER,
     "trilu-to-where": indexing.TRILU_TO_WHERE,
@@ -25,4 +33,6 @@ PASSES: dict[str, Pass] = {
 
 
 def rewrite(workspace: Workspace, model: Model, capabilities: tuple[str, ...], rules: File | None = None) -> Step:
-    return apply(workspace, model, [(name, each) for name, each in PASSES.items() if name in capabilities])
+    """A user's rules go first, since they were written for the graph as it comes."""
+    own = rule_files.read(rules) if rules else []
+    return apply(workspace, model, own + [(name, each) for name, each in PASSES.items() if name in capabilities])

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ..model.graphs import all_nodes
 from . import attention, gelu, layers, norms, qdq
-from .match import Match
+from .match import Kind, Match
 from .reading import Constants, is_op
 
 Finder = Callable[[ir.Node, Constants], Match | None]
@@ -28,7 +28,16 @@ ANCHORS: dict[str, tuple[Finder, tuple[str, ...]]] = {
     "QuantizeLinear": (qdq.quantized, ("qdq",)),
     "DequantizeLinear": (qdq.weight, ("qdq",)),
 }
-KINDS = tuple(dict.fromkeys(kind for _, kinds in ANCHORS.values() for kind in kinds))
+KINDS = {
+    "gelu": Kind((*gelu.EXACT_FORMS, "tanh"), ("x",)),
+    "layer_norm": Kind(("pow", "mul"), ("x", "scale", "bias", "@axis", "@epsilon")),
+    "rms_norm": Kind(("pow", "mul"), ("x", "scale", "@axis", "@epsilon")),
+    "attention": Kind(("decomposed", "single"), ("query", "key", "value", "mask", "@scale")),
+    "matmul_add": Kind(("constant", "variable"), ("x", "weight", "bias")),
+    "conv_bn": Kind(("inference",), ("x", "weight")),
+    "reshape_transpose_reshape": Kind(("high_rank",), ("x", "@rank")),
+    "qdq": Kind(("group", "pair", "weight"), ("x",)),
+}
 
 
 def find(model: ir.Model, kinds: Collection[str] | None = None) -> list[Match]:

@@ -20,9 +20,14 @@ MAX_DEPTH = 5
 
 
 def gelu(curve: ir.Node, read: Constants) -> Match | None:
+    """If x is itself a product, the nodes can be read in two ways. A true reading wins."""
+    return min(_readings(curve, read), key=lambda match: match.reason is not None, default=None)
+
+
+def _readings(curve: ir.Node, read: Constants) -> Iterator[Match]:
     add = consumer(curve.outputs[0], "Add")
     if add is None or (one := read.with_scalar(add)) is None:
-        return None
+        return
     for form, x, half, products in _products(add.outputs[0], read):
         inner: list[ir.Node] = []
         argument = _polynomial(operand(curve, 0), x, read, inner, MAX_DEPTH)
@@ -39,8 +44,7 @@ def gelu(curve: ir.Node, read: Constants) -> Match | None:
         expected = {f"the factor of x^{n} inside {curve.op_type}": (a, b) for n, (a, b) in enumerate(terms)}
         expected |= {f"the number added to {curve.op_type}": (one[1], 1), "the outer factor": (half, 0.5)}
         reason = read.mismatch(nodes, expected) or read.widening(nodes, x)
-        return Match("gelu", form, tuple(nodes), {"x": x}, reason=reason)
-    return None
+        yield Match("gelu", form, tuple(nodes), {"x": x}, reason=reason)
 
 
 def _products(gate: ir.Value, read: Constants) -> Iterator[tuple[str, ir.Value, float, list[ir.Node]]]:
@@ -53,10 +57,7 @@ def _products(gate: ir.Value, read: Constants) -> Iterator[tuple[str, ir.Value, 
             yield "halved_gate", x, half[1], [first, second]
     elif first.op_type == "Mul" and (x := other(first, gate)):
         if (before := producer(x, "Mul", "Div")) and (half := read.with_scalar(before)):
-            # Both readings can hold; a GELU is then the one whose factor is ½.
-            after = read.with_scalar(second)
-            if half[1] == 0.5 or not after or after[1] != 0.5:
-                yield "halved_input", half[0], half[1], [before, first]
+            yield "halved_input", half[0], half[1], [before, first]
         if second and (half := read.with_scalar(second)):
             yield "halved_last", x, half[1], [first, second]
 

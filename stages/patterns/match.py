@@ -4,8 +4,15 @@ import onnx_ir as ir
 
 
 @dataclass(frozen=True)
+class Kind:
+    forms: tuple[str, ...]
+    names: tuple[str, ...]
+    """The values that a match may have, and with an @ its numbers."""
+
+
+@dataclass(frozen=True)
 class Match:
-    """One place in a graph that has a pattern's topology. Each pattern's module lists its forms, values and numbers."""
+    """One place in a graph that has a pattern's topology."""
 
     kind: str
     form: str

@@ -88,7 +88,7 @@ class Inference:
         """The file fills the gaps, until it is caught out: shapes outlive edits of a model's inputs."""
         if declared is None or found is None:
             return declared if found is None and self._trusts_file else found
-        pairs = list(zip(_sizes(found), _sizes(declared), strict=False))
+        pairs = list(zip(_sizes(found) or (), _sizes(declared) or (), strict=False))
         if len(found) != len(declared) or any(isinstance(old, int) and new not in (None, old) for new, old in pairs):
             self._trusts_file = False
         return ir.Shape([old if new is None else new for new, old in pairs]) if self._trusts_file else found
@@ -106,7 +106,7 @@ class Inference:
         if any(a.is_ref() or a.type == ir.AttributeType.GRAPH for a in attributes):
             return Outcome(())
         if any(value is not None and value.type is None for value in node.inputs):
-            return Outcome(()) if _is_well_formed(_anonymous(node), opset) else None
+            return Outcome(()) if is_well_formed(_anonymous(node), opset) else None
         arrays = [self.array(value) for value in node.inputs]
         key = (
             schema,
@@ -171,8 +171,8 @@ def _anonymous(node: ir.Node) -> onnx.NodeProto:
     return proto
 
 
-def _is_well_formed(proto: onnx.NodeProto, opset: int) -> bool:
-    context = onnx.checker.C.CheckerContext()  # type: ignore[attr-defined]
+def is_well_formed(proto: onnx.NodeProto, opset: int) -> bool:
+    context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
     try:
         onnx.checker.check_node(proto, context)
@@ -204,7 +204,7 @@ def _infer(node: ir.Node, schema: onnx.defs.OpSchema, opset: int, arrays: list[A
     if not (node.op_type in EVALUATED and is_known and is_small):
         return Outcome(typed)
     computed = _evaluate(proto, opset, arrays)
-    agrees = all(t and a.dtype == t.dtype.numpy() and s == a.shape for a, (t, s) in zip(computed, typed, strict=False))
+    agrees = [(ir.TensorType(ir.DataType.from_numpy(a.dtype)), ir.Shape(a.shape)) for a in computed] == list(typed)
     return Outcome(typed, computed if agrees else ())
 
 

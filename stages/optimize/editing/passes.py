@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+import onnx
 import onnx_ir as ir
 
 from ...model import graphs, protos
@@ -68,6 +69,10 @@ def apply(workspace: Workspace, model: Model, passes: Sequence[tuple[str, Pass]]
     present = {node.op_type for node in protos.nodes(proto)}
     if all(present.isdisjoint(each.op_types) for _, each in passes):
         return Step(model)
+    if any(scope.sparse_initializer for scope in protos.scopes(proto) if isinstance(scope, onnx.GraphProto)):
+        return Step(
+            model, notes=("The model has sparse initializers, which an edit would lose, so it was left alone.",)
+        )
     editor, changes = Editor(graphs.to_ir(workspace, proto), present), Counter[str]()
     for name, each in passes:
         changes[name] += editor.run(each)
@@ -82,10 +87,10 @@ class Editor:
         self._constants: list[ir.Node] = []
         self._suffixes = Counter[str]()
         self._names: set[str | None] = set()
-        for scope in (model.graph, *model.functions.values()):
-            for graph in (scope.graph if isinstance(scope, ir.Function) else scope, *scope.subgraphs()):
-                self._names.update(graph.initializers, (value.name for value in graph.inputs))
-                self._names.update(named.name for node in graph for named in (node, *node.outputs))
+        for graph in self._graphs():
+            self._names.update(graph.initializers, (value.name for value in graph.inputs))
+            for node in graph:
+                self._names.update([node.name], (value.name for value in node.outputs))
 
     def find(self, kind: str) -> list[Match]:
         for node, imports in self._nodes():
@@ -129,7 +134,14 @@ class Editor:
                 node.outputs[0].replace_all_uses_with(weight)
                 graph.remove(node, safe=True)
                 graph.register_initializer(weight)
+        for value in (value for each in self._graphs() for value in each.initializers.values()):
+            if not (value.is_graph_input() or value.is_graph_output()):
+                value.type = value.shape = None  # Or the file would state each weight's shape twice.
         return self.model
+
+    def _graphs(self) -> list[ir.Graph]:
+        outermost = [self.model.graph, *(function.graph for function in self.model.functions.values())]
+        return [graph for outer in outermost for graph in (outer, *outer.subgraphs())]
 
     def _nodes(self) -> list[tuple[ir.Node, dict[str, int]]]:
         scopes: list[ir.Graph | ir.Function] = [self.model.graph, *self.model.functions.values()]
@@ -139,10 +151,12 @@ class Editor:
         heirs: dict[ir.Value, ir.Value] = {}
         pairs = []
         for old, value in zip(node.outputs, results, strict=False):
-            if value is None or not old.name:
+            if value is None:
                 continue
             maker = value.producer()
             can_inherit = maker is not None and maker in new and maker.op_type != "Constant" and value not in heirs
+            if not old.name and (value.uses() or not can_inherit):
+                continue  # An optional output that was left out stays so, unless the new nodes need it.
             if old.is_graph_output() and not can_inherit:
                 new.append(ir.node("Identity", [value]))
                 value, can_inherit = new[-1].outputs[0], True

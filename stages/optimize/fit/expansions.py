@@ -46,6 +46,11 @@ def _of_floats(formula: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
     return rewrite
 
 
+def _asin(x: ir.Value, op: Draft) -> ir.Value:
+    cosine = op.Sqrt(op.Mul(op.Sub(1.0, x), op.Add(x, 1.0)))
+    return op.Mul(op.Atan(op.Div(x, op.Add(cosine, 1.0))), 2.0)
+
+
 def celu(node: ir.Node, op: Draft) -> Replacement:
     alpha = attribute(node, "alpha", 1.0)
     return op.Mul(op.Elu(op.Div(node.inputs[0], alpha)), alpha) if alpha > 0 else None
@@ -103,12 +108,6 @@ def reduce_prod(node: ir.Node, op: Draft) -> Replacement:
     return op.reshape(x, dims(node.outputs[0]))
 
 
-def global_lp_pool(node: ir.Node, op: Draft) -> Replacement:
-    x, p = given(node.inputs[0]), attribute(node, "p", 2)
-    axes = list(range(2, len(dims(x))))
-    return op.reduce("ReduceL2", x, axes) if p == 2 else op.reduce("ReduceSum", op.Abs(x), axes) if p == 1 else None
-
-
 def cumsum(node: ir.Node, op: Draft) -> Replacement:
     """Exclusive or reversed."""
     x, axis = given(node.inputs[0]), op.numbers(node.inputs[1])[0]
@@ -141,9 +140,9 @@ def integer_power(node: ir.Node, op: Draft) -> Replacement:
 
 
 def integer_transpose(node: ir.Node, op: Draft) -> Replacement:
-    """A Gather, in an order that is worked out at load. Narrowing to int32 would lose large numbers."""
+    """It is refused only as an output. A Gather, in an order worked out at load, loses no large numbers."""
     shape = dims(node.inputs[0])
-    need(op.read.tensor(node.inputs[0]) is None)
+    need(node.outputs[0].is_graph_output() and op.read.tensor(node.inputs[0]) is None)
     positions = op.reshape(op.Range(0, math.prod(shape), 1), shape)
     order = op.reshape(transposed(positions, attribute(node, "perm") or range(len(shape))[::-1], op), [-1])
     return op.reshape(op.Gather(op.reshape(node.inputs[0], [math.prod(shape)]), order), dims(node.outputs[0]))
@@ -155,7 +154,9 @@ def integer_sign(node: ir.Node, op: Draft) -> Replacement:
 
 
 def boolean_cast(node: ir.Node, op: Draft) -> Replacement:
-    return op.Cast(op.Cast(node.inputs[0], to=INT32), to=INT64) if attribute(node, "to") == INT64 else None
+    """It is refused only as an output."""
+    need(attribute(node, "to") == INT64 and node.outputs[0].is_graph_output())
+    return op.Cast(op.Cast(node.inputs[0], to=INT32), to=INT64)
 
 
 def boolean_reduction(node: ir.Node, op: Draft) -> Replacement:
@@ -165,7 +166,8 @@ def boolean_reduction(node: ir.Node, op: Draft) -> Replacement:
 EXPAND_ERF = Pass(["Erf"], _lone_erfs)
 EXPAND_ELEMENTWISE = on_nodes(
     {
-        "Acos": _of_floats(lambda x, op: op.Sub(math.pi / 2, op.Asin(x))),
+        "Acos": _of_floats(lambda x, op: op.Sub(math.pi / 2, _asin(x, op))),
+        "Asin": _of_floats(_asin),
         "Atanh": _of_floats(lambda x, op: op.Mul(op.Log(op.Div(op.Add(x, 1.0), op.Sub(1.0, x))), 0.5)),
         "Celu": celu,
         "Clip": clip,
@@ -182,7 +184,6 @@ EXPAND_ELEMENTWISE = on_nodes(
 EXPAND_REDUCTIONS = on_nodes(
     {
         "CumSum": cumsum,
-        "GlobalLpPool": global_lp_pool,
         "ReduceL1": _summing(lambda x, op: op.Abs(x)),
         "ReduceLogSum": _summing(lambda x, op: x, "Log"),
         "ReduceProd": reduce_prod,

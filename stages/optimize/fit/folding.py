@@ -61,7 +61,7 @@ def _items(sequence: ir.Value | None, op: Draft) -> list[ir.Value]:
     shape, sizes = dims(x), op.numbers(split) if split else [1]
     if split is None or not dims(split):
         sizes = [min(sizes[0], shape[axis] - start) for start in range(0, shape[axis], sizes[0])]
-    inputs, attributes = ([x, sizes], {}) if op.opset >= 13 else ([x], {"split": sizes})
+    inputs, attributes = ((x, sizes), {}) if op.opset >= 13 else ((x,), {"split": sizes})
     pieces = list(op.emit("Split", inputs, {"axis": axis, **attributes}, len(sizes)))
     if split is None and not attribute(node, "keepdims", 1):
         del shape[axis]
