@@ -15,6 +15,7 @@ FIT = (
     ),
     _fit("drop-empty-tensors", "Leave tensors with no elements out of a Concat.", "Concat Slice", alternative=False),
     _fit("additive-attention-mask", "Give Attention its boolean mask as a bias of 0 and -inf.", "Attention"),
+    _fit("masked-scatter-to-where", "Turn x[mask] = f(y[mask]) into a Where, whose shape is fixed.", "NonZero"),
     _fit("gathernd-to-gather", "Turn GatherND into Reshape and Gather.", "GatherND"),
     _fit("trilu-to-where", "Turn Trilu into a choice by a fixed triangle.", "Trilu"),
     _fit("simplify-pad", "Redo a Pad that wraps, lists its axes or is not of floats.", "Pad"),
@@ -33,7 +34,7 @@ FIT = (
     _fit(
         "lower-integer-operators",
         "Replace operators that an NPU has for floats only, where they work on integers or booleans.",
-        "Cast Equal Neg Pow ReduceMax ReduceMin Sign Transpose",
+        "Cast Equal Gather Neg OneHot Pow ReduceMax ReduceMin Sign Transpose",
     ),
     _fit(
         "flatten-normalized-axes",

@@ -5,7 +5,7 @@ from onnxfit.conf import rewrites
 from ..model.records import File, Model
 from ..workspace import Workspace
 from .editing.passes import Pass, apply
-from .fit import einsum, expansions, folding, indexing, ranks
+from .fit import einsum, expansions, folding, indexing, masked, ranks
 from .records import Step
 from .rewrites import gpu
 from .rewrites import rules as rule_files
@@ -19,6 +19,7 @@ PASSES: dict[str, Pass] = {
     "bias-dropout-fusion": gpu.BIAS_DROPOUT,
     "matmul-activation-fusion": gpu.MATMUL_ACTIVATION,
     "additive-attention-mask": indexing.ADDITIVE_ATTENTION_MASK,
+    "masked-scatter-to-where": masked.MASKED_SCATTER_TO_WHERE,
     "gathernd-to-gather": indexing.GATHERND_TO_GATHER,
     "trilu-to-where": indexing.TRILU_TO_WHERE,
     "simplify-pad": indexing.SIMPLIFY_PAD,

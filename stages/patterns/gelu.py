@@ -4,12 +4,14 @@ Forms, by where the ½ goes: `halved_last`, `halved_gate` and `halved_input` div
 is any of them with a multiplication by 1/√2. `tanh` is another function, 5e-4 away from those four.
 """
 
+import functools
 import math
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import numpy as np
 import onnx_ir as ir
-from numpy.polynomial import Polynomial
+from numpy.typing import NDArray
 
 from .match import Match
 from .reading import Constants, consumer, operand, other, producer
@@ -38,9 +40,7 @@ def _readings(curve: ir.Node, read: Constants) -> Iterator[Match]:
         elif [node.op_type for node in inner] != ["Div"]:
             form = "reciprocal"
         nodes = [*inner, curve, add, *products]
-        terms = np.zeros((max(len(argument), 4), 2))
-        terms[: len(argument), 0] = argument.coef
-        terms[: len(ARGUMENTS[curve.op_type]), 1] = ARGUMENTS[curve.op_type]
+        terms = zip_longest(argument, ARGUMENTS[curve.op_type], fillvalue=0.0)
         expected = {f"the factor of x^{n} inside {curve.op_type}": (a, b) for n, (a, b) in enumerate(terms)}
         expected |= {f"the number added to {curve.op_type}": (one[1], 1), "the outer factor": (half, 0.5)}
         reason = read.mismatch(nodes, expected) or read.widening(nodes, x)
@@ -64,22 +64,24 @@ def _products(gate: ir.Value, read: Constants) -> Iterator[tuple[str, ir.Value, 
 
 def _polynomial(
     value: ir.Value | None, x: ir.Value, read: Constants, nodes: list[ir.Node], depth: int
-) -> Polynomial | None:
-    """`value` in terms of x, however it is spelt. The nodes that compute it are added to `nodes`."""
+) -> NDArray[np.float64] | None:
+    """The factors of 1, x, x², … in `value`, however it is spelt. The nodes that compute it are added to `nodes`."""
     if value is x:
-        return Polynomial([0, 1])
+        return np.array([0.0, 1.0])
     if (number := read.scalar(value)) is not None:
-        return Polynomial([number]) if math.isfinite(number) else None
+        return np.array([number]) if math.isfinite(number) else None
     if not depth or (node := producer(value, "Add", "Mul", "Div", "Pow")) is None:
         return None
     left, right = (_polynomial(operand(node, index), x, read, nodes, depth - 1) for index in (0, 1))
     if left is None or right is None:
         return None
     nodes.append(node)
-    if node.op_type in ("Add", "Mul"):
-        return left + right if node.op_type == "Add" else left * right
-    if len(right) > 1 or not (number := float(right.coef[0])):
+    if node.op_type == "Add":
+        return np.array([a + b for a, b in zip_longest(left, right, fillvalue=0.0)])
+    if node.op_type == "Mul":
+        return np.convolve(left, right)
+    if len(right) > 1 or not (number := float(right[0])):
         return None
     if node.op_type == "Div":
         return left / number
-    return left ** int(number) if number in range(8) else None
+    return functools.reduce(np.convolve, [left] * int(number)) if number in range(1, 6) else None

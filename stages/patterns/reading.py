@@ -57,11 +57,12 @@ class Constants:
             value = operand(node, 0)
         if value is None or (value.is_graph_input() and self.ir_version >= 4):
             return None
-        if (node := producer(value, "Constant")) and any(
-            a.is_ref() or a.name == "sparse_value" for a in node.attributes.values()
-        ):
+        if value.const_value is not None or (node := producer(value, "Constant")) is None:
+            return value.const_value
+        if any(a.is_ref() or a.name == "sparse_value" for a in node.attributes.values()):
             return None
-        return ir.convenience.get_const_tensor(value)
+        # The general call checks types at run time, which is slow.
+        return attribute(node, "value") or ir.convenience.get_const_tensor(value)
 
     def array(self, value: ir.Value | None, limit: int = 64) -> NDArray[Any] | None:
         """A constant of at most `limit` numbers, perhaps behind a Cast."""

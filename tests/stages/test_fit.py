@@ -27,6 +27,7 @@ def graph(inputs, body, constants=""):
 
 X = "float[3,4,3] x"
 SIX = "float[144] x"
+SELECT = "m = Greater(x, zero) n = NonZero(m) i = Transpose(n)"
 # Each is refused by the NPU as it stands.
 REFUSED = {
     "fold-shape-arithmetic": [
@@ -42,6 +43,13 @@ REFUSED = {
         graph("bool[3,4,3] x, int64[2,2] i", "y = GatherND(x, i)"),
         graph("bool[3,4,3] x, int64[3,2,1] i", "y = GatherND<batch_dims=1>(x, i)"),
         graph("bool[2,3] x", "y = GatherND<batch_dims=1>(x, i)", "int64[2,1] i = {2, -3}"),
+    ],
+    "masked-scatter-to-where": [
+        graph(X, f"{SELECT} g = GatherND(x, i) t = Log(g) u = Mul(t, zero) y = ScatterND(x, i, u)",
+              "float zero = {0.5}"),
+        graph(X, f"{SELECT} s = Shape<end=1>(i) u = Expand(zero, s) y = ScatterND(x, i, u)", "float zero = {0}"),
+        graph(X + ", int64[3] m", "n = NonZero(m) i = Transpose(n) c = Shape<end=1>(i) s = Concat<axis=0>(c, r) "
+              "u = Expand(k, s) y = ScatterND(x, i, u)", "float k = {7}, " + ints(r=[4, 3])),
     ],
     "trilu-to-where": [graph(X, "y = Trilu(x)"), graph("bool[3,4] x", "y = Trilu<upper=0>(x, k)", ints(k=-1))],
     "simplify-pad": [
@@ -66,6 +74,8 @@ REFUSED = {
     ],
     "lower-integer-operators": [
         *(graph("int64[3,4] x", f"y = {op}", ints(n=3)) for op in ("Neg(x)", "Sign(x)", "Pow(x, n)", "Transpose(x)")),
+        graph("int64[3,4] x", "y = Gather(x, i)", ints(i=-1)),
+        graph("int64[3,4] x", "h = OneHot<axis=1>(x, depth, values) y = Cast<to=1>(h)", ints(depth=2, values=[3, 5])),
         *(graph("bool[3,2] x, bool[2] z", f"y = {op}", ints(a=[1]))
           for op in ("Equal(x, z)", "ReduceMax(x, a)", "Cast<to=7>(x)")),
     ],
@@ -137,13 +147,15 @@ def test_only_the_fixed_dimensions_of_a_dynamic_shape_are_folded(workspace):
     "text",
     [
         "g (float[n,4] x) => (int64[2] y) <float[1,4] r> { r = Relu(x) y = Shape(r) }",
+        "g (float[?,4] x) => (int64[2] y) <float[1,4] r> { r = Relu(x) y = Shape(r) }",
+        "g () => (y) <float a = {0}, float b = {1}, float c = {0.1}> { r = Range(a, b, c) y = Less(r, c) }",
         "g (float[-1,4] x) => (int64[2] y) { y = Shape(x) }",
         "g (int64[2] x) => (int64[2] y) <int64[2] x = {1, 2}> { y = Add(x, x) }",
         """g (int64 n, bool go, float[1] x) => (y, sizes) { y, sizes = Loop(n, go, x)
            <body = b (int64 i, bool c, float[1] v) => (d, w, s)
            { d = Identity(c) w = Concat<axis=0>(v, v) s = Shape(v) }> }""",
     ],
-    ids=["stale", "minus-one", "overridable", "loop-carried"],
+    ids=["stale", "stale-unnamed", "rounded-by-the-kernel", "minus-one", "overridable", "loop-carried"],
 )
 def test_what_can_change_is_not_folded(workspace, text):
     assert is_left_alone(workspace, text, "fold-shape-arithmetic")
@@ -166,6 +178,14 @@ def test_erf_is_as_precise_as_float32(workspace):
     x = np.concatenate([np.linspace(-6, 6, 20001), [1e-6, -1e30, np.inf]]).astype(np.float32)
     np.testing.assert_allclose(outputs(after, {"x": x})[0], [math.erf(v) for v in x], rtol=1e-6)
     assert is_left_alone(workspace, case("gelu_exact"), "expand-erf")
+
+
+@pytest.mark.parametrize("updates", ["u = Softmax(g)", "f = Slice(g, z, o) s = Shape(g) u = Expand(f, s)"])
+def test_updates_that_mix_the_selected_numbers_stay(workspace, updates):
+    body = f"{SELECT} g = GatherND(x, i) {updates} y = ScatterND(x, i, u)"
+    assert is_left_alone(
+        workspace, graph(X, body, "float zero = {0}, " + ints(z=[0], o=[1])), "masked-scatter-to-where"
+    )
 
 
 def test_mish_is_expanded(workspace):

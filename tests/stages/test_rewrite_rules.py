@@ -240,6 +240,13 @@ def test_a_users_rule_can_start_from_the_catalog(workspace):
     target = "(x, scale) => (y) { y = RMSNormalization<axis: int = @axis, epsilon: float = @epsilon>(x, scale) }"
     after = rewritten(workspace, graph(RMS), opset=23, rules=rule_file({"pattern": "rms_norm"}, target))
     assert op_types(after) == ["RMSNormalization"]
+    assert is_left_alone(workspace, graph(RMS), rules=rule_file({"pattern": "rms_norm"}, "(x) => (y) { y = Neg(x) }"))
+
+
+def test_the_rule_in_the_manual_works(workspace):
+    manual = Path(__file__).parents[2].joinpath("docs", "rewrites.md").read_text(encoding="utf-8")
+    rules = written(manual.split("```json")[1].split("```")[0])
+    assert op_types(rewritten(workspace, graph("s = Sigmoid(x) y = Mul(s, x)"), opset=24, rules=rules)) == ["Swish"]
 
 
 SAME = "(x) => (y) { y = Relu(x) }"

@@ -11,6 +11,7 @@ from ...patterns.reading import Constants, is_op, operand, producer
 from .inference import Array, Inference, static
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+RANDOM = ("Bernoulli", "BiasDropout", "Dropout", "Multinomial", "Random")
 
 
 class Inapplicable(Exception):
@@ -45,7 +46,8 @@ class Draft:
     """The nodes that are to replace one node: `op.Mul(op.Sigmoid(x), 0.5)`.
 
     A float takes the type of the float operand beside it; ints, and lists of them, are int64. A node that the
-    opset lacks, or lacks for these types, raises `Inapplicable`. One that this pass already made is reused.
+    opset lacks, or lacks for these types, raises `Inapplicable`. One that this pass already made is reused,
+    unless it is random.
     """
 
     def __init__(self, opset: int, read: Constants, inference: Inference, made: dict[Hashable, ir.Node]) -> None:
@@ -62,7 +64,7 @@ class Draft:
         self, op_type: str, inputs: Sequence[object], attributes: dict[str, Any], outputs: int = 1, domain: str = ""
     ) -> Sequence[ir.Value]:
         values = [self._operand(item, inputs) for item in inputs]
-        key = (domain, op_type, *values, repr(attributes), outputs)
+        key = (domain, op_type, *values, repr(attributes), outputs, object() if op_type.startswith(RANDOM) else None)
         return self._node(key, lambda: ir.node(op_type, values, attributes, domain=domain, num_outputs=outputs)).outputs
 
     def like(self, node: ir.Node, *inputs: object, **attributes: Any) -> Sequence[ir.Value]:

@@ -6,7 +6,7 @@ the way, so a model with fixed inputs gets every shape in one walk. Layers repea
 
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,8 @@ EVALUATED = frozenset(
     "GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pow Range Reciprocal ReduceMax ReduceMin "
     "ReduceProd ReduceSum Reshape Round Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where".split()
 )
+# On fractions, kernels differ in the last bit, which a comparison or a Floor can turn into another answer.
+EXACT_ON_WHOLE_NUMBERS = ("CumSum", "Pow", "Range", "ReduceProd", "ReduceSum")
 # ONNX has no schema for these fusions of ONNX Runtime, whose first output is like their first input.
 KEEPS_SHAPE = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "SimplifiedLayerNormalization", "SkipLayerNormalization")
 QUANTIZED = (ir.DataType.INT8, ir.DataType.UINT8)
@@ -45,13 +47,14 @@ class Outcome:
 class Inference:
     """Writes what it finds on the values themselves. `restore` puts back what the file declared."""
 
-    def __init__(self, read: Constants) -> None:
+    def __init__(self, read: Constants, inputs: Sequence[ir.Value]) -> None:
         self.declared: dict[ir.Value, Typed] = {}
         self._read = read
         self._arrays: dict[ir.Value, Array | None] = {}
         self._outcomes: dict[Hashable, Outcome | None] = {}
         self._seen: set[ir.Node] = set()
-        self._trusts_file = True
+        # A stale shape is noticed where it contradicts a named dimension; an unnamed one contradicts nothing.
+        self._trusts_file = not any(None in (_sizes(value.shape) or ()) for value in inputs)
 
     def array(self, value: ir.Value | None) -> Array | None:
         """The value's numbers, if every run gives the same ones. Weights are not read."""
@@ -154,9 +157,7 @@ def _sizes(shape: ir.Shape | None) -> tuple[int | str | None, ...] | None:
 
 
 def _identity(array: Array | None) -> Hashable:
-    if array is None:
-        return None
-    return array.tobytes(), array.dtype, array.shape
+    return None if array is None else (array.tobytes(), array.dtype, array.shape)
 
 
 @functools.cache
@@ -202,6 +203,8 @@ def _infer(node: ir.Node, schema: onnx.defs.OpSchema, opset: int, arrays: list[A
     is_known = all(array is not None for array, value in zip(arrays, node.inputs, strict=True) if value is not None)
     is_small = all(s is not None and s.is_static() and math.prod(s.numpy()) <= MAX_KNOWN for _, s in typed)
     if not (node.op_type in EVALUATED and is_known and is_small):
+        return Outcome(typed)
+    if node.op_type in EXACT_ON_WHOLE_NUMBERS and any(a is not None and (a != np.round(a)).any() for a in arrays):
         return Outcome(typed)
     computed = _evaluate(proto, opset, arrays)
     agrees = [(ir.TensorType(ir.DataType.from_numpy(a.dtype)), ir.Shape(a.shape)) for a in computed] == list(typed)

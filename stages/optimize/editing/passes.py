@@ -83,7 +83,9 @@ class Editor:
     def __init__(self, model: ir.Model, op_types: set[str]) -> None:
         self.model, self.read = model, Constants(model.ir_version)
         self.successors: dict[ir.Value, ir.Value] = {}
-        self._inference, self._op_types = Inference(self.read), op_types
+        self._inference, self._op_types = Inference(self.read, model.graph.inputs), op_types
+        self._matches: dict[str, list[Match]] = {}
+        self._order: list[tuple[ir.Node, dict[str, int]]] = []
         self._constants: list[ir.Node] = []
         self._suffixes = Counter[str]()
         self._names: set[str | None] = set()
@@ -93,9 +95,11 @@ class Editor:
                 self._names.update([node.name], (value.name for value in node.outputs))
 
     def find(self, kind: str) -> list[Match]:
-        for node, imports in self._nodes():
-            self._inference.visit(node, _opset(imports))
-        return catalog.find(self.model, [kind])
+        if kind not in self._matches:
+            for node, imports in self._nodes():
+                self._inference.visit(node, _opset(imports))
+            self._matches[kind] = catalog.find(self.model, [kind])
+        return self._matches[kind]
 
     def run(self, each: Pass) -> int:
         """Shapes are inferred in the same walk, so a node sees what the rewrites before it have made known."""
@@ -122,6 +126,8 @@ class Editor:
                 imports.setdefault(domain, 1)
                 self.model.opset_imports.setdefault(domain, 1)
             count += 1
+        if count:
+            self._matches, self._order = {}, []
         return count
 
     def finish(self) -> ir.Model:
@@ -145,7 +151,8 @@ class Editor:
 
     def _nodes(self) -> list[tuple[ir.Node, dict[str, int]]]:
         scopes: list[ir.Graph | ir.Function] = [self.model.graph, *self.model.functions.values()]
-        return [(node, scope.opset_imports) for scope in scopes for node in scope.all_nodes()]
+        self._order = self._order or [(node, scope.opset_imports) for scope in scopes for node in scope.all_nodes()]
+        return self._order
 
     def _replace(self, graph: ir.Graph, node: ir.Node, new: list[ir.Node], results: Sequence[ir.Value | None]) -> None:
         heirs: dict[ir.Value, ir.Value] = {}

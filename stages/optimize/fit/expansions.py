@@ -148,6 +148,24 @@ def integer_transpose(node: ir.Node, op: Draft) -> Replacement:
     return op.reshape(op.Gather(op.reshape(node.inputs[0], [math.prod(shape)]), order), dims(node.outputs[0]))
 
 
+def integer_gather(node: ir.Node, op: Draft) -> Replacement:
+    """With a scalar index it is refused as an output."""
+    need(node.outputs[0].is_graph_output() and dims(node.inputs[1]) == [])
+    return op.reshape(op.like(node, node.inputs[0], op.reshape(node.inputs[1], [1]))[0], dims(node.outputs[0]))
+
+
+def one_hot(node: ir.Node, op: Draft) -> Replacement:
+    """From opset 11, an index below zero counts from the end."""
+    indices, values = given(node.inputs[0]), node.inputs[2]
+    depth, shape = int(op.numbers(node.inputs[1])[0]), dims(indices)
+    need(op.opset >= 11 and dtype(values) in (INT32, INT64))
+    axis = attribute(node, "axis", -1) % (len(shape) + 1)
+    classes = op.reshape(op.Cast(op.Range(0, depth, 1), to=dtype(indices)), [depth] + [1] * (len(shape) - axis))
+    x = op.reshape(indices, [*shape[:axis], 1, *shape[axis:]])
+    is_hot = op.Or(op.Equal(x, classes), op.Equal(x, op.Sub(classes, op.constant(depth, dtype(indices)))))
+    return op.Where(is_hot, op.Gather(values, 1), op.Gather(values, 0))
+
+
 def integer_sign(node: ir.Node, op: Draft) -> Replacement:
     x = node.inputs[0]
     return op.Clip(x, op.constant(-1, dtype(x)), op.constant(1, dtype(x)))
@@ -196,7 +214,9 @@ LOWER_INTEGER_OPERATORS = on_nodes(
     {
         "Cast": _boolean(boolean_cast),
         "Equal": _boolean(lambda node, op: op.Not(op.Xor(*node.inputs))),
+        "Gather": _of_type(lambda data_type: data_type == INT64, integer_gather),
         "Neg": _integer(lambda node, op: op.Mul(node.inputs[0], op.constant(-1, dtype(node.inputs[0])))),
+        "OneHot": _integer(one_hot),
         "Pow": _integer(integer_power),
         "ReduceMax": _boolean(boolean_reduction),
         "ReduceMin": _boolean(boolean_reduction),

@@ -31,11 +31,14 @@ def gather_nd(node: ir.Node, op: Draft) -> Replacement:
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(depth)]
     offsets = np.arange(batches, dtype=np.int64).reshape(-1, 1) * math.prod(sizes)
     rows = batches * math.prod(sizes)
+    order = None
     if (known := op.known(indices)) is not None:
         need((known < sizes).all() and (-known <= sizes).all())
         order = ((known % sizes @ strides).reshape(batches, -1) + offsets).ravel()
         if count == rows and (order == np.arange(rows)).all():
             return op.reshape(data, outer + rest)
+    # Indices that the file computes stay computed, or it would grow.
+    if order is not None and op.read.tensor(indices) is not None:
         flat = op.constant(order)
     else:
         tuples = op.reshape(indices, [count, depth])

@@ -12,7 +12,7 @@ from ...errors import BadInput, one_line
 from ...model.records import File
 from ...patterns import catalog
 from ...patterns.match import Match
-from ..editing.draft import Draft
+from ..editing.draft import Draft, need
 from ..editing.passes import Pass, Replacement, on_matches
 from . import attention, layers, text
 
@@ -26,6 +26,7 @@ BUILDERS: dict[str, tuple[str, Callable[[Match, Draft], Replacement]]] = {
     "lowdimrtr": ("reshape_transpose_reshape", layers.low_rank_shuffle),
     "expandedattention": ("attention", attention.expanded),
 }
+OPTIONAL = {"scale", "bias", "mask"}
 
 
 def read(file: File) -> list[tuple[str, Pass]]:
@@ -61,6 +62,8 @@ def to_pass(rule: Rule) -> Pass:
         offered = set(catalog.KINDS[source.pattern].names)
 
         def from_match(match: Match, op: Draft) -> Replacement:
+            # A target that left out a weight or a mask would silently drop it.
+            need(OPTIONAL.intersection(match.values) <= text.names(graph))
             numbers = {f"@{name}": number for name, number in match.numbers.items()}
             return text.build(graph, match.values | numbers, match.output, op)
 
