@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnxfit.cache.blobs import Blob
 
@@ -12,6 +12,12 @@ class Samples:
     """Why there are none, or why they cannot be compared."""
     blames_model: bool = False
     """The obstacle is that the model is broken, and not that no kernel can run it or that it is random."""
+    interface: tuple[str, ...] = ()
+    """Of outputs: the names, order and types of the model's inputs and outputs."""
+    precision: str | None = None
+    """Of outputs: the half-precision type that the model computes in, if any."""
+    jitter: dict[str, float] = field(default_factory=dict)
+    """Of a quantized model's outputs: how far a rounding error inside the model moves each."""
 
 
 @dataclass(frozen=True)
@@ -26,3 +32,11 @@ class Verification:
     """The one that is to blame, where a bisection found it."""
     first_divergence: str | None = None
     """The first tensor that differs."""
+
+
+@dataclass(frozen=True)
+class Latency:
+    median_ms: float
+    min_ms: float
+    max_ms: float
+    runs: int
