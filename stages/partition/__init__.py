@@ -1,0 +1,1 @@
+"""Named blocks of a model, in the form that AMD Quark reads."""
