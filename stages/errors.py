@@ -39,6 +39,11 @@ def explain(error: Exception) -> OnnxfitError:
     return failure
 
 
+def printable(text: str) -> str:
+    """A name from a model may hold anything, such as a terminal's control sequences."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def one_line(error: object, limit: int = 400) -> str:
     text = " ".join(str(error).split())
     return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from . import fusion, ort_graph, rewrite, surgery
-from .capability import Capability
+from .capability import Capability as Capability
 
 PIPES: Mapping[str, tuple[Capability, ...]] = {
     "ort_graph": ort_graph.CAPABILITIES,

@@ -21,7 +21,7 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import OnnxfitError, one_line
 from onnxfit.stages.runtime import installed
 
-from ..stages import LIBRARIES
+from ..catalog import LIBRARIES
 from . import worker
 from .cached import code_digest
 from .executors import Executor

@@ -9,6 +9,7 @@ import importlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
+from types import UnionType
 from typing import Any, Generic, TypeVar
 
 from onnxfit.stages.providers.records import Target
@@ -22,7 +23,7 @@ class Stage(Generic[T]):
     name: str
     source: str
     """`module:function` under stages/. It is imported only if it has to run."""
-    returns: type[T]
+    returns: type[T] | UnionType
     libraries: tuple[str, ...] = ()
     """Their versions are part of the key."""
     reads_user_files: bool = False

@@ -1,7 +1,7 @@
 """What the rules, or a probe, say of one unit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import onnx
 import onnx.inliner
@@ -35,7 +35,7 @@ class Judge:
         key = (unit.subject, *seen, *seen.values())
         if key not in self._rulings:
             ruling = self._look_up(unit.subject, seen)
-            if self.book.source == "documented" and ruling.outcome == "refuses" and self._takes_expansion(unit):
+            if self.book.source == "documented" and ruling.outcome == "refuses" and len(unit.nodes) == 1 and self._takes_expansion(unit):
                 ruling = Ruling("takes", "documented")
             self._rulings[key] = ruling
         return self._rulings[key]
@@ -91,5 +91,5 @@ def _remedy(subject: str, refusal: Rule, taken: list[Rule]) -> str:
     for name, refused in refusal.when.items():
         if others := [v for rule in taken[-1:] for v in rule.when.get(name, ()) if v not in refused and v != "none"]:
             plain = [value for value in others if not value.startswith("quantized ")] or others
-            return f"{subject} where {books.condition(replace(refusal, when={name: plain}, unless={}))}"
-    return f"{subject} where {books.condition(Rule('takes', refusal.unless))}" if refusal.unless else ""
+            return f"{subject} where {name} is {' or '.join(plain)}"
+    return f"{subject} where {' or '.join(books.conditions(Rule('takes', refusal.unless)))}" if refusal.unless else ""

@@ -187,6 +187,10 @@ class Analysis:
     notes: tuple[str, ...] = ()
 
     @property
+    def level(self) -> SupportLevel:
+        return worst(cause.level for cause in self.causes)
+
+    @property
     def fallback(self) -> int:
         """The nodes that are not known to run on the provider."""
         return self.lint.errors + self.lint.warnings + self.lint.unknown

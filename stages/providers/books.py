@@ -49,6 +49,6 @@ def dumps(book: RuleBook) -> str:
     return "{\n" + ",\n".join([*fields, '  "rules": {\n' + ",\n".join(subjects) + "\n  }"]) + "\n}\n"
 
 
-def condition(rule: Rule) -> str:
+def conditions(rule: Rule) -> list[str]:
     terms = [f"{name} is {' or '.join(values)}" for name, values in rule.when.items()]
-    return " and ".join(terms + [f"{name} is not {' or '.join(values)}" for name, values in rule.unless.items()])
+    return terms + [f"{name} is not {' or '.join(values)}" for name, values in rule.unless.items()]

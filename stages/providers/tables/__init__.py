@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from ...errors import BadInput
+from ...model.records import File
+from ...workspace import Workspace
 from ..records import RULES_FORMAT, Outcome, RuleBook, Target
 from . import coreml, kernels, migraphx, openvino, ryzen, tensorrt
 from .terms import Rules
@@ -17,6 +19,10 @@ READERS: Mapping[str, tuple[Callable[[Target, str], Rules], str, Outcome]] = {
     "openvino": (openvino.read, "ONNX Runtime's data_ops.cc", "refuses"),
 }
 """By provider: the reader, the file that it reads, and what it means when that file leaves an operator out."""
+
+
+def import_table(workspace: Workspace, target: Target, file: File, origin: str) -> RuleBook:
+    return read_table(target, file.path.read_text(encoding="utf-8-sig", errors="replace"), origin)
 
 
 def read_table(target: Target, text: str, origin: str) -> RuleBook:

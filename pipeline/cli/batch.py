@@ -1,0 +1,97 @@
+"""Run the jobs of one command, show each as it ends, and write the files that are about all of them."""
+
+import json
+import sys
+import threading
+import traceback
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import yaml
+
+from onnxfit.cache import files
+from onnxfit.stages.errors import BadInput, OnnxfitError, printable
+
+from .. import batches, configure, run
+from ..execution.cached import TaskRecord
+from ..jobs import Job
+from ..outputs import Outputs
+from ..reports import Report
+from .envelope import Envelope
+
+SIDE_FILES = [key for key, field in configure.KEYS.items() if field.metadata.get("path") and "." in key]
+
+
+def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also_read: Sequence[Path] = ()) -> int:
+    report_file = arguments.output if arguments.command == "analyze" else None
+    if arguments.optim_config and not all(job.config.analyze.information for job in jobs):
+        raise BadInput("--optim-config saves what autoconf finds, and --no-information turns autoconf off")
+    envelope, entries, turn = Envelope(), list[batches.Entry](), threading.Lock()
+    screen = None
+    if not arguments.json:
+        from ..console.screen import Screen
+
+        screen = Screen(arguments, len(jobs))
+
+    def on_report(job: Job, report: Report, failure: OnnxfitError | None) -> None:
+        with turn:
+            if arguments.json or report_file:
+                envelope.add(job.place, report)
+            entries.append((job, report if len(jobs) == 1 else batches.slim(report)))
+            if screen:
+                screen.ended(job, report)
+            if failure:
+                if arguments.verbose and failure.__cause__:
+                    traceback.print_exception(failure.__cause__)
+                cause = str(failure).removeprefix(f"{job.model}: ")
+                print(printable(f"error: {' '.join([job.model, *job.point.swept])}: {cause}"), file=sys.stderr)
+
+    with run.start(jobs[0].config, bool(arguments.dry_run)) as running:
+        outputs = running.outputs
+        outputs.protect([arguments.config, arguments.validate, *also_read, *{job.model for job in jobs}])
+        outputs.protect({configure.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
+        for path in filter(None, [report_file, arguments.html, arguments.csv, arguments.optim_config]):
+            outputs.permit(path)
+        for warning in running.warnings:
+            print(f"warning: {printable(warning)}", file=sys.stderr)
+        with screen.progress(running.cached) if screen else nullcontext():
+            running.drive(recipe, jobs, on_report)
+        entries.sort(key=lambda entry: entry[0].place)
+        tasks = list(running.cached.records.values())
+        written = [] if arguments.dry_run else _write_summaries(arguments, outputs, entries, tasks)
+        if report_file and not arguments.dry_run:
+            with files.replacing(outputs.permit(report_file)) as file:
+                file.writelines(piece.encode() for piece in envelope.pieces(tasks))
+            written.append(str(report_file))
+    if screen:
+        screen.finish(entries, tasks, written)
+    else:
+        sys.stdout.writelines(envelope.pieces(tasks))
+    return max(report.exit_code for _, report in entries)
+
+
+def _write_summaries(arguments: Namespace, outputs: Outputs, entries: list[batches.Entry], tasks: list[TaskRecord]) -> list[str]:
+    written, table = [], arguments.csv
+    if any(job.point.swept for job, _ in entries) and arguments.command in ("optimize", "build"):
+        folder = arguments.output or Path()
+        table = table or folder / "sweep.csv"
+        if best := batches.best_point(entries):
+            settings = configure.document(best.config, complete=False)
+            written.append(_write_config(outputs, folder / "sweep.best.yaml", settings))
+    if table:
+        written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
+    if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):
+        suggested = {key: on for analysis in analyses for key, on in (analysis.optimization_config or {}).items()}
+        written.append(_write_config(outputs, arguments.optim_config, {"config_version": configure.CONFIG_FORMAT, "optim": suggested}))
+    if arguments.html:
+        from ..page.render import render
+
+        written.append(outputs.write(arguments.html, render(arguments.command, entries, tasks)))
+    return written
+
+
+def _write_config(outputs: Outputs, path: Path, settings: dict[str, object]) -> str:
+    portable = {key: value for key, value in settings.items() if key not in configure.MACHINE_KEYS}
+    return outputs.write(path, json.dumps(portable, indent=2) + "\n" if path.suffix.lower() == ".json" else yaml.safe_dump(portable, sort_keys=False))

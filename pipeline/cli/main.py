@@ -1,0 +1,57 @@
+"""The front door: parse, dispatch, and turn whatever happens into an exit status."""
+
+import io
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from onnxfit.cache import files
+from onnxfit.stages.errors import explain, printable
+from onnxfit.stages.runtime import children
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
+            stream.reconfigure(errors="replace")
+    try:
+        from . import commands, parser
+
+        arguments = parser.parse(argv)
+        return commands.dispatch(arguments) if arguments else 0
+    except KeyboardInterrupt:
+        _leave_at_once()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        failure = explain(error)
+        if failure.__cause__ and {"-v", "--verbose"} & set(argv):
+            traceback.print_exception(failure.__cause__)
+        print(f"error: {printable(str(failure))}", file=sys.stderr)
+        if "--json" in argv:
+            from .envelope import failed
+
+            print(failed(failure))
+        return failure.exit_code
+
+
+def _leave_at_once() -> NoReturn:
+    """A thread in the middle of a stage cannot be stopped, and Python would wait for it."""
+    import psutil
+
+    children.stop_all()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()
+    for partial in list(files.UNFINISHED):
+        with suppress(OSError):
+            partial.unlink()
+    print("interrupted; what was finished is in the cache", file=sys.stderr, flush=True)
+    os._exit(INTERRUPTED)

@@ -1,0 +1,1 @@
+"""What a person sees: the verdict first, then the causes by weight, then the command that fixes them."""

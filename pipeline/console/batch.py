@@ -1,0 +1,66 @@
+"""The tables that a sweep or a zoo ends in."""
+
+from collections.abc import Sequence
+
+from rich.filesize import decimal
+
+from onnxfit.stages.analyze.records import Analysis
+
+from .. import batches
+from .analysis import LABELS
+from .text import Piece, Printer, count, table
+
+SHOWN = 10
+
+
+def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
+    rows = batches.ranked(entries)
+    columns: dict[str, list[Piece | int | None]] = {
+        "#": [row.rank for row in rows],
+        "model": [row.model if len({each.model for each in rows}) > 1 else None for row in rows],
+        "point": [row.overrides.replace("optim.", "") or None for row in rows],
+        "partitions": [row.partitions for row in rows],
+        "fallback": [row.fallback_nodes for row in rows],
+        "nodes": [row.nodes for row in rows],
+        "size": [None if row.bytes is None else decimal(row.bytes) for row in rows],
+        "difference": [None if row.max_abs_diff is None else f"{row.max_abs_diff:.2g}" for row in rows],
+        "portable": [None if row.portable is None else "yes" if row.portable else "no" for row in rows],
+        "latency": [None if row.latency_ms is None else f"{row.latency_ms:.3g} ms" for row in rows],
+        "": [("failed", "red") if row.error else f"same as {row.same_as}" if row.same_as else "" for row in rows],
+    }
+    columns = {header: cells for header, cells in columns.items() if any(cell is not None for cell in cells)}
+    say.show(table(list(columns), zip(*columns.values(), strict=True)))
+
+
+def matrix(say: Printer, entries: Sequence[batches.Entry]) -> None:
+    cells: dict[str, dict[str, Piece]] = {}
+    for job, report in entries:
+        name = " ".join([job.model, *(word for word in job.point.swept if not word.startswith(("ep=", "device=", "model=")))])
+        cells.setdefault(name, {}).update({_column(analysis): _cell(analysis) for analysis in report.analysis})
+    providers = list(dict.fromkeys(column for row in cells.values() for column in row))
+    if len(cells) == 1:  # Many providers fit better down the page.
+        (row,) = cells.values()
+        say.show(table(["provider", *cells], [[provider, row[provider]] for provider in providers]))
+    else:
+        say.show(table(["model", *providers], [[name, *(row.get(each, ("failed", "red")) for each in providers)] for name, row in cells.items()]))
+    if any(provider.endswith("*") for provider in providers):
+        say(("* From the vendor's table, not measured.", "dim"))
+
+
+def causes(say: Printer, entries: Sequence[batches.Entry], verbose: bool) -> None:
+    if found := batches.shared_causes(entries):
+        rows = [[each.ep, each.cause, each.frees, each.models, each.nodes, each.fix] for each in found]
+        say()
+        say.show(table(["provider", "cause", "frees", "models", "nodes", "fix"], rows if verbose else rows[:SHOWN]))
+        if len(rows) > SHOWN and not verbose:
+            say((f"-v shows {count(len(rows) - SHOWN, 'more cause')}.", "dim"))
+
+
+def _column(analysis: Analysis) -> str:
+    return f"{analysis.ep}/{analysis.device}{'*' if analysis.source == 'documented' else ''}"
+
+
+def _cell(analysis: Analysis) -> Piece:
+    lint = analysis.lint
+    counts = {"cannot run": lint.errors, "on CPU": lint.warnings, "unknown": lint.unknown}
+    return ", ".join(f"{number:,} {what}" for what, number in counts.items() if number) or "fits", LABELS[analysis.level][1]

@@ -1,0 +1,54 @@
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnxfit.cache.files import digest
+from onnxfit.conf import capabilities
+from onnxfit.stages.errors import BadInput, OutputsDiffer
+from onnxfit.stages.model import wire
+
+from .. import lock
+from ..jobs import Job
+from ..reports import Report
+from ..run import Run
+from ..sources import side_file
+from .graphs import optimized, pinned
+from .steps import described, opened, written
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """No loop and no verification: the capabilities are settled, and the same bytes need no second proof."""
+
+    locked: lock.Lock
+    path: Path
+
+    async def __call__(self, run: Run, job: Job, report: Report) -> None:
+        assert job.out
+        locked, source = self.locked, await opened(run, job.model, report)
+        if unknown := [name for name in locked.capabilities if name not in capabilities.REGISTRY]:
+            raise BadInput(f"{self.path}: this onnxfit has no capability {unknown[0]}")
+        found = lock.describe_input(job.model, source, self.path, side_file(job.config.optim.rules))
+        if changed := _differences(_inputs(locked.input), _inputs(found)):
+            raise OutputsDiffer(f"the input differs from the lock's: {changed}")
+
+        # The build may have been one of a batch, with pins for other models too.
+        original = pinned(source.whole(), replace(job, among_others=True))
+        model = await described(job, original, optimized(original, capabilities.in_order(locked.capabilities), job.config), report)
+        # The model's bytes hold the name of its data file, so that name stays.
+        data_name = next((Path(name).name for name in locked.output.data_files), None)
+        layout = run.outputs.layout(model, job.out, job.config.save.external_data, data_name)
+        made = {"the model" if path == job.out else path.name: digest(wire.chunks(parts)) for path, parts in layout.items()}
+        drift = _differences(locked.versions, lock.versions())
+        if changed := _differences({"the model": locked.output.digest, **locked.output.data_files}, made):
+            raise OutputsDiffer(f"the output differs from the lock's: {changed}. Versions that differ: {drift or 'none'}")
+        written(run, model, job, report, data_name)
+        report.notes.append("The bytes are those of the lock" + (f", although {drift}." if drift else "."))
+
+
+def _inputs(found: lock.Input) -> dict[str, str]:
+    return {"the model": found.digest, **found.data_files, "the rewrite rules": found.rewrite_rules or "none"}
+
+
+def _differences(then: dict[str, str], now: dict[str, str]) -> str:
+    changed = [name for name in then | now if then.get(name) != now.get(name)]
+    return "; ".join(f"{name} was {then.get(name, 'absent')[:16]} and is {now.get(name, 'absent')[:16]}" for name in changed)

@@ -1,0 +1,66 @@
+"""Making rule books: by probing a provider over the grid, or from a vendor's table."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnxfit.stages.errors import BadInput
+from onnxfit.stages.providers import books
+from onnxfit.stages.providers.records import RULES_FORMAT, RuleBook
+
+from .. import catalog, configure, targets
+from ..execution.tasks import Together
+from ..jobs import Job
+from ..reports import Report
+from ..run import Run
+from ..sources import small_file
+
+
+@dataclass(frozen=True)
+class Generate:
+    """One task for each subject, so an interrupted run resumes where it was."""
+
+    subjects: tuple[str, ...]
+    """Only these, in place of all."""
+    folder: Path
+
+    async def __call__(self, run: Run, job: Job, report: Report) -> None:
+        target = targets.only(job.config, run.executor)
+        need, known = targets.need(target, job.config, run.executor), await catalog.subjects()
+        for subject in set(self.subjects) - set(known):
+            raise BadInput(f"the grid has no {subject}; {configure.nearest(subject, known)}")
+        subjects = self.subjects or known
+        surveys = await Together(replace(catalog.survey(subject=each, target=target), need=need) for each in subjects)
+        book = RuleBook(
+            format=RULES_FORMAT,
+            provider=target.provider,
+            devices=[target.device],
+            source="measured",
+            basis=", ".join(f"{package} {version}" for package, version in run.executor.versions(need).items()),
+            rules={subject: survey.rules for subject, survey in zip(subjects, surveys, strict=True) if survey.rules},
+            options=target.options,
+            probes=sum(survey.probes for survey in surveys),
+        )
+        # Some subjects alone update the book that is in use, if it was measured in the same way.
+        if self.subjects and (path := books.find(target, self.folder)):
+            old = books.read(path)
+            if (old.basis, old.options) == (book.basis, book.options):
+                book = replace(old, rules=old.rules | book.rules)
+        _save(run, book, self.folder / books.file_name(target), report)
+
+
+@dataclass(frozen=True)
+class Import:
+    table: Path
+    folder: Path
+
+    async def __call__(self, run: Run, job: Job, report: Report) -> None:
+        target = targets.only(job.config, run.executor)
+        book = await catalog.table(target=target, file=small_file(self.table), origin=self.table.name)
+        _save(run, book, self.folder / (books.find(target) or Path(books.file_name(target))).name, report)
+
+
+def _save(run: Run, book: RuleBook, path: Path, report: Report) -> None:
+    if not run.cached.dry_run:
+        report.files.append(run.outputs.write(path, books.dumps(book)))
+        count = sum(map(len, book.rules.values()))
+        report.notes.append(f"{count:,} rules for {len(book.rules)} subjects. analyze.rules={path.parent} uses them.")

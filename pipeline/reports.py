@@ -1,0 +1,87 @@
+"""What a job reports. These records are the `jobs` of `--json` and the results of the API, so fields are only added."""
+
+from dataclasses import dataclass, field
+
+from onnxfit.stages.analyze.records import Analysis, Cause, Lint
+from onnxfit.stages.partition.records import Block
+from onnxfit.stages.verify.records import Latency, Verification
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Output:
+    path: str | None
+    """None if no file was written."""
+    digest: str
+    """Of the graph and the weights, so it is the same however they are saved."""
+    nodes: int
+    bytes: int
+    domains: tuple[str, ...]
+    portable: bool
+    why_not_portable: str | None
+    capabilities: tuple[str, ...]
+    original_nodes: int
+
+
+@dataclass(frozen=True)
+class Change:
+    pipe: str
+    changes: dict[str, int]
+    """How many places each capability changed."""
+
+
+@dataclass(frozen=True)
+class Round:
+    enabled: tuple[str, ...]
+    """What this round turned on."""
+    partitions: int
+    lint: Lint
+    causes: tuple[Cause, ...]
+    kept: bool
+
+
+@dataclass(frozen=True)
+class Level:
+    level: str
+    nodes: int
+    domains: tuple[str, ...]
+    portable: bool
+    why_not_portable: str | None
+    max_abs_diff: float | None
+    passed: bool | None
+    appeared: dict[str, int]
+    """Since the level before."""
+    vanished: dict[str, int]
+    latency: Latency | None
+
+
+@dataclass(frozen=True)
+class Blocks:
+    blocks: tuple[Block, ...]
+    quantized: bool = False
+    path: str | None = None
+    faults: tuple[str, ...] = ()
+
+
+@dataclass
+class Report:
+    model: str
+    overrides: tuple[str, ...]
+    exit_code: int = 0
+    error: str | None = None
+    analysis: list[Analysis] = field(default_factory=list)
+    """One for each provider; in a build, of the final model."""
+    output: Output | None = None
+    verification: Verification | None = None
+    levels: list[Level] = field(default_factory=list)
+    before: Analysis | None = None
+    """In a build, of the original."""
+    rounds: list[Round] = field(default_factory=list)
+    pipes: list[Change] = field(default_factory=list)
+    latency: Latency | None = None
+    partition: Blocks | None = None
+    partition_before: Blocks | None = None
+    files: list[str] = field(default_factory=list)
+    """All that the job wrote."""
+    notes: list[str] = field(default_factory=list)
