@@ -35,4 +35,9 @@ def remarks(capability: Capability) -> str:
 
 
 def list_rewrites(as_json: bool) -> int:
-    raise NotImplementedError(rewrites)
+    rules = [(group.name, rule) for group in rewrites.groups() for rule in group.rules]
+    if as_json:
+        print(without_jobs(rewrites=[{"group": group, "name": rule.name, "description": rule.description} for group, rule in rules]))
+    else:
+        Printer().show(table(["group", "flag", "what it does"], [[group, (f"--enable-{rule.name}", "bold"), rule.description] for group, rule in rules]))
+    return 0

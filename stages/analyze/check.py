@@ -52,7 +52,7 @@ def check(
     static_patterns = set()
     for unit in groups(model):
         if unit.subject in judge.book.rules or rules.book is None:
-            if (ruling := decide(unit)).outcome == "takes":
+            if (ruling := decide(unit)).outcome in ("takes", "fails"):
                 rulings |= dict.fromkeys(unit.nodes, ruling)
             elif judge.rule(unit, shapes="static").outcome == "takes":
                 static_patterns.update(unit.nodes)

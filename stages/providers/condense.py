@@ -1,43 +1,64 @@
-"""Condense the observations of one subject into a short list of rules that gives every one of them back.
+"""Condense the observations of one subject into a short list of rules.
 
-Refusals come first, each as few conditions as will set it apart from all that was taken. The last rule
-takes a node only if each of its features has a value that was seen in a taken one. A node that matches no
+Refusals come first, each with as few conditions as will set it apart from everything that was taken. The last
+rule takes a node only if each of its features has a value that was seen in a taken one. A node that matches no
 rule is UNKNOWN, so an untried type, rank or attribute is never a pass.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
-from .records import Features, Observation, Outcome, Rule
+from .records import Answer, Features, Observation, Rule
 
 Conditions = dict[str, set[str]]
-UNINFORMATIVE = ("", "Failed to add node.")
+UNINFORMATIVE = ("Failed to add node.",)
+DOUBT = Answer("unknown", "Probes of such nodes had different answers.")
 
 
 def condense(observations: Sequence[Observation]) -> list[Rule]:
     names = list(dict.fromkeys(name for seen in observations for name in seen.features))
-    outcomes: defaultdict[tuple[str, ...], list[Observation]] = defaultdict(list)
+    names.sort(key=lambda name: name == "opset")  # Seldom the cause, so the last to be blamed.
+    answers: dict[tuple[str, ...], Answer] = {}
     for seen in observations:
-        outcomes[tuple(seen.features.get(name, "none") for name in names)].append(seen)
-    rows: defaultdict[Outcome, list[Features]] = defaultdict(list)
-    for values, group in outcomes.items():
-        verdicts = {seen.answer.outcome for seen in group}
-        # Different answers for the same features: something that the rules cannot see decides.
-        rows[verdicts.pop() if len(verdicts) == 1 else "unknown"].append(dict(zip(names, values, strict=True)))
+        values = tuple(seen.features.get(name, "none") for name in names)
+        # Taken once and once not: something decides that the rules cannot see.
+        if (answers.setdefault(values, seen.answer).outcome == "takes") != (seen.answer.outcome == "takes"):
+            answers[values] = DOUBT
+    rows = [Observation(dict(zip(names, values, strict=True)), answer) for values, answer in answers.items()]
+    taken = [row.features for row in rows if row.answer.outcome == "takes"]
+    refused = [row.features for row in rows if row.answer.outcome == "refuses"]
 
-    rules = []
-    order: list[Outcome] = ["unknown", "refuses", "fails", "takes"]
-    for place, outcome in enumerate(order[:-1]):
-        others = [row for later in order[place + 1 :] for row in rows[later]]
-        left = rows[outcome]
-        while left:
-            conditions = _separate(left, others, names)
-            rule = Rule(outcome, {name: _sorted(conditions[name]) for name in names if name in conditions})
-            left = [row for row in left if not rule.matches(row)]
-            rules.append(Rule(outcome, rule.when, reason=_reason(rule, observations, rules)))
-    if rows["takes"]:
-        rules.append(Rule("takes", {name: _sorted({row[name] for row in rows["takes"]}) for name in names}))
+    # A failure is an error to the user, so it is claimed only where it stands clearly apart from mere refusals.
+    failures = _cover([row for row in rows if row.answer.outcome == "fails"], taken + refused, names)
+    rules = [rule for rule, support in failures if support >= 3 and len(rule.when) <= 3]
+    left = [row for row in rows if row.answer.outcome != "takes" and not any(rule.matches(row.features) for rule in rules)]
+    for rule, _ in _cover(left, taken, names):
+        is_mixed = rule.outcome == "fails" and any(map(rule.matches, refused))
+        rules.append(replace(rule, outcome="refuses", reason="") if is_mixed else rule)
+    if taken:
+        rules.append(Rule("takes", {name: _sorted({row[name] for row in taken}) for name in names}))
     return rules
+
+
+def _cover(rows: list[Observation], others: list[Features], names: list[str]) -> list[tuple[Rule, int]]:
+    """Rules that match all `rows` and no `others`, each with how many it was the first to match.
+
+    Rows with the same reason from the vendor have the same cause, so each rule is fitted to one reason.
+    """
+    found = []
+    while rows:
+        candidates = []
+        for answer in dict.fromkeys(row.answer for row in rows):
+            conditions = _separate([row.features for row in rows if row.answer == answer], others, names)
+            when = {name: _sorted(conditions[name]) for name in names if name in conditions}
+            rule = Rule(answer.outcome, when, reason="" if answer.reason in UNINFORMATIVE else answer.reason)
+            candidates.append((rule, sum(row.answer == answer and rule.matches(row.features) for row in rows)))
+        rule, _ = max(candidates, key=lambda each: (-len(each[0].when), each[1]))
+        rest = [row for row in rows if not rule.matches(row.features)]
+        found.append((rule, len(rows) - len(rest)))
+        rows = rest
+    return found
 
 
 def _separate(wanted: list[Features], others: list[Features], names: list[str]) -> Conditions:
@@ -50,37 +71,30 @@ def _separate(wanted: list[Features], others: list[Features], names: list[str]) 
         # The purest first, then the widest; among equals, the feature that is listed first.
         name, value = max(
             (item for item in hits if misses[item] < len(intruders)),
-            key=lambda item: (hits[item] / (hits[item] + misses[item] + 1), not misses[item], -names.index(item[0])),
+            key=lambda item: (not misses[item], hits[item] / (hits[item] + misses[item] + 1), -names.index(item[0])),
         )
         conditions[name] = {value}
         inside, intruders = _matching(inside, conditions), _matching(intruders, conditions)
     for name in reversed(list(conditions)):
-        if not _matching(others, rest := {key: values for key, values in conditions.items() if key != name}):
+        if not _matching(others, rest := _without(conditions, name)):
             conditions = rest
-    for name in conditions:
-        rest = {key: values for key, values in conditions.items() if key != name}
-        alike = {row[name] for row in _matching(wanted, rest)} - {row[name] for row in _matching(others, rest)}
-        conditions[name] |= {value for value in alike if _is_to_blame(name, value, rest, wanted, others)}
+    # Widen each condition to the other values that act alike, unless something else in their rows is to blame.
+    innocent = {item for row in others for item in row.items()}
+    for name, values in conditions.items():
+        rest = _without(conditions, name)
+        harmless = {row[name] for row in _matching(others, rest)}
+        for row in _matching(wanted, rest):
+            if row[name] not in harmless and (not rest or innocent.issuperset(row.items())):
+                values.add(row[name])
     return conditions
 
 
-def _is_to_blame(name: str, value: str, rest: Conditions, wanted: list[Features], others: list[Features]) -> bool:
-    """Whether a row with this value has no feature that would explain its outcome all by itself."""
-    innocent = {item for row in others for item in row.items()}
-    rows = _matching(wanted, {**rest, name: {value}})
-    return any(all(item in innocent for item in row.items() if item[0] != name) for row in rows) or not rest
+def _without(conditions: Conditions, name: str) -> Conditions:
+    return {key: values for key, values in conditions.items() if key != name}
 
 
 def _matching(rows: list[Features], conditions: Conditions) -> list[Features]:
     return [row for row in rows if all(row[name] in values for name, values in conditions.items())]
-
-
-def _reason(rule: Rule, observations: Sequence[Observation], earlier: list[Rule]) -> str:
-    if rule.outcome == "unknown":
-        return "probes of such nodes had different answers"
-    own = (o for o in observations if rule.matches(o.features) and not any(r.matches(o.features) for r in earlier))
-    reason = Counter(seen.answer.reason for seen in own).most_common(1)[0][0]
-    return "" if reason in UNINFORMATIVE else reason
 
 
 def _sorted(values: set[str]) -> list[str]:

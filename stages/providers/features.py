@@ -4,8 +4,10 @@
     shapes                  static, dynamic or empty
     rank                    the highest among all its tensors
     in0.type, in1.rank, …   of each input; a quantized one reads `quantized uint8`
-    in1.kind, …             constant, input (of the model), quantized (by a QuantizeLinear) or computed
-    out.type, out.kind      of its first output; the kind is output (of the model) or inner
+    in1.kind, …             constant, input (of the model), quantized (by a QuantizeLinear) or computed;
+                            what is computed and then dequantized is `raw integers`
+    out.type, out.rank      of its first output
+    out.kind                output (of the model) or inner
     outputs                 how many it has
     any attribute           by its own name
 """
@@ -33,6 +35,7 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
     if unit.is_pattern:
         x = unit.core.outputs[0]
         is_quantized = any(node.op_type in QUANTIZERS for node in unit.nodes)
+        found["operators"] = " ".join(sorted({node.op_type for node in unit.nodes}.difference(QUANTIZERS)))
         found |= {"form": unit.form, "quantized": _flag(is_quantized), "type": _type(x), "core rank": _rank(x)}
         return found | PARTICULARS.get(unit.subject, lambda node: {})(unit.core)
 
@@ -44,10 +47,11 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
             stored = (quantizer.inputs[0] if quantizer else None) or value
             found[f"in{place}.type"] = _quantized(quantizer, stored) if quantizer else _type(value)
             found[f"in{place}.rank"] = _rank(value)
-            found[f"in{place}.kind"] = kind(stored)
+            found[f"in{place}.kind"] = "raw integers" if quantizer and kind(stored) == "computed" else kind(stored)
     outputs = [value for value in node.outputs if value.name]
     last = unit.nodes[-1]
     found["out.type"] = _type(outputs[0] if outputs else None) if last is node else _quantized(last, last.outputs[0])
+    found["out.rank"] = _rank(outputs[0]) if outputs else "none"
     found["out.kind"] = "output" if any(value.is_graph_output() for value in last.outputs) else "inner"
     found["outputs"] = str(len(outputs)) if len(outputs) < 3 else "many"
     defaults = _defaults(schema)

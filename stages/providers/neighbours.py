@@ -50,3 +50,19 @@ def surround(model: onnx.ModelProto, inside: Collection[str], unquantized: Colle
             extend(value, "Add", is_input).input.append(graph.input.add(name="variable", type=value.type).name)
     del graph.node[:]
     graph.node.extend(nodes)
+
+
+def apart(model: onnx.ModelProto, neighbours: bool) -> onnx.ModelProto:
+    """Only the neighbours of a surrounded model, or only the nodes that it asks about."""
+    graph = model.graph
+    nodes = [node for node in graph.node if node.name.startswith(NEIGHBOUR) == neighbours]
+    read, made = {name for n in nodes for name in n.input}, {name for n in nodes for name in n.output}
+    values = (*graph.input, *graph.value_info, *graph.output)
+    part = onnx.GraphProto(
+        name=graph.name,
+        node=nodes,
+        input=[value for value in values if value.name not in made and (value.name in read or not neighbours)],
+        output=[value for value in values if value.name in made - read],
+        initializer=graph.initializer,
+    )
+    return onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, graph=part)

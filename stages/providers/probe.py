@@ -14,11 +14,11 @@ from ..model.graphs import on_disk
 from ..runtime import children
 from ..workspace import Workspace
 from .excerpt import runnable
-from .neighbours import NEIGHBOUR
+from .neighbours import NEIGHBOUR, apart
 from .records import Answer, Placement, Target
 
 NO_KERNEL = ("Could not find an implementation", "Failed to find kernel")
-NOT_A_MODEL = ("INVALID_GRAPH", "INVALID_PROTOBUF", "Load model", "invalid model", "InferenceError", "ValidateOpsetForDomain")
+NOT_A_MODEL = ("INVALID_GRAPH", "INVALID_PROTOBUF", "Load model", "invalid model", "InferenceError", "Type Error", "ValidateOpsetForDomain", "zero graph inputs")
 
 
 def probe(workspace: Workspace, signature: Blob, target: Target) -> Answer:
@@ -27,6 +27,14 @@ def probe(workspace: Workspace, signature: Blob, target: Target) -> Answer:
 
 
 def ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
+    answer = _ask(workspace, model, target)
+    if answer.outcome == "fails" and (neighbours := apart(model, neighbours=True)).graph.node:
+        if place(workspace, neighbours, target, optimize=False).error:  # They fail by themselves, so ask without.
+            return _ask(workspace, apart(model, neighbours=False), target)
+    return answer
+
+
+def _ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
     # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
     placement = place(workspace, model, target, optimize=False)
     reasons = [plain(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)]
@@ -60,7 +68,8 @@ def plain(message: str) -> str:
     """A vendor's message without its source locations, or the names that only one probe has."""
     message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ (?:.*?\) (?:const )?(?=\[|\w+ was))?", "", message)
     message = re.sub(r"(?<=QNN EP\.)\w+ node .*", "", message)
-    return one_line(re.sub(r"\b[nt]\d+\w*", "…", message), limit=200)
+    message = re.sub(r"Node '.*' OpType:\w+ with domain:com.ms.internal.nhwc .*", "It is claimed, then refused in NHWC.", message)
+    return one_line(re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*", "…", message), limit=200)
 
 
 @functools.cache

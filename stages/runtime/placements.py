@@ -5,7 +5,6 @@ Like `sessions.py`, it needs only onnxruntime, so that a provider's own environm
 
 import functools
 import json
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,16 +32,16 @@ def place(model: str, weights: str, provider: str, options: Mapping[str, str], o
     settings.add_session_config_entry("session.model_external_initializers_file_folder_path", weights)
     levels = ort.GraphOptimizationLevel
     settings.graph_optimization_level = levels.ORT_ENABLE_BASIC if optimize else levels.ORT_DISABLE_ALL
-    with tempfile.TemporaryDirectory(prefix="onnxfit-") as folder:
-        tracing = {"enable_framework_op_trace": "1", "framework_op_trace_dir": folder} if provider == QNN else {}
-        try:
-            session = _open(Path(model).read_bytes(), provider, {**options, **tracing}, settings)
-            parts, error = session.get_provider_graph_assignment_info(), None
-        except Exception as failure:
-            if isinstance(failure, MemoryError) or "bad_alloc" in str(failure):
-                raise
-            parts, error = [], str(failure)
-        traces = [json.loads(path.read_bytes()) for path in Path(folder).glob("*.json")]
+    folder = Path(model).parent
+    tracing = {"enable_framework_op_trace": "1", "framework_op_trace_dir": str(folder)} if provider == QNN else {}
+    try:
+        session = _open(Path(model).read_bytes(), provider, {**options, **tracing}, settings)
+        parts, error = session.get_provider_graph_assignment_info(), None
+    except Exception as failure:
+        if isinstance(failure, MemoryError) or "bad_alloc" in str(failure):
+            raise
+        parts, error = [], str(failure)
+    traces = [json.loads(path.read_bytes()) for path in folder.glob("*.json")]
     nodes = [(part.ep_name == provider, node.name) for part in parts for node in part.get_nodes()]
     return {
         "partitions": sum(part.ep_name == provider for part in parts),

@@ -25,6 +25,7 @@ GELU_ENDS = ("m = Mul(x, a) y = Mul(m, half)", "m = Mul(a, half) y = Mul(x, m)",
 VARIANCE = "v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e)"
 CENTRE = "u = ReduceMean<axes=[-1]>(x) d = Sub(x, u)"
 BRANCHES = "then_branch = a () => (T[S] p) {{ p = {} }}, else_branch = b () => (T[S] q) {{ q = {} }}"
+PRODUCTS = (("MatMulInteger", "w", "half"), ("MatMulInteger", "w", "gamma"), ("ConvInteger<pads=[1,1,1,1]>", "k", "half"))
 MS = "[core] y = com.microsoft."
 
 BODIES = {
@@ -75,7 +76,7 @@ BODIES = {
     "pattern:dynamic_quantization": [
         f"q, s, o = DynamicQuantizeLinear(x) t = Mul(s, {scale}) p = {product}(q, {weight}_{dtype}, o, zero_{dtype}) "
         "c = Cast<to=1>(p) y = Mul(c, t)"
-        for product, weight, scale in (("MatMulInteger", "w", "half"), ("ConvInteger<pads=[1,1,1,1]>", "k", "half"))
+        for product, weight, scale in PRODUCTS
         for dtype in ("int8", "uint8")
     ],
 }  # fmt: skip

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -49,7 +49,7 @@ class Sample:
     inputs: tuple[Input | None, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
     outputs: int = 1
-    dynamic: bool = False
+    dynamic: Literal["no", "size", "rank"] = "no"
     at_edge: bool = False
     """Its outputs are the model's."""
     requantized: bool = True
@@ -73,6 +73,8 @@ def build(sample: Sample) -> onnx.ModelProto | None:
     """The sample's model with every type and shape filled in, or None if ONNX does not allow it."""
     given = {f"x{place}": value for place, value in enumerate(sample.inputs) if value}
     names = [f"x{place}" if value else "" for place, value in enumerate(sample.inputs)]
+    while names and not names[-1]:
+        names.pop()
     results = [f"y{place}" for place in range(sample.outputs)]
     node = helper.make_node(sample.op_type, names, results, CORE, **sample.attributes)
     graph = onnx.GraphProto(name="sample", node=[node], output=[{"name": name} for name in results])
@@ -85,7 +87,7 @@ def build(sample: Sample) -> onnx.ModelProto | None:
         onnx.checker.check_node(node, context)
         # With every input constant, so that the outputs have their sizes whichever inputs are then variable.
         model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
         return None
 
     graph = model.graph
@@ -93,10 +95,11 @@ def build(sample: Sample) -> onnx.ModelProto | None:
     graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in variables)
     for tensor in variables:
         graph.initializer.remove(tensor)
-    if sample.dynamic:
-        for value in (*graph.input[:1], *graph.output):
-            for dim in value.type.tensor_type.shape.dim[:1]:
-                dim.dim_param = f"size_of_{value.name}"
+    for value in (*graph.input[:1], *graph.output) if sample.dynamic != "no" else ():
+        if sample.dynamic == "rank" and value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+        for dim in value.type.tensor_type.shape.dim[:1]:
+            dim.dim_param = f"size_of_{value.name}"
     if sample.quantization:
         _quantize(graph, sample.quantization)
     if not all(value.type.WhichOneof("value") for value in graph.output):
@@ -135,7 +138,7 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
             columns = core.op_type in ("MatMul", "Gemm") and not transposed
             axis = len(dims) - 1 if columns else int(core.op_type == "ConvTranspose" and place == 1)
             weights[name].CopyFrom(numpy_helper.from_array(np.ones(dims, dtype), name))
-            channels = dims[axis] if scheme.per_channel and dims else 0
+            channels = dims[axis] if scheme.per_channel and dims and place else 0
             quantizer("DequantizeLinear", name, f"{name}_float", dtype, channels, axis)
             graph.value_info.append(helper.make_tensor_value_info(f"{name}_float", onnx.TensorProto.FLOAT, dims))
         else:

@@ -66,7 +66,7 @@ def elementwise(rank: int) -> Iterator[Sample]:
     for op_type in UNARY.split():
         yield from use(op_type, x)
     for op_type in BINARY.split():
-        for other in (x, weight(), weight(*shape[-1:]), weight(*[1] * rank), data(*shape[1:])):
+        for other in (x, weight(), weight(*shape[-1:]), data(*shape[1:])):
             yield from use(op_type, x, other)
         yield from use(op_type, weight(), x)
     for op_type in ("Max", "Mean", "Min", "Sum"):
@@ -81,11 +81,11 @@ def elementwise(rank: int) -> Iterator[Sample]:
     yield from use("Cast", x, to=(*usual, 2, 3, 4, 5, 11, 12, 13, 16) if rank == 4 else usual)
     yield from use("CastLike", x, weight())
     yield from use("Expand", x, shape=(shape or [1], [2, *shape]))
-    yield from use("Expand", data(*[1] * rank), shape=(dims(4), shape or [1]))
-    yield from use("Reshape", x, shape=([-1], [1, *shape], [1, -1], [1, 1, 1, -1], [1, 1, 1, 1, 1, -1]))
+    yield from use("Expand", data(*[1] * rank), shape=(dims(4), dims(3), shape or [1]))
+    yield from use("Reshape", x, shape=tuple([1] * ones + [-1] for ones in (2, 0, 1, 3, 4, 5)))
     yield from use("Reshape", x, shape=[math.prod(shape)], allowzero=1)
     yield from use("Reshape", data(*[1] * rank), shape=Input(np.zeros(0, np.int64), constant=True))
-    yield from use("Unsqueeze", x, axes=[0])
+    yield from use("Unsqueeze", x, axes=([0], [0, 1]))
     yield from use("Squeeze", data(1, *shape), axes=([0], None))
     for dtype in ("uint8", "int8", "uint16", "int16", "int32"):
         zero, stored = Input(np.zeros((), dtype), True), Input(np.ones(shape, dtype), False)
@@ -103,7 +103,7 @@ def along_axes(rank: int) -> Iterator[Sample]:
     for op_type in ALONG_AN_AXIS.split():
         yield from use(op_type, x, axis=axes)
     for reduction in REDUCTIONS.split():
-        yield from use(f"Reduce{reduction}", x, axes=([-1], [0], None), keepdims=(1, 0))
+        yield from use(f"Reduce{reduction}", x, axes=([-1], [0], list(range(rank))[-2:], None), keepdims=(1, 0))
     for parts in ((x, x), (x, weight(*shape)), (x, x, x), (x,)):
         yield from use("Concat", *parts, axis=axes)
     yield from use("Concat", x, weight(*shape[:-1], 0), axis=-1)
@@ -242,7 +242,7 @@ def _onnx_cases() -> Iterator[Sample]:
         arrays = dict(zip((value.name for value in case.model.graph.input), case.data_sets[0][0], strict=True))
         is_plain = all(isinstance(array, np.ndarray | np.generic) and array.size < 100_000 for array in arrays.values())
         versions = [version for version in schemas(node.op_type) if version <= max(opset, 7)]
-        if node.domain or not versions or not is_plain or any(a.type == a.GRAPH for a in node.attribute):
+        if node.domain or node.op_type == "Constant" or not versions or not is_plain or any(a.type == a.GRAPH for a in node.attribute):
             continue
         inputs = tuple(Input(np.asarray(arrays[name]), place > 0) if name else None for place, name in enumerate(node.input))
         attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}

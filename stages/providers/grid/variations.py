@@ -3,9 +3,12 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper
 
 from .sample import Input, Quantization, Sample, literal, schemas
@@ -23,23 +26,24 @@ SCHEMES = (
     Quantization("uint16", "uint16"),
     Quantization("int16", "int8"),
 )
-CROSSINGS = 250
+CROSSINGS = 120
 
 
 def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
     """The first seed along all axes, every seed along those that interact most, then seeded random crossings."""
+    yield from seeds[:3]
     for axis in AXES:
         yield from axis(seeds[0])
     for typed in (*types(seeds[0]), *quantized(seeds[0], SCHEMES[:1])):
-        yield from edges(typed)
+        yield from (*edges(typed), replace(typed, requantized=False))
     for seed in seeds:
-        yield from (seed, *types(seed, COMMON_TYPES), *kinds(seed), *quantized(seed, SCHEMES[:1]))
+        yield from (seed, replace(seed, dynamic="size"), *types(seed, COMMON_TYPES), *kinds(seed), *quantized(seed, SCHEMES[:1]))
     for opset in schemas(seeds[0].op_type):
         yield from [moved for seed in seeds if (moved := at_opset(seed, opset))][:3]
     chance = random.Random(0)
     for _ in range(CROSSINGS):
         sample = chance.choice(seeds)
-        for axis in chance.sample([types, kinds, edges, opsets, attributes, quantized], k=3):
+        for axis in chance.sample([partial(types, choices=COMMON_TYPES), kinds, edges, opsets, attributes, quantized], k=3):
             # Each step is asked about, so that a refusal has a close neighbour to be told apart from.
             yield (sample := chance.choice(list(axis(sample)) or [sample]))
 
@@ -51,12 +55,17 @@ def types(sample: Sample, choices: Sequence[str] = TYPES) -> Iterator[Sample]:
             if f"tensor({name})" in constraint.allowed_type_strs:
                 dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name.upper()))
                 inputs = (
-                    replace(value, array=value.array.astype(dtype))
+                    replace(value, array=_cast(value.array, dtype))
                     if value and parameter.type_str == constraint.type_param_str and value.array.dtype.kind not in "OU"
                     else value
                     for value, parameter in zip(sample.inputs, formal, strict=True)
                 )
                 yield replace(sample, inputs=tuple(inputs))
+
+
+def _cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    with np.errstate(all="ignore"):  # Some of ONNX's cases hold NaN, and values do not matter here.
+        return array.astype(dtype)
 
 
 def kinds(sample: Sample) -> Iterator[Sample]:
@@ -74,11 +83,10 @@ def edges(sample: Sample) -> Iterator[Sample]:
     for chosen in ([], *([place] for place in variable), variable):
         inputs = tuple(v and replace(v, at_edge=place in chosen) for place, v in enumerate(sample.inputs))
         yield from (replace(sample, inputs=inputs, at_edge=at_edge) for at_edge in (False, True))
-    yield replace(sample, requantized=False)
 
 
 def shapes(sample: Sample) -> Iterator[Sample]:
-    yield replace(sample, dynamic=True)
+    yield from (replace(sample, dynamic="size"), replace(sample, dynamic="rank"))
     if (first := next(iter(sample.inputs), None)) and first.array.ndim:
         yield replace(sample, inputs=(replace(first, array=first.array[:0]), *sample.inputs[1:]))
 
