@@ -11,7 +11,7 @@ from onnxfit.conf import capabilities
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Analysis, Findings, Patterns, Resolved
 from onnxfit.stages.model.records import Model
-from onnxfit.stages.optimize.machine import cpu_features
+from onnxfit.stages.optimize import cpu
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.verify.records import Samples, Verification
@@ -48,7 +48,7 @@ def optimized(original: Task[Model], enabled: tuple[str, ...], config: Config) -
         if own or extra:
             steps[pipe] = stage(model=model, capabilities=own, **extra)
             if any(capabilities.REGISTRY[name].machine_specific for name in own):
-                steps[pipe].machine = cpu_features()
+                steps[pipe].machine = cpu.features()
             model = steps[pipe].part("model")
     return Optimized(enabled, steps, model)
 
@@ -96,7 +96,7 @@ def compared(original: Pending, other: Pending, config: Config, level: str = "di
     expected = catalog.outputs(model=original, feeds=given, level="disable")
     actual = catalog.outputs(model=other, feeds=given, level=level)
     if level == "all":
-        actual.machine = cpu_features()
+        actual.machine = cpu.features()
     return catalog.verify(expected=expected, actual=actual, atol=config.verify.atol, rtol=config.verify.rtol)
 
 

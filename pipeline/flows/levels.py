@@ -1,6 +1,6 @@
 from collections import Counter
 
-from onnxfit.stages.optimize.machine import cpu_features
+from onnxfit.stages.optimize import cpu
 
 from .. import catalog
 from ..execution.tasks import Together
@@ -16,7 +16,7 @@ LEVELS = ("disable", "basic", "extended", "all")
 async def levels(run: Run, job: Job, report: Report) -> None:
     config, original = job.config, pinned((await opened(run, job.model, report)).whole(), job)
     saved = [catalog.level(model=catalog.prepare(model=original), level=level) for level in LEVELS]
-    saved[-1].machine = cpu_features()
+    saved[-1].machine = cpu.features()
     summaries = await Together(catalog.summary(model=model) for model in (original, *saved))
     proofs = await Together(compared(original, original, config, level) for level in LEVELS if config.verify.enabled)
     for place, level in enumerate(LEVELS):

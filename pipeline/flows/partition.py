@@ -1,0 +1,59 @@
+import json
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnxfit.stages.errors import BadInput
+
+from .. import catalog, targets
+from ..execution.tasks import Together
+from ..jobs import Job
+from ..reports import Blocks, Report
+from ..run import Run
+from ..sources import small_file
+from .graphs import analyzed, pinned
+from .steps import opened
+
+FILE = "subgraph_partition.json"
+
+
+@dataclass(frozen=True)
+class Partition:
+    out: Path | None
+    is_batch: bool
+    validate: Path | None
+    extract_to: Path | None
+    shows_support: bool
+
+    async def __call__(self, run: Run, job: Job, report: Report) -> None:
+        config, source = job.config, await opened(run, job.model, report)
+        model, whole = pinned(source.structure(), job), pinned(source.whole(), job)
+        if self.validate:
+            validation = await catalog.validate(structure=model.part("structure"), file=small_file(self.validate))
+            found, faults = validation.partition, validation.faults
+        else:
+            found, faults = await catalog.partition(structure=model.part("structure"), granularity=config.partition.granularity), ()
+            if found.unwritable:
+                raise BadInput(found.unwritable)
+        report.partition, report.exit_code = Blocks(found.blocks, found.quantized, None, faults), int(bool(faults))
+        report.notes += found.notes
+
+        if self.shows_support:
+            lint_only = replace(config, analyze=replace(config.analyze, information=False))
+            graphs = [await analyzed(run, model, target, lint_only, whole) for target in targets.choose(config, run.executor)]
+            report.analysis = await Together(graph.analysis for graph in graphs)
+        if not self.validate and not run.cached.dry_run and (path := self._path(job)):
+            report.files.append(run.outputs.write(path, json.dumps(found.document(), indent=2) + "\n"))
+            report.partition = replace(report.partition, path=str(path))
+        if self.extract_to and not faults:
+            parts = await Together(catalog.extract(model=whole, nodes=block.nodes) for block in found.blocks)
+            for number, (block, part) in enumerate(zip(found.blocks, parts, strict=True)) if not run.cached.dry_run else ():
+                name = re.sub(r"[^A-Za-z0-9]+", "_", block.name)[:80]
+                layout = run.outputs.layout(part, self.extract_to / f"{number:03}_{name}.onnx", config.save.external_data)
+                run.outputs.save(part, layout)
+                report.files += map(str, layout)
+
+    def _path(self, job: Job) -> Path | None:
+        if self.is_batch:
+            return job.out and job.out.with_name(job.out.name.removesuffix("fit.onnx") + FILE)
+        return self.out / FILE if self.out and self.out.is_dir() else self.out or Path(FILE)
