@@ -1,8 +1,8 @@
 """A cache folder: results by task key, on top of the blobs and the index.
 
-    v1/blobs/DIGEST     bytes by content: results, graphs and weights
-    v1/index/cache.db   task key -> the result's blob and the blobs that it refers to
-    v1/leases/TIME-ID   one locked file for each process that has the store open
+v1/blobs/DIGEST     bytes by content: results, graphs and weights
+v1/index/cache.db   task key -> the result's blob and the blobs that it refers to
+v1/leases/TIME-ID   one locked file for each process that has the store open
 """
 
 import math

@@ -84,9 +84,13 @@ class Partition:
 
 @dataclass
 class Executor:
-    name: str = key("threads", "Where stages run; `executor=NAME` sets it.", choices=("sync", "threads", "processes", "distributed"))
+    name: str = key(
+        "threads", "Where stages run; `executor=NAME` sets it.", choices=("sync", "threads", "processes", "distributed")
+    )
     workers: int | None = key(None, "How many stages run at once. The default is one for each core, up to 8.", least=1)
-    address: str | None = key(None, "A Dask scheduler. Without one, `distributed` starts a cluster on loopback.", path=True)
+    address: str | None = key(
+        None, "A Dask scheduler. Without one, `distributed` starts a cluster on loopback.", path=True
+    )
 
 
 @dataclass
@@ -99,7 +103,9 @@ class Cache:
 @dataclass
 class Config:
     model: Any = key(None, "A model or a list of them, if the command line names none.", path=True)
-    device: str | None = key(None, "The default is the provider's usual one.", choices=("cpu", "gpu", "npu", "auto", "all"))
+    device: str | None = key(
+        None, "The default is the provider's usual one.", choices=("cpu", "gpu", "npu", "auto", "all")
+    )
     shapes: dict[str, Any] = field(
         default_factory=dict, metadata={"doc": "`+shapes.DIM=8` pins a dimension, and `+shapes.INPUT=[1,8]` an input."}
     )

@@ -40,7 +40,9 @@ class AnalysisResult:
     @property
     def lint(self) -> Lint:
         lints = [each.lint for each in self.analysis]
-        errors, warnings, unknown = (sum(getattr(lint, name) for lint in lints) for name in ("errors", "warnings", "unknown"))
+        errors, warnings, unknown = (
+            sum(getattr(lint, name) for lint in lints) for name in ("errors", "warnings", "unknown")
+        )
         return Lint(errors, warnings, unknown, all(lint.passed for lint in lints))
 
     @property
@@ -55,7 +57,9 @@ class AnalysisResult:
 
     def get_unsupported_operators(self, ep: str | None = None) -> list[str]:
         """The types of the nodes that are not known to run on the provider: PARTIAL, UNSUPPORTED or UNKNOWN."""
-        return sorted({node.op_type for each in self._of(ep) for node in each.nodes if node.level != SupportLevel.SUPPORTED})
+        return sorted(
+            {node.op_type for each in self._of(ep) for node in each.nodes if node.level != SupportLevel.SUPPORTED}
+        )
 
     def get_optimization_opportunities(self, ep: str | None = None) -> list[str]:
         """The config keys of the capabilities that autoconf suggests."""
@@ -79,7 +83,11 @@ def analyze_onnx(
     overrides: Sequence[str] = (),
 ) -> AnalysisResult:
     """What will fall back on a provider, and why. A finding is a result, never an exception."""
-    settings = {"analyze.information": autoconf, "analyze.run_unknown_op": run_unknown_op, "analyze.htp_metadata": htp_metadata}
+    settings = {
+        "analyze.information": autoconf,
+        "analyze.run_unknown_op": run_unknown_op,
+        "analyze.htp_metadata": htp_metadata,
+    }
     report = _run(Analyze(), model, None, {"ep": ep, "device": device, **settings}, shapes, overrides)
     return AnalysisResult(report.model, tuple(report.analysis))
 
@@ -87,10 +95,14 @@ def analyze_onnx(
 class ONNXStaticAnalyzer:
     """`analyze_onnx`, under the names that other tools' users know. Keywords are passed on to it."""
 
-    def analyze(self, model_path: PathLike, ep: str = "auto", device: str | None = None, **keywords: Any) -> AnalysisResult:
+    def analyze(
+        self, model_path: PathLike, ep: str = "auto", device: str | None = None, **keywords: Any
+    ) -> AnalysisResult:
         return analyze_onnx(model_path, ep, device, **keywords)
 
-    def analyze_from_proto(self, model: "onnx.ModelProto", ep: str = "auto", device: str | None = None, **keywords: Any) -> AnalysisResult:
+    def analyze_from_proto(
+        self, model: "onnx.ModelProto", ep: str = "auto", device: str | None = None, **keywords: Any
+    ) -> AnalysisResult:
         return analyze_onnx(model, ep, device, **keywords)
 
 
@@ -139,12 +151,16 @@ def _run(
             (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
             return _run(recipe, path, output, settings, shapes, overrides)
 
-    pins = {f"shapes.{name}": list(size) if isinstance(size, Sequence) else size for name, size in (shapes or {}).items()}
+    pins = {
+        f"shapes.{name}": list(size) if isinstance(size, Sequence) else size for name, size in (shapes or {}).items()
+    }
     given = [configure.setting(key, value) for key, value in {**settings, **pins}.items() if value is not None]
     composer, ends = configure.Composer(), []
     try:
         points = composer.points([*given, *map(composer.parse, overrides)])
-        planned = jobs.plan([os.fspath(model)], points, Path(output) if output else None, writes=not isinstance(recipe, Analyze))
+        planned = jobs.plan(
+            [os.fspath(model)], points, Path(output) if output else None, writes=not isinstance(recipe, Analyze)
+        )
         if len(planned) > 1:
             raise BadInput(f"{model} holds several models; pass them one at a time")
         with run.start(points[0].config) as running:

@@ -69,7 +69,9 @@ def best_point(entries: Sequence[Entry]) -> Point | None:
     merits = defaultdict(list)
     for job, report in entries:
         merits[job.point.overrides].append(_merit(report))
-    job, report = min(entries, key=lambda entry: [sum(each) for each in zip(*merits[entry[0].point.overrides], strict=True)])
+    job, report = min(
+        entries, key=lambda entry: [sum(each) for each in zip(*merits[entry[0].point.overrides], strict=True)]
+    )
     return None if all(merit[0] for merit in merits[job.point.overrides]) else job.point
 
 
@@ -114,8 +116,13 @@ def shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
         own = defaultdict[tuple[str, str], int](int)
         for cause in analysis.causes:
             is_pin = cause.kind == "dynamic_input"
-            own[("Dynamic input dimensions", "+shapes.NAME=SIZE") if is_pin else (cause.current, " ".join(cause.fix))] += cause.nodes
+            own[
+                ("Dynamic input dimensions", "+shapes.NAME=SIZE") if is_pin else (cause.current, " ".join(cause.fix))
+            ] += cause.nodes
         for (current, fix), nodes in own.items():
             tally[f"{analysis.ep}/{analysis.device}", current, fix].append((len(own) == 1, nodes))
-    causes = [SharedCause(*key, sum(alone for alone, _ in hits), len(hits), sum(n for _, n in hits)) for key, hits in tally.items()]
+    causes = [
+        SharedCause(*key, sum(alone for alone, _ in hits), len(hits), sum(n for _, n in hits))
+        for key, hits in tally.items()
+    ]
     return sorted(causes, key=lambda each: (-each.frees, -each.models, -each.nodes, each.ep, each.cause))

@@ -22,7 +22,10 @@ pin = Stage("pin", "model.shapes:pin", Model, GRAPH)
 summary = Stage("summary", "model.graphs:summarize", Summary, GRAPH)
 
 prepare = Stage("prepare", "optimize.prepare:prepare", Model, GRAPH)
-PIPES = {pipe: Stage(pipe, f"optimize.{pipe}:{pipe}", Step, LIBRARIES) for pipe in ("ort_graph", "rewrite", "fusion", "surgery")}
+PIPES = {
+    pipe: Stage(pipe, f"optimize.{pipe}:{pipe}", Step, LIBRARIES)
+    for pipe in ("ort_graph", "rewrite", "fusion", "surgery")
+}
 level = Stage("level", "optimize.levels:level", Model, RUNTIME)
 
 resolve = Stage("resolve", "analyze.resolve:resolve", Resolved, RUNTIME)

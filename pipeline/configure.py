@@ -122,7 +122,9 @@ class Composer:
             raise BadInput(f"{shared[0]} cannot be swept: all points share one cache, executor and time limit")
         points = []
         for choice in itertools.product(*(setting.values for setting in settings)):
-            own = [Setting(setting.key, (value,), setting.prefix) for setting, value in zip(settings, choice, strict=True)]
+            own = [
+                Setting(setting.key, (value,), setting.prefix) for setting, value in zip(settings, choice, strict=True)
+            ]
             varied = tuple(str(one) for one, setting in zip(own, settings, strict=True) if setting in swept)
             points.append(Point(self._compose(own), tuple(map(str, own)), varied))
         return points
@@ -132,7 +134,9 @@ class Composer:
         inherited = [s for s in self._from_file if not any(s.key == f"{g}.{GROUPS[g]}" for g in typed & GROUPS.keys())]
         layers = [*inherited, *settings]
         groups = {s.key: self._choice(s.key, s.values[0]) for s in layers if s.key in GROUPS}
-        config = copy.deepcopy(self._with_groups(tuple(f"{group}={choice}" for group, choice in sorted(groups.items()))))
+        config = copy.deepcopy(
+            self._with_groups(tuple(f"{group}={choice}" for group, choice in sorted(groups.items())))
+        )
         for setting in layers:
             if setting.key not in GROUPS:
                 _assign(config, setting.key, setting.values[0])
@@ -234,7 +238,9 @@ def _assign(config: DictConfig, key: str, value: Any) -> None:
         return
     if key.replace("-", "_") not in KEYS:
         raise BadInput(f"{key}: no such key; {nearest(key, [*KEYS, *GROUPS])}")
-    if isinstance(value, dict) or (isinstance(value, list) and (key != "model" or not all(isinstance(v, str) for v in value))):
+    if isinstance(value, dict) or (
+        isinstance(value, list) and (key != "model" or not all(isinstance(v, str) for v in value))
+    ):
         raise BadInput(f"{key}: it takes one plain value")
     try:
         OmegaConf.update(config, key.replace("-", "_"), value)

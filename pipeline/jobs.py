@@ -39,7 +39,9 @@ def plan(models: Sequence[str], points: Sequence[Point], out: Path | None = None
     if not everything:
         raise BadInput("no model given; name a file, a folder or hf://owner/repo/file")
     members = {given: set(entries) for given, entries in found.items()}
-    pairs = [(e, n) for e in everything for n, p in enumerate(points) if e in members[tuple(models or _named(p.config))]]
+    pairs = [
+        (e, n) for e in everything for n, p in enumerate(points) if e in members[tuple(models or _named(p.config))]
+    ]
     is_batch = len(pairs) > 1 or any(Path(model).is_dir() for given in listings for model in given)
     if is_batch and out and out.is_file():
         raise BadInput(f"{out}: with several jobs, -o names a folder")
@@ -73,7 +75,11 @@ def _find(models: Sequence[str]) -> Iterator[tuple[str, str]]:
         elif (folder := Path(os.path.expanduser(model))).is_dir():  # noqa: PTH111 - that one raises for ~stranger
             # Hidden files are other tools' business, such as the ._NAME.onnx that macOS leaves.
             paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES]
-            paths = [path for path in paths if not any(part.startswith(".") for part in path.parts) and not (folder / path).is_dir()]
+            paths = [
+                path
+                for path in paths
+                if not any(part.startswith(".") for part in path.parts) and not (folder / path).is_dir()
+            ]
             if not paths:
                 raise BadInput(f"{model}: no {', '.join(SUFFIXES)} file in this folder")
             yield from ((str(folder / path), path.with_suffix("").as_posix()) for path in paths)

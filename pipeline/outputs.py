@@ -27,8 +27,10 @@ class Outputs:
     def permit(self, path: Path) -> Path:
         if path.is_dir():
             raise BadInput(f"{path} is a folder, so a file of that name cannot be written")
-        if path.exists() and (_identity(path) in self._inputs or not path.is_file()):
-            raise BadInput(f"{path} is {'an input of this command' if path.is_file() else 'not a plain file'}; choose another name to write to")
+        if path.exists() and not path.is_file():
+            raise BadInput(f"{path} is not a plain file; choose another name to write to")
+        if path.exists() and _identity(path) in self._inputs:
+            raise BadInput(f"{path} is an input of this command; choose another name to write to")
         return path
 
     def write(self, path: Path, data: str | bytes) -> str:

@@ -61,7 +61,9 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
             store = stack.enter_context(Store(folder))
             store.index.set("writable", True)
         except OSError as error:
-            warnings.append(f"The cache {folder} cannot be written ({error.strerror or error}), so this run keeps nothing.")
+            warnings.append(
+                f"The cache {folder} cannot be written ({error.strerror or error}), so this run keeps nothing."
+            )
             spare = stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxfit-", ignore_cleanup_errors=True))
             store = stack.enter_context(Store(Path(spare)))
         executor = executors.create(store, config)

@@ -43,7 +43,9 @@ async def open_source(model: str) -> Source:
 
 async def identify(paths: list[Path]) -> list[File]:
     stamps = [_stamp(path) for path in paths]
-    digests = await Together(catalog.digest(file=File(path, stamp, stamp)) for path, stamp in zip(paths, stamps, strict=True))
+    digests = await Together(
+        catalog.digest(file=File(path, stamp, stamp)) for path, stamp in zip(paths, stamps, strict=True)
+    )
     return [File(*each) for each in zip(paths, digests, stamps, strict=True)]
 
 
@@ -77,7 +79,9 @@ def _data_file(model: str, path: Path, location: str) -> Path:
     if (found := next((folder / relative for folder in folders if (folder / relative).exists()), None)) is None:
         raise BadInput(f"its weights file {path.parent / relative} is missing")
     # In a Hugging Face cache, each file of a snapshot is a link to a blob elsewhere in that cache.
-    hub = [p.parent.parent for p in folders[0].parents if p.name == "snapshots" and p.parent.name.startswith("models--")]
+    hub = [
+        p.parent.parent for p in folders[0].parents if p.name == "snapshots" and p.parent.name.startswith("models--")
+    ]
     blobs = [place for root in hub for place in (root / "blobs", *root.glob("models--*/blobs"))]
     if not any(found.resolve().is_relative_to(folder) for folder in (*folders, *blobs)):
         raise BadInput(f"its weights file {location!r} is a link to somewhere outside the model's folder")
@@ -99,4 +103,6 @@ def _download(address: str) -> Path:
         status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
         is_the_users = isinstance(error, errors.HFValidationError) or status in (401, 403, 404)
         status_text = f"no such file on the Hub, or no access to it (HTTP {status})" if status else one_line(error)
-        raise BadInput(status_text) if is_the_users else OnnxfitError(f"cannot download it: {one_line(error)}") from None
+        raise (
+            BadInput(status_text) if is_the_users else OnnxfitError(f"cannot download it: {one_line(error)}")
+        ) from None

@@ -33,7 +33,9 @@ def choose(config: Config, executor: Executor) -> list[Target]:
     for target in targets:
         if executor.versions(Need(target, config.ep.python)):
             return [each for each in targets if each.provider == target.provider]
-    raise OnnxfitError(f"no installed provider has a {device}; name one, such as ep={targets[0].provider}, to use its rules")
+    raise OnnxfitError(
+        f"no installed provider has a {device}; name one, such as ep={targets[0].provider}, to use its rules"
+    )
 
 
 def only(config: Config, executor: Executor) -> Target:

@@ -30,7 +30,9 @@ def explain(error: Exception) -> OnnxfitError:
     if isinstance(error, OnnxfitError):
         return error
     if isinstance(error, OSError):
-        is_the_users = isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError | PermissionError | FileExistsError)
+        is_the_users = isinstance(
+            error, FileNotFoundError | NotADirectoryError | IsADirectoryError | PermissionError | FileExistsError
+        )
         where = f"{error.filename}: " if error.filename else ""
         failure = (BadInput if is_the_users else OnnxfitError)(one_line(f"{where}{error.strerror or error}"))
     else:

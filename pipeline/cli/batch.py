@@ -72,7 +72,9 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
     return max(report.exit_code for _, report in entries)
 
 
-def _write_summaries(arguments: Namespace, outputs: Outputs, entries: list[batches.Entry], tasks: list[TaskRecord]) -> list[str]:
+def _write_summaries(
+    arguments: Namespace, outputs: Outputs, entries: list[batches.Entry], tasks: list[TaskRecord]
+) -> list[str]:
     written, table = [], arguments.csv
     if any(job.point.swept for job, _ in entries) and arguments.command in ("optimize", "build"):
         folder = arguments.output or Path()
@@ -84,7 +86,11 @@ def _write_summaries(arguments: Namespace, outputs: Outputs, entries: list[batch
         written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
     if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):
         suggested = {key: on for analysis in analyses for key, on in (analysis.optimization_config or {}).items()}
-        written.append(_write_config(outputs, arguments.optim_config, {"config_version": configure.CONFIG_FORMAT, "optim": suggested}))
+        written.append(
+            _write_config(
+                outputs, arguments.optim_config, {"config_version": configure.CONFIG_FORMAT, "optim": suggested}
+            )
+        )
     if arguments.html:
         from ..page.render import render
 
@@ -94,4 +100,9 @@ def _write_summaries(arguments: Namespace, outputs: Outputs, entries: list[batch
 
 def _write_config(outputs: Outputs, path: Path, settings: dict[str, object]) -> str:
     portable = {key: value for key, value in settings.items() if key not in configure.MACHINE_KEYS}
-    return outputs.write(path, json.dumps(portable, indent=2) + "\n" if path.suffix.lower() == ".json" else yaml.safe_dump(portable, sort_keys=False))
+    return outputs.write(
+        path,
+        json.dumps(portable, indent=2) + "\n"
+        if path.suffix.lower() == ".json"
+        else yaml.safe_dump(portable, sort_keys=False),
+    )

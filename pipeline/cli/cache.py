@@ -24,5 +24,6 @@ def cache(arguments: Namespace, config: Config) -> int:
     else:
         if arguments.action != "info":
             print(f"Removed {removed:,} {'damaged ' if arguments.action == 'verify' else ''}blobs.")
-        print(f"{printable(str(store.root))}: {usage.results:,} results in {usage.blobs:,} blobs, {decimal(usage.bytes)} of at most {decimal(limit)}")
+        held = f"{usage.results:,} results in {usage.blobs:,} blobs"
+        print(f"{printable(str(store.root))}: {held}, {decimal(usage.bytes)} of at most {decimal(limit)}")
     return int(arguments.action == "verify" and removed > 0)

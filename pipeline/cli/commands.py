@@ -55,17 +55,25 @@ def dispatch(arguments: Namespace) -> int:
         case "rebuild":
             model = words[1] if len(words) > 1 else lock.find_model(locked, path)
             out = out or path.with_name(path.name.removesuffix(".json").removesuffix(".lock"))
-            return run_jobs(arguments, Rebuild(locked, path), jobs.plan([model], [replace(points[0], overrides=())], out), [path])
+            return run_jobs(
+                arguments, Rebuild(locked, path), jobs.plan([model], [replace(points[0], overrides=())], out), [path]
+            )
         case "verify":
             if len(words) != 2:
                 raise BadInput("verify takes two models: the original and the other")
             return run_jobs(arguments, Verify(words[1]), jobs.plan(words[:1], points))
         case "partition":
-            names_provider = any(each.key.startswith(("ep", "device")) for each in settings) or points[0].config.ep.name != "auto"
+            names_provider = (
+                any(each.key.startswith(("ep", "device")) for each in settings) or points[0].config.ep.name != "auto"
+            )
             planned = jobs.plan(words, points, out)
             if len(planned) > 1 and (arguments.validate or arguments.extract):
                 raise BadInput("--validate and --extract work on one model")
-            return run_jobs(arguments, Partition(out, len(planned) > 1, arguments.validate, arguments.extract, names_provider), planned)
+            return run_jobs(
+                arguments,
+                Partition(out, len(planned) > 1, arguments.validate, arguments.extract, names_provider),
+                planned,
+            )
         case "optimize" | "build":
             planned = jobs.plan(words, points, out, writes=True)
             recipe = Build(with_blocks=bool(arguments.html) and len(planned) == 1) if command == "build" else optimize

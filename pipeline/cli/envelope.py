@@ -30,7 +30,9 @@ class Envelope:
 
 def without_jobs(**more: object) -> str:
     """For the commands that take no model."""
-    return json.dumps(msgspec.to_builtins({"schema_version": SCHEMA_VERSION, "jobs": [], "tasks": [], **more}), indent=1)
+    return json.dumps(
+        msgspec.to_builtins({"schema_version": SCHEMA_VERSION, "jobs": [], "tasks": [], **more}), indent=1
+    )
 
 
 def failed(failure: OnnxfitError) -> str:

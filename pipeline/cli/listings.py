@@ -3,18 +3,36 @@
 from onnxfit.conf import rewrites
 from onnxfit.conf.capabilities import PIPES, PRESETS, Capability, select
 
-from ..console.text import Printer, table
+from ..console.text import Cell, Printer, table
 from .envelope import without_jobs
 
-FIELDS = ("name", "category", "default", "requires", "description", "conflicts", "exact", "portable", "machine_specific")
+FIELDS = (
+    "name",
+    "category",
+    "default",
+    "requires",
+    "description",
+    "conflicts",
+    "exact",
+    "portable",
+    "machine_specific",
+)
 
 
 def list_capabilities(as_json: bool) -> int:
     everything = [(pipe, capability) for pipe, own in PIPES.items() for capability in own]
     if as_json:
-        print(without_jobs(capabilities=[{name: getattr(each, name) for name in FIELDS} | {"pipe": pipe} for pipe, each in everything]))
+        print(
+            without_jobs(
+                capabilities=[
+                    {name: getattr(each, name) for name in FIELDS} | {"pipe": pipe} for pipe, each in everything
+                ]
+            )
+        )
         return 0
-    rows = [[each.category, (each.name, "bold"), first_preset(each), remarks(each)] for _, each in everything]
+    rows: list[list[Cell]] = [
+        [each.category, (each.name, "bold"), first_preset(each), remarks(each)] for _, each in everything
+    ]
     say = Printer()
     say.show(table(["category", "--enable-…", "on in", "what it does"], sorted(rows, key=lambda row: str(row[0]))))
     return 0
@@ -37,7 +55,16 @@ def remarks(capability: Capability) -> str:
 def list_rewrites(as_json: bool) -> int:
     rules = [(group.name, rule) for group in rewrites.groups() for rule in group.rules]
     if as_json:
-        print(without_jobs(rewrites=[{"group": group, "name": rule.name, "description": rule.description} for group, rule in rules]))
+        print(
+            without_jobs(
+                rewrites=[{"group": group, "name": rule.name, "description": rule.description} for group, rule in rules]
+            )
+        )
     else:
-        Printer().show(table(["group", "flag", "what it does"], [[group, (f"--enable-{rule.name}", "bold"), rule.description] for group, rule in rules]))
+        Printer().show(
+            table(
+                ["group", "flag", "what it does"],
+                [[group, (f"--enable-{rule.name}", "bold"), rule.description] for group, rule in rules],
+            )
+        )
     return 0

@@ -29,12 +29,20 @@ class Flag:
 
 
 FLAGS = (
-    Flag("--ep", "ep", "analyze build partition rules", metavar="NAME", help="The provider: qnn, openvino, cuda, …, auto or all."),
+    Flag(
+        "--ep",
+        "ep",
+        "analyze build partition rules",
+        metavar="NAME",
+        help="The provider: qnn, openvino, cuda, …, auto or all.",
+    ),
     Flag("--device", "device", "analyze build partition rules", metavar="cpu|gpu|npu|auto|all"),
     Flag("--information", "analyze.information", "analyze build", True),
     Flag("--no-information", "analyze.information", "analyze build", False, help="Lint only."),
     Flag("--run-unknown-op", "analyze.run_unknown_op", "analyze build partition", True),
-    Flag("--no-run-unknown-op", "analyze.run_unknown_op", "analyze build partition", False, help="Leave those UNKNOWN."),
+    Flag(
+        "--no-run-unknown-op", "analyze.run_unknown_op", "analyze build partition", False, help="Leave those UNKNOWN."
+    ),
     Flag("--compile", "analyze.compile", "analyze build partition", True),
     Flag("--htp-metadata", "analyze.htp_metadata", "analyze build", metavar="FILE"),
     Flag("--max-optim-iterations", "build.max_optim_iterations", "build", metavar="N"),
@@ -48,7 +56,11 @@ FLAGS = (
     Flag("--rebuild", "cache.rebuild", "analyze optimize build rebuild verify levels partition rules", True),
 )
 COMMANDS = {
-    "analyze": ("Say which nodes will fall back to the CPU, and why.", "model.onnx ep=qnn", "zoo/ ep=all --html zoo.html"),
+    "analyze": (
+        "Say which nodes will fall back to the CPU, and why.",
+        "model.onnx ep=qnn",
+        "zoo/ ep=all --html zoo.html",
+    ),
     "optimize": (
         "Apply the chosen capabilities, and prove that the outputs match.",
         "model.onnx optim=portable -o out.onnx",
@@ -59,11 +71,24 @@ COMMANDS = {
         "model.onnx ep=qnn +shapes.batch_size=1 -o out.onnx",
         "model.onnx ep=qnn --multirun optim=default,portable,max",
     ),
-    "rebuild": ("Make the same bytes again from a lock file.", "out.onnx.lock.json", "out.onnx.lock.json moved.onnx -o again.onnx"),
+    "rebuild": (
+        "Make the same bytes again from a lock file.",
+        "out.onnx.lock.json",
+        "out.onnx.lock.json moved.onnx -o again.onnx",
+    ),
     "verify": ("Compare the outputs of two models.", "model.onnx out.onnx"),
     "levels": ("Show what each of ONNX Runtime's optimization levels does.", "model.onnx --time"),
-    "partition": ("Split a model into named blocks, as AMD Quark reads them.", "model.onnx ep=qnn", "model.onnx --validate blocks.json"),
-    "rules": ("Show, measure or import a provider's rules.", "show Transpose ep=qnn", "generate ep=qnn -o rules/", "import operators.md ep=tensorrt -o rules/"),
+    "partition": (
+        "Split a model into named blocks, as AMD Quark reads them.",
+        "model.onnx ep=qnn",
+        "model.onnx --validate blocks.json",
+    ),
+    "rules": (
+        "Show, measure or import a provider's rules.",
+        "show Transpose ep=qnn",
+        "generate ep=qnn -o rules/",
+        "import operators.md ep=tensorrt -o rules/",
+    ),
     "cache": ("Inspect or trim the cache.", "info", "prune cache.size_limit_gb=5"),
 }
 ACTIONS = {"rules": ("show", "generate", "import"), "cache": ("info", "verify", "prune", "clear")}
@@ -80,7 +105,9 @@ class Parser(argparse.ArgumentParser):
 class Sets(argparse.Action):
     """Keeps flags in the order typed, so that the last word on a key wins."""
 
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: str | None = None) -> None:
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: str | None = None
+    ) -> None:
         key, value = self.const
         if key == "shapes":
             name, _, size = values.rpartition("=")
@@ -105,7 +132,9 @@ def root() -> tuple[Parser, dict[str, Parser]]:
             help=summary,
             description=summary,
             usage=f"onnxfit {name} {action}{POSITIONALS.get(name, 'MODEL...')} [key=value ...] [flags]",
-            epilog="examples:\n" + "".join(f"  onnxfit {name} {example}\n" for example in examples) + f"\n{EXIT_STATUS}",
+            epilog="examples:\n"
+            + "".join(f"  onnxfit {name} {example}\n" for example in examples)
+            + f"\n{EXIT_STATUS}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
@@ -125,8 +154,22 @@ def add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
     if command in ACTIONS:
         parser.add_argument("action", choices=ACTIONS[command], metavar="ACTION", help=", ".join(ACTIONS[command]))
     parser.add_argument("words", nargs="*", metavar="WORD", help=WORDS if command in modelled else "see the examples")
-    add(modelled, "-m", "--model", action="append", metavar="PATH", help="A model. Before an override, -m is --multirun.")
-    add("optimize build rebuild partition rules", "-o", "--output", type=Path, metavar="OUT", help="Where to write; with several jobs, a folder.")
+    add(
+        modelled,
+        "-m",
+        "--model",
+        action="append",
+        metavar="PATH",
+        help="A model. Before an override, -m is --multirun.",
+    )
+    add(
+        "optimize build rebuild partition rules",
+        "-o",
+        "--output",
+        type=Path,
+        metavar="OUT",
+        help="Where to write; with several jobs, a folder.",
+    )
     if command == "analyze":
         parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="Save the JSON report.")
     for flag in FLAGS:
@@ -134,21 +177,66 @@ def add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
             shown = f"{flag.key}={str(flag.value).lower() if flag.value is not None else '…'}"
             keywords: dict[str, Any] = {"metavar": flag.metavar} if flag.value is None else {"nargs": 0}
             doc = flag.help or KEYS[flag.key].metadata["doc"]
-            parser.add_argument(flag.name, action=Sets, const=(flag.key, flag.value), help=f"{doc} ({shown})", **keywords)
-    add(modelled, "--shape", action=Sets, const=("shapes", None), metavar="DIM=SIZE", help="Pin a dimension. (+shapes.DIM=SIZE)")
+            parser.add_argument(
+                flag.name, action=Sets, const=(flag.key, flag.value), help=f"{doc} ({shown})", **keywords
+            )
+    add(
+        modelled,
+        "--shape",
+        action=Sets,
+        const=("shapes", None),
+        metavar="DIM=SIZE",
+        help="Pin a dimension. (+shapes.DIM=SIZE)",
+    )
     for switch, verb in (("--enable-NAME", "on"), ("--disable-NAME", "off")):
-        add("optimize build", switch, action="store_true", help=f"Turn a capability {verb}. (optim.NAME={str(verb == 'on').lower()})")
+        add(
+            "optimize build",
+            switch,
+            action="store_true",
+            help=f"Turn a capability {verb}. (optim.NAME={str(verb == 'on').lower()})",
+        )
     add("optimize build", "--list-capabilities", action="store_true", help="List the capabilities.")
     add("optimize build", "--list-rewrites", action="store_true", help="List the rewrite rules.")
-    add("analyze", "--save-node", action="append", type=str.lower, choices=("partial", "unsupported", "unknown"), help="Write each such node as a model of its own. Repeatable.")
+    add(
+        "analyze",
+        "--save-node",
+        action="append",
+        type=str.lower,
+        choices=("partial", "unsupported", "unknown"),
+        help="Write each such node as a model of its own. Repeatable.",
+    )
     add("analyze", "--optim-config", type=Path, metavar="FILE", help="Save autoconf's suggestions as a config file.")
     add("partition", "--validate", type=Path, metavar="FILE", help="Check a partition file instead of writing one.")
     add("partition", "--extract", type=Path, metavar="FOLDER", help="Write each block as a runnable model.")
-    add("analyze optimize build levels", "--html", type=Path, metavar="FILE", help="Write the report as one self-contained page.")
+    add(
+        "analyze optimize build levels",
+        "--html",
+        type=Path,
+        metavar="FILE",
+        help="Write the report as one self-contained page.",
+    )
     add("analyze optimize build", "--csv", type=Path, metavar="FILE", help="Write the ranked table of the jobs.")
-    add("analyze optimize build levels partition", "--multirun", action="store_true", help="Sweep over lists, range() and glob().")
-    add(everyone, "-c", "--config", type=Path, metavar="FILE", help="A YAML or JSON file of keys. The command line wins over it.")
-    add(everyone, "--config-dir", type=Path, metavar="FOLDER", help="Your own choices for the groups ep, optim and executor.")
+    add(
+        "analyze optimize build levels partition",
+        "--multirun",
+        action="store_true",
+        help="Sweep over lists, range() and glob().",
+    )
+    add(
+        everyone,
+        "-c",
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="A YAML or JSON file of keys. The command line wins over it.",
+    )
+    add(
+        everyone,
+        "--config-dir",
+        type=Path,
+        metavar="FOLDER",
+        help="Your own choices for the groups ep, optim and executor.",
+    )
     add(everyone, "--cfg", choices=("job",), help="Print the composed config, and stop.")
     add(working, "--dry-run", action="store_true", help="Show the task graph and what would run.")
     add(working, "--explain", action="store_true", help="Say why each task ran.")
@@ -162,7 +250,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace | None:
     parser, commands = root()
     if argv and argv[0] in commands:
         add_arguments(argv[0], commands[argv[0]])
-        return commands[argv[0]].parse_intermixed_args(_respelt(argv[1:], has_capabilities=argv[0] in ("optimize", "build")))
+        return commands[argv[0]].parse_intermixed_args(
+            _respelt(argv[1:], has_capabilities=argv[0] in ("optimize", "build"))
+        )
     if argv and not argv[0].startswith("-"):
         raise BadInput(f"no such command: {argv[0]}; {nearest(argv[0], commands)}")
     arguments = parser.parse_args(argv)
@@ -190,7 +280,9 @@ def _respelt(argv: Sequence[str], has_capabilities: bool) -> list[str]:
             words[place] = "--multirun"
         elif has_capabilities and (switch := re.fullmatch("--(en|dis)able-(.+)", word)):
             if (name := switch[2].lower().replace("_", "-")) not in REGISTRY:
-                raise BadInput(f"{word}: no such capability; {nearest(word, (f'--{switch[1]}able-{each}' for each in REGISTRY))}")
+                raise BadInput(
+                    f"{word}: no such capability; {nearest(word, (f'--{switch[1]}able-{each}' for each in REGISTRY))}"
+                )
             words[place] = f"optim.{REGISTRY[name].key}={str(switch[1] == 'en').lower()}"
     return words
 
@@ -204,5 +296,10 @@ def _completion(parser: Parser, commands: dict[str, Parser], shell: str) -> str:
             if action.type is Path or action.dest in ("words", "model"):
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
         for capability in REGISTRY.values() if name in ("optimize", "build") else ():
-            command.add_argument(f"--enable-{capability.name}", f"--disable-{capability.name}", action="store_true", help=capability.description)
+            command.add_argument(
+                f"--enable-{capability.name}",
+                f"--disable-{capability.name}",
+                action="store_true",
+                help=capability.description,
+            )
     return shtab.complete(parser, shell)

@@ -36,7 +36,10 @@ def rules(arguments: Namespace, point: Point) -> int:
             raise BadInput(f"no rule is about {word}; {nearest(word, known.values())}")
     subjects = [known[word.lower()] for word in arguments.words]
     if arguments.json:
-        shown = {name: {**vars(book), "rules": {s: book.rules.get(s, []) for s in subjects or book.rules}} for name, book in shelf.items()}
+        shown = {
+            name: {**vars(book), "rules": {s: book.rules.get(s, []) for s in subjects or book.rules}}
+            for name, book in shelf.items()
+        }
         print(without_jobs(rules=shown))
         return 0
 
@@ -45,12 +48,20 @@ def rules(arguments: Namespace, point: Point) -> int:
         probes = f" in {book.probes:,} probes" if book.probes else ""
         say((name, "bold"), f": {len(book.rules)} subjects, {book.source}{probes}", (f" ({book.basis})", "dim"))
         if not subjects:
-            say("It takes some form of ", ", ".join(s for s, own in book.rules.items() if any(r.outcome == "takes" for r in own)), indent=2)
+            say(
+                "It takes some form of ",
+                ", ".join(s for s, own in book.rules.items() if any(r.outcome == "takes" for r in own)),
+                indent=2,
+            )
         for subject in subjects:
             rows = [
                 [(rule.outcome, COLOURS[rule.outcome]), books.conditions(rule) or "always", rule.reason]
                 for rule in book.rules.get(subject, [])
             ]
             otherwise = "unknown" if rows else book.unlisted
-            say.show(table([subject, "when", "the provider says"], [*rows, [(otherwise, COLOURS[otherwise]), "otherwise", ""]]))
+            say.show(
+                table(
+                    [subject, "when", "the provider says"], [*rows, [(otherwise, COLOURS[otherwise]), "otherwise", ""]]
+                )
+            )
     return 0

@@ -31,7 +31,11 @@ def outcome(partitions: int, lint: Lint) -> str:
 
 
 def headline(say: Printer, name: str, analysis: Analysis) -> None:
-    say(LABELS[analysis.level], f"  {name} on {analysis.ep}/{analysis.device}: ", (outcome(analysis.partitions, analysis.lint), "bold"))
+    say(
+        LABELS[analysis.level],
+        f"  {name} on {analysis.ep}/{analysis.device}: ",
+        (outcome(analysis.partitions, analysis.lint), "bold"),
+    )
 
 
 def details(say: Printer, job: Job, analysis: Analysis, verbose: bool) -> None:
@@ -44,7 +48,9 @@ def details(say: Printer, job: Job, analysis: Analysis, verbose: bool) -> None:
     causes(say, analysis.causes, verbose)
     if analysis.source == "compiled":
         disagreements(say, analysis, verbose)
-    remarks = [each for each in analysis.information if each.validator not in ("recommendation", "dynamic_input") or verbose]
+    remarks = [
+        each for each in analysis.information if each.validator not in ("recommendation", "dynamic_input") or verbose
+    ]
     for place, remark in enumerate(remarks if verbose else remarks[:SHOWN]):
         if not place:
             say()
@@ -63,7 +69,12 @@ def causes(say: Printer, found: Sequence[Cause], verbose: bool) -> None:
         say()
         say(f"{number}. ", (cause.current, LABELS[cause.level][1]), f"  {count(cause.nodes, 'node')}{cost}")
         more = ", …" if cause.nodes > len(cause.examples) == 3 else ""
-        lines: dict[str, Piece] = {"why": cause.reason, "at": ", ".join(cause.examples) + more, "needs": cause.target, "fix": command(*cause.fix)}
+        lines: dict[str, Piece] = {
+            "why": cause.reason,
+            "at": ", ".join(cause.examples) + more,
+            "needs": cause.target,
+            "fix": command(*cause.fix),
+        }
         for label, line in lines.items():
             if line:
                 say((f"{label:<6}", "dim"), line, indent=3)
@@ -76,11 +87,20 @@ def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:
     say()
     say(f"The rules disagreed with the compiler on {count(len(analysis.disagreements), 'node')}.")
     if shown := analysis.disagreements if verbose else analysis.disagreements[:SHOWN]:
-        say.show(table(["node", "operator", "rules", "compiler"], [[d.name, d.op_type, str(d.rules), str(d.compiler)] for d in shown]))
+        say.show(
+            table(
+                ["node", "operator", "rules", "compiler"],
+                [[d.name, d.op_type, str(d.rules), str(d.compiler)] for d in shown],
+            )
+        )
 
 
 def next_step(say: Printer, job: Job, analysis: Analysis) -> None:
-    kept = [word for word in job.point.overrides if word.lstrip("+").startswith(("shapes.", "ep.", "device", "analyze.rules"))]
+    kept = [
+        word
+        for word in job.point.overrides
+        if word.lstrip("+").startswith(("shapes.", "ep.", "device", "analyze.rules"))
+    ]
     start = [job.model, f"ep={analysis.ep}", *kept]
     if fixes := dict.fromkeys(word for cause in analysis.causes for word in cause.fix):
         say()

@@ -8,14 +8,14 @@ from onnxfit.stages.analyze.records import Analysis
 
 from .. import batches
 from .analysis import LABELS
-from .text import Piece, Printer, count, table
+from .text import Cell, Piece, Printer, count, table
 
 SHOWN = 10
 
 
 def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
     rows = batches.ranked(entries)
-    columns: dict[str, list[Piece | int | None]] = {
+    columns: dict[str, list[Cell]] = {
         "#": [row.rank for row in rows],
         "model": [row.model if len({each.model for each in rows}) > 1 else None for row in rows],
         "point": [row.overrides.replace("optim.", "") or None for row in rows],
@@ -35,21 +35,30 @@ def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
 def matrix(say: Printer, entries: Sequence[batches.Entry]) -> None:
     cells: dict[str, dict[str, Piece]] = {}
     for job, report in entries:
-        name = " ".join([job.model, *(word for word in job.point.swept if not word.startswith(("ep=", "device=", "model=")))])
+        name = " ".join(
+            [job.model, *(word for word in job.point.swept if not word.startswith(("ep=", "device=", "model=")))]
+        )
         cells.setdefault(name, {}).update({_column(analysis): _cell(analysis) for analysis in report.analysis})
     providers = list(dict.fromkeys(column for row in cells.values() for column in row))
     if len(cells) == 1:  # Many providers fit better down the page.
         (row,) = cells.values()
         say.show(table(["provider", *cells], [[provider, row[provider]] for provider in providers]))
     else:
-        say.show(table(["model", *providers], [[name, *(row.get(each, ("failed", "red")) for each in providers)] for name, row in cells.items()]))
+        say.show(
+            table(
+                ["model", *providers],
+                [[name, *(row.get(each, ("failed", "red")) for each in providers)] for name, row in cells.items()],
+            )
+        )
     if any(provider.endswith("*") for provider in providers):
         say(("* From the vendor's table, not measured.", "dim"))
 
 
 def causes(say: Printer, entries: Sequence[batches.Entry], verbose: bool) -> None:
     if found := batches.shared_causes(entries):
-        rows = [[each.ep, each.cause, each.frees, each.models, each.nodes, each.fix] for each in found]
+        rows: list[list[Cell]] = [
+            [each.ep, each.cause, each.frees, each.models, each.nodes, each.fix] for each in found
+        ]
         say()
         say.show(table(["provider", "cause", "frees", "models", "nodes", "fix"], rows if verbose else rows[:SHOWN]))
         if len(rows) > SHOWN and not verbose:
@@ -63,4 +72,6 @@ def _column(analysis: Analysis) -> str:
 def _cell(analysis: Analysis) -> Piece:
     lint = analysis.lint
     counts = {"cannot run": lint.errors, "on CPU": lint.warnings, "unknown": lint.unknown}
-    return ", ".join(f"{number:,} {what}" for what, number in counts.items() if number) or "fits", LABELS[analysis.level][1]
+    return ", ".join(f"{number:,} {what}" for what, number in counts.items() if number) or "fits", LABELS[
+        analysis.level
+    ][1]

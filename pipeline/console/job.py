@@ -19,14 +19,25 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
     if report.analysis or report.error:
         return
     if report.output:
-        say(("Done", "bold green"), f"  {name}: {report.output.original_nodes:,} → {count(report.output.nodes, 'node')}")
+        say(
+            ("Done", "bold green"), f"  {name}: {report.output.original_nodes:,} → {count(report.output.nodes, 'node')}"
+        )
     elif report.verification:
         say(verification(report.verification))
     elif report.partition:
         faults, blocks = len(report.partition.faults), len(report.partition.blocks)
-        say(("Invalid", "bold red") if faults else ("Done", "bold green"), f"  {name}: ", count(faults, "fault") if faults else count(blocks, "block"))
+        say(
+            ("Invalid", "bold red") if faults else ("Done", "bold green"),
+            f"  {name}: ",
+            count(faults, "fault") if faults else count(blocks, "block"),
+        )
     elif report.levels:
-        say(("Outputs differ", "bold red") if report.exit_code else ("Done", "bold green"), f"  {name}: ", " → ".join(str(level.nodes) for level in report.levels), " nodes")
+        say(
+            ("Outputs differ", "bold red") if report.exit_code else ("Done", "bold green"),
+            f"  {name}: ",
+            " → ".join(str(level.nodes) for level in report.levels),
+            " nodes",
+        )
 
 
 def details(say: Printer, job: Job, report: Report, command: str, verbose: bool) -> None:
@@ -56,7 +67,10 @@ def verification(found: Verification) -> Piece:
     if found.passed is None:
         return f"Unverified: {found.reason}", "yellow"
     if found.passed:
-        return f"The outputs match in {count(found.trials, 'trial')}; the largest difference is {found.max_abs_diff:.2g}.", "green"
+        return (
+            f"The outputs match in {count(found.trials, 'trial')}; the largest difference is {found.max_abs_diff:.2g}.",
+            "green",
+        )
     first = f" The first tensor to differ is {found.first_divergence}." if found.first_divergence else ""
     return f"The outputs differ: {found.reason}{first}", "bold red"
 
@@ -69,7 +83,11 @@ def _rounds(say: Printer, report: Report) -> None:
         on = each.enabled if len(each.enabled) < 9 else [f"{len(each.enabled)} capabilities"]
         say((f"round {number}  ", "dim"), "turned on ", (", ".join(on) or "nothing", "cyan"))
         is_last_kept = each.kept and number < len(report.rounds) - 1
-        say(analyses.outcome(each.partitions, each.lint), ("  (kept, as the best)" if is_last_kept else "", "dim"), indent=9)
+        say(
+            analyses.outcome(each.partitions, each.lint),
+            ("  (kept, as the best)" if is_last_kept else "", "dim"),
+            indent=9,
+        )
         for cause in each.causes[:3]:
             say((f"{cause.nodes} × {cause.current}", "dim"), indent=11)
 
@@ -82,7 +100,11 @@ def _output(say: Printer, report: Report) -> None:
         changed = ", ".join(f"{name} × {number}" for name, number in pipe.changes.items())
         say((f"{pipe.pipe:<10} ", "dim"), changed or "no change")
     kind = ("portable", "") if output.portable else (f"not portable: {output.why_not_portable}", "yellow")
-    say(("model      ", "dim"), f"{output.original_nodes:,} → {count(output.nodes, 'node')}, {decimal(output.bytes)}, ", kind)
+    say(
+        ("model      ", "dim"),
+        f"{output.original_nodes:,} → {count(output.nodes, 'node')}, {decimal(output.bytes)}, ",
+        kind,
+    )
     if report.verification:
         say(("proof      ", "dim"), verification(report.verification))
     if report.latency:
@@ -116,13 +138,24 @@ def _levels(say: Printer, levels: list[Level]) -> None:
 
 def _blocks(say: Printer, report: Report, partition: Blocks) -> None:
     def support(nodes: tuple[int, ...], place: int) -> Piece:
-        offenders = [node.level for index in nodes if (node := report.analysis[place].nodes[index]).level != SupportLevel.SUPPORTED]
+        offenders = [
+            node.level
+            for index in nodes
+            if (node := report.analysis[place].nodes[index]).level != SupportLevel.SUPPORTED
+        ]
         label, style = analyses.LABELS[worst(offenders)]
         return label + (f" ({len(offenders)})" if offenders else ""), style
 
     providers = [f"{each.ep}/{each.device}" for each in report.analysis]
     rows = [
-        [block.name, block.kind, len(block.nodes), list(block.start_nodes), list(block.end_nodes), *(support(block.nodes, place) for place in range(len(providers)))]
+        [
+            block.name,
+            block.kind,
+            len(block.nodes),
+            list(block.start_nodes),
+            list(block.end_nodes),
+            *(support(block.nodes, place) for place in range(len(providers))),
+        ]
         for block in partition.blocks
     ]
     for fault in partition.faults:

@@ -2,7 +2,7 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ..batches import Entry
@@ -20,7 +20,7 @@ class Screen:
     def __init__(self, arguments: Namespace, total: int) -> None:
         self._arguments, self._total, self._began = arguments, total, time.perf_counter()
         self._say = Printer()
-        self._advance = lambda: None
+        self._advance: Callable[[], None] = lambda: None
 
     @contextmanager
     def progress(self, cached: Cached) -> Iterator[None]:
@@ -30,7 +30,12 @@ class Screen:
         from rich import progress
 
         counter = [progress.BarColumn(), progress.MofNCompleteColumn()] if self._total > 1 else []
-        columns = [progress.SpinnerColumn(), *counter, progress.TimeElapsedColumn(), "{task.description}"]
+        columns = [
+            progress.SpinnerColumn(),
+            *counter,
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}"),
+        ]
         with progress.Progress(*columns, console=self._say.console, transient=True) as bar:
             work = bar.add_task("", total=self._total)
             cached.on_start = lambda stage: bar.update(work, description=f"{stage} ({len(cached.records)} tasks done)")

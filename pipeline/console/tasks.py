@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..execution.cached import TaskRecord
-from .text import Printer, count, table
+from .text import Cell, Printer, count, table
 
 STATES = {True: ("cached", "green"), False: ("ran", "yellow"), None: ("would run", "yellow")}
 
@@ -19,7 +19,7 @@ def tally(say: Printer, tasks: Sequence[TaskRecord], seconds: float) -> None:
 def graph(say: Printer, tasks: Sequence[TaskRecord]) -> None:
     """Each task after those that feed it."""
     numbers = {task.key: number for number, task in enumerate(tasks, 1)}
-    rows = [
+    rows: list[list[Cell]] = [
         [
             *(numbers[task.key], task.stage, " ".join(str(numbers[key]) for key in task.inputs if key in numbers)),
             *(STATES[task.cached], f"{task.seconds:.2f} s" if task.cached is False else "", task.why or ""),

@@ -14,12 +14,15 @@ from onnxfit.stages.errors import printable
 
 Piece = str | tuple[str, str]
 """Text, or text and its style."""
+Cell = Piece | int | list[str] | None
 UNWRAPPED = 200
 """The width where the output is not a terminal."""
 
 
 def text(*pieces: Piece) -> Text:
-    return Text.assemble(*(printable(each) if isinstance(each, str) else (printable(each[0]), each[1]) for each in pieces))
+    return Text.assemble(
+        *(printable(each) if isinstance(each, str) else (printable(each[0]), each[1]) for each in pieces)
+    )
 
 
 class Printer:
@@ -36,17 +39,19 @@ class Printer:
         self.console.print(renderable)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Piece | int | None | list[str]]]) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table:
     """Whole numbers are set to the right, None is a dash, and a list is one line for each item."""
     made, rows = Table(box=box.SIMPLE_HEAD, pad_edge=False, header_style="dim", show_edge=False), list(rows)
     for place, header in enumerate(headers):
-        made.add_column(text(header), justify="right" if any(type(row[place]) is int for row in rows) else "left", overflow="fold")
+        made.add_column(
+            text(header), justify="right" if any(type(row[place]) is int for row in rows) else "left", overflow="fold"
+        )
     for row in rows:
         made.add_row(*map(_cell, row))
     return made
 
 
-def _cell(cell: Piece | int | None | list[str]) -> Text:
+def _cell(cell: Cell) -> Text:
     if isinstance(cell, list):
         return Text("\n").join(map(text, cell))
     return text("–" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell)

@@ -63,12 +63,16 @@ class Cached:
             parts[name] = digest([json]) if blobs or files or len(json) > SHOWN else json.decode()
         return digest([codec.encode([task.stage.name, sorted(parts.items())]).json]), parts
 
-    def result(self, task: Task[Any], arguments: dict[str, object], key: str, parts: dict[str, str], inputs: tuple[str, ...]) -> Any:
+    def result(
+        self, task: Task[Any], arguments: dict[str, object], key: str, parts: dict[str, str], inputs: tuple[str, ...]
+    ) -> Any:
         stage, began = task.stage, time.perf_counter()
 
         def record(cached: bool | None, why: str | None = None) -> None:
             if key not in self.records or cached is False:
-                self.records[key] = TaskRecord(stage.name, key, cached, round(time.perf_counter() - began, 4), inputs, why)
+                self.records[key] = TaskRecord(
+                    stage.name, key, cached, round(time.perf_counter() - began, 4), inputs, why
+                )
 
         with self._in_flight[key]:
             is_trusted = stage.cached and (not self.rebuild or key in self.records)
@@ -104,4 +108,6 @@ def code_digest() -> str:
         if path.suffix == ".py" or (path.suffix == ".json" and path.parent.parent.name != "providers")
     }
     # A checkout on Windows may have other line ends than its cluster's.
-    return digest(part for name in sorted(sources) for part in (name.encode(), sources[name].read_bytes().replace(b"\r", b"")))
+    return digest(
+        part for name in sorted(sources) for part in (name.encode(), sources[name].read_bytes().replace(b"\r", b""))
+    )

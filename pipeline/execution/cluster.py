@@ -56,7 +56,7 @@ class Cluster(Executor):
         for path in request["files"].values():
             request["blobs"].append(self.store.blobs.put_chunks(read_chunks(Path(path))).digest)
         request["files"] = {}
-        client, supplied, trouble = self._connect(), None, "workers kept losing its inputs"
+        client, supplied, trouble = self._connect(), "", "workers kept losing its inputs"
         for _ in range(ATTEMPTS):
             try:
                 able = self._able(task.need)
@@ -95,12 +95,18 @@ class Cluster(Executor):
                 local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
                 try:
                     cluster = self._address or LocalCluster(  # type: ignore[no-untyped-call]
-                        n_workers=self.workers, threads_per_worker=1, memory_limit=0, silence_logs=logging.CRITICAL, **local
+                        n_workers=self.workers,
+                        threads_per_worker=1,
+                        memory_limit=0,
+                        silence_logs=logging.CRITICAL,
+                        **local,
                     )
                     self._client = Client(cluster, timeout=PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
                     self._client.wait_for_workers(1, timeout=PATIENCE)
                 except (OSError, ValueError) as error:
-                    self._client = OnnxfitError(f"no Dask worker answers at {self._address or 'loopback'}: {one_line(error)}")
+                    self._client = OnnxfitError(
+                        f"no Dask worker answers at {self._address or 'loopback'}: {one_line(error)}"
+                    )
             if isinstance(self._client, OnnxfitError):
                 raise self._client
             client: Client = self._client
@@ -126,7 +132,9 @@ class Cluster(Executor):
         if not (able := {address for address, software in theirs.items() if software == ours}):
             other = next(iter(theirs.values()), {})
             different = ", ".join(name for name in ours if ours[name] != other.get(name))
-            raise OnnxfitError(f"no worker has our version of {different}" if other else "no worker with onnxfit is left")
+            raise OnnxfitError(
+                f"no worker has our version of {different}" if other else "no worker with onnxfit is left"
+            )
         if need:
             able &= {address for address, found in self._providers(need).items() if found == self.versions(need)}
             if not able:
@@ -136,7 +144,7 @@ class Cluster(Executor):
     def _attempt(self, task: Task[Any], request: worker.Request, workers: list[str]) -> tuple[str, worker.Reply]:
         client = self._connect()
         name = f"{task.stage.name}-{uuid.uuid4().hex}"
-        future = client.submit(_execute, request, self._cache, key=name, workers=workers)  # type: ignore[no-untyped-call]
+        future = client.submit(_execute, request, self._cache, key=name, workers=workers)
         while not self.is_closed:
             with suppress(TimeoutError):
                 answer: tuple[str, worker.Reply] = future.result(timeout=1)
@@ -144,7 +152,7 @@ class Cluster(Executor):
             # Dask would wait for ever for one of the named workers to come back.
             if set(workers).isdisjoint(client.nthreads()):  # type: ignore[no-untyped-call]
                 break
-        future.cancel()
+        future.cancel()  # type: ignore[no-untyped-call]
         raise OSError("its worker left")
 
     def _send(self, client: "Client", blob: Blob, address: str) -> None:

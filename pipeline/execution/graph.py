@@ -97,4 +97,8 @@ class Graph(Generic[T]):
 
 def _feeds(task: Task[Any]) -> dict[str, Task[Any]]:
     given = task.arguments.items()
-    return {name: value.task if isinstance(value, Part) else value for name, value in given if isinstance(value, Task | Part)}
+    return {
+        name: value.task if isinstance(value, Part) else value
+        for name, value in given
+        if isinstance(value, Task | Part)
+    }

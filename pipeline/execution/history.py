@@ -19,7 +19,17 @@ def why(index: Index, stage: Stage[Any], parts: dict[str, str], rebuild: bool) -
         return "--rebuild ignores stored results" if rebuild else "it is never cached"
     if not (earlier := index.get(f"history:{stage.name}")):
         return "this cache has no result of this stage"
-    changes = min(([_change(name, old.get(name), parts.get(name)) for name in {**old, **parts} if old.get(name) != parts.get(name)] for old in earlier), key=len)
+    changes = min(
+        (
+            [
+                _change(name, old.get(name), parts.get(name))
+                for name in {**old, **parts}
+                if old.get(name) != parts.get(name)
+            ]
+            for old in earlier
+        ),
+        key=len,
+    )
     return "; ".join(changes) or "its stored result was evicted or damaged"
 
 

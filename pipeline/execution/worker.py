@@ -39,7 +39,11 @@ class Reply(TypedDict, total=False):
 
 
 def cache_folder(configured: str | None) -> Path:
-    return Path(configured or os.environ.get("ONNXFIT_CACHE") or platformdirs.user_cache_dir("onnxfit")).expanduser().absolute()
+    return (
+        Path(configured or os.environ.get("ONNXFIT_CACHE") or platformdirs.user_cache_dir("onnxfit"))
+        .expanduser()
+        .absolute()
+    )
 
 
 def request(task: Task[Any], arguments: dict[str, object], timeout: float) -> Request:
@@ -66,8 +70,12 @@ def execute(request: Request, cache: str | None) -> Reply:
 
             function = Stage("", request["source"], object).function()
             kinds = typing.get_type_hints(function)
-            arguments = {name: codec.decode(json.encode(), kinds[name], locate) for name, json in request["arguments"].items()}
-            json, blobs, _ = codec.encode(function(Workspace(store.blobs, request["timeout"], request["python"]), **arguments))
+            arguments = {
+                name: codec.decode(json.encode(), kinds[name], locate) for name, json in request["arguments"].items()
+            }
+            json, blobs, _ = codec.encode(
+                function(Workspace(store.blobs, request["timeout"], request["python"]), **arguments)
+            )
             return Reply(result=json.decode(), blobs=[blob.digest for blob in blobs])
     except Exception as error:
         failure = explain(error)
@@ -86,6 +94,10 @@ def provider_versions(provider: str, python: str | None) -> dict[str, str]:
     """Empty if the provider is not installed."""
     entry = PROVIDERS[provider]
     packages = list(dict.fromkeys([*entry.packages, "onnxruntime"]))
-    found: dict[str, str] = children.call(python, "installed:versions", {"packages": packages}, 60) if python else installed.versions(packages)
+    found: dict[str, str] = (
+        children.call(python, "installed:versions", {"packages": packages}, 60)
+        if python
+        else installed.versions(packages)
+    )
     is_here = not found.keys().isdisjoint(entry.packages) and (provider != "coreml" or sys.platform == "darwin")
     return found if is_here else {}

@@ -32,6 +32,10 @@ class Analyze:
         if self.with_blocks:
             report.partition = await blocks_of(model, config)
         for target, graph in zip(chosen, graphs, strict=True) if self.save_levels else ():
-            saved = await catalog.offenders(resolved=graph.resolved, patterns=graph.patterns, findings=graph.findings, levels=self.save_levels)
+            saved = await catalog.offenders(
+                resolved=graph.resolved, patterns=graph.patterns, findings=graph.findings, levels=self.save_levels
+            )
             folder = self.save_to / f"{job.name}.{target.provider}-{target.device}.nodes"
-            report.files += [run.outputs.write(folder / name, run.cached.store.blobs.read(blob)) for name, blob in saved.items()]
+            report.files += [
+                run.outputs.write(folder / name, run.cached.store.blobs.read(blob)) for name, blob in saved.items()
+            ]

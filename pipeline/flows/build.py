@@ -47,14 +47,22 @@ class Build:
             if config.ep.name == "auto":
                 report.notes.append(f"ep=auto chose {target}, the best provider that is installed.")
             if self.with_blocks:
-                report.partition_before, report.partition = await blocks_of(original, config), await blocks_of(result.model, config)
+                report.partition_before, report.partition = (
+                    await blocks_of(original, config),
+                    await blocks_of(result.model, config),
+                )
             if final.lint.errors and not config.build.allow_unsupported:
                 cause = next(cause for cause in final.causes if cause.kind == "error")
-                raise DoesNotFit(f"{final.lint.errors} UNSUPPORTED nodes remain ({cause.current}); --allow-unsupported-nodes writes the model anyway")
+                raise DoesNotFit(
+                    f"{final.lint.errors} UNSUPPORTED nodes remain ({cause.current}); "
+                    "--allow-unsupported-nodes writes the model anyway"
+                )
 
         if job.out and (digests := written(run, model, job, report)):
             path, rules = lock.path_for(job.out), side_file(config.optim.rules)
-            settings = {key: value for key, value in configure.document(config).items() if key not in configure.MACHINE_KEYS}
+            settings = {
+                key: value for key, value in configure.document(config).items() if key not in configure.MACHINE_KEYS
+            }
             record = lock.Lock(
                 lock.LOCK_FORMAT,
                 lock.describe_input(job.model, source, path, rules),
@@ -67,8 +75,17 @@ class Build:
 
 
 class Loop:
-    def __init__(self, run: Run, original: Task[Model], structure: Task[Model], target: Target, config: Config, report: Report) -> None:
-        self.run, self.original, self.structure, self.target, self.config, self.report = run, original, structure, target, config, report
+    def __init__(
+        self, run: Run, original: Task[Model], structure: Task[Model], target: Target, config: Config, report: Report
+    ) -> None:
+        self.run, self.original, self.structure, self.target, self.config, self.report = (
+            run,
+            original,
+            structure,
+            target,
+            config,
+            report,
+        )
         self.off = {name for name, on in config.optim.choices().items() if not on}
 
     def drop(self, capability: str, why: str) -> None:
@@ -76,20 +93,26 @@ class Loop:
         self.report.notes.append(f"Dropped {capability}: {why}")
 
     async def fit(self) -> Optimized:
-        """The best of the rounds. Each starts again from the original, so a result depends on its capabilities alone."""
+        """The best of the rounds. Each starts from the original, so a result depends on its capabilities alone."""
         while True:
-            enabled = tuple(name for name in self.config.optim.selection() if not capabilities.obstacle(name, (), self.off))
+            enabled = tuple(
+                name for name in self.config.optim.selection() if not capabilities.obstacle(name, (), self.off)
+            )
             rounds: list[tuple[tuple[str, ...], Optimized, Analysis]] = []
             new = enabled
             while not rounds or (new and len(rounds) <= self.config.build.max_optim_iterations):
                 result = optimized(self.original, enabled, self.config)
-                before, analysis = await Together([await self._analysis(self.structure), await self._analysis(result.model, advise=True)])
+                before, analysis = await Together(
+                    [await self._analysis(self.structure), await self._analysis(result.model, advise=True)]
+                )
                 rounds.append((new, result, analysis))
                 enabled = self._widened(enabled, analysis)
                 new = tuple(name for name in enabled if name not in result.capabilities)
             _, best, analysis = min(rounds, key=lambda each: (_burden(each[2]), each[2].partitions))
             self.report.before = before
-            self.report.rounds = [Round(new, a.partitions, a.lint, a.causes, result is best) for new, result, a in rounds]
+            self.report.rounds = [
+                Round(new, a.partitions, a.lint, a.causes, result is best) for new, result, a in rounds
+            ]
             if _burden(analysis) <= _burden(before) or not await self._drop_harmful(best.capabilities, before):
                 return best
 
@@ -102,7 +125,9 @@ class Loop:
 
     async def _drop_harmful(self, enabled: tuple[str, ...], before: Analysis) -> bool:
         """A preset may hold a fusion that this provider refuses. What the user named stays on whatever it does."""
-        named = capabilities.in_order(capabilities.with_requirements(n for n, on in self.config.optim.choices().items() if on))
+        named = capabilities.in_order(
+            capabilities.with_requirements(n for n, on in self.config.optim.choices().items() if on)
+        )
 
         async def burden(chosen: tuple[str, ...]) -> tuple[int, int]:
             return _burden(await (await self._analysis(optimized(self.original, chosen, self.config).model)))
@@ -112,7 +137,9 @@ class Loop:
         async def is_worse(chosen: tuple[str, ...]) -> bool:
             return await burden(chosen) > bar
 
-        if await is_worse(enabled) and (guilty := await culprit([n for n in enabled if n not in named], named, is_worse)):
+        if await is_worse(enabled) and (
+            guilty := await culprit([n for n in enabled if n not in named], named, is_worse)
+        ):
             self.drop(guilty, f"more nodes fall back on {self.target} with it")
             return True
         self.report.notes.append("More nodes fall back than before, because of what was turned on by name.")

@@ -1,8 +1,8 @@
 """The three fixed parts of every flow.
 
-    load → pin → prepare → [ort_graph → rewrite → fusion → surgery]                        optimized
-         → structure → [resolve, patterns → check ⇄ probe → inform → aggregate]            analyzed
-         → [inputs → outputs of each model → verify]                                       compared
+load → pin → prepare → [ort_graph → rewrite → fusion → surgery]                        optimized
+     → structure → [resolve, patterns → check ⇄ probe → inform → aggregate]            analyzed
+     → [inputs → outputs of each model → verify]                                       compared
 """
 
 from dataclasses import dataclass, replace

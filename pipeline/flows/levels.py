@@ -26,7 +26,18 @@ async def levels(run: Run, job: Job, report: Report) -> None:
         latency = await timed(original, original, level, config) if config.latency.enabled else None
         difference, passed = (proof.max_abs_diff, proof.passed) if proof else (None, None)
         report.levels.append(
-            Level(level, summary.nodes, summary.domains, not why, why, difference, passed, dict(after - before), dict(before - after), latency)
+            Level(
+                level,
+                summary.nodes,
+                summary.domains,
+                not why,
+                why,
+                difference,
+                passed,
+                dict(after - before),
+                dict(before - after),
+                latency,
+            )
         )
     report.notes += dict.fromkeys(f"Unverified: {proof.reason}" for proof in proofs if proof.passed is None)
     report.exit_code = int(any(level.passed is False for level in report.levels))

@@ -32,7 +32,10 @@ class Partition:
             validation = await catalog.validate(structure=model.part("structure"), file=small_file(self.validate))
             found, faults = validation.partition, validation.faults
         else:
-            found, faults = await catalog.partition(structure=model.part("structure"), granularity=config.partition.granularity), ()
+            found, faults = (
+                await catalog.partition(structure=model.part("structure"), granularity=config.partition.granularity),
+                (),
+            )
             if found.unwritable:
                 raise BadInput(found.unwritable)
         report.partition, report.exit_code = Blocks(found.blocks, found.quantized, None, faults), int(bool(faults))
@@ -40,16 +43,22 @@ class Partition:
 
         if self.shows_support:
             lint_only = replace(config, analyze=replace(config.analyze, information=False))
-            graphs = [await analyzed(run, model, target, lint_only, whole) for target in targets.choose(config, run.executor)]
+            graphs = [
+                await analyzed(run, model, target, lint_only, whole) for target in targets.choose(config, run.executor)
+            ]
             report.analysis = await Together(graph.analysis for graph in graphs)
         if not self.validate and not run.cached.dry_run and (path := self._path(job)):
             report.files.append(run.outputs.write(path, json.dumps(found.document(), indent=2) + "\n"))
             report.partition = replace(report.partition, path=str(path))
         if self.extract_to and not faults:
             parts = await Together(catalog.extract(model=whole, nodes=block.nodes) for block in found.blocks)
-            for number, (block, part) in enumerate(zip(found.blocks, parts, strict=True)) if not run.cached.dry_run else ():
+            for number, (block, part) in (
+                enumerate(zip(found.blocks, parts, strict=True)) if not run.cached.dry_run else ()
+            ):
                 name = re.sub(r"[^A-Za-z0-9]+", "_", block.name)[:80]
-                layout = run.outputs.layout(part, self.extract_to / f"{number:03}_{name}.onnx", config.save.external_data)
+                layout = run.outputs.layout(
+                    part, self.extract_to / f"{number:03}_{name}.onnx", config.save.external_data
+                )
                 run.outputs.save(part, layout)
                 report.files += map(str, layout)
 

@@ -33,14 +33,20 @@ class Rebuild:
 
         # The build may have been one of a batch, with pins for other models too.
         original = pinned(source.whole(), replace(job, among_others=True))
-        model = await described(job, original, optimized(original, capabilities.in_order(locked.capabilities), job.config), report)
+        model = await described(
+            job, original, optimized(original, capabilities.in_order(locked.capabilities), job.config), report
+        )
         # The model's bytes hold the name of its data file, so that name stays.
         data_name = next((Path(name).name for name in locked.output.data_files), None)
         layout = run.outputs.layout(model, job.out, job.config.save.external_data, data_name)
-        made = {"the model" if path == job.out else path.name: digest(wire.chunks(parts)) for path, parts in layout.items()}
+        made = {
+            "the model" if path == job.out else path.name: digest(wire.chunks(parts)) for path, parts in layout.items()
+        }
         drift = _differences(locked.versions, lock.versions())
         if changed := _differences({"the model": locked.output.digest, **locked.output.data_files}, made):
-            raise OutputsDiffer(f"the output differs from the lock's: {changed}. Versions that differ: {drift or 'none'}")
+            raise OutputsDiffer(
+                f"the output differs from the lock's: {changed}. Versions that differ: {drift or 'none'}"
+            )
         written(run, model, job, report, data_name)
         report.notes.append("The bytes are those of the lock" + (f", although {drift}." if drift else "."))
 
@@ -51,4 +57,6 @@ def _inputs(found: lock.Input) -> dict[str, str]:
 
 def _differences(then: dict[str, str], now: dict[str, str]) -> str:
     changed = [name for name in then | now if then.get(name) != now.get(name)]
-    return "; ".join(f"{name} was {then.get(name, 'absent')[:16]} and is {now.get(name, 'absent')[:16]}" for name in changed)
+    return "; ".join(
+        f"{name} was {then.get(name, 'absent')[:16]} and is {now.get(name, 'absent')[:16]}" for name in changed
+    )

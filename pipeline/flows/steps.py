@@ -31,7 +31,9 @@ async def value(model: Pending) -> Model:
     return found
 
 
-async def culprit(suspects: Sequence[str], trusted: Sequence[str], is_bad: Callable[[tuple[str, ...]], Awaitable[bool]]) -> str | None:
+async def culprit(
+    suspects: Sequence[str], trusted: Sequence[str], is_bad: Callable[[tuple[str, ...]], Awaitable[bool]]
+) -> str | None:
     """Bisect for the first suspect whose joining the others makes things bad. All of them together are bad."""
 
     def first(count: int) -> tuple[str, ...]:
@@ -78,7 +80,17 @@ async def described(job: Job, original: Task[Model], result: Optimized, report: 
     model = await value(result.model)
     acted = [name for step in steps for name in step.changes if name in capabilities.REGISTRY]
     why = why_not_portable(after, any(capabilities.REGISTRY[name].machine_specific for name in acted))
-    report.output = Output(None, model.graph.digest, after.nodes, after.bytes, after.domains, not why, why, result.capabilities, before.nodes)
+    report.output = Output(
+        None,
+        model.graph.digest,
+        after.nodes,
+        after.bytes,
+        after.domains,
+        not why,
+        why,
+        result.capabilities,
+        before.nodes,
+    )
     if job.config.latency.enabled:
         report.latency = await timed(original, result.model, "all", job.config)
     return model
@@ -89,8 +101,14 @@ def timed(original: Pending, model: Pending, level: str, config: Config) -> Task
 
 
 def why_not_portable(summary: Summary, is_machine_specific: bool) -> str | None:
-    reasons = [f"it has nodes of {' and '.join(summary.foreign_domains)}, which other runtimes may lack"] if summary.foreign_domains else []
-    return "; ".join([*reasons, *(["its layout is made for this machine's CPU"] if is_machine_specific else [])]) or None
+    reasons = (
+        [f"it has nodes of {' and '.join(summary.foreign_domains)}, which other runtimes may lack"]
+        if summary.foreign_domains
+        else []
+    )
+    return (
+        "; ".join([*reasons, *(["its layout is made for this machine's CPU"] if is_machine_specific else [])]) or None
+    )
 
 
 def written(run: Run, model: Model, job: Job, report: Report, data_name: str | None = None) -> dict[Path, str]:

@@ -22,5 +22,7 @@ class Verify:
             raise BadInput(f"{self.other}: {str(error).removeprefix(f'{self.other}: ')}") from None
         report.verification = await compared(original, other, job.config)
         if report.verification.passed is False:
-            report.verification = replace(report.verification, first_divergence=await diverging(original, other, job.config))
+            report.verification = replace(
+                report.verification, first_divergence=await diverging(original, other, job.config)
+            )
         report.exit_code = int(not report.verification.passed)

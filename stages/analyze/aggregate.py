@@ -14,7 +14,12 @@ EXAMPLES = 3
 
 
 def aggregate(
-    workspace: Workspace, target: Target, resolved: Resolved, patterns: Patterns, findings: Findings, advice: Advice | None
+    workspace: Workspace,
+    target: Target,
+    resolved: Resolved,
+    patterns: Patterns,
+    findings: Findings,
+    advice: Advice | None,
 ) -> Analysis:
     def spelt(text: str) -> str:
         return re.sub(r"@(\d+)@(#\d+)?", lambda found: label(int(found[1])), text)
@@ -43,7 +48,9 @@ def aggregate(
                 kind=found.kind,
                 level=records.worst(findings.verdicts[name].level for name in found.nodes),
                 current=found.summary,
-                target=" ".join(REGISTRY[name].description for name in cures) or found.target or _any_equivalent(found.kind, target),
+                target=" ".join(REGISTRY[name].description for name in cures)
+                or found.target
+                or _any_equivalent(found.kind, target),
                 reason=spelt(found.reason),
                 nodes=len(members),
                 partitions=found.cost,
@@ -54,10 +61,17 @@ def aggregate(
     if resolved.namesakes:
         reason = "ONNX Runtime refuses a graph in which nodes share a name. `onnxfit optimize` renames them."
         for place in resolved.namesakes:
-            verdicts[place], blame[place] = records.Verdict(SupportLevel.UNSUPPORTED, findings.source, reason), len(causes)
+            verdicts[place], blame[place] = (
+                records.Verdict(SupportLevel.UNSUPPORTED, findings.source, reason),
+                len(causes),
+            )
         names = tuple(dict.fromkeys(map(label, resolved.namesakes)))[:EXAMPLES]
         count = len(resolved.namesakes)
-        causes.append(Cause("error", SupportLevel.UNSUPPORTED, "Duplicate node names", "unique names", reason, count, 0, names, ()))
+        causes.append(
+            Cause(
+                "error", SupportLevel.UNSUPPORTED, "Duplicate node names", "unique names", reason, count, 0, names, ()
+            )
+        )
 
     nodes = tuple(
         NodeVerdict(name, op_type, v.level, v.source, spelt(v.reason), patterns.modules.get(place), blame.get(place))
@@ -91,14 +105,18 @@ def aggregate(
             for found in patterns.found
             if found.reason is None
         ),
-        information=(*(Information(i.validator, spelt(i.message)) for i in advice.information), *recommendations) if advice else (),
+        information=(*(Information(i.validator, spelt(i.message)) for i in advice.information), *recommendations)
+        if advice
+        else (),
         optimization_config={REGISTRY[name].key: True for name in advice.cures} if advice else None,
         disagreements=tuple(
             records.Disagreement(nodes[place].name, nodes[place].op_type, level, nodes[place].level)
             for place, level in sorted(overruled.items())
             if level != nodes[place].level
         ),
-        notes=(f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {spelt(resolved.obstacle)}",) if resolved.obstacle else (),
+        notes=(f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {spelt(resolved.obstacle)}",)
+        if resolved.obstacle
+        else (),
     )
 
 

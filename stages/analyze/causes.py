@@ -32,7 +32,9 @@ def obstructions(
     for place, (cause, nodes) in enumerate(sorted(members.items(), key=lambda item: -len(item[1]))):
         cost = max(0, now - len(partitioner.groups({*taken, *nodes}))) if place < MAX_COSTED else 0
         names, op_types = tuple(node.name or "" for node in nodes), tuple(sorted({node.op_type for node in nodes}))
-        found.append(Obstruction(*cause, names, op_types, cost, example_pins(graph) if cause[0] == "dynamic_input" else {}))
+        found.append(
+            Obstruction(*cause, names, op_types, cost, example_pins(graph) if cause[0] == "dynamic_input" else {})
+        )
     return tuple(sorted(found, key=lambda cause: (cause.kind != "error", -cause.cost, -len(cause.nodes))))
 
 
@@ -44,6 +46,16 @@ def _shape_cause(graph: ir.Graph, root: Root) -> tuple[str, str, str, str]:
         return root.kind, f"Dynamic input dimensions: {names}", reason, "fixed input shapes"
     if root.kind == "data_dependent_shape":
         reason = "No pin can fix a size that is known only when the model runs."
-        return root.kind, f"Shapes that depend on the data, from {root.node.op_type}", reason, "a fixed size, with a mask"
+        return (
+            root.kind,
+            f"Shapes that depend on the data, from {root.node.op_type}",
+            reason,
+            "a fixed size, with a mask",
+        )
     reason = "ONNX Runtime does not work this shape out at load, so the provider sees it as dynamic."
-    return root.kind, f"Shapes that are not inferred, from {root.node.op_type}", reason, "shape arithmetic folded to constants"
+    return (
+        root.kind,
+        f"Shapes that are not inferred, from {root.node.op_type}",
+        reason,
+        "shape arithmetic folded to constants",
+    )

@@ -49,7 +49,7 @@ def check(
         return ruling
 
     rulings = {node: ruling for unit in _units(model, judge) for ruling in [decide(unit)] for node in unit.nodes}
-    static_patterns = set()
+    static_patterns: set[ir.Node] = set()
     for unit in groups(model):
         if unit.subject in judge.book.rules or rules.book is None:
             if (ruling := decide(unit)).outcome in ("takes", "fails"):
@@ -127,11 +127,20 @@ def _levels(
         if node in strangers and node.domain:
             rulings[node] = replace(ruling, outcome="unknown")
         elif node in lacking and ruling.outcome != "takes":
-            rulings[node] = replace(ruling, outcome="fails", reason=f"{ruling.reason} The CPU has no kernel for it.".strip())
+            rulings[node] = replace(
+                ruling, outcome="fails", reason=f"{ruling.reason} The CPU has no kernel for it.".strip()
+            )
         elif root and root.node in strangers:
-            rulings[node] = Ruling("unknown", ruling.source, "What follows an unknown operator", reason="Its input has no known type or shape.")
+            rulings[node] = Ruling(
+                "unknown",
+                ruling.source,
+                "What follows an unknown operator",
+                reason="Its input has no known type or shape.",
+            )
         elif not lacks_kernel(resolved.obstacle) and (node in named or not (named or strangers)):
-            rulings[node] = Ruling("fails" if named else "unknown", ruling.source, node.op_type if named else "The model", reason=obstacle)
+            rulings[node] = Ruling(
+                "fails" if named else "unknown", ruling.source, node.op_type if named else "The model", reason=obstacle
+            )
         elif node in named and ruling.outcome != "takes":
             rulings[node] = replace(ruling, outcome="fails", reason=obstacle)
     return {node: LEVELS[ruling.outcome] for node, ruling in rulings.items()}
@@ -141,7 +150,10 @@ def _overrule(rulings: Rulings, compiled: Placement) -> Rulings:
     if compiled.error:
         culprits = {node for node in rulings if rulings[node].outcome == "fails"}
         failure = Ruling("fails", "compiled", "The model", reason=plain(compiled.error))
-        return {n: replace(failure, current=r.current) if n in culprits else r if culprits else failure for n, r in rulings.items()}
+        return {
+            n: replace(failure, current=r.current) if n in culprits else r if culprits else failure
+            for n, r in rulings.items()
+        }
     left, taken = set(compiled.left), {place for name in compiled.taken for place in origins.places(name)}
 
     def rule(node: ir.Node) -> Ruling:

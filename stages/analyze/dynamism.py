@@ -43,7 +43,9 @@ class Dynamism:
             read = [value for value in (*node.inputs, *captures(node)) if value is not None]
             if node.op_type not in ("Shape", "Size") and not self._from_data.isdisjoint(read):
                 self._from_data.update(node.outputs)
-            root = max((self._reached[v] for v in read if v in self._reached), key=lambda r: order.index(r.kind), default=None)
+            root = max(
+                (self._reached[v] for v in read if v in self._reached), key=lambda r: order.index(r.kind), default=None
+            )
             if not all(is_static(value) for value in node.outputs if value.name):
                 deciding = node.inputs[SIZED_BY_DATA.get(node.op_type, slice(0))]
                 if not self._from_data.isdisjoint(deciding) and (root is None or root.kind != order[-1]):

@@ -37,7 +37,10 @@ def _autoconf(
     def symptoms(cause: Obstruction) -> set[str]:
         if cause.kind.endswith(("_shape", "_input")):
             return {"dynamic"} if cause.kind.endswith("_shape") else set()
-        return {*cause.op_types, *(patterns.op_types[place] for name in cause.nodes for place in resolved.origins[name])}
+        return {
+            *cause.op_types,
+            *(patterns.op_types[place] for name in cause.nodes for place in resolved.origins[name]),
+        }
 
     cures: dict[str, tuple[int, ...]] = {}
     structure = prepare(workspace, Model(structure, (), structure)).structure
@@ -45,7 +48,11 @@ def _autoconf(
     wanted = set().union(*map(symptoms, findings.obstructions))
     # Known shapes come first: until then the rules cannot tell what else would be taken.
     for capability in sorted(capabilities.REGISTRY.values(), key=lambda each: "dynamic" not in each.cures):
-        if not capability.exact or wanted.isdisjoint(capability.cures) or capabilities.obstacle(capability.name, cures, ()):
+        if (
+            not capability.exact
+            or wanted.isdisjoint(capability.cures)
+            or capabilities.obstacle(capability.name, cures, ())
+        ):
             continue
         if (changed := _apply(workspace, structure, capability.name)) == structure:
             continue

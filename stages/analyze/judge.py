@@ -35,7 +35,12 @@ class Judge:
         key = (unit.subject, *seen, *seen.values())
         if key not in self._rulings:
             ruling = self._look_up(unit.subject, seen)
-            if self.book.source == "documented" and ruling.outcome == "refuses" and len(unit.nodes) == 1 and self._takes_expansion(unit):
+            if (
+                self.book.source == "documented"
+                and ruling.outcome == "refuses"
+                and len(unit.nodes) == 1
+                and self._takes_expansion(unit)
+            ):
                 ruling = Ruling("takes", "documented")
             self._rulings[key] = ruling
         return self._rulings[key]
@@ -43,20 +48,26 @@ class Judge:
     def knows_quantized(self, unit: Unit) -> bool:
         """Most vendors' tables list operators one by one, and say nothing of QDQ groups."""
         rules = self.book.rules.get(unit.subject, [])
-        return any(value.startswith("quantized ") for rule in rules for values in rule.when.values() for value in values)
+        return any(
+            value.startswith("quantized ") for rule in rules for values in rule.when.values() for value in values
+        )
 
     def _look_up(self, subject: str, seen: Features) -> Ruling:
         source, rules = self.book.source, self.book.rules.get(subject, [])
         taken = [rule for rule in rules if rule.outcome == "takes"]
         if rule := next((rule for rule in rules if rule.matches(seen)), None):
             deciding = [name for name in (*rule.when, *rule.unless) if rule.outcome != "takes"]
-            return Ruling(rule.outcome, source, _describe(subject, seen, deciding), _remedy(subject, rule, taken), rule.reason)
+            return Ruling(
+                rule.outcome, source, _describe(subject, seen, deciding), _remedy(subject, rule, taken), rule.reason
+            )
         if not rules:
             is_standard = "." not in subject and ":" not in subject
             outcome = self.book.unlisted if is_standard else "unknown"
             reason = "The vendor's table does not list it." if outcome == "refuses" else "No rule covers this operator."
             return Ruling(outcome, source, subject, "", reason)
-        novel = [name for rule in taken[-1:] for name, values in rule.when.items() if seen.get(name, "none") not in values]
+        novel = [
+            name for rule in taken[-1:] for name, values in rule.when.items() if seen.get(name, "none") not in values
+        ]
         return Ruling("unknown", source, _describe(subject, seen, novel), "", "No rule covers this form.")
 
     def _takes_expansion(self, unit: Unit) -> bool:

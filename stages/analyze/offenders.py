@@ -18,7 +18,7 @@ def offenders(
     """By file name. A node inside a body is saved with the node that owns the body, if that offends too."""
     model = lift_constants(read(workspace, resolved.graph))
     saved: dict[str, Blob] = {}
-    covered = set()
+    covered: set[object] = set()
     for unit in (*groups(model), *units(model.graph.all_nodes())):
         level = worst(findings.verdicts[node.name or ""].level for node in unit.nodes)
         if level in levels and unit.core not in covered:

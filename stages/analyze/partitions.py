@@ -11,7 +11,8 @@ class Partitioner:
     def __init__(self, nodes: Sequence[ir.Node]) -> None:
         self._nodes, members = nodes, set(nodes)
         self._sources = {
-            node: [p for v in (*node.inputs, *captures(node)) if v and (p := v.producer()) and p in members] for node in nodes
+            node: [p for v in (*node.inputs, *captures(node)) if v and (p := v.producer()) and p in members]
+            for node in nodes
         }
 
     def groups(self, taken: Container[ir.Node]) -> list[list[ir.Node]]:

@@ -36,7 +36,7 @@ def patterns(workspace: Workspace, structure: Blob, metadata: File | None) -> Pa
     proto = read_proto(workspace, structure)
     nodes, tags = list(protos.nodes(proto)), _read_sidecar(metadata)
     names, op_types = tuple(node.name for node in nodes), tuple(node.op_type for node in nodes)
-    modules = {place: found for place, node in enumerate(nodes) if (found := _module(node, tags))}
+    modules = {place: module for place, node in enumerate(nodes) if (module := _module(node, tags))}
     origins.number(proto)
     model = to_ir(workspace, proto)
     found = [

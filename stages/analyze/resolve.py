@@ -75,7 +75,9 @@ def _type(kind: str, shape: list[int | str | None] | None) -> onnx.TypeProto:
     *wrappers, element = re.findall(r"\w+", kind)
     made = onnx.helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(element.upper()), shape)
     for wrapper in reversed(wrappers[:-1]):
-        made = (onnx.helper.make_optional_type_proto if wrapper == "optional" else onnx.helper.make_sequence_type_proto)(made)
+        made = (
+            onnx.helper.make_optional_type_proto if wrapper == "optional" else onnx.helper.make_sequence_type_proto
+        )(made)
     return made
 
 

@@ -33,14 +33,16 @@ def constant_folding(subject: Subject) -> Iterator[str]:
             foldable[node.op_type] += node.op_type != "Constant"
     if foldable := +foldable:
         kinds = ", ".join(f"{count} {op_type}" for op_type, count in foldable.most_common(SHOWN))
-        yield f"{foldable.total()} nodes compute only from constants ({kinds}); constant-folding removes them from the file."
+        yield f"{foldable.total()} of the nodes compute from constants alone ({kinds}); see constant-folding."
 
 
 def dynamic_input(subject: Subject) -> Iterator[str]:
     for value in subject.model.graph.input:
         if value.type.HasField("tensor_type") and not _is_static(value):
-            sizes = [d.dim_param or (str(d.dim_value) if d.dim_value > 0 else "?") for d in value.type.tensor_type.shape.dim]
-            yield f"The input {value.name} has the dynamic shape [{', '.join(sizes) or '…'}]; +shapes.NAME=SIZE pins a dimension."
+            sizes = [
+                d.dim_param or (str(d.dim_value) if d.dim_value > 0 else "?") for d in value.type.tensor_type.shape.dim
+            ]
+            yield f"The input {value.name} has the dynamic shape [{', '.join(sizes) or '…'}]."
 
 
 def pattern_matching(subject: Subject) -> Iterator[str]:
@@ -67,7 +69,9 @@ def qdq(subject: Subject) -> Iterator[str]:
         tensor = constants.get(node.input[place])
         return float(onnx.numpy_helper.to_array(tensor).item()) if tensor and set(tensor.dims) <= {1} else None
 
-    faults = [f"Nothing reads the result of {node.name or name}." for name, node in quantizers.items() if name not in read]
+    faults = [
+        f"Nothing reads the result of {node.name or name}." for name, node in quantizers.items() if name not in read
+    ]
     for node in nodes:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear") and len(node.input) > 1:
             name, scale = node.name or node.output[0], scalar(node, 1)
@@ -86,11 +90,13 @@ def qdq(subject: Subject) -> Iterator[str]:
 def shape_inference(subject: Subject) -> Iterator[str]:
     graph = subject.loaded.graph
     if subject.resolved.obstacle:
-        yield f"ONNX Runtime cannot open the model, so the shapes are from ONNX's inference: {subject.resolved.obstacle}"
+        yield f"The shapes are ONNX's own, as ONNX Runtime cannot open the model: {subject.resolved.obstacle}"
     known = {value.name for value in (*graph.value_info, *graph.output) if _is_static(value)}
-    unknown = [name for node in graph.node if node.op_type != "Constant" for name in node.output if name and name not in known]
+    unknown = [
+        name for node in graph.node if node.op_type != "Constant" for name in node.output if name and name not in known
+    ]
     if unknown and all(map(_is_static, graph.input)):
-        yield f"The inputs have fixed shapes, yet those of {len(unknown)} tensors are unknown at load, from {unknown[0]} on."
+        yield f"The inputs are static, yet {len(unknown)} tensors have no known shape at load, from {unknown[0]} on."
 
 
 def _is_static(value: onnx.ValueInfoProto) -> bool:
@@ -99,5 +105,6 @@ def _is_static(value: onnx.ValueInfoProto) -> bool:
 
 
 VALIDATORS: Mapping[str, Callable[[Subject], Iterator[str]]] = {
-    validator.__name__: validator for validator in (constant_folding, dynamic_input, pattern_matching, qdq, shape_inference)
+    validator.__name__: validator
+    for validator in (constant_folding, dynamic_input, pattern_matching, qdq, shape_inference)
 }

@@ -49,7 +49,7 @@ def keep(workspace: Workspace, model: ir.Model) -> Model:
                 blob = workspace.blobs.put(tensor.tobytes())
                 value.const_value = ir.ExternalTensor(
                     blob.digest, 0, tensor.nbytes, tensor.dtype,
-                    shape=ir.Shape(tensor.shape), name=value.name or "", base_dir=workspace.blobs.folder,
+                    shape=ir.Shape(tensor.shape.numpy()), name=value.name or "", base_dir=workspace.blobs.folder,
                 )  # fmt: skip
     return keep_proto(workspace, ir.serde.serialize_model(model))
 
@@ -108,8 +108,9 @@ def _zeros_folder() -> tempfile.TemporaryDirectory[str]:
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     """The nodes of the main graph, of local functions, and of every body inside them."""
-    for scope in (model.graph, *model.functions.values()):
-        yield from ir.traversal.RecursiveGraphIterator(scope)
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
 
 
 def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol | None]:

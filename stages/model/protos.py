@@ -73,4 +73,4 @@ def set_reference(tensor: TensorProto, location: str, offset: int = 0) -> None:
 def _clear_data(tensor: TensorProto) -> None:
     for field, _ in tensor.ListFields():
         if field.name.endswith("_data") or field.name == "data_location":
-            tensor.ClearField(field.name)  # type: ignore[arg-type]
+            tensor.ClearField(field.name)

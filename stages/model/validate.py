@@ -26,7 +26,8 @@ def validate(model: onnx.ModelProto) -> None:
     if not model.graph.output:
         raise BadInput("its graph has no outputs")
     _check_size(model)
-    for scope in (model.graph, *model.functions):
+    outermost: list[protos.Scope] = [model.graph, *model.functions]
+    for scope in outermost:
         _check_values(scope, ChainMap({"": -1}), 0)
     for name, tensor in protos.constants(model):
         _check_tensor(name, tensor)
@@ -58,7 +59,8 @@ def _check_values(scope: protos.Scope, outer: ChainMap[str, int], depth: int) ->
     if depth > MAX_NESTING:
         raise BadInput(f"its graphs are nested more than {MAX_NESTING} deep, which is the limit")
     if isinstance(scope, onnx.GraphProto):
-        given = [v.name for v in (*scope.input, *scope.initializer)] + [t.values.name for t in scope.sparse_initializer]
+        given = [value.name for value in scope.input] + [tensor.name for tensor in scope.initializer]
+        given += [tensor.values.name for tensor in scope.sparse_initializer]
         results = [value.name for value in scope.output]
     else:
         given, results = list(scope.input), list(scope.output)

@@ -143,7 +143,9 @@ def _fields(buffer: Buffer, position: int, end: int) -> Iterator[Field]:
         if number == 0:
             raise Malformed("it is not in ONNX's binary format")
         if position > end:
-            raise Malformed(f"it is cut off or damaged: a field at byte {start:,} ends {position - end:,} bytes too late")
+            raise Malformed(
+                f"it is cut off or damaged: a field at byte {start:,} ends {position - end:,} bytes too late"
+            )
         yield Field(number, wire_type, start, payload, position)
 
 

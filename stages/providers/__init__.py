@@ -1,1 +1,1 @@
-"""What each execution provider takes: the rules, the probes that ask it, and the survey that turns one into the other."""
+"""What each execution provider takes: its rules, the probes that ask it, and the survey that makes rules of them."""

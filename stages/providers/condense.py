@@ -32,7 +32,9 @@ def condense(observations: Sequence[Observation]) -> list[Rule]:
     # A failure is an error to the user, so it is claimed only where it stands clearly apart from mere refusals.
     failures = _cover([row for row in rows if row.answer.outcome == "fails"], taken + refused, names)
     rules = [rule for rule, support in failures if support >= 3 and len(rule.when) <= 3]
-    left = [row for row in rows if row.answer.outcome != "takes" and not any(rule.matches(row.features) for rule in rules)]
+    left = [
+        row for row in rows if row.answer.outcome != "takes" and not any(rule.matches(row.features) for rule in rules)
+    ]
     for rule, _ in _cover(left, taken, names):
         is_mixed = rule.outcome == "fails" and any(map(rule.matches, refused))
         rules.append(replace(rule, outcome="refuses", reason="") if is_mixed else rule)

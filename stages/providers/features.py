@@ -1,15 +1,15 @@
 """What the rules can see of a unit: a few named features, each with few values, so that a grid can cover them.
 
-    opset                   the version in which the operator last changed
-    shapes                  static, dynamic or empty
-    rank                    the highest among all its tensors
-    in0.type, in1.rank, …   of each input; a quantized one reads `quantized uint8`
-    in1.kind, …             constant, input (of the model), quantized (by a QuantizeLinear) or computed;
-                            what is computed and then dequantized is `raw integers`
-    out.type, out.rank      of its first output
-    out.kind                output (of the model) or inner
-    outputs                 how many it has
-    any attribute           by its own name
+opset                   the version in which the operator last changed
+shapes                  static, dynamic or empty
+rank                    the highest among all its tensors
+in0.type, in1.rank, …   of each input; a quantized one reads `quantized uint8`
+in1.kind, …             constant, input (of the model), quantized (by a QuantizeLinear) or computed;
+                        what is computed and then dequantized is `raw integers`
+out.type, out.rank      of its first output
+out.kind                output (of the model) or inner
+outputs                 how many it has
+any attribute           by its own name
 """
 
 import functools
@@ -99,7 +99,7 @@ def _type(value: ir.Value | None) -> str:
         return "unknown"
     if isinstance(value.type, ir.SequenceType | ir.OptionalType):
         return "sequence" if isinstance(value.type, ir.SequenceType) else "optional"
-    return value.type.dtype.name.lower()
+    return str(value.type.dtype).lower()
 
 
 def _quantized(quantizer: ir.Node, stored: ir.Value) -> str:
@@ -168,7 +168,9 @@ def _transposed(node: ir.Node) -> Features:
     perm, dims = list(node.attributes.get_ints("perm", ())), _dims(node.inputs[0])
     moves_blocks = perm in ([0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 2, 4])  # SpaceToDepth's two orders
     return {
-        "keeps a unit axis": _flag(any(size == 1 and perm[axis] == axis for axis, size in enumerate(dims[: len(perm)]))),
+        "keeps a unit axis": _flag(
+            any(size == 1 and perm[axis] == axis for axis, size in enumerate(dims[: len(perm)]))
+        ),
         "space to depth": _flag(moves_blocks and len(dims) == 6 and dims[3] == dims[5]),
     }
 

@@ -18,7 +18,16 @@ from .neighbours import NEIGHBOUR, apart
 from .records import Answer, Placement, Target
 
 NO_KERNEL = ("Could not find an implementation", "Failed to find kernel")
-NOT_A_MODEL = ("INVALID_GRAPH", "INVALID_PROTOBUF", "Load model", "invalid model", "InferenceError", "Type Error", "ValidateOpsetForDomain", "zero graph inputs")
+NOT_A_MODEL = (
+    "INVALID_GRAPH",
+    "INVALID_PROTOBUF",
+    "Load model",
+    "invalid model",
+    "InferenceError",
+    "Type Error",
+    "ValidateOpsetForDomain",
+    "zero graph inputs",
+)
 
 
 def probe(workspace: Workspace, signature: Blob, target: Target) -> Answer:
@@ -28,9 +37,9 @@ def probe(workspace: Workspace, signature: Blob, target: Target) -> Answer:
 
 def ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
     answer = _ask(workspace, model, target)
-    if answer.outcome == "fails" and (neighbours := apart(model, neighbours=True)).graph.node:
-        if place(workspace, neighbours, target, optimize=False).error:  # They fail by themselves, so ask without.
-            return _ask(workspace, apart(model, neighbours=False), target)
+    neighbours = apart(model, neighbours=True) if answer.outcome == "fails" else None
+    if neighbours and neighbours.graph.node and place(workspace, neighbours, target, optimize=False).error:
+        return _ask(workspace, apart(model, neighbours=False), target)  # They fail by themselves, so ask without.
     return answer
 
 
@@ -49,7 +58,10 @@ def _ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer
 
 def place(workspace: Workspace, model: onnx.ModelProto, target: Target, optimize: bool) -> Placement:
     entry, python = target.entry, workspace.provider_python or sys.executable
-    session = {"provider": entry.runtime_name, "options": {**entry.device_options.get(target.device, {}), **target.options}}
+    session = {
+        "provider": entry.runtime_name,
+        "options": {**entry.device_options.get(target.device, {}), **target.options},
+    }
     try:
         children.call(python, "placements:start", {**session, "trivial": _trivial()}, workspace.timeout)
     except children.Refused as error:
@@ -66,9 +78,13 @@ def lacks_kernel(error: str | None) -> bool:
 
 def plain(message: str) -> str:
     """A vendor's message without its source locations, or the names that only one probe has."""
-    message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ (?:.*?\) (?:const )?(?=\[|\w+ was))?", "", message)
+    message = re.sub(
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ (?:.*?\) (?:const )?(?=\[|\w+ was))?", "", message
+    )
     message = re.sub(r"(?<=QNN EP\.)\w+ node .*", "", message)
-    message = re.sub(r"Node '.*' OpType:\w+ with domain:com.ms.internal.nhwc .*", "It is claimed, then refused in NHWC.", message)
+    message = re.sub(
+        r"Node '.*' OpType:\w+ with domain:com.ms.internal.nhwc .*", "It is claimed, then refused in NHWC.", message
+    )
     return one_line(re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*", "…", message), limit=200)
 
 

@@ -47,7 +47,11 @@ def observe(workspace: Workspace, subject: str, target: Target) -> list[Observat
         answer = _ask(workspace, model, target)
         if answer.outcome != "unknown":
             observations.append(Observation(seen, answer))
-        if not unit.is_pattern and len(observations) == 3 and all(f"`{unit.core.op_type}` {NO_BUILDER}" in o.answer.reason for o in observations):
+        if (
+            not unit.is_pattern
+            and len(observations) == 3
+            and all(f"`{unit.core.op_type}` {NO_BUILDER}" in o.answer.reason for o in observations)
+        ):
             break
     return observations
 

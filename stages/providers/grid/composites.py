@@ -19,13 +19,17 @@ NUMBERS = {"one": 1, "half": 0.5, "two": 2, "three": 3, "eps": 0.001, "root": ma
 NUMBERS |= {"cubic": 0.044715, "outer": math.sqrt(2 / math.pi)}
 WEIGHTS = {"gamma": [8], "beta": [8], "bias": [8], "w": [8, 8], "qkv": [8, 24], "qkv_bias": [24], "k": [4, 4, 3, 3]}
 
-GELU_STARTS = ("d = Div(x, root) e = Erf(d)", "d = Mul(x, inverse) e = Erf(d)")
+GELU_STARTS: tuple[str, ...] = ("d = Div(x, root) e = Erf(d)", "d = Mul(x, inverse) e = Erf(d)")
 GELU_STARTS += ("p = Pow(x, three) c = Mul(p, cubic) i = Add(x, c) d = Mul(i, outer) e = Tanh(d)",)
 GELU_ENDS = ("m = Mul(x, a) y = Mul(m, half)", "m = Mul(a, half) y = Mul(x, m)", "m = Mul(x, half) y = Mul(m, a)")
 VARIANCE = "v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e)"
 CENTRE = "u = ReduceMean<axes=[-1]>(x) d = Sub(x, u)"
 BRANCHES = "then_branch = a () => (T[S] p) {{ p = {} }}, else_branch = b () => (T[S] q) {{ q = {} }}"
-PRODUCTS = (("MatMulInteger", "w", "half"), ("MatMulInteger", "w", "gamma"), ("ConvInteger<pads=[1,1,1,1]>", "k", "half"))
+PRODUCTS = (
+    ("MatMulInteger", "w", "half"),
+    ("MatMulInteger", "w", "gamma"),
+    ("ConvInteger<pads=[1,1,1,1]>", "k", "half"),
+)
 MS = "[core] y = com.microsoft."
 
 BODIES = {
@@ -115,7 +119,9 @@ def _quantized(body: str) -> str:
     for result, operator, operands in re.findall(r"(\w+) = ([^(]+)\(([^)]*)\)", body):
         names = operands.split(", ")
         for place, name in enumerate(names):
-            stored = f"one_uint8, {name}" if name in NUMBERS else "bias_uint8, eps" if name in WEIGHTS else f"{name}_q, eps"
+            stored = (
+                f"one_uint8, {name}" if name in NUMBERS else "bias_uint8, eps" if name in WEIGHTS else f"{name}_q, eps"
+            )
             lines.append(f"{result}_{place} = DequantizeLinear({stored}, zero_uint8)")
         lines.append(f"{result}_f = {operator}({', '.join(f'{result}_{place}' for place in range(len(names)))})")
         lines.append(f"{result}_q = QuantizeLinear({result}_f, eps, zero_uint8)")
@@ -126,7 +132,9 @@ def _model(body: str, shape: str, dtype: str, opset: int, result: str = "T[S]") 
     used = set(re.findall(r"\w+", body))
     inputs = {"x": "T[S]", "z": "T[S]", "flag": "bool", "count": "int64", "ids": "int32[2,6]"}
     declared = ", ".join(f"{kind} {name}" for name, kind in inputs.items() if name in used)
-    text = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> g ({declared}) => ({result} y) {{{body}}}'
+    text = (
+        f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> g ({declared}) => ({result} y) {{{body}}}'
+    )
     model = onnx.parser.parse_model(text.replace("T[S]", f"{dtype}[{shape}]"))
     for name in sorted(used):
         stem, _, stored = name.rpartition("_") if name.endswith("int8") else (name, "", dtype)

@@ -53,7 +53,9 @@ def mask(*shape: int) -> Input:
 def use(op_type: str, *leading: Input | None, outputs: int = 1, **named: Any) -> Iterator[Sample]:
     """A named argument that is a tuple gives one sample for each of its items; None leaves the argument out."""
     choices = [[(name, v) for v in (value if isinstance(value, tuple) else [value])] for name, value in named.items()]
-    nearest_first = sorted(schemas(op_type).items(), key=lambda item: (item[0] > USUAL_OPSET, abs(item[0] - USUAL_OPSET)))
+    nearest_first = sorted(
+        schemas(op_type).items(), key=lambda item: (item[0] > USUAL_OPSET, abs(item[0] - USUAL_OPSET))
+    )
     for choice in itertools.product(*choices):
         given = {name: value for name, value in choice if value is not None}
         samples = (arrange(schema, opset, leading, given, outputs) for opset, schema in nearest_first)
@@ -214,7 +216,11 @@ def layers() -> Iterator[Sample]:
 def seeds() -> dict[str, list[Sample]]:
     found = defaultdict(list)
     for sample in itertools.chain(
-        *map(elementwise, RANKS), *map(along_axes, filter(None, RANKS)), *map(spatial, (2, 1, 3)), layers(), _onnx_cases()
+        *map(elementwise, RANKS),
+        *map(along_axes, filter(None, RANKS)),
+        *map(spatial, (2, 1, 3)),
+        layers(),
+        _onnx_cases(),
     ):
         found[sample.op_type].append(sample)
     return dict(sorted(found.items()))
@@ -242,9 +248,17 @@ def _onnx_cases() -> Iterator[Sample]:
         arrays = dict(zip((value.name for value in case.model.graph.input), case.data_sets[0][0], strict=True))
         is_plain = all(isinstance(array, np.ndarray | np.generic) and array.size < 100_000 for array in arrays.values())
         versions = [version for version in schemas(node.op_type) if version <= max(opset, 7)]
-        if node.domain or node.op_type == "Constant" or not versions or not is_plain or any(a.type == a.GRAPH for a in node.attribute):
+        if (
+            node.domain
+            or node.op_type == "Constant"
+            or not versions
+            or not is_plain
+            or any(a.type == a.GRAPH for a in node.attribute)
+        ):
             continue
-        inputs = tuple(Input(np.asarray(arrays[name]), place > 0) if name else None for place, name in enumerate(node.input))
+        inputs = tuple(
+            Input(np.asarray(arrays[name]), place > 0) if name else None for place, name in enumerate(node.input)
+        )
         attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
         sample = Sample(node.op_type, max(versions), inputs, attributes, len(node.output))
         usual = max((version for version in versions if version <= USUAL_OPSET), default=min(versions))

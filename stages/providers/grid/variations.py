@@ -37,13 +37,19 @@ def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
     for typed in (*types(seeds[0]), *quantized(seeds[0], SCHEMES[:1])):
         yield from (*edges(typed), replace(typed, requantized=False))
     for seed in seeds:
-        yield from (seed, replace(seed, dynamic="size"), *types(seed, COMMON_TYPES), *kinds(seed), *quantized(seed, SCHEMES[:1]))
+        yield from (
+            seed,
+            replace(seed, dynamic="size"),
+            *types(seed, COMMON_TYPES),
+            *kinds(seed),
+            *quantized(seed, SCHEMES[:1]),
+        )
     for opset in schemas(seeds[0].op_type):
         yield from [moved for seed in seeds if (moved := at_opset(seed, opset))][:3]
     chance = random.Random(0)
     for _ in range(CROSSINGS):
         sample = chance.choice(seeds)
-        for axis in chance.sample([partial(types, choices=COMMON_TYPES), kinds, edges, opsets, attributes, quantized], k=3):
+        for axis in chance.sample(CROSSED_AXES, k=3):
             # Each step is asked about, so that a refusal has a close neighbour to be told apart from.
             yield (sample := chance.choice(list(axis(sample)) or [sample]))
 
@@ -140,7 +146,7 @@ def arrange(
         elif name not in schema.attributes:
             return None
         elif isinstance(value, Input):
-            is_list = schema.attributes[name].type.name.endswith("S")
+            is_list = str(schema.attributes[name].type).endswith("S")
             if not value.array.size or not (is_list or value.array.size == 1):
                 return None
             attributes[name] = value.array.ravel().tolist() if is_list else value.array.item()
@@ -150,4 +156,6 @@ def arrange(
     return Sample(schema.name, opset, ordered, attributes, outputs)
 
 
-AXES: tuple[Callable[[Sample], Iterator[Sample]], ...] = (types, kinds, edges, shapes, attributes, quantized, opsets)
+Axis = Callable[[Sample], Iterator[Sample]]
+CROSSED_AXES: tuple[Axis, ...] = (partial(types, choices=COMMON_TYPES), kinds, edges, opsets, attributes, quantized)
+AXES: tuple[Axis, ...] = (types, kinds, edges, shapes, attributes, quantized, opsets)
