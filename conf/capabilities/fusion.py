@@ -1,3 +1,24 @@
+"""ONNX Runtime's Python transformer optimizer. `transformers` names its fusions as module.Class."""
+
+from typing import Any
+
 from .capability import Capability
 
-CAPABILITIES: tuple[Capability, ...] = ()
+
+def _fusion(name: str, category: str, fusions: str, description: str, **more: Any) -> Capability:
+    return Capability(name, category, description, portable=False, transformers=tuple(fusions.split()), **more)
+
+
+# fmt: off
+CAPABILITIES: tuple[Capability, ...] = (
+    _fusion("fuse-rmsnorm", "layernorm", "fusion_simplified_layernorm.FusionSimplifiedLayerNormalization",
+            "Fuse the RMS norms of Llama and T5 exports into SimplifiedLayerNormalization"),
+    _fusion("skip-layer-norm-fusion", "layernorm", "fusion_skiplayernorm.FusionSkipLayerNormalization",
+            "Fuse a residual Add and LayerNormalization into SkipLayerNormalization", requires=("layer-norm-fusion",)),
+    _fusion("attention-fusion", "attention", "fusion_attention.FusionAttention",
+            "Fuse BERT-style self-attention and its projections into com.microsoft's Attention",
+            requires=("skip-layer-norm-fusion",)),
+    _fusion("bias-skip-layer-norm-fusion", "layernorm", "fusion_skiplayernorm.FusionBiasSkipLayerNormalization",
+            "Fuse a bias into the SkipLayerNormalization after it", requires=("skip-layer-norm-fusion",)),
+)
+# fmt: on

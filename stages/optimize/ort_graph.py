@@ -1,7 +1,53 @@
+"""The first pipe: ONNX Runtime's graph optimizer, with just the chosen transformers.
+
+What a CPU session saves is never the result, since it is lowered for the CPU. Its changes to the main graph are
+vetted and grafted onto the user's model instead; bodies and local functions stay as they are.
+"""
+
+import onnx
+
+from onnxfit.conf.capabilities import REGISTRY
+from onnxfit.conf.capabilities.capability import Capability
+
+from ..errors import one_line
+from ..model.graphs import read_proto
 from ..model.records import Model
+from ..runtime.children import Refused
 from ..workspace import Workspace
+from . import concat_slice, edits, wiring
+from .folding import fold
 from .records import Step
+from .transformers import transformed
+from .vetting import Draft
 
 
 def ort_graph(workspace: Workspace, model: Model, capabilities: tuple[str, ...]) -> Step:
-    return Step(model)
+    if not capabilities:
+        return Step(model)
+    draft = Draft(workspace, read_proto(workspace, model.graph))
+    baseline = None
+    for capability in map(REGISTRY.__getitem__, capabilities):
+        try:
+            if capability.name == "constant-folding":
+                folded, count = fold(workspace, draft.proto)
+                if count:
+                    draft.proto, draft.changes[capability.name], baseline = folded, count, None
+                continue
+            baseline = baseline or transformed(workspace, wiring.for_runtime(draft.proto), ())
+        except Refused as error:
+            draft.notes.append(f"passed through, since ONNX Runtime cannot open the model: {one_line(error, 200)}")
+            break
+        try:
+            if draft.consider(capability, _proposed(draft, baseline, capability)):
+                baseline = None
+        except Refused as error:
+            draft.notes.append(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}")
+    return draft.step(model)
+
+
+def _proposed(draft: Draft, baseline: onnx.ModelProto, capability: Capability) -> list[edits.Edit]:
+    if capability.name == "concat-slice-elimination":
+        return edits.between(draft.proto, draft.proto, concat_slice.propose(draft.proto))
+    level = "all" if capability.machine_specific else "extended"
+    proposal = transformed(draft.workspace, wiring.for_runtime(draft.proto), capability.transformers, level)
+    return [] if proposal.graph == baseline.graph else edits.between(draft.proto, baseline, proposal)
