@@ -1,0 +1,85 @@
+"""Compare onnxfit's rules-only verdicts with Qualcomm's real compiler, model by model.
+
+    python bench/agreement.py [--build] MODEL_OR_FOLDER... [DIM=SIZE ...]
+
+The truth comes from tests/placement.py, which shares no code with onnxfit. A node is scored if the compiler
+reports it under its own name, or under a name that ONNX Runtime made from it. With --build, each model is also
+built, and the compiler is asked about the result. The compiler's answers are kept in build/placements.
+"""
+
+import hashlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+BAR = 0.95
+
+
+def compiled(model: Path, pins: list[str]) -> dict[str, Any] | None:
+    """None if no session opens."""
+    with model.open("rb") as file:
+        name = "_".join([hashlib.file_digest(file, "sha256").hexdigest()[:24], *pins])
+    (kept := ROOT / "build/placements" / f"{name}.json").parent.mkdir(parents=True, exist_ok=True)
+    if not kept.exists():
+        asked = subprocess.run([sys.executable, ROOT / "tests/placement.py", model, kept, *pins], capture_output=True)
+        if asked.returncode:
+            kept.write_text("null")
+    return json.loads(kept.read_text())
+
+
+def onnxfit(*words: object) -> dict[str, Any]:
+    command = [sys.executable, "-m", "onnxfit", *map(str, words), "ep=qnn", "--json"]
+    return json.loads(subprocess.run(command, capture_output=True).stdout)["jobs"][0]
+
+
+def own_names(placed: list[list[str]]) -> set[str]:
+    return {re.sub(r"(_token_\d+|/\w*Fusion/?|/duplicated)+$", "", name) for name, _ in placed}
+
+
+def shown(placement: dict[str, Any] | None) -> str:
+    return f"{placement['partitions']} / {len(placement['cpu'])}" if placement else "fails"
+
+
+def score(model: Path, pins: list[str], builds: bool) -> tuple[list[str], bool]:
+    shapes = [f"--shape={pin}" for pin in pins]
+    job, truth = onnxfit("analyze", model, *shapes, "--no-information"), compiled(model, pins)
+    (analysis,) = job["analysis"]
+    names = {node["name"] for node in analysis["nodes"]}
+    said = {node["name"] for node in analysis["nodes"] if node["level"] in ("PARTIAL", "UNSUPPORTED")}
+    left, taken = (own_names(truth[side]) & names if truth else set() for side in ("cpu", "npu"))
+    said &= left | taken
+    recall, precision = (len(said & left) / len(whole) if whole else 1.0 for whole in (left, said))
+    unknown = analysis["lint"]["unknown"] / len(analysis["nodes"])
+    is_right = (job["exit_code"] == 0) == bool(truth and not truth["cpu"])
+    predicted = "fails" if analysis["lint"]["errors"] else analysis["partitions"]
+    row = [model.stem, shown(truth), predicted, f"{recall:.1%}", f"{precision:.1%}", f"{unknown:.1%}"]
+    row.append("right" if is_right else "WRONG")
+    if builds:
+        built = onnxfit("build", model, *shapes, "-o", out := ROOT / "build/agreement.onnx")
+        proof = {True: "same", None: "unverified"}.get((built["verification"] or {}).get("passed"), "DIFFER")
+        row += [built["error"], ""] if built["error"] else [shown(compiled(out, [])), proof]
+    return list(map(str, row)), is_right and min(recall, precision) >= BAR and unknown <= 0.01
+
+
+def main(words: list[str]) -> int:
+    builds, pins = "--build" in words, [word for word in words if "=" in word]
+    paths = [Path(word) for word in words if word not in ("--build", *pins)]
+    models = [model for path in paths for model in (sorted(path.glob("*.onnx")) if path.is_dir() else [path])]
+    headers = ["model", "compiler: partitions / CPU nodes", "predicted partitions", "recall", "precision", "unknown"]
+    headers += ["exit status", *(["after build", "outputs"] if builds else [])]
+    print(f"| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
+    good = 0
+    for model in models:
+        row, is_good = score(model, pins, builds)
+        good += is_good
+        print(f"| {' | '.join(row)} |", flush=True)
+    print(f"\n{good} of {len(models)} models meet the bar.")
+    return int(good < len(models))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
