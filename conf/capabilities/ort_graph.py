@@ -14,7 +14,7 @@ def _contrib(name: str, category: str, transformers: str, description: str, **mo
     return _standard(name, category, transformers, description, portable=False, **more)
 
 
-_GELU, _NORM = ("gelu-fusion",), ("layer-norm-fusion",)
+_GELU = ("gelu-fusion",)
 
 # fmt: off
 CAPABILITIES: tuple[Capability, ...] = (
@@ -50,9 +50,6 @@ CAPABILITIES: tuple[Capability, ...] = (
     _contrib("gelu-approximation", "gelu", "GeluApproximation",
              "Replace an exact GELU by the tanh approximation, which differs by up to 5e-4",
              requires=_GELU, exact=False),
-    _contrib("embed-layer-norm-fusion", "layernorm", "EmbedLayerNormFusion",
-             "Fuse the embeddings and layer norm before an Attention node into EmbedLayerNormalization",
-             requires=_NORM),
 
     _standard("pad-fusion", "misc", "Pad_Fusion", "Fold a Pad into the Conv or pooling after it", cures=("Pad",)),
     _standard("conv-bn-fusion", "conv", "ConvBNFusion", "Fold BatchNormalization into the weights of a Conv",

@@ -97,7 +97,7 @@ def _held(proto: onnx.ModelProto) -> set[str]:
 
 
 def _fold_weights(workspace: Workspace, proto: onnx.ModelProto) -> None:
-    """Fold a large result that takes the place of its inputs, such as a transposed weight. One is in memory at a time."""
+    """Fold, one at a time, the large results that take the place of their inputs, such as a transposed weight."""
     graph = proto.graph
     fixed = _held(proto) | {value.name for value in (*graph.input, *graph.output)}
     constants = {tensor.name: tensor for tensor in graph.initializer if tensor.name not in fixed}

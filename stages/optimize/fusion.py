@@ -5,13 +5,15 @@ import sys
 import onnx
 
 from onnxfit.conf.capabilities import REGISTRY
+from onnxfit.conf.capabilities.capability import Capability
 
 from ..errors import one_line
+from ..model import protos
 from ..model.graphs import on_disk, read_proto
 from ..model.records import Model
 from ..runtime import children
 from ..workspace import Workspace
-from . import edits, wiring
+from . import attention_view, edits, wiring
 from .records import Step
 from .vetting import Draft
 
@@ -27,24 +29,34 @@ def fusion(workspace: Workspace, model: Model, capabilities: tuple[str, ...]) ->
         return Step(model)
     for capability in map(REGISTRY.__getitem__, capabilities):
         try:
-            proposal = _propose(workspace, draft.proto, capability.transformers)
+            draft.consider(capability, _proposed(draft, capability))
+            if capability.name == "attention-fusion":
+                draft.consider(capability, _proposed(draft, capability, textbook=True))
         except children.Refused as error:
             draft.notes.append(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}")
-        else:
-            draft.consider(capability, edits.between(draft.proto, draft.proto, proposal))
     return draft.step(model)
 
 
-def _propose(workspace: Workspace, proto: onnx.ModelProto, fusions: tuple[str, ...]) -> onnx.ModelProto:
-    view = wiring.for_runtime(proto)
-    with on_disk(workspace, view) as arguments:
+def _proposed(draft: Draft, capability: Capability, textbook: bool = False) -> list[edits.Edit]:
+    proto, view = draft.proto, wiring.for_runtime(draft.proto)
+    biases = attention_view.simplify(view) if textbook else {}
+    if textbook and not biases:
+        return []
+    with on_disk(draft.workspace, view) as arguments:
         out = arguments["model"].with_name("fused.onnx")
-        children.call(sys.executable, "fusions:fuse", {**arguments, "out": out, "fusions": fusions}, workspace.timeout)
+        request = {**arguments, "out": out, "fusions": capability.transformers}
+        fused = children.call(sys.executable, "fusions:fuse", request, draft.workspace.timeout)
         proposal = onnx.ModelProto.FromString(out.read_bytes())
-    # A fusion may remove a node that others still read, so the model's own nodes stand by to give what is missing.
-    made = {name for node in proposal.graph.node for name in node.output}
-    standby = [node for node in proto.graph.node if made.isdisjoint(filter(None, node.output))]
-    present = {tensor.name for tensor in proposal.graph.initializer}
-    proposal.graph.initializer.extend(tensor for tensor in proto.graph.initializer if tensor.name not in present)
-    wiring.set_nodes(proposal.graph, [*standby, *proposal.graph.node])
-    return proposal
+    known = {node.SerializeToString() for node in proto.graph.node}
+    wanted = [node for node in proposal.graph.node if node.op_type == fused and node.SerializeToString() not in known]
+    if textbook:
+        attention_view.restore(proposal, wanted, biases)
+    # Only the fused nodes and their new helpers are taken: a fusion may also remove a node that others still read.
+    made = {name for node in wanted for name in node.output if name}
+    computed = {name for node in proto.graph.node for name in node.output}
+    helpers = [n for n in proposal.graph.node if computed.isdisjoint(n.output) and made.isdisjoint(n.output)]
+    result = wiring.copy(proto)
+    present = {name for name, _ in protos.constants(proto)}
+    result.graph.initializer.extend(tensor for tensor in proposal.graph.initializer if tensor.name not in present)
+    wiring.set_nodes(result.graph, [*(n for n in proto.graph.node if made.isdisjoint(n.output)), *helpers, *wanted])
+    return edits.between(proto, proto, result)

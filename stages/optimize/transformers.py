@@ -16,7 +16,7 @@ UNOFFERED = """
     GroupQueryAttentionPreNormFusion LabelEncoderFusion LayerNormFusionL2 MatMulActivationFusion MatMulNBitsFusion
     PreShapeNodeElimination QDQFinalCleanupTransformer QDQPropagationTransformer QDQS8ToU8Transformer
     QDQSelectorActionTransformer ReluQuantRewrite SkipLayerNormFusion SliceConcatToSpaceToDepthFusion SwiGluFusion
-    TransposeOptimizer_CPUExecutionProvider WeightBiasQuantization WhereDummyDq
+    EmbedLayerNormFusion TransposeOptimizer_CPUExecutionProvider WeightBiasQuantization WhereDummyDq
 """
 KNOWN = {*UNOFFERED.split(), *(name for capability in CAPABILITIES for name in capability.transformers)}
 CAST_PREFIX = "InsertedPrecisionFreeCast_"

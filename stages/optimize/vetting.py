@@ -50,7 +50,7 @@ class Draft:
         """Make those edits that keep the values. Returns whether there were any."""
         if capability.portable:
             proposed = [edit for edit in proposed if _adds_only_standard(self.proto, edit)]
-        if not proposed:
+        if not (proposed := _sparing_layer_norms(self.proto, proposed)):
             return False
         if self._feeds is None:
             self._feeds = generate(self.workspace, self.proto, 0, TRIALS)
@@ -71,7 +71,7 @@ class Draft:
             self.notes.append(f"{ONLY_IN_RUNTIME} is in the default domain, but only ONNX Runtime knows it")
         if accepted:
             edits.apply(self.proto, accepted)
-            self.changes[capability.name] = self.changes.get(capability.name, 0) + len(accepted)
+            self.changes[capability.name] = self.changes.get(capability.name, 0) + sum(len(e.results) for e in accepted)
         return bool(accepted)
 
     def _vet(self, batch: list[Edit], exact: bool, feeds: list[Trial]) -> list[bool]:
@@ -100,6 +100,13 @@ def _adds_only_standard(proto: onnx.ModelProto, edit: Edit) -> bool:
     opset = max((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), default=1)
     added = {(node.domain, node.op_type) for node in edit.new} - {(node.domain, node.op_type) for node in edit.old}
     return all(not domain and onnx.defs.has(op_type, opset) for domain, op_type in added)
+
+
+def _sparing_layer_norms(proto: onnx.ModelProto, proposed: Sequence[Edit]) -> list[Edit]:
+    """The second half of a layer norm is an RMS norm, but fusing it as one would hide the whole."""
+    means = {node.output[0] for node in proto.graph.node if node.op_type == "ReduceMean"}
+    centered = {node.output[0] for node in proto.graph.node if node.op_type == "Sub" and node.input[1] in means}
+    return [e for e in proposed if not any(n.op_type == ONLY_IN_RUNTIME and n.input[0] in centered for n in e.new)]
 
 
 def _side_by_side(proto: onnx.ModelProto, batch: list[Edit]) -> tuple[onnx.ModelProto, list[list[tuple[str, str]]]]:

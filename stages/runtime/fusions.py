@@ -12,11 +12,10 @@ import onnxruntime.transformers  # noqa: F401 - makes its modules importable by 
 _to_array = onnx.numpy_helper.to_array
 
 
-def fuse(model: str, weights: str, out: str, fusions: Sequence[str]) -> None:
-    """Apply fusions, each named as module.Class. A weight is read only if one of them asks for its values."""
+def fuse(model: str, weights: str, out: str, fusions: Sequence[str]) -> str:
+    """Apply fusions, each named as module.Class, and return the operator that the last one makes."""
     logging.disable()
     graph = importlib.import_module("onnx_model").OnnxModel(onnx.load(model, load_external_data=False))
-    graph.disable_shape_inference()
 
     def on_demand(tensor: onnx.TensorProto, *_: Any, **__: Any) -> Any:
         loaded = onnx.TensorProto()
@@ -28,8 +27,10 @@ def fuse(model: str, weights: str, out: str, fusions: Sequence[str]) -> None:
     importlib.import_module("fusion_utils").NumpyHelper.to_array = on_demand
     for name in fusions:
         module, kind = name.split(".")
-        _make(getattr(importlib.import_module(module), kind), graph).apply()
+        fusion = _make(getattr(importlib.import_module(module), kind), graph)
+        fusion.apply()
     Path(out).write_bytes(graph.model.SerializeToString())
+    return str(fusion.fused_op_type)
 
 
 def _make(kind: Any, graph: Any) -> Any:
@@ -38,4 +39,6 @@ def _make(kind: Any, graph: Any) -> Any:
         mask = importlib.import_module("fusion_attention").AttentionMask(graph)
         mask.set_mask_format(importlib.import_module("fusion_options").AttentionMaskFormat.AttentionMask)
         return kind(graph, 0, 0, mask)
+    if kind.__name__ == "FusionSkipLayerNormalization":
+        return kind(graph, shape_infer=False)  # Vetting refuses an Add that broadcasts, and needs no shapes for it.
     return kind(graph)

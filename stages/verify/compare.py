@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..workspace import Workspace
-from .records import Samples, Verification
+from .records import Jitter, Samples, Verification
 from .trials import decode
 
 RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
 STRAYS, STRAY_FACTOR = 1e-3, 100
 """A deep model amplifies rounding at a few places, so this share of float32 values may exceed the default so far."""
-JITTERS = 2
-"""A quantized model's output may move by this many times what a rounding error was seen to move it."""
+JITTERS, TIPPED = 2, 10
+"""A quantized model's output may move this many times as far, and in this many times as many values, as its jitter."""
+NO_JITTER = Jitter()
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Tolerance:
     atol: float | None = None
     rtol: float | None = None
     precision: str | None = None
-    jitter: float = 0.0
+    jitter: Jitter = NO_JITTER
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def verify(
     before, after = ([decode(workspace.blobs.read(blob)) for blob in side.trials] for side in (expected, actual))
     found = {}
     for name in before[0] if before else ():
-        tolerance = Tolerance(atol, rtol, expected.precision, expected.jitter.get(name, 0.0))
+        tolerance = Tolerance(atol, rtol, expected.precision, expected.jitter.get(name, NO_JITTER))
         found[name] = difference([trial[name] for trial in before], [trial[name] for trial in after], tolerance)
     largest, trials = max((d.largest for d in found.values()), default=0.0), len(before)
     for name, one in found.items():
@@ -100,7 +101,10 @@ def _numbers(a: Any, b: Any, tolerance: Tolerance) -> Difference:
         atol = rtol * _typical(a[finite])
     else:
         rtol, gaps = tolerance.rtol or 0.0, np.maximum(gaps, 1)  # A float64 loses the last bits of an int64.
-    atol = atol + JITTERS * tolerance.jitter if tolerance.atol is None else tolerance.atol
+    if tolerance.atol is not None:
+        atol = tolerance.atol
+    elif np.count_nonzero(gaps > atol + rtol * np.abs(old)) <= (STRAYS + TIPPED * tolerance.jitter.share) * a.size + 2:
+        atol += JITTERS * tolerance.jitter.largest
     limits, fault = atol + rtol * np.abs(old), None
     if a.dtype == np.float32 and tolerance == Tolerance() and np.count_nonzero(gaps > limits) <= STRAYS * a.size:
         limits *= STRAY_FACTOR

@@ -14,7 +14,7 @@ from ..model.records import Model
 from ..optimize.prepare import name_nodes
 from ..runtime.children import Refused
 from ..workspace import Workspace
-from .records import Samples
+from .records import Jitter, Samples
 from .running import run
 from .trials import Trial, decode, encode
 
@@ -78,12 +78,12 @@ def precision(proto: onnx.ModelProto) -> str | None:
     return "bfloat16" if TensorProto.BFLOAT16 in types else "float16" if TensorProto.FLOAT16 in types else None
 
 
-def jitter(workspace: Workspace, proto: onnx.ModelProto, feeds: list[Trial], results: list[Trial]) -> dict[str, float]:
+def jitter(workspace: Workspace, proto: onnx.ModelProto, feeds: list[Trial], results: list[Trial]) -> dict[str, Jitter]:
     """How far each output moves when every quantizer's input is off by a rounding error.
 
     A value at the edge of a step then lands on the next, and in a deep model that tips ever more of them.
     """
-    moved: dict[str, float] = {}
+    moved: dict[str, Jitter] = {}
     for amount in (NUDGE, -NUDGE) if any(node.op_type in QUANTIZERS for node in proto.graph.node) else ():
         try:
             nudged = run(workspace, _nudged(proto, amount), feeds, "disable")
@@ -92,9 +92,11 @@ def jitter(workspace: Workspace, proto: onnx.ModelProto, feeds: list[Trial], res
         for before, after in zip(results, nudged, strict=True):
             for name, value in after.items() if isinstance(after, dict) else ():
                 if isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.shape == before[name].shape:
-                    gaps = np.abs(value.astype(float) - before[name])
-                    moved[name] = float(np.max(gaps, initial=moved.get(name, 0), where=np.isfinite(gaps)))
-    return {name: gap for name, gap in moved.items() if gap}
+                    gaps = np.nan_to_num(np.abs(value.astype(float) - before[name]), posinf=0)
+                    if gaps.any():
+                        seen, share = moved.get(name, Jitter()), np.count_nonzero(gaps) / gaps.size
+                        moved[name] = Jitter(max(seen.largest, float(gaps.max())), max(seen.share, float(share)))
+    return moved
 
 
 def _nudged(proto: onnx.ModelProto, amount: float) -> onnx.ModelProto:

@@ -4,6 +4,14 @@ from onnxfit.cache.blobs import Blob
 
 
 @dataclass(frozen=True)
+class Jitter:
+    """How a rounding error inside a quantized model moves an output: how far at most, and what share of its values."""
+
+    largest: float = 0.0
+    share: float = 0.0
+
+
+@dataclass(frozen=True)
 class Samples:
     """Tensors by name, one set for each trial: the inputs that are fed, or the outputs that a model gave."""
 
@@ -16,8 +24,8 @@ class Samples:
     """Of outputs: the names, order and types of the model's inputs and outputs."""
     precision: str | None = None
     """Of outputs: the half-precision type that the model computes in, if any."""
-    jitter: dict[str, float] = field(default_factory=dict)
-    """Of a quantized model's outputs: how far a rounding error inside the model moves each."""
+    jitter: dict[str, Jitter] = field(default_factory=dict)
+    """Of a quantized model's outputs, by name."""
 
 
 @dataclass(frozen=True)

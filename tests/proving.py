@@ -1,0 +1,46 @@
+"""Taking a model through the pipes, and comparing it with what comes out."""
+
+import numpy as np
+import onnx
+from models import stored
+
+from onnxfit.conf import capabilities
+from onnxfit.stages.model.graphs import read_proto
+from onnxfit.stages.optimize.fusion import fusion
+from onnxfit.stages.optimize.ort_graph import ort_graph
+from onnxfit.stages.optimize.prepare import prepare
+from onnxfit.stages.optimize.rewrite import rewrite
+from onnxfit.stages.optimize.surgery import surgery
+from onnxfit.stages.verify.compare import verify
+from onnxfit.stages.verify.inputs import inputs
+from onnxfit.stages.verify.outputs import outputs
+
+RMS_NORM = """g (float[2,3,4] x) => (float[2,3,4] y) <float two = {2}, float eps = {1e-5}> {
+    p = Pow(x, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e) n = Div(x, s) y = Mul(n, b) }"""
+
+
+def weighted(proto, shapes):
+    """Give the model those of these weights that it reads, with seeded values. A vector's are positive."""
+    random, read = np.random.default_rng(0), {name for node in proto.graph.node for name in node.input}
+    for name, shape in shapes.items():
+        values = random.uniform(0.5, 1.5, shape) if len(shape) == 1 else random.normal(0, 0.3, shape)
+        if name in read:
+            proto.graph.initializer.append(onnx.numpy_helper.from_array(values.astype(np.float32), name))
+    return proto
+
+
+def optimized(workspace, model, preset="default", opset=17):
+    """The prepared model, and what all four pipes make of it."""
+    result = original = prepare(workspace, stored(workspace, model, opset))
+    for pipe in (ort_graph, rewrite, fusion, surgery):
+        result = pipe(workspace, result, capabilities.of_pipe(pipe.__name__, capabilities.select(preset, {}))).model
+    return original, result
+
+
+def compared(workspace, model, other, atol=None, rtol=None):
+    feeds = inputs(workspace, model, 0, 3, None)
+    return verify(workspace, *(outputs(workspace, side, feeds, "disable") for side in (model, other)), atol, rtol)
+
+
+def operators(workspace, model):
+    return sorted(node.op_type for node in read_proto(workspace, model.graph).graph.node)

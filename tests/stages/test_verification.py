@@ -1,0 +1,141 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from models import case, stored
+from proving import compared
+
+from onnxfit.stages.errors import BadInput
+from onnxfit.stages.model.records import File
+from onnxfit.stages.verify.divergence import divergence
+from onnxfit.stages.verify.inputs import inputs
+from onnxfit.stages.verify.latency import latency
+from onnxfit.stages.verify.outputs import outputs
+from onnxfit.stages.verify.trials import decode
+
+X = "g (float[4,16] x) => (float[4,16] y) "
+
+
+def verdict(workspace, first, second, **tolerance):
+    return compared(workspace, stored(workspace, first, 21), stored(workspace, second, 21), **tolerance)
+
+
+def feeds(workspace, model, npz=None):
+    samples = inputs(workspace, stored(workspace, model), 0, 3, npz and File(Path(npz), "", ""))
+    return [decode(workspace.blobs.read(blob)) for blob in samples.trials]
+
+
+def test_inputs_are_valid_and_varied(workspace):
+    trials = feeds(
+        workspace,
+        """g (int64[b,s] ids, int64[b,s] attention_mask, bool flag, float[b,"s + 1"] z) => (float[b,s] y)
+        <float[3] table = {1, 2, 3}> { i = Cast<to=6>(ids) y = Gather(table, i) }""",
+    )
+    assert len({trial["ids"].shape for trial in trials}) == 3
+    assert {bool(trial["flag"]) for trial in trials} == {False, True}
+    for trial in trials:
+        assert set(trial["ids"].flat) == {0, 1, 2} and set(trial["attention_mask"].flat) == {0, 1}
+        assert trial["z"].shape[1] == trial["attention_mask"].shape[1] + 1 == trial["ids"].shape[1] + 1
+
+
+def test_sizes_fall_back_to_those_that_the_model_accepts(workspace):
+    text = "g (float[b,s] x) => (float[?,224] y) <int64[2] to = {-1, 224}> { y = Reshape(x, to) }"
+    assert [trial["x"].shape for trial in feeds(workspace, text)] == [(1, 224)] * 3
+
+
+def test_defaults_are_overridden_in_one_trial(workspace):
+    assert ["gain" in trial for trial in feeds(workspace, case("initializer_is_input"))] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "kind", ["float16[3]", "bfloat16[3]", "uint8[3]", "string[3]", "seq(float[3])", "optional(float[3])"]
+)
+def test_every_type_can_be_compared(workspace, kind):
+    text = f"g ({kind} x) => ({kind} y) {{ y = Identity(x) }}"
+    assert verdict(workspace, text, text).passed
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"z": np.zeros(1)}, "no input 'z'"),
+        ({}, "no array for the input 'x'"),
+        ({"x": np.zeros((4, 16))}, "is float64"),
+        ({"x": np.zeros((4, 2), np.float32)}, "has shape"),
+        ({"x": np.array([{}])}, "plain arrays"),
+    ],
+)
+def test_a_wrong_npz_is_bad_input(workspace, arrays, cause):
+    np.savez("in.npz", **arrays)
+    with pytest.raises(BadInput, match=cause):
+        feeds(workspace, X + "{ y = Neg(x) }", "in.npz")
+
+
+def test_an_npz_is_the_only_trial(workspace):
+    np.savez("in.npz", x=np.full((4, 16), 7, np.float32))
+    assert [trial["x"].mean() for trial in feeds(workspace, X + "{ y = Neg(x) }", "in.npz")] == [7]
+
+
+@pytest.mark.parametrize("scale", ["1e-7", "1", "1e6"])
+def test_the_tanh_gelu_is_told_from_the_exact_one_at_any_scale(workspace, scale):
+    exact = X + f"<float s = {{{scale}}}> {{ g = Gelu(x) y = Mul(g, s) }}"
+    assert verdict(workspace, exact, exact.replace("Gelu", 'Gelu<approximate="tanh">')).passed is False
+    assert verdict(workspace, exact, exact.replace("Gelu", 'Gelu<approximate="tanh">'), atol=float(scale) / 100).passed
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (X + "{ r = Sqrt(x) y = Mul(r, r) }", "NaN"),
+        ("g (float[4,16] x) => (float[4,16] z) { z = Abs(x) }", "interfaces"),
+        ("g (float[4,16] x) => (float[?,?] y) { y = Transpose(x) }", "shape"),
+        (X + "{ y = MatMul(x, x) }", "cannot run"),
+    ],
+)
+def test_failures(workspace, other, cause):
+    result = verdict(workspace, X + "{ y = Abs(x) }", other)
+    assert result.passed is False and cause in result.reason
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (X + "{ y = RandomNormalLike(x) }", "random"),
+        (X + "<float r = {0.5}, bool t = {1}> { y = Dropout(x, r, t) }", "random"),
+        (X + "{ z = Sub(x, x) y = Div(z, z) }", "all NaN"),
+        (case("unknown_custom_domain"), "not a registered"),
+    ],
+)
+def test_what_cannot_be_compared_is_not_passed(workspace, model, cause):
+    result = verdict(workspace, model, model)
+    assert result.passed is None and cause in result.reason
+
+
+def test_large_integers_must_be_equal(workspace):
+    text = "g (int64[3] x) => (int64[3] y) <int64 k = {{{}}}> {{ y = Add(x, k) }}"
+    assert verdict(workspace, text.format(2**60), text.format(2**60 + 1)).passed is False
+
+
+def test_a_quantized_model_may_tip_a_step_but_not_lose_its_quantizer(workspace):
+    head = "g (float[300,300] x) => (float[300,300] y) <float s = {0.02}, uint8 z = {128}, float k = {0.7}> "
+    text = head + "{ %s q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z) }"
+    original = text % "t = Tanh(x)"
+    assert outputs(
+        workspace, model := stored(workspace, original), inputs(workspace, model, 0, 3, None), "disable"
+    ).jitter
+    assert verdict(workspace, original, text % "h = Tanh(x) m = Mul(h, k) t = Div(m, k)").passed
+    assert verdict(workspace, original, head + "{ y = Tanh(x) }").passed is False
+
+
+def test_divergence_is_the_first_tensor_that_differs(workspace):
+    text = X + "{{ a = Abs(x) b = {}(a) y = Tanh(b) }}"
+    first, second = (stored(workspace, text.format(op)) for op in ("Neg", "Exp"))
+    samples = inputs(workspace, first, 0, 2, None)
+    assert divergence(workspace, first, second, samples, None, None) == "b"
+    assert divergence(workspace, first, first, samples, None, None) is None
+
+
+def test_latency_has_a_spread(workspace):
+    model = stored(workspace, X + "{ y = Neg(x) }")
+    result = latency(workspace, model, inputs(workspace, model, 0, 1, None), "all", 5)
+    assert result.runs == 5 and 0 < result.min_ms <= result.median_ms <= result.max_ms
