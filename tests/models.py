@@ -11,6 +11,7 @@ from onnxfit.stages.model.graphs import keep_proto
 from onnxfit.stages.model.records import File
 
 CASES = Path(__file__).parent / "cases"
+EXAMPLE = Path(__file__).parent.parent / "examples/transformer.onnx"
 
 
 def parse(text, opset=17):
