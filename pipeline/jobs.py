@@ -31,7 +31,7 @@ class Job:
         return self.point.config
 
 
-def plan(models: Sequence[str], points: Sequence[Point], out: Path | None = None, writes: bool = False) -> list[Job]:
+def plan(models: Sequence[str], points: Sequence[Point], out: Path | None = None, writes: bool = False, is_sweep: bool = False) -> list[Job]:
     """Model by model, so that the points of one model run together and share its tasks."""
     listings = {tuple(models or _named(point.config)): None for point in points}
     found = {given: list(dict.fromkeys(_find(given))) for given in listings}
@@ -42,7 +42,7 @@ def plan(models: Sequence[str], points: Sequence[Point], out: Path | None = None
     pairs = [
         (e, n) for e in everything for n, p in enumerate(points) if e in members[tuple(models or _named(p.config))]
     ]
-    is_batch = len(pairs) > 1 or any(Path(model).is_dir() for given in listings for model in given)
+    is_batch = is_sweep or len(pairs) > 1 or any(Path(model).is_dir() for given in listings for model in given)
     if is_batch and out and out.is_file():
         raise BadInput(f"{out}: with several jobs, -o names a folder")
 

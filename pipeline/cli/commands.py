@@ -75,7 +75,7 @@ def dispatch(arguments: Namespace) -> int:
                 planned,
             )
         case "optimize" | "build":
-            planned = jobs.plan(words, points, out, writes=True)
+            planned = jobs.plan(words, points, out, writes=True, is_sweep=arguments.multirun)
             recipe = Build(with_blocks=bool(arguments.html) and len(planned) == 1) if command == "build" else optimize
         case _:
             planned = jobs.plan(words, points)

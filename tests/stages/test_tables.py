@@ -8,7 +8,7 @@ from onnxfit.stages.providers.features import features
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.providers.tables import READERS, read_table
 from onnxfit.stages.providers.units import lift_constants, units
-from tests.models import parse
+from models import parse
 
 SHIPPED = ["cuda/gpu", "dml/gpu", "nvtensorrtrtx/gpu", "migraphx/gpu", "vitisai/npu", "coreml/npu", "coreml/gpu"]
 SHIPPED += ["openvino/gpu", "openvino/npu"]
