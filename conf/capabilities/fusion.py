@@ -15,7 +15,8 @@ def _fusion(name: str, category: str, fusions: str, description: str, **more: An
 # fmt: off
 CAPABILITIES: tuple[Capability, ...] = (
     _fusion("fuse-rmsnorm", "layernorm", "fusion_simplified_layernorm.FusionSimplifiedLayerNormalization",
-            "Fuse the RMS norms of Llama and T5 exports into SimplifiedLayerNormalization"),
+            "Also fuse an RMS norm that multiplies by the root's reciprocal, as in Llama and T5",
+            requires=("simplified-layer-norm-fusion",)),
     _fusion("attention-fusion", "attention",
             "fusion_layernorm.FusionLayerNormalization fusion_attention.FusionAttention",
             "Fuse BERT-style self-attention and its projections into com.microsoft's Attention"),

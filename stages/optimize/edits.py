@@ -4,7 +4,8 @@ Tensors keep their names through ONNX Runtime's optimizers, so an edit is a set 
 made of tensors that both graphs have. Whatever is in no edit stays exactly as the user had it.
 """
 
-from collections import defaultdict
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,15 +30,27 @@ def _wires(node: onnx.NodeProto) -> tuple[object, ...]:
     return node.domain, node.op_type, tuple(filter(None, node.input)), tuple(filter(None, node.output))
 
 
-def _identity(node: onnx.NodeProto) -> tuple[object, ...]:
-    return _wires(node), tuple(a.SerializeToString() for a in node.attribute if a.type != a.GRAPH)
+def _identity(node: onnx.NodeProto, opset: int) -> tuple[object, ...]:
+    """ONNX Runtime spells out default attributes in a graph that it changed, and only there."""
+    defaults = {} if node.domain or not node.attribute else _defaults(node.op_type, opset)
+    values = ((a.name, onnx.helper.get_attribute_value(a)) for a in node.attribute if a.type != a.GRAPH)
+    return _wires(node), tuple((name, repr(value)) for name, value in values if value != defaults.get(name))
+
+
+@functools.cache
+def _defaults(op_type: str, opset: int) -> dict[str, object]:
+    attributes = onnx.defs.get_schema(op_type, opset).attributes if onnx.defs.has(op_type, opset) else {}
+    return {
+        name: onnx.helper.get_attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type
+    }
 
 
 def between(model: onnx.ModelProto, baseline: onnx.ModelProto, proposal: onnx.ModelProto) -> list[Edit]:
     """`baseline` is what the optimizer makes of the model when asked for nothing: what differs there is lowering."""
     taken = wiring.names(model) | wiring.names(proposal)
     tensors = _new_constants(model, baseline, proposal, taken)
-    before, after = ({_identity(node): node for node in side.graph.node} for side in (baseline, proposal))
+    opset = wiring.opset(model)
+    before, after = ({_identity(node, opset): node for node in side.graph.node} for side in (baseline, proposal))
     changed = [(node, False) for key, node in before.items() if key not in after and node.op_type != "Constant"]
     changed += [(node, True) for key, node in after.items() if key not in before]
     given = {value.name for value in model.graph.input} | {name for name, _ in protos.constants(model)}
@@ -46,6 +59,8 @@ def between(model: onnx.ModelProto, baseline: onnx.ModelProto, proposal: onnx.Mo
     shared = computed[0] & computed[1]
     originals = {_wires(node): node for node in model.graph.node}
     by_name = {node.name: node for node in model.graph.node}
+    readers = Counter(name for node in model.graph.node for name in wiring.reads(node))
+    readers.update(value.name for value in model.graph.output)
     edits = []
     for group in _connected([node for node, _ in changed], given | shared | tensors.keys()):
         old = [originals.get(_wires(changed[place][0])) for place in group if not changed[place][1]]
@@ -53,8 +68,13 @@ def between(model: onnx.ModelProto, baseline: onnx.ModelProto, proposal: onnx.Mo
         made = dict.fromkeys(name for node in new for name in node.output if name)
         read = dict.fromkeys(name for node in new for name in node.input if name)
         results = [name for name in made if name in shared]
-        if results and all(old) and all(n in made or n in shared or n in given or n in tensors for n in read):
-            real = [node for node in old if node]
+        real = [node for node in old if node]
+        if not results or len(real) < len(old):
+            continue
+        # What vanishes must have no reader outside, not even one that lowering removed from both graphs.
+        inside = Counter(name for node in real for name in wiring.reads(node))
+        is_closed = all(n in made or readers[n] == inside[n] for node in real for n in node.output)
+        if is_closed and all(n in made or n in shared or n in given or n in tensors for n in read):
             for node in new:
                 _inherit(node, by_name.get(node.name), real)
             edits.append(Edit(real, new, [tensors[name] for name in read if name in tensors], results))

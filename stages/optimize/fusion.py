@@ -49,6 +49,7 @@ def _proposed(draft: Draft, capability: Capability, textbook: bool = False) -> l
         proposal = onnx.ModelProto.FromString(out.read_bytes())
     known = {node.SerializeToString() for node in proto.graph.node}
     wanted = [node for node in proposal.graph.node if node.op_type == fused and node.SerializeToString() not in known]
+    _restore_names(proto, proposal, wanted)
     if textbook:
         attention_view.restore(proposal, wanted, biases)
     # Only the fused nodes and their new helpers are taken: a fusion may also remove a node that others still read.
@@ -60,3 +61,17 @@ def _proposed(draft: Draft, capability: Capability, textbook: bool = False) -> l
     result.graph.initializer.extend(tensor for tensor in proposal.graph.initializer if tensor.name not in present)
     wiring.set_nodes(result.graph, [*(n for n in proto.graph.node if made.isdisjoint(n.output)), *helpers, *wanted])
     return edits.between(proto, proto, result)
+
+
+def _restore_names(proto: onnx.ModelProto, proposal: onnx.ModelProto, fused: list[onnx.NodeProto]) -> None:
+    """Some fusions give their result a new name, and rewire its readers."""
+    originals = {node.name: node for node in proto.graph.node}
+    was = {
+        new: old
+        for node in proposal.graph.node
+        if node.name in originals
+        for new, old in zip(node.input, originals[node.name].input, strict=False)
+    }
+    known = wiring.names(proto)
+    for node in fused:
+        node.output[:] = [name if name in known or not name else was.get(name, name) for name in node.output]

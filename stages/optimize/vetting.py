@@ -97,7 +97,7 @@ class Draft:
 
 
 def _adds_only_standard(proto: onnx.ModelProto, edit: Edit) -> bool:
-    opset = max((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), default=1)
+    opset = wiring.opset(proto)
     added = {(node.domain, node.op_type) for node in edit.new} - {(node.domain, node.op_type) for node in edit.old}
     return all(not domain and onnx.defs.has(op_type, opset) for domain, op_type in added)
 

@@ -16,6 +16,10 @@ def copy(proto: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def opset(proto: onnx.ModelProto) -> int:
+    return max((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), default=1)
+
+
 def captures(node: onnx.NodeProto) -> list[str]:
     names = []
     for graph in protos.subgraphs(node):

@@ -16,6 +16,7 @@ def fuse(model: str, weights: str, out: str, fusions: Sequence[str]) -> str:
     """Apply fusions, each named as module.Class, and return the operator that the last one makes."""
     logging.disable()
     graph = importlib.import_module("onnx_model").OnnxModel(onnx.load(model, load_external_data=False))
+    graph.disable_shape_inference()  # It only guards matches, and each of those is run before it is taken.
 
     def on_demand(tensor: onnx.TensorProto, *_: Any, **__: Any) -> Any:
         loaded = onnx.TensorProto()
@@ -40,5 +41,5 @@ def _make(kind: Any, graph: Any) -> Any:
         mask.set_mask_format(importlib.import_module("fusion_options").AttentionMaskFormat.AttentionMask)
         return kind(graph, 0, 0, mask)
     if kind.__name__ == "FusionSkipLayerNormalization":
-        return kind(graph, shape_infer=False)  # Vetting refuses an Add that broadcasts, and needs no shapes for it.
+        return kind(graph, shape_infer=False)
     return kind(graph)

@@ -22,9 +22,13 @@ EMBEDDINGS = """g (int64[1,4] ids, int64[1,4] types) => (float[1,4,32] y) <int64
     int64[1] zero = {0}, int64[1] one = {1}, int64 second = {1}> {
     w = Gather(words, ids) t = Gather(kinds, types) dims = Shape(ids) length = Gather(dims, second)
     end = Unsqueeze(length, zero) at = Slice(all, zero, end, one, one) p = Gather(places, at)
-    a = Add(w, t) e = Add(a, p) x = LayerNormalization(e, b, b) y = com.microsoft.Attention<num_heads=2>(x, qkv, bqkv) }"""
+    a = Add(w, t) e = Add(a, p) x = LayerNormalization(e, b, b)
+    y = com.microsoft.Attention<num_heads=2>(x, qkv, bqkv) }"""
 EXAMPLES = {
-    "fuse-rmsnorm": (RMS_NORM.replace(",4]", ",32]"), "SimplifiedLayerNormalization"),
+    "fuse-rmsnorm": (
+        RMS_NORM.replace(",4]", ",32]").replace("n = Div(x, s)", "r = Reciprocal(s) n = Mul(x, r)"),
+        "SimplifiedLayerNormalization",
+    ),
     "attention-fusion": (LAYER, "Attention"),
     "embed-layer-norm-fusion": (EMBEDDINGS, "EmbedLayerNormalization"),
     "skip-layer-norm-fusion": (LAYER, "SkipLayerNormalization"),

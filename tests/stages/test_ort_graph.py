@@ -162,6 +162,17 @@ def test_weights_behind_a_cast_stay_narrow(workspace):
     assert result == model
 
 
+def test_a_tensor_stays_for_a_reader_that_lowering_removes(workspace):
+    text = X + "<int64 k = {2}> { a = Abs(x) i = Identity(a) c = CastLike(k, i) y = Mul(i, c) }"
+    model = prepare(workspace, stored(workspace, text))
+    assert compared(workspace, model, ort_graph(workspace, model, ("identity-elimination",)).model).passed
+
+
+def test_only_what_changed_is_counted(workspace):
+    model = prepare(workspace, stored(workspace, example(IMAGE + "{ c = Conv(x, w) r = Relu(c) y = Conv(r, w) }")))
+    assert ort_graph(workspace, model, ("conv-activation-fusion",)).changes == {"conv-activation-fusion": 1}
+
+
 def test_stale_shapes_are_not_believed(workspace):
     text = "g (float[n,4] x) => (int64[2] y) <float[1,4] r> { r = Relu(x) y = Shape(r) }"
     assert "Shape" in operators(workspace, optimized(workspace, text)[1])

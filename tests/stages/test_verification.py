@@ -120,9 +120,8 @@ def test_a_quantized_model_may_tip_a_step_but_not_lose_its_quantizer(workspace):
     head = "g (float[300,300] x) => (float[300,300] y) <float s = {0.02}, uint8 z = {128}, float k = {0.7}> "
     text = head + "{ %s q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z) }"
     original = text % "t = Tanh(x)"
-    assert outputs(
-        workspace, model := stored(workspace, original), inputs(workspace, model, 0, 3, None), "disable"
-    ).jitter
+    model = stored(workspace, original)
+    assert outputs(workspace, model, inputs(workspace, model, 0, 3, None), "disable").jitter
     assert verdict(workspace, original, text % "h = Tanh(x) m = Mul(h, k) t = Div(m, k)").passed
     assert verdict(workspace, original, head + "{ y = Tanh(x) }").passed is False
 
