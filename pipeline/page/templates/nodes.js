@@ -1,0 +1,72 @@
+// The node table. All nodes are searched and sorted, but only a page of them is in the document.
+const PAGE = 200;
+const data = JSON.parse(element("node-data").textContent);
+const levels = [...element("level").options].slice(1); // The worst first.
+const usualView = element("view").value;
+const unpacked = [];
+let matches = [];
+
+function nodesOf(view) {
+  return (unpacked[view] ??= data.views[view].rows
+    .map(([card, cause, ...numbers], place) => {
+      const words = numbers.map((number) => data.texts[number]);
+      const [name, module, operator, block, level, source, reason] = words;
+      const rank = levels.findIndex((option) => option.value === level);
+      const columns = [place, name, operator, block, rank, source, reason];
+      return { card, cause, module, level, rank, columns, text: words.join("\n").toLowerCase() };
+    })
+    .sort((a, b) => a.rank - b.rank));
+}
+
+function make(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children); // A string is appended as text, never as markup.
+  return made;
+}
+
+function showMore() {
+  const body = element("nodes").tBodies[0];
+  for (const node of matches.slice(body.rows.length, body.rows.length + PAGE)) {
+    const [place, name, operator, block, rank, source, reason] = node.columns;
+    body.insertRow().append(
+      make("td", "figure dim", place),
+      make("td", "name", make("code", "", name), make("div", "dim", node.module)),
+      make("td", "whole", operator),
+      make("td", "whole", block),
+      make("td", "", make("span", `badge ${node.level}`, make("i", "mark"), levels[rank].text)),
+      make("td", "whole dim", source),
+      make("td", "dim", reason),
+    );
+  }
+  element("more").hidden = body.rows.length === matches.length;
+}
+
+const sortedNodes = sorter(element("nodes"), (node, column) => node.columns[column]);
+painters.push((state) => {
+  const view = data.views[state.get("view")] ? state.get("view") : usualView;
+  const [query, level] = [state.get("q") ?? "", state.get("level") ?? ""];
+  const scope = ["card", "cause"].find((key) => data.views[view][key][state.get(key)] !== undefined);
+  const words = query.toLowerCase().split(/\s+/);
+  const nodes = nodesOf(view);
+  const isWanted = (node) =>
+    (!level || node.level === level) &&
+    (!scope || node[scope] === Number(state.get(scope))) &&
+    words.every((word) => node.text.includes(word));
+  matches = sortedNodes(nodes.filter(isWanted), state);
+
+  [element("q").value, element("level").value, element("view").value] = [query, level, view];
+  element("scope").hidden = !scope;
+  element("scope").textContent = scope ? `× ${data.views[view][scope][state.get(scope)]}` : "";
+  element("found").textContent = `${matches.length.toLocaleString("en")} of ${nodes.length.toLocaleString("en")}`;
+  element("nodes").tBodies[0].replaceChildren();
+  showMore();
+});
+
+element("q").oninput = (event) => choose({ q: event.target.value });
+element("level").onchange = (event) => choose({ level: event.target.value });
+element("view").onchange = (event) => choose({ view: event.target.value, card: "", cause: "" });
+element("scope").onclick = () => choose({ card: "", cause: "" });
+element("more").onclick = showMore;
+for (const link of document.querySelectorAll('a[href^="#view="]')) {
+  link.addEventListener("click", () => element("node-list").scrollIntoView());
+}

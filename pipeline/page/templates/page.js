@@ -1,0 +1,55 @@
+// What the reader has chosen lives in the URL's fragment, so that a link keeps it:
+// #q=attention&level=PARTIAL&sort-nodes=-operator&theme=dark
+const element = (id) => document.getElementById(id);
+const chosen = () => new URLSearchParams(location.hash.slice(1));
+const painters = [];
+const paint = () => painters.forEach((painter) => painter(chosen()));
+
+function choose(changes) {
+  const state = chosen();
+  for (const [key, value] of Object.entries(changes)) value ? state.set(key, value) : state.delete(key);
+  history.replaceState(null, "", `#${state}`);
+  paint();
+}
+addEventListener("hashchange", paint);
+addEventListener("DOMContentLoaded", paint);
+
+const collator = new Intl.Collator("en", { numeric: true });
+const compare = (a, b) => (typeof a === "number" ? (a > b) - (a < b) : collator.compare(a, b));
+
+// Makes the table's headings sort it. Returns a function that puts rows in the chosen order.
+function sorter(table, valueOf) {
+  const key = `sort-${table.id}`;
+  const headings = [...table.tHead.rows[0].cells];
+  for (const heading of headings) {
+    const name = heading.textContent;
+    heading.onclick = () => choose({ [key]: chosen().get(key) === name ? `-${name}` : name });
+  }
+  return (rows, state) => {
+    const wanted = state.get(key) ?? "";
+    const sign = wanted.startsWith("-") ? -1 : 1;
+    const column = headings.findIndex((heading) => heading.textContent === wanted.replace(/^-/, ""));
+    headings.forEach((heading, place) => {
+      heading.ariaSort = place !== column ? null : sign > 0 ? "ascending" : "descending";
+    });
+    return column < 0 ? rows : rows.toSorted((a, b) => sign * compare(valueOf(a, column), valueOf(b, column)));
+  };
+}
+
+for (const table of document.querySelectorAll("table.sortable")) {
+  const rows = [...table.tBodies[0].rows];
+  const sorted = sorter(table, (row, column) => {
+    const cell = row.cells[column];
+    return "value" in cell.dataset ? Number(cell.dataset.value) : cell.textContent.trim();
+  });
+  painters.push((state) => table.tBodies[0].replaceChildren(...sorted(rows, state)));
+}
+
+const root = document.documentElement;
+painters.push((state) => {
+  if (state.has("theme")) root.style.colorScheme = state.get("theme");
+});
+element("theme").onclick = () => {
+  const isDark = root.style.colorScheme ? root.style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  choose({ theme: isDark ? "light" : "dark" });
+};
