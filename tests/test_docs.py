@@ -1,0 +1,47 @@
+"""The manual is true: its commands run, its links lead somewhere, and its reference pages are those of the code."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from command import console
+from models import CASES, EXAMPLE
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
+def test_the_commands_run(page):
+    shutil.copytree(EXAMPLE.parent, "examples")
+    Path("zoo").mkdir()
+    for source, name in ((EXAMPLE, "model.onnx"), (EXAMPLE, "zoo"), (CASES / "gelu_exact.onnxtxt", "zoo")):
+        shutil.copy(source, name)
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("onnxfit ") and "hf://" not in line:
+            words = shlex.split(line, comments=True)[1:]
+            result = console(*words)
+            assert result.stdout and not result.stderr, line
+            assert result.status <= (words[0] == "analyze"), line
+    for code in blocks(page, "python"):
+        exec(code, {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        assert (target := page.parent / path if path else page).exists(), path
+        if heading:
+            assert f"# {heading.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower()
+
+
+def test_the_reference_pages_are_current():
+    for name, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "run `make docs`"
