@@ -69,11 +69,12 @@ def between(model: onnx.ModelProto, baseline: onnx.ModelProto, proposal: onnx.Mo
         read = dict.fromkeys(name for node in new for name in node.input if name)
         results = [name for name in made if name in shared]
         real = [node for node in old if node]
-        if not results or len(real) < len(old):
+        replaced = {name for node in real for name in node.output}
+        if not results or len(real) < len(old) or not replaced.issuperset(results):
             continue
         # What vanishes must have no reader outside, not even one that lowering removed from both graphs.
         inside = Counter(name for node in real for name in wiring.reads(node))
-        is_closed = all(n in made or readers[n] == inside[n] for node in real for n in node.output)
+        is_closed = all(n in made or readers[n] == inside[n] for n in replaced)
         if is_closed and all(n in made or n in shared or n in given or n in tensors for n in read):
             for node in new:
                 _inherit(node, by_name.get(node.name), real)

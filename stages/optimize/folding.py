@@ -16,16 +16,18 @@ from .transformers import transformed
 
 LIMITS = (256 << 10, 4 << 10, 256)
 """On the bytes of one result. A lower one is tried when the model would grow by more than it may."""
-MIN_ALLOWANCE, ALLOWED_SHARE = 32 << 10, 0.01
+MIN_ALLOWANCE, ALLOWED_SHARE, BYTES_PER_NODE = 32 << 10, 0.01, 64
 QUANTIZED = {TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4}
 FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 
 
 def fold(workspace: Workspace, proto: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
     """The folded model, and how many of its nodes are gone."""
+    if _has_nothing_to_fold(proto.graph):
+        return proto, 0
     before = {node.name for node in proto.graph.node}
     size = _bytes(proto)
-    allowed = size + max(MIN_ALLOWANCE, ALLOWED_SHARE * size)
+    allowed = size + max(MIN_ALLOWANCE, ALLOWED_SHARE * size, BYTES_PER_NODE * len(before))
     while True:
         for limit in LIMITS:
             if _bytes(folded := _fold_small(workspace, proto, limit)) <= allowed:
@@ -35,6 +37,15 @@ def fold(workspace: Workspace, proto: onnx.ModelProto) -> tuple[onnx.ModelProto,
             break
     _fold_weights(workspace, proto)
     return proto, len(before - {node.name for node in proto.graph.node})
+
+
+def _has_nothing_to_fold(graph: onnx.GraphProto) -> bool:
+    """Whether it is plain, without opening a session, that every node is a standard one that waits for an input."""
+    constants = {"", *(tensor.name for tensor in graph.initializer)}
+    return not any(
+        node.domain or node.op_type in ("Shape", "Size", "CastLike") or constants.issuperset(node.input)
+        for node in graph.node
+    )
 
 
 def _bytes(proto: onnx.ModelProto) -> int:

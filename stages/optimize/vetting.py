@@ -66,7 +66,7 @@ class Draft:
         accepted = [edit for kind, edit in zip(kinds, proposed, strict=True) if kind in sound]
         if refused := [edit for kind, edit in zip(kinds, proposed, strict=True) if kind not in sound]:
             where = f"{len(refused)} of its {len(proposed)} matches, the first at {refused[0].results[0]!r}"
-            self.notes.append(f"{capability.name}: left alone {where}, which did not give the same values in a run")
+            self.notes.append(f"{capability.name}: left alone {where}, since a run did not confirm them")
         if any(node.op_type == ONLY_IN_RUNTIME for edit in accepted for node in edit.new):
             self.notes.append(f"{ONLY_IN_RUNTIME} is in the default domain, but only ONNX Runtime knows it")
         if accepted:

@@ -17,6 +17,9 @@ def fuse(model: str, weights: str, out: str, fusions: Sequence[str]) -> str:
     logging.disable()
     graph = importlib.import_module("onnx_model").OnnxModel(onnx.load(model, load_external_data=False))
     graph.disable_shape_inference()  # It only guards matches, and each of those is run before it is taken.
+    for node in graph.get_nodes_by_op_type("ReduceMean"):
+        if graph.get_node_attribute(node, "keepdims") is None:  # It takes the absent default for 0.
+            node.attribute.append(onnx.helper.make_attribute("keepdims", 1))
 
     def on_demand(tensor: onnx.TensorProto, *_: Any, **__: Any) -> Any:
         loaded = onnx.TensorProto()

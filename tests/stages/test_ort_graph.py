@@ -13,6 +13,7 @@ from onnxfit.stages.optimize import cpu, transformers
 from onnxfit.stages.optimize.levels import LEVELS, level
 from onnxfit.stages.optimize.ort_graph import ort_graph
 from onnxfit.stages.optimize.prepare import prepare
+from onnxfit.stages.runtime import children
 
 X = "g (float[4,4] x) => (float[4,4] y) "
 IMAGE = "g (float[1,16,6,6] x) => (float[1,16,?,?] y) "
@@ -171,6 +172,14 @@ def test_a_tensor_stays_for_a_reader_that_lowering_removes(workspace):
 def test_only_what_changed_is_counted(workspace):
     model = prepare(workspace, stored(workspace, example(IMAGE + "{ c = Conv(x, w) r = Relu(c) y = Conv(r, w) }")))
     assert ort_graph(workspace, model, ("conv-activation-fusion",)).changes == {"conv-activation-fusion": 1}
+
+
+def test_the_result_is_the_same_in_every_process(workspace):
+    results = set()
+    for _ in range(2):
+        children.stop_all()
+        results.add(optimized(workspace, case("unnamed_nodes"), "max")[1])
+    assert len(results) == 1
 
 
 def test_stale_shapes_are_not_believed(workspace):
