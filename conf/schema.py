@@ -1,7 +1,7 @@
 """Every config key, with its type, default and meaning. The reference in the docs is generated from this file."""
 
 from dataclasses import dataclass, field, make_dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from .capabilities import PRESETS, REGISTRY, select
 
@@ -102,11 +102,11 @@ class Cache:
 
 @dataclass
 class Config:
-    model: Any = key(None, "A model or a list of them, if the command line names none.", path=True)
+    model: str | list[str] | None = key(None, "A model or a list of them, if the command line names none.", path=True)
     device: str | None = key(
         None, "The default is the provider's usual one.", choices=("cpu", "gpu", "npu", "auto", "all")
     )
-    shapes: dict[str, Any] = field(
+    shapes: dict[str, int | list[int]] = field(
         default_factory=dict, metadata={"doc": "`+shapes.DIM=8` pins a dimension, and `+shapes.INPUT=[1,8]` an input."}
     )
     timeout: float = key(1800.0, "Seconds that ONNX Runtime or a compiler may take over one call.", least=0.001)

@@ -7,7 +7,7 @@ from pathlib import Path
 from onnxfit.cli.listings import first_preset, remarks
 from onnxfit.cli.parser import FLAGS
 from onnxfit.conf.capabilities import PIPES
-from onnxfit.configure import KEYS
+from onnxfit.keys import KEYS
 
 CONFIG = """# Configuration
 

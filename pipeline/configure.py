@@ -4,7 +4,6 @@ Hydra parses the overrides and composes the groups. The layers, from weakest to 
 defaults, the chosen groups, the config file, and the command line.
 """
 
-import copy
 import dataclasses
 import difflib
 import itertools
@@ -18,31 +17,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
+from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, QuotedString, RangeSweep
 from hydra.errors import HydraException
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from onnxfit import conf
 from onnxfit.conf import providers
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, one_line
 
-CONFIG_FORMAT = 1
+from .keys import CONFIG_FORMAT, GROUPS, KEYS, MACHINE_KEYS, document, nearest, spelt, typed_config
+
 MAX_POINTS = 10_000
 MAX_FILE_BYTES = 1 << 20
-GROUPS = {"ep": "name", "optim": "preset", "executor": "name"}
-"""Each with the key that records the choice."""
-
-
-MACHINE_KEYS = ("cache", "executor")
-"""They cannot change a result, so the files that we write for others to use leave them out."""
-
-
 @dataclass(frozen=True)
 class Setting:
     """One key and its value, or in a sweep its several values."""
@@ -52,7 +48,7 @@ class Setting:
     prefix: str = ""
 
     def __str__(self) -> str:
-        return f"{self.prefix}{self.key}={','.join(map(_spelt, self.values))}"
+        return f"{self.prefix}{self.key}={','.join(map(spelt, self.values))}"
 
 
 @dataclass(frozen=True)
@@ -63,28 +59,19 @@ class Point:
     """The overrides that set it apart from the other points."""
 
 
-def keys(kind: type = Config, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
-    for field in dataclasses.fields(kind):
-        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
-            yield from keys(field.type, f"{prefix}{field.name}.")
-        else:
-            yield prefix + field.name, field
-
-
-KEYS = dict(keys())
-
-
 class Composer:
     def __init__(self, config_file: Path | None = None, config_dir: Path | None = None) -> None:
-        # Hydra's loader, without its process-wide instance, which may be the calling program's.
-        search_path = create_config_search_path("pkg://onnxfit.conf")
-        if config_dir:
-            if not config_dir.is_dir():
-                raise BadInput(f"{config_dir}: no such config folder")
-            search_path.prepend("user", f"file://{config_dir.absolute()}")
-        self._loader = ConfigLoaderImpl(search_path)
-        self._parser = OverridesParser.create(self._loader)
-        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        if config_dir and not config_dir.is_dir():
+            raise BadInput(f"{config_dir}: no such config folder")
+        # The parts of Hydra below `compose`, which needs the process-wide instance (that may be the calling
+        # program's) and spends longer on Hydra's own config than a cached run takes.
+        SourcesRegistry.instance().register(FileConfigSource)
+        search_path = ConfigSearchPathImpl()
+        for folder in filter(None, [config_dir, Path(conf.__file__).parent]):
+            search_path.append("onnxfit", f"file://{folder.absolute()}")
+        self._repository = ConfigRepository(search_path)
+        self._parser = OverridesParser.create()
+        self._composed: dict[tuple[str, ...], list[Setting]] = {}
         self._from_file = list(_read(config_file)) if config_file else []
 
     def parse(self, word: str) -> Setting:
@@ -105,9 +92,10 @@ class Composer:
             raise BadInput(f"{word}: a sweep needs a list, a range with a step, or a glob")
         if isinstance(sweep, Glob) and key not in GROUPS:
             raise BadInput(f"{word}: glob works on the groups {', '.join(GROUPS)}")
-        values = list(itertools.islice(override.sweep_iterator(), MAX_POINTS + 1))
         if isinstance(sweep, Glob):
-            values = [value for value in values if value not in ("auto", "all")]
+            values = sweep.filter([name for name in self._choices(key) if name not in ("auto", "all")])
+        else:
+            values = list(itertools.islice(override.sweep_iterator(), MAX_POINTS + 1))
         if not values:
             raise BadInput(f"{word}: the sweep is empty")
         return Setting(key, tuple(value.text if isinstance(value, QuotedString) else value for value in values), prefix)
@@ -134,37 +122,35 @@ class Composer:
         inherited = [s for s in self._from_file if not any(s.key == f"{g}.{GROUPS[g]}" for g in typed & GROUPS.keys())]
         layers = [*inherited, *settings]
         groups = {s.key: self._choice(s.key, s.values[0]) for s in layers if s.key in GROUPS}
-        config = copy.deepcopy(
-            self._with_groups(tuple(f"{group}={choice}" for group, choice in sorted(groups.items())))
-        )
-        for setting in layers:
-            if setting.key not in GROUPS:
-                _assign(config, setting.key, setting.values[0])
-        try:
-            composed = OmegaConf.to_object(config)
-        except OmegaConfBaseException as error:
-            raise BadInput(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-        assert isinstance(composed, Config)
-        return _checked(composed)
+        values: dict[str, Any] = {}
+        for each in (*self._of_groups(tuple(f"{group}={choice}" for group, choice in groups.items())), *layers):
+            if each.key == "shapes" and isinstance(each.values[0], dict):
+                values |= {f"shapes.{name}": size for name, size in each.values[0].items()}
+            elif each.key not in GROUPS:
+                values[each.key if each.key.startswith("shapes.") else each.key.replace("-", "_")] = each.values[0]
+        return typed_config(_interpolated(values))
+
+    def _choices(self, group: str) -> list[str]:
+        return self._repository.get_group_options(group)
 
     def _choice(self, group: str, choice: object) -> str:
-        options = self._loader.get_group_options(group)
         spellings = [str(choice), providers.canonical(str(choice)) if group == "ep" else str(choice).lower()]
-        if found := next((spelling for spelling in spellings if spelling in options), None):
+        if found := next((spelling for spelling in spellings if spelling in self._choices(group)), None):
             return found
-        raise BadInput(f"{group}={choice}: no such choice; {nearest(spellings[1], options)}")
+        raise BadInput(f"{group}={choice}: no such choice; {nearest(spellings[1], self._choices(group))}")
 
-    def _with_groups(self, overrides: tuple[str, ...]) -> DictConfig:
+    def _of_groups(self, overrides: tuple[str, ...]) -> list[Setting]:
+        """What the files in Hydra's defaults list say, in its order."""
         if overrides not in self._composed:
+            found: list[Setting] = []
             try:
-                groups = self._loader.load_configuration("config", list(overrides), RunMode.RUN, from_shell=False)
+                parsed = self._parser.parse_overrides(list(overrides))
+                for entry in create_defaults_list(self._repository, "config", parsed, False, False).defaults:
+                    if loaded := self._repository.load_config(str(entry.config_path)):
+                        found += _flatten(OmegaConf.to_container(loaded.config), f"{entry.package}." if entry.package else "")
             except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
                 raise BadInput(f"the config groups do not compose: {one_line(error)}") from None
-            config = OmegaConf.structured(Config)
-            own = OmegaConf.to_container(OmegaConf.masked_copy(groups, [str(key) for key in groups if key != "hydra"]))
-            for setting in _flatten(own):
-                _assign(config, setting.key, setting.values[0])
-            self._composed[overrides] = config
+            self._composed[overrides] = found
         return self._composed[overrides]
 
 
@@ -176,26 +162,6 @@ def setting(key: str, value: object) -> Setting:
 
 def is_override(word: str) -> bool:
     return bool(re.match(r"[+~]{0,2}[\w.@-]+=|~[\w.]+$|\+{1,2}shapes\.", word)) and not Path(word).exists()
-
-
-def nearest(word: str, options: Iterable[str]) -> str:
-    options = list(options)
-    close = difflib.get_close_matches(word, options, 1, cutoff=0.6 if len(options) <= 12 else 0.0)
-    return f"did you mean {close[0]}?" if close else f"the choices are {', '.join(options)}"
-
-
-def value_of(config: Config, key: str) -> Any:
-    return operator.attrgetter(key)(config)
-
-
-def document(config: Config, complete: bool = True) -> dict[str, Any]:
-    """What a config file for `-c` holds. Unless `complete`, only what differs from the defaults."""
-    tree: dict[str, Any] = {"config_version": CONFIG_FORMAT}
-    for key, field in KEYS.items():
-        section, _, name = key.rpartition(".")
-        if complete or value_of(config, key) not in (field.default, {}):
-            (tree.setdefault(section, {}) if section else tree)[name] = value_of(config, key)
-    return tree
 
 
 def _read(path: Path) -> Iterator[Setting]:
@@ -222,55 +188,23 @@ def _flatten(tree: Any, prefix: str = "") -> Iterator[Setting]:
     for key, value in tree.items():
         if isinstance(value, dict) and not prefix:
             yield from _flatten(value, f"{key}.")
+        elif any(isinstance(item, dict | list) for item in (value if isinstance(value, list) else [])) or isinstance(value, dict):
+            raise BadInput(f"{prefix}{key}: it takes a plain value, or a list of them")
         elif value is not None or prefix or key in KEYS.keys() - {"shapes"}:  # An empty section says nothing.
             yield Setting(f"{prefix}{key}", (value,))
 
 
-def _assign(config: DictConfig, key: str, value: Any) -> None:
-    if key == "shapes" and isinstance(value, dict):
-        config.shapes.update(value)
-        return
-    if key.startswith("shapes."):
-        sizes = value if isinstance(value, list) else [value]
-        if value is not None and not all(type(size) is int and 0 <= size < 2**63 for size in sizes):
-            raise BadInput(f"{key}: a size is a whole number, and a shape is a list of them")
-        config.shapes[key.removeprefix("shapes.")] = value
-        return
-    if key.replace("-", "_") not in KEYS:
-        raise BadInput(f"{key}: no such key; {nearest(key, [*KEYS, *GROUPS])}")
-    if isinstance(value, dict) or (
-        isinstance(value, list) and (key != "model" or not all(isinstance(v, str) for v in value))
-    ):
-        raise BadInput(f"{key}: it takes one plain value")
+def _interpolated(values: dict[str, Any]) -> dict[str, Any]:
+    """With OmegaConf's `${...}` resolved, against the other keys and their defaults."""
+    if not (pending := [key for key in values if key in KEYS and "${" in str(values[key])]):
+        return values
+    tree = OmegaConf.create(document(Config()))
     try:
-        OmegaConf.update(config, key.replace("-", "_"), value)
-    except OmegaConfBaseException:
-        kind = getattr(KEYS[key.replace("-", "_")].type, "__args__", [KEYS[key.replace("-", "_")].type])[0]
-        wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, "text")
-        raise BadInput(f"{key}={_spelt(value)}: it must be {wanted}") from None
-
-
-def _checked(config: Config) -> Config:
-    config.shapes = {name: size for name, size in config.shapes.items() if size is not None}
-    config.ep.name = providers.canonical(config.ep.name)
-    if config.ep.name not in (names := ["auto", "all", *providers.PROVIDERS]):
-        raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
-    for key, field in KEYS.items():
-        section, _, name = key.rpartition(".")
-        owner = getattr(config, section) if section else config
-        if (value := getattr(owner, name)) is None:
-            continue
-        if choices := field.metadata.get("choices"):
-            if value.lower() not in choices:
-                raise BadInput(f"{key}={value}: no such choice; {nearest(value.lower(), choices)}")
-            setattr(owner, name, value.lower())
-        if (least := field.metadata.get("least")) is not None and not least <= value < 1e9:
-            raise BadInput(f"{key}={value}: it must be at least {least:g}, and below a billion")
-    try:
-        config.optim.selection()
-    except ValueError as error:
-        raise BadInput(str(error)) from None
-    return config
+        for key in values.keys() & KEYS.keys():
+            OmegaConf.update(tree, key, values[key])
+        return values | {key: OmegaConf.select(tree, key) for key in pending}
+    except OmegaConfBaseException as error:
+        raise BadInput(f"{error.full_key}: {str(error).splitlines()[0]}") from None
 
 
 def _split(word: str) -> tuple[str, str, str]:
@@ -283,5 +217,3 @@ def _literal(text: str) -> str:
     return text.replace("${", "\\${")
 
 
-def _spelt(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)

@@ -14,14 +14,14 @@ import yaml
 from onnxfit.cache import files
 from onnxfit.stages.errors import BadInput, OnnxfitError, printable
 
-from .. import batches, configure, run
+from .. import batches, configure, keys, run
 from ..execution.cached import TaskRecord
 from ..jobs import Job
 from ..outputs import Outputs
 from ..reports import Report
 from .envelope import Envelope
 
-SIDE_FILES = [key for key, field in configure.KEYS.items() if field.metadata.get("path") and "." in key]
+SIDE_FILES = [key for key, field in keys.KEYS.items() if field.metadata.get("path") and "." in key]
 
 
 def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also_read: Sequence[Path] = ()) -> int:
@@ -51,7 +51,7 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
     with run.start(jobs[0].config, bool(arguments.dry_run)) as running:
         outputs = running.outputs
         outputs.protect([arguments.config, arguments.validate, *also_read, *{job.model for job in jobs}])
-        outputs.protect({configure.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
+        outputs.protect({keys.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
         for path in filter(None, [report_file, arguments.html, arguments.csv, arguments.optim_config]):
             outputs.permit(path)
         for warning in running.warnings:
@@ -80,7 +80,7 @@ def _write_summaries(
         folder = arguments.output or Path()
         table = table or folder / "sweep.csv"
         if best := batches.best_point(entries):
-            settings = configure.document(best.config, complete=False)
+            settings = keys.document(best.config, complete=False)
             written.append(_write_config(outputs, folder / "sweep.best.yaml", settings))
     if table:
         written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
@@ -88,7 +88,7 @@ def _write_summaries(
         suggested = {key: on for analysis in analyses for key, on in (analysis.optimization_config or {}).items()}
         written.append(
             _write_config(
-                outputs, arguments.optim_config, {"config_version": configure.CONFIG_FORMAT, "optim": suggested}
+                outputs, arguments.optim_config, {"config_version": keys.CONFIG_FORMAT, "optim": suggested}
             )
         )
     if arguments.html:
@@ -99,7 +99,7 @@ def _write_summaries(
 
 
 def _write_config(outputs: Outputs, path: Path, settings: dict[str, object]) -> str:
-    portable = {key: value for key, value in settings.items() if key not in configure.MACHINE_KEYS}
+    portable = {key: value for key, value in settings.items() if key not in keys.MACHINE_KEYS}
     return outputs.write(
         path,
         json.dumps(portable, indent=2) + "\n"

@@ -9,7 +9,7 @@ import yaml
 from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput
 
-from .. import configure, jobs, lock
+from .. import configure, keys, jobs, lock
 from ..flows.analyze import Analyze
 from ..flows.build import Build
 from ..flows.levels import levels
@@ -39,7 +39,7 @@ def dispatch(arguments: Namespace) -> int:
         settings = [*configure.from_document(locked.config, path), *settings]
     points = composer.points(settings, arguments.multirun)
     if arguments.cfg:
-        print(yaml.safe_dump_all([configure.document(point.config) for point in points], sort_keys=False), end="")
+        print(yaml.safe_dump_all([keys.document(point.config) for point in points], sort_keys=False), end="")
         return 0
 
     recipe: Recipe

@@ -11,7 +11,8 @@ from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.runtime import installed
 
-from ..configure import KEYS, Composer, Setting, is_override, nearest, setting
+from ..configure import Composer, Setting, is_override, setting
+from ..keys import KEYS, nearest
 
 EXIT_STATUS = "exit status: 0 all is well, 1 a finding, 2 bad input, 3 onnxfit or a provider failed"
 WORDS = "models (an .onnx, .onnxtxt or .textproto file, a folder, or hf://owner/repo/file) and Hydra overrides"

@@ -7,7 +7,8 @@ from onnxfit.stages.errors import BadInput
 from onnxfit.stages.providers import books
 
 from .. import run, targets
-from ..configure import Point, nearest
+from ..configure import Point
+from ..keys import nearest
 from ..console.text import Printer, table
 from ..flows.rules import Generate, Import
 from ..jobs import Job

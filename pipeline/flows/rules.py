@@ -7,7 +7,7 @@ from onnxfit.stages.errors import BadInput
 from onnxfit.stages.providers import books
 from onnxfit.stages.providers.records import RULES_FORMAT, RuleBook
 
-from .. import catalog, configure, targets
+from .. import catalog, configure, keys, targets
 from ..execution.tasks import Together
 from ..jobs import Job
 from ..reports import Report
@@ -27,7 +27,7 @@ class Generate:
         target = targets.only(job.config, run.executor)
         need, known = targets.need(target, job.config, run.executor), await catalog.subjects()
         for subject in set(self.subjects) - set(known):
-            raise BadInput(f"the grid has no {subject}; {configure.nearest(subject, known)}")
+            raise BadInput(f"the grid has no {subject}; {keys.nearest(subject, known)}")
         subjects = self.subjects or known
         surveys = await Together(replace(catalog.survey(subject=each, target=target), need=need) for each in subjects)
         book = RuleBook(

@@ -1,0 +1,95 @@
+"""The schema as a flat table of keys: from values by key to a checked `Config`, and back."""
+
+import dataclasses
+import difflib
+import json
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from onnxfit.conf import providers
+from onnxfit.conf.schema import Config
+from onnxfit.stages.errors import BadInput
+
+CONFIG_FORMAT = 1
+GROUPS = {"ep": "name", "optim": "preset", "executor": "name"}
+"""Each with the key that records the choice."""
+
+
+MACHINE_KEYS = ("cache", "executor")
+"""They cannot change a result, so the files that we write for others to use leave them out."""
+
+
+def _keys(kind: type = Config, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
+    for field in dataclasses.fields(kind):
+        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            yield from _keys(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field
+
+
+KEYS = dict(_keys())
+
+
+def typed_config(values: Mapping[str, Any]) -> Config:
+    config = Config()
+    for key, value in values.items():
+        section, _, name = key.partition(".")
+        if section == "shapes" and name:
+            sizes = value if isinstance(value, list) else [value]
+            if value is not None and not all(type(size) is int and 0 <= size < 2**63 for size in sizes):
+                raise BadInput(f"{key}: a size is a whole number, and a shape is a list of them")
+            config.shapes |= {} if value is None else {name: value}
+        elif key in KEYS:
+            setattr(getattr(config, section) if name else config, name or key, _typed(key, value))
+        else:
+            raise BadInput(f"{key}: no such key; {nearest(key, [*KEYS, *GROUPS])}")
+    config.ep.name = providers.canonical(config.ep.name)
+    if config.ep.name not in (names := ["auto", "all", *providers.PROVIDERS]):
+        raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
+    try:
+        config.optim.selection()
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    return config
+
+
+def _typed(key: str, value: Any) -> Any:
+    field = KEYS[key]
+    kind = getattr(field.type, "__args__", [field.type])[0]
+    try:
+        value = msgspec.convert(str(value) if kind is str and type(value) in (int, float) else value, field.type, strict=False)
+    except msgspec.ValidationError:
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, "text")
+        raise BadInput(f"{key}={spelt(value)[:80]}: it must be {wanted}") from None
+    if value is not None and (choices := field.metadata.get("choices")) and (value := value.lower()) not in choices:
+        raise BadInput(f"{key}={value}: no such choice; {nearest(value, choices)}")
+    if value is not None and (least := field.metadata.get("least")) is not None and not least <= value < 1e9:
+        raise BadInput(f"{key}={value}: it must be at least {least:g}, and below a billion")
+    return value
+
+
+def value_of(config: Config, key: str) -> Any:
+    return operator.attrgetter(key)(config)
+
+
+def document(config: Config, complete: bool = True) -> dict[str, Any]:
+    """What a config file for `-c` holds. Unless `complete`, only what differs from the defaults."""
+    tree: dict[str, Any] = {"config_version": CONFIG_FORMAT}
+    for key, field in KEYS.items():
+        section, _, name = key.rpartition(".")
+        if complete or value_of(config, key) not in (field.default, {}):
+            (tree.setdefault(section, {}) if section else tree)[name] = value_of(config, key)
+    return tree
+
+
+def nearest(word: str, options: Iterable[str]) -> str:
+    options = list(options)
+    close = difflib.get_close_matches(word, options, 1, cutoff=0.6 if len(options) <= 12 else 0.0)
+    return f"did you mean {close[0]}?" if close else f"the choices are {', '.join(options)}"
+
+
+def spelt(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
