@@ -47,10 +47,18 @@ class Bench:
                 shutil.rmtree(self.scratch, ignore_errors=True)
             self.scratch.mkdir(exist_ok=True)
             began = time.perf_counter()
-            process = psutil.Popen(list(map(str, command)), cwd=self.scratch, env=self.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            process = psutil.Popen(
+                list(map(str, command)),
+                cwd=self.scratch,
+                env=self.env,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
             while run == 0 and process.poll() is None:
                 with suppress(psutil.Error):
-                    peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+                    peak = max(
+                        peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+                    )
                 time.sleep(0.005)
             if process.wait() > 1:
                 raise SystemExit(f"failed: {command}")
@@ -87,7 +95,13 @@ def build(bench: Bench) -> Iterator[Row]:
 
 def again(bench: Bench) -> Iterator[Row]:
     ours = bench.onnxfit("build", bench.bert, "--no-verify", fresh=False, repeats=9)
-    yield time_row("the same build again", ours, "importing hydra, dask and diskcache", bench.python("import hydra, dask, diskcache").seconds, 2)
+    yield time_row(
+        "the same build again",
+        ours,
+        "importing hydra, dask and diskcache",
+        bench.python("import hydra, dask, diskcache").seconds,
+        2,
+    )
 
 
 def sweep(bench: Bench) -> Iterator[Row]:
@@ -100,12 +114,19 @@ def fine_tunes(bench: Bench) -> Iterator[Row]:
     folder = workloads.fine_tunes(bench.work, bench.bert, 20)
     reading = f"for p in __import__('pathlib').Path({str(folder)!r}).iterdir():\n f = p.open('rb', 0)\n while f.read(1 << 20): pass"
     allowed = 3 * bench.onnxfit("analyze", bench.bert).seconds + bench.python(reading).seconds
-    yield time_row("analyze 20 fine-tunes", bench.onnxfit("analyze", folder), "3 × one, plus reading the files,", allowed, 1)
+    yield time_row(
+        "analyze 20 fine-tunes", bench.onnxfit("analyze", folder), "3 × one, plus reading the files,", allowed, 1
+    )
 
 
 def large(bench: Bench) -> Iterator[Row]:
     ours = bench.onnxfit("build", workloads.large(bench.work), "--no-verify", repeats=1)
-    yield "build 5.4 GB with external data", f"{ours.bytes / 1e6:,.0f} MB of 1,000, in {ours.seconds:.0f} s", ours.bytes / 1e9, 1
+    yield (
+        "build 5.4 GB with external data",
+        f"{ours.bytes / 1e6:,.0f} MB of 1,000, in {ours.seconds:.0f} s",
+        ours.bytes / 1e9,
+        1,
+    )
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
@@ -117,7 +138,9 @@ def scaling(bench: Bench) -> Iterator[Row]:
 
 
 def winml(bench: Bench) -> Iterator[Row]:
-    theirs = bench.measure(workloads.winml(bench.work), "analyze", "-m", bench.bert, "--ep", "qnn", "--device", "npu", repeats=1)
+    theirs = bench.measure(
+        workloads.winml(bench.work), "analyze", "-m", bench.bert, "--ep", "qnn", "--device", "npu", repeats=1
+    )
     ours = bench.onnxfit("analyze", bench.bert)
     yield time_row("analyze BERT-base, empty cache", ours, "winml-cli 0.4", theirs.seconds, None)
     yield memory_row(ours, "winml-cli", theirs.bytes, None)

@@ -69,12 +69,19 @@ def chain(layers: int, width: int, weight: Callable[[int], onnx.TensorProto]) ->
     """Five nodes to a layer: a residual MLP."""
     nodes, tensors = [], []
     for n in range(layers):
-        steps = [("MatMul", [f"x{n}", f"w{n}"]), ("Add", [f"0_{n}", f"b{n}"]), ("Tanh", [f"1_{n}"]), ("Mul", [f"2_{n}", f"x{n}"])]
+        steps = [
+            ("MatMul", [f"x{n}", f"w{n}"]),
+            ("Add", [f"0_{n}", f"b{n}"]),
+            ("Tanh", [f"1_{n}"]),
+            ("Mul", [f"2_{n}", f"x{n}"]),
+        ]
         nodes += [helper.make_node(op, inputs, [f"{step}_{n}"], f"{op}_{n}") for step, (op, inputs) in enumerate(steps)]
         nodes.append(helper.make_node("Add", [f"3_{n}", f"x{n}"], [f"x{n + 1}"], f"Residual_{n}"))
         tensors += [weight(n), numpy_helper.from_array(np.full(width, n / layers, np.float32), f"b{n}")]
     ends = [[helper.make_tensor_value_info(f"x{n}", onnx.TensorProto.FLOAT, [4, width])] for n in (0, layers)]
-    return helper.make_model(helper.make_graph(nodes, "chain", *ends, tensors), ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return helper.make_model(
+        helper.make_graph(nodes, "chain", *ends, tensors), ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
+    )
 
 
 def small_chain(layers: int) -> onnx.ModelProto:
@@ -83,7 +90,10 @@ def small_chain(layers: int) -> onnx.ModelProto:
 
 
 def deep(work: Path, nodes: int) -> Path:
-    return once(work / f"deep_{nodes}", lambda folder: onnx.save(small_chain(nodes // 5), folder / "deep.onnx")) / "deep.onnx"
+    return (
+        once(work / f"deep_{nodes}", lambda folder: onnx.save(small_chain(nodes // 5), folder / "deep.onnx"))
+        / "deep.onnx"
+    )
 
 
 def zoo(work: Path, models: int) -> Path:
@@ -106,7 +116,9 @@ def large(work: Path, layers: int = 80, width: int = 4096) -> Path:
                 values[0, 0] = n / width
                 where = {"location": "large.data", "offset": data.tell(), "length": data.write(values.tobytes())}
                 entries = [{"key": key, "value": str(value)} for key, value in where.items()]
-                return onnx.TensorProto(name=f"w{n}", data_type=1, dims=values.shape, data_location=1, external_data=entries)
+                return onnx.TensorProto(
+                    name=f"w{n}", data_type=1, dims=values.shape, data_location=1, external_data=entries
+                )
 
             onnx.save(chain(layers, width, weight), folder / "large.onnx")
 

@@ -4,20 +4,16 @@ Hydra parses the overrides and composes the groups. The layers, from weakest to 
 defaults, the chosen groups, the config file, and the command line.
 """
 
-import dataclasses
-import difflib
 import itertools
 import json
 import math
-import operator
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import yaml
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
@@ -39,6 +35,8 @@ from .keys import CONFIG_FORMAT, GROUPS, KEYS, MACHINE_KEYS, document, nearest, 
 
 MAX_POINTS = 10_000
 MAX_FILE_BYTES = 1 << 20
+
+
 @dataclass(frozen=True)
 class Setting:
     """One key and its value, or in a sweep its several values."""
@@ -147,7 +145,9 @@ class Composer:
                 parsed = self._parser.parse_overrides(list(overrides))
                 for entry in create_defaults_list(self._repository, "config", parsed, False, False).defaults:
                     if loaded := self._repository.load_config(str(entry.config_path)):
-                        found += _flatten(OmegaConf.to_container(loaded.config), f"{entry.package}." if entry.package else "")
+                        found += _flatten(
+                            OmegaConf.to_container(loaded.config), f"{entry.package}." if entry.package else ""
+                        )
             except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
                 raise BadInput(f"the config groups do not compose: {one_line(error)}") from None
             self._composed[overrides] = found
@@ -188,7 +188,9 @@ def _flatten(tree: Any, prefix: str = "") -> Iterator[Setting]:
     for key, value in tree.items():
         if isinstance(value, dict) and not prefix:
             yield from _flatten(value, f"{key}.")
-        elif any(isinstance(item, dict | list) for item in (value if isinstance(value, list) else [])) or isinstance(value, dict):
+        elif any(isinstance(item, dict | list) for item in (value if isinstance(value, list) else [])) or isinstance(
+            value, dict
+        ):
             raise BadInput(f"{prefix}{key}: it takes a plain value, or a list of them")
         elif value is not None or prefix or key in KEYS.keys() - {"shapes"}:  # An empty section says nothing.
             yield Setting(f"{prefix}{key}", (value,))
@@ -215,5 +217,3 @@ def _split(word: str) -> tuple[str, str, str]:
 
 def _literal(text: str) -> str:
     return text.replace("${", "\\${")
-
-

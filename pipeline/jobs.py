@@ -31,7 +31,13 @@ class Job:
         return self.point.config
 
 
-def plan(models: Sequence[str], points: Sequence[Point], out: Path | None = None, writes: bool = False, is_sweep: bool = False) -> list[Job]:
+def plan(
+    models: Sequence[str],
+    points: Sequence[Point],
+    out: Path | None = None,
+    writes: bool = False,
+    is_sweep: bool = False,
+) -> list[Job]:
     """Model by model, so that the points of one model run together and share its tasks."""
     listings = {tuple(models or _named(point.config)): None for point in points}
     found = {given: list(dict.fromkeys(_find(given))) for given in listings}

@@ -60,7 +60,9 @@ def _typed(key: str, value: Any) -> Any:
     field = KEYS[key]
     kind = getattr(field.type, "__args__", [field.type])[0]
     try:
-        value = msgspec.convert(str(value) if kind is str and type(value) in (int, float) else value, field.type, strict=False)
+        value = msgspec.convert(
+            str(value) if kind is str and type(value) in (int, float) else value, field.type, strict=False
+        )
     except msgspec.ValidationError:
         wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, "text")
         raise BadInput(f"{key}={spelt(value)[:80]}: it must be {wanted}") from None

@@ -14,7 +14,7 @@ import yaml
 from onnxfit.cache import files
 from onnxfit.stages.errors import BadInput, OnnxfitError, printable
 
-from .. import batches, configure, keys, run
+from .. import batches, keys, run
 from ..execution.cached import TaskRecord
 from ..jobs import Job
 from ..outputs import Outputs
@@ -87,9 +87,7 @@ def _write_summaries(
     if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):
         suggested = {key: on for analysis in analyses for key, on in (analysis.optimization_config or {}).items()}
         written.append(
-            _write_config(
-                outputs, arguments.optim_config, {"config_version": keys.CONFIG_FORMAT, "optim": suggested}
-            )
+            _write_config(outputs, arguments.optim_config, {"config_version": keys.CONFIG_FORMAT, "optim": suggested})
         )
     if arguments.html:
         from ..page.render import render

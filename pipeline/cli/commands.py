@@ -9,7 +9,7 @@ import yaml
 from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput
 
-from .. import configure, keys, jobs, lock
+from .. import configure, jobs, keys, lock
 from ..flows.analyze import Analyze
 from ..flows.build import Build
 from ..flows.levels import levels

@@ -8,10 +8,10 @@ from onnxfit.stages.providers import books
 
 from .. import run, targets
 from ..configure import Point
-from ..keys import nearest
 from ..console.text import Printer, table
 from ..flows.rules import Generate, Import
 from ..jobs import Job
+from ..keys import nearest
 from .batch import run_jobs
 from .envelope import without_jobs
 

@@ -9,7 +9,7 @@ from onnxfit.stages.errors import DoesNotFit, OutputsDiffer
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 
-from .. import configure, keys, lock, targets
+from .. import keys, lock, targets
 from ..execution.tasks import Task, Together
 from ..jobs import Job
 from ..reports import Report, Round
@@ -60,9 +60,7 @@ class Build:
 
         if job.out and (digests := written(run, model, job, report)):
             path, rules = lock.path_for(job.out), side_file(config.optim.rules)
-            settings = {
-                key: value for key, value in keys.document(config).items() if key not in keys.MACHINE_KEYS
-            }
+            settings = {key: value for key, value in keys.document(config).items() if key not in keys.MACHINE_KEYS}
             record = lock.Lock(
                 lock.LOCK_FORMAT,
                 lock.describe_input(job.model, source, path, rules),

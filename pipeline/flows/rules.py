@@ -7,7 +7,7 @@ from onnxfit.stages.errors import BadInput
 from onnxfit.stages.providers import books
 from onnxfit.stages.providers.records import RULES_FORMAT, RuleBook
 
-from .. import catalog, configure, keys, targets
+from .. import catalog, keys, targets
 from ..execution.tasks import Together
 from ..jobs import Job
 from ..reports import Report

@@ -73,7 +73,9 @@ def test_causes_are_ranked_by_cost_and_carry_their_fix():
     assert "Attention" in first["current"] and "bool" in first["current"] and first["target"]
     assert first["partitions"] > second["partitions"] > 0
     assert analysis["optimization_config"].keys() == {"additive_attention_mask", "gathernd_to_gather"}
-    assert {node["module"] for node in analysis["nodes"] if node["op_type"] == "Attention"} == {f"layers.{n}" for n in range(3)}
+    assert {node["module"] for node in analysis["nodes"] if node["op_type"] == "Attention"} == {
+        f"layers.{n}" for n in range(3)
+    }
 
 
 def test_lint_only_has_the_same_lint():
@@ -110,14 +112,22 @@ def test_a_fused_node_passes_its_verdict_to_its_parts():
 
 def test_the_nodes_of_local_functions_count_and_decide_their_calls():
     text = (CASES / "local_functions.onnxtxt").read_text()
-    assert onnxfit("analyze", saved(text), "ep=qnn").levels == dict.fromkeys(["default_call", "nested_call", "leak", "inner_call", "add"], "SUPPORTED")
+    assert onnxfit("analyze", saved(text), "ep=qnn").levels == dict.fromkeys(
+        ["default_call", "nested_call", "leak", "inner_call", "add"], "SUPPORTED"
+    )
     result = onnxfit("analyze", saved(text.replace("Add (t, v)", "Erf (t)")), "ep=qnn")
     assert fallen(result) == {"nested_call", "add"}
 
 
 def test_unnamed_nodes_are_told_apart():
-    result = onnxfit("analyze", saved("g (float[2] x) => (float[2] y) { r = Relu(x) e = Erf(r) y = Tanh(e) }"), "ep=qnn")
-    assert [(n["name"], n["level"]) for n in result.analysis["nodes"]] == [("", "SUPPORTED"), ("", "PARTIAL"), ("", "SUPPORTED")]
+    result = onnxfit(
+        "analyze", saved("g (float[2] x) => (float[2] y) { r = Relu(x) e = Erf(r) y = Tanh(e) }"), "ep=qnn"
+    )
+    assert [(n["name"], n["level"]) for n in result.analysis["nodes"]] == [
+        ("", "SUPPORTED"),
+        ("", "PARTIAL"),
+        ("", "SUPPORTED"),
+    ]
 
 
 @pytest.mark.parametrize("ep", ["qnn", "cpu", "cuda"])
@@ -154,7 +164,9 @@ def test_probes_settle_the_unknown_and_are_shared_between_models():
     probed = onnxfit("analyze", first, "ep=qnn", "--run-unknown-op")
     assert probed.analysis["nodes"][0]["source"] == "probe" and probed.ran.count("probe") == 1
     assert fallen(probed) == {name for name, _ in placement(first, {})["cpu"]}
-    second = onnxfit("analyze", saved(einsum.replace("NAME", "f").replace("AFTER", "Tanh")), "ep=qnn", "--run-unknown-op")
+    second = onnxfit(
+        "analyze", saved(einsum.replace("NAME", "f").replace("AFTER", "Tanh")), "ep=qnn", "--run-unknown-op"
+    )
     assert "check" in second.ran and "probe" not in second.ran and second.levels["f"] == probed.levels["e"]
 
 
@@ -167,7 +179,10 @@ def test_another_chip_is_judged_by_probes():
 def test_compile_shows_where_the_rules_were_wrong():
     Path("rules").mkdir()
     book = {"format": 1, "provider": "qnn", "devices": ["npu"], "source": "measured", "basis": "wishes"}
-    book |= {"options": {"soc_model": "60", "htp_arch": "73"}, "rules": {op: [{"outcome": "takes"}] for op in ("Relu", "Erf", "Tanh")}}
+    book |= {
+        "options": {"soc_model": "60", "htp_arch": "73"},
+        "rules": {op: [{"outcome": "takes"}] for op in ("Relu", "Erf", "Tanh")},
+    }
     Path("rules/qnn-npu.json").write_text(json.dumps(book))
     assert onnxfit("analyze", saved(LONE_ERF), "ep=qnn", "analyze.rules=rules").status == 0
     analysis = onnxfit("analyze", "model.onnx", "ep=qnn", "analyze.rules=rules", "--compile").analysis
@@ -175,7 +190,10 @@ def test_compile_shows_where_the_rules_were_wrong():
     assert "not supported by QNN" in analysis["nodes"][1]["reason"]
 
 
-@pytest.mark.parametrize("words", [["ep=cuda", "--compile"], ["ep=openvino", "--run-unknown-op"], ["ep=qnn", "ep.soc_model=9999", "ep.htp_arch=1"]])
+@pytest.mark.parametrize(
+    "words",
+    [["ep=cuda", "--compile"], ["ep=openvino", "--run-unknown-op"], ["ep=qnn", "ep.soc_model=9999", "ep.htp_arch=1"]],
+)
 def test_a_provider_that_is_absent_or_cannot_start_is_no_verdict(words):
     result = onnxfit("analyze", saved(LONE_ERF), *words)
     assert (result.status, result.job["analysis"]) == (3, [])
@@ -184,7 +202,9 @@ def test_a_provider_that_is_absent_or_cannot_start_is_no_verdict(words):
 
 @pytest.mark.skipif("OPENVINO_PYTHON" not in os.environ, reason="OpenVINO needs an environment of its own")
 def test_openvino_in_its_own_environment_agrees_with_its_rules():
-    model = saved("g (double[2,8] x) => (float[2,8] y) { [a] a = Relu(x) [b] b = Neg(a) [c] c = Cast<to=1>(b) [d] d = Tanh(c) [e] y = Relu(d) }")
+    model = saved(
+        "g (double[2,8] x) => (float[2,8] y) { [a] a = Relu(x) [b] b = Neg(a) [c] c = Cast<to=1>(b) [d] d = Tanh(c) [e] y = Relu(d) }"
+    )
     python = f"ep.python={os.environ['OPENVINO_PYTHON']}"
     result = onnxfit("analyze", model, "ep=openvino", python, "--compile")
     assert result.levels["a"] == "PARTIAL" and result.levels["e"] == "SUPPORTED"
@@ -196,8 +216,15 @@ def test_auto_says_what_it_chose_and_all_covers_every_provider():
     model = saved(GELU)
     assert "ep=auto chose qnn/npu" in console("analyze", model).stdout
     assert onnxfit("analyze", model, "--device", "CPU").analysis["ep"] == "cpu"
-    sources = {(each["ep"], each["device"]): each["source"] for each in onnxfit("analyze", model, "ep=all", "device=all").job["analysis"]}
-    assert {key for key, source in sources.items() if source == "measured"} == {("qnn", "npu"), ("cpu", "cpu"), ("openvino", "cpu")}
+    sources = {
+        (each["ep"], each["device"]): each["source"]
+        for each in onnxfit("analyze", model, "ep=all", "device=all").job["analysis"]
+    }
+    assert {key for key, source in sources.items() if source == "measured"} == {
+        ("qnn", "npu"),
+        ("cpu", "cpu"),
+        ("openvino", "cpu"),
+    }
     assert len(sources) == 12
     assert "cuda/gpu*" in console("analyze", model, "ep=all").stdout
 
@@ -229,7 +256,9 @@ def test_a_node_name_cannot_choose_where_it_is_saved_or_steer_the_terminal():
 def test_module_tags_name_findings_and_reveal_patterns_in_unknown_forms():
     model = saved("g (float[2,8] x) => (float[2,8] y) { [erf] e = Erf(x) [m] m = Mul(e, x) [s] y = Add(m, x) }")
     tag = "/Bert/Layer.0/GELUActivation"
-    Path("tags.json").write_text("\ufeff" + json.dumps({"nodes": dict.fromkeys(["erf", "m", "s"], tag)}), encoding="utf-8")
+    Path("tags.json").write_text(
+        "\ufeff" + json.dumps({"nodes": dict.fromkeys(["erf", "m", "s"], tag)}), encoding="utf-8"
+    )
     assert onnxfit("analyze", model, "ep=qnn").analysis["patterns"] == []
     analysis = onnxfit("analyze", model, "ep=qnn", "--htp-metadata", "tags.json").analysis
     assert [(p["kind"], p["module"], p["level"]) for p in analysis["patterns"]] == [("gelu", tag, "PARTIAL")]
@@ -242,7 +271,11 @@ def test_module_tags_name_findings_and_reveal_patterns_in_unknown_forms():
         ("constant_folding", MODELS["folded at load"], "1 Erf"),
         ("dynamic_input", MODELS["dynamic"], "[n, 8]"),
         ("pattern_matching", MODELS["gelu near miss"], "looks like gelu"),
-        ("qdq", QUANTIZED.replace("(d, s, z)", "(d, t, z)").replace("<float s", "<float t = {0.5}, float s"), "scale 0.5"),
+        (
+            "qdq",
+            QUANTIZED.replace("(d, s, z)", "(d, t, z)").replace("<float s", "<float t = {0.5}, float s"),
+            "scale 0.5",
+        ),
         ("shape_inference", MODELS["sized by data"], "2 tensors"),
     ],
 )
@@ -254,7 +287,10 @@ def test_each_validator_speaks_only_of_its_own_fault(validator, text, words):
 
 
 def test_the_report_and_the_suggestions_can_be_saved():
-    assert console("analyze", "-m", EXAMPLE, "ep=qnn", "--output", "out/report.json", "--optim-config", "fit.yaml").status == 1
+    assert (
+        console("analyze", "-m", EXAMPLE, "ep=qnn", "--output", "out/report.json", "--optim-config", "fit.yaml").status
+        == 1
+    )
     assert json.loads(Path("out/report.json").read_text())["jobs"][0]["analysis"][0]["lint"]["warnings"] == 4
     assert onnxfit("optimize", EXAMPLE, "-c", "fit.yaml").status == 0
     assert onnxfit("analyze", "transformer.fit.onnx", "ep=qnn").status == 0

@@ -10,7 +10,13 @@ from models import EXAMPLE, saved
 ERF = "g (float[2] x) => (float[2] y) { a = Relu(x) e = Erf(a) y = Tanh(e) }"
 DYNAMIC = "g (float[n] x) => (float[n] y) { y = Relu(x) }"
 SWITCHES = ("additive_attention_mask", "gathernd_to_gather", "conv_bn_fusion", "pad_fusion")
-SWEEP = ["ep=qnn", "--no-verify", "--max-optim-iterations=0", "--multirun", *(f"optim.{key}=false,true" for key in SWITCHES)]
+SWEEP = [
+    "ep=qnn",
+    "--no-verify",
+    "--max-optim-iterations=0",
+    "--multirun",
+    *(f"optim.{key}=false,true" for key in SWITCHES),
+]
 
 
 def zoo():
@@ -58,7 +64,12 @@ def test_latency_is_measured_only_on_request():
 def test_a_zoo_runs_to_its_end_and_ranks_the_fix_that_frees_most_models():
     result = onnxfit("analyze", zoo(), "ep=qnn")
     assert result.status == 2
-    assert [(Path(job["model"]).name, job["exit_code"]) for job in result.jobs] == [("broken.onnx", 2), ("one.ONNX", 1), ("erf.onnx", 1), ("one.onnx", 1)]
+    assert [(Path(job["model"]).name, job["exit_code"]) for job in result.jobs] == [
+        ("broken.onnx", 2),
+        ("one.ONNX", 1),
+        ("erf.onnx", 1),
+        ("one.onnx", 1),
+    ]
     causes = console("analyze", "zoo", "ep=qnn").stdout.partition("frees")[2].splitlines()
     assert "Dynamic input" in causes[2] and "--enable-expand-erf" in causes[3]
 
@@ -66,7 +77,11 @@ def test_a_zoo_runs_to_its_end_and_ranks_the_fix_that_frees_most_models():
 def test_a_pin_may_be_meant_for_only_some_models_of_a_zoo():
     result = onnxfit("build", zoo(), "ep=qnn", "+shapes.n=4", "-o", "out")
     assert [job["exit_code"] for job in result.jobs] == [2, 0, 0, 0]
-    assert {path.as_posix() for path in Path("out").rglob("*.onnx")} == {"out/erf.fit.onnx", "out/one.fit.onnx", "out/deep/one.fit.onnx"}
+    assert {path.as_posix() for path in Path("out").rglob("*.onnx")} == {
+        "out/erf.fit.onnx",
+        "out/one.fit.onnx",
+        "out/deep/one.fit.onnx",
+    }
 
 
 def test_models_of_one_name_do_not_overwrite_each_other():

@@ -13,7 +13,11 @@ from placement import placement
 NO_KERNEL = "g (bfloat16[2] x) => (bfloat16[2] y) { [t] y = Tanh(x) }"
 SIX_NODES = """g (float[2,2] x) => (float[2,2] y) <float[2,2] w = {1,2,3,4}, float[2] a = {1,2}, float[2] b = {3,4}, float two = {2}>
     { c = Add(a, b) m = MatMul(x, w) s = Add(m, c) r = Relu(s) i = Identity(r) y = Mul(i, two) }"""
-WRONG_RULE = {"name": "tanh-sigmoid", "source": "g (x) => (y) { y = Tanh(x) }", "target": "g (x) => (y) { y = Sigmoid(x) }"}
+WRONG_RULE = {
+    "name": "tanh-sigmoid",
+    "source": "g (x) => (y) { y = Tanh(x) }",
+    "target": "g (x) => (y) { y = Sigmoid(x) }",
+}
 
 
 def fine_tune(path):
@@ -40,7 +44,13 @@ def test_the_loop_takes_the_example_to_one_partition():
 def test_the_console_tells_the_story():
     shown = console("build", EXAMPLE, "ep=qnn").stdout
     assert shown.startswith("Fully Supported")
-    for words in ("before   5 partitions, 4 nodes on the CPU", "turned on", "3 × Attention", "outputs match", "came from the cache"):
+    for words in (
+        "before   5 partitions, 4 nodes on the CPU",
+        "turned on",
+        "3 × Attention",
+        "outputs match",
+        "came from the cache",
+    ):
         assert words in shown
 
 
@@ -99,8 +109,12 @@ def test_build_drops_a_choice_of_autoconf_that_changes_the_outputs():
 
 
 def test_a_second_run_computes_nothing_and_imports_no_onnx():
-    assert {"load", "patterns", "check", "inform", "aggregate", "ort_graph", "rewrite", "verify"} <= set(onnxfit("build", EXAMPLE, "ep=qnn").ran)
-    stdout, stderr = spawn("build", EXAMPLE, "ep=qnn", "--json", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).communicate()
+    assert {"load", "patterns", "check", "inform", "aggregate", "ort_graph", "rewrite", "verify"} <= set(
+        onnxfit("build", EXAMPLE, "ep=qnn").ran
+    )
+    stdout, stderr = spawn(
+        "build", EXAMPLE, "ep=qnn", "--json", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    ).communicate()
     assert all(task["cached"] for task in json.loads(stdout)["tasks"])
     imported = {line.rpartition("|")[2].strip() for line in stderr.splitlines()}
     assert "hydra" in imported and not imported & {"onnx", "onnxruntime", "onnx_ir"}
@@ -126,7 +140,9 @@ def test_a_weight_changed_in_place_gives_a_new_result():
 
 def test_analysis_stores_no_weights():
     weight = onnx.numpy_helper.from_array(np.random.default_rng(0).random((1024, 1024), np.float32), "w")
-    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> g (float[1,1024] x) => (float[1,1024] y) { y = MatMul(x, w) }')
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[1,1024] x) => (float[1,1024] y) { y = MatMul(x, w) }'
+    )
     model.graph.initializer.append(weight)
     assert onnxfit("analyze", saved(model), "ep=qnn").status == 0
     assert onnxfit("cache", "info").document["cache"]["bytes"] < 20_000
@@ -162,7 +178,10 @@ def test_verify_passes_only_what_it_has_compared():
     np.savez("zeros.npz", x=np.zeros(4, np.float32))
     assert onnxfit("verify", original, "c.onnx", "--inputs", "zeros.npz").status == 0
     custom = CASES / "unknown_custom_domain.onnxtxt"
-    assert (console("verify", custom, custom).status, onnxfit("verify", custom, custom).job["verification"]["passed"]) == (1, None)
+    assert (
+        console("verify", custom, custom).status,
+        onnxfit("verify", custom, custom).job["verification"]["passed"],
+    ) == (1, None)
     assert onnxfit("verify", original, "absent.onnx").job["error"] == "absent.onnx: no such file"
 
 

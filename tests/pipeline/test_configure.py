@@ -21,14 +21,26 @@ def composed(*words):
 
 def test_flags_are_only_overrides():
     flags = ["--ep", "QNN", "--shape", "batch=2", "--enable-gelu-fusion", "--no-verify", "--max-optim-iterations", "1"]
-    overrides = ["ep=qnn", "+shapes.batch=2", "optim.gelu_fusion=true", "verify.enabled=false", "build.max_optim_iterations=1"]
+    overrides = [
+        "ep=qnn",
+        "+shapes.batch=2",
+        "optim.gelu_fusion=true",
+        "verify.enabled=false",
+        "build.max_optim_iterations=1",
+    ]
     assert composed(*flags) == composed(*overrides) != composed()
 
 
 def test_the_command_line_beats_the_file_which_beats_the_defaults():
-    Path("c.yaml").write_text("ep: qnn\noptim: {preset: max, gelu_fusion: false}\nverify: {seed: 4, trials: 2}\nshapes: {a: 1, b: 2}\n")
+    Path("c.yaml").write_text(
+        "ep: qnn\noptim: {preset: max, gelu_fusion: false}\nverify: {seed: 4, trials: 2}\nshapes: {a: 1, b: 2}\n"
+    )
     config = composed("-c", "c.yaml", "verify.seed=5", "optim=portable", "~shapes.a")
-    assert (config["ep"]["name"], config["optim"]["preset"], config["optim"]["gelu_fusion"]) == ("qnn", "portable", False)
+    assert (config["ep"]["name"], config["optim"]["preset"], config["optim"]["gelu_fusion"]) == (
+        "qnn",
+        "portable",
+        False,
+    )
     assert (config["verify"]["seed"], config["verify"]["trials"], config["shapes"]) == (5, 2, {"b": 2})
 
 
@@ -59,7 +71,12 @@ def test_a_config_file_may_name_the_model():
 def test_a_users_own_group_choices():
     Path("mine/ep").mkdir(parents=True)
     Path("mine/ep/phone.yaml").write_text("defaults: [qnn, _self_]\nsoc_model: 57\n")
-    assert composed("--config-dir", "mine", "ep=phone")["ep"] == {"name": "qnn", "python": None, "soc_model": 57, "htp_arch": None}
+    assert composed("--config-dir", "mine", "ep=phone")["ep"] == {
+        "name": "qnn",
+        "python": None,
+        "soc_model": 57,
+        "htp_arch": None,
+    }
 
 
 def test_a_path_that_hydras_grammar_refuses_is_taken_as_typed():
@@ -100,7 +117,13 @@ def test_a_mistake_is_one_line_and_exit_2(words, message):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"ep: [", "not a YAML"), (b"- a", "a mapping"), (b"config_version: 2", "newer"), ("ep: qnn".encode("utf-16"), "UTF-8"), (b"[" * 9000, "not a YAML")],
+    [
+        (b"ep: [", "not a YAML"),
+        (b"- a", "a mapping"),
+        (b"config_version: 2", "newer"),
+        ("ep: qnn".encode("utf-16"), "UTF-8"),
+        (b"[" * 9000, "not a YAML"),
+    ],
 )
 def test_a_bad_config_file_names_its_fault(content, message):
     Path("c.yaml").write_bytes(content)

@@ -30,7 +30,9 @@ def test_condensing_finds_the_few_rules_behind_many_answers():
 
 
 def test_contradictory_answers_are_never_a_pass():
-    seen = [Observation({"rank": rank}, Answer(said)) for rank, said in (("1", "takes"), ("2", "takes"), ("2", "refuses"))]
+    seen = [
+        Observation({"rank": rank}, Answer(said)) for rank, said in (("1", "takes"), ("2", "takes"), ("2", "refuses"))
+    ]
     assert [outcome(condense(seen), rank=rank) for rank in "12"] == ["takes", "unknown"]
 
 
@@ -54,4 +56,7 @@ def test_show():
     assert "rank is 6 or 7" in shown and "onnxruntime-qnn" in shown
     assert "documented" in console("rules", "show", "ep=cuda").stdout
     assert "did you mean Transpose?" in console("rules", "show", "Transposed", "ep=qnn").stderr
-    assert onnxfit("rules", "show", "Erf", "ep=qnn").document["rules"]["qnn/npu"]["rules"]["Erf"][0]["outcome"] == "refuses"
+    assert (
+        onnxfit("rules", "show", "Erf", "ep=qnn").document["rules"]["qnn/npu"]["rules"]["Erf"][0]["outcome"]
+        == "refuses"
+    )

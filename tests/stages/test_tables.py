@@ -1,6 +1,7 @@
 import onnx
 import onnx_ir as ir
 import pytest
+from models import parse
 
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.providers import books
@@ -8,7 +9,6 @@ from onnxfit.stages.providers.features import features
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.providers.tables import READERS, read_table
 from onnxfit.stages.providers.units import lift_constants, units
-from models import parse
 
 SHIPPED = ["cuda/gpu", "dml/gpu", "nvtensorrtrtx/gpu", "migraphx/gpu", "vitisai/npu", "coreml/npu", "coreml/gpu"]
 SHIPPED += ["openvino/gpu", "openvino/npu"]
