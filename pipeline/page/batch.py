@@ -16,7 +16,7 @@ Ranked = tuple[batches.Row, Job, Report]
 @dataclass
 class Line:
     cells: dict[str, Analysis] = field(default_factory=dict)
-    errors: list[str] = field(default_factory=list)
+    has_failed: bool = False
 
 
 def ranking(entries: Sequence[batches.Entry]) -> list[Ranked]:
@@ -31,8 +31,17 @@ def matrix(entries: Sequence[batches.Entry]) -> tuple[list[str], dict[str, Line]
         words = [word for word in job.point.swept if not word.startswith(("ep=", "device=", "model="))]
         line = lines.setdefault(" ".join([job.name, *words]), Line())
         line.cells |= {f"{each.ep}/{each.device}": each for each in report.analysis}
-        line.errors += filter(None, [report.error])
+        line.has_failed |= report.error is not None
     return list(dict.fromkeys(provider for line in lines.values() for provider in line.cells)), lines
+
+
+def failures(entries: Sequence[batches.Entry]) -> dict[str, list[str]]:
+    """The jobs by their error, since a missing provider fails all of its jobs alike."""
+    jobs: dict[str, list[str]] = {}
+    for job, report in entries:
+        if report.error:
+            jobs.setdefault(report.error, []).append(" ".join([job.name, *job.point.swept]))
+    return jobs
 
 
 def samples(entries: Sequence[batches.Entry], ranked: Sequence[Ranked]) -> list[Sample]:

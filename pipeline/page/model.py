@@ -70,7 +70,8 @@ def _view(label: str, analysis: Analysis, blocks: Blocks | None) -> View:
 
     def card(name: str, kind: str, places: list[int]) -> Card:
         members = [nodes[place] for place in sorted(places)]
-        counts = Counter(node.level for node in members if node.level != SupportLevel.SUPPORTED)
+        counts = Counter(node.level for node in members)
+        del counts[SupportLevel.SUPPORTED]
         levels = {level: counts[level] for level in reversed(SupportLevel) if level in counts}
         return Card(name, kind, tuple(places), levels, tuple(map(_cell, _runs(members, per_cell))))
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ..execution.cached import TaskRecord
 
-MAX_DRAWN = 80
+MAX_ROWS = 13
+"""A taller graph is a thicket that nobody reads."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,6 @@ def by_stage(tasks: Sequence[TaskRecord]) -> list[Stage]:
 
 def drawn(tasks: Sequence[TaskRecord]) -> list[Box]:
     """Each task is to the right of those that feed it."""
-    if len(tasks) > MAX_DRAWN:
-        return []
     boxes: dict[str, Box] = {}
     heights = Counter[int]()
     for task in tasks:
@@ -46,4 +45,6 @@ def drawn(tasks: Sequence[TaskRecord]) -> list[Box]:
         column = max((box.column + 1 for box in fed_by), default=0)
         boxes[task.key] = Box(task, column, heights[column], fed_by)
         heights[column] += 1
+        if heights[column] > MAX_ROWS:
+            return []
     return list(boxes.values())
