@@ -112,7 +112,7 @@ def sweep(bench: Bench) -> Iterator[Row]:
 
 def fine_tunes(bench: Bench) -> Iterator[Row]:
     folder = workloads.fine_tunes(bench.work, bench.bert, 20)
-    reading = f"for p in __import__('pathlib').Path({str(folder)!r}).iterdir():\n f = p.open('rb', 0)\n while f.read(1 << 20): pass"
+    reading = f"for p in {list(map(str, folder.iterdir()))}:\n f = open(p, 'rb', 0)\n while f.read(1 << 20): pass"
     allowed = 3 * bench.onnxfit("analyze", bench.bert).seconds + bench.python(reading).seconds
     yield time_row(
         "analyze 20 fine-tunes", bench.onnxfit("analyze", folder), "3 × one, plus reading the files,", allowed, 1

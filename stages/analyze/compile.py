@@ -1,11 +1,38 @@
+"""Asking the real compiler about the whole model."""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
 from ..model.graphs import read_proto
 from ..model.records import Model
-from ..providers.probe import place
+from ..providers.probe import place, plain
 from ..providers.records import Placement, Target
 from ..workspace import Workspace
-from .origins import as_loaded
+from . import origins
+from .judge import Ruling, Rulings
 
 
 def compile_whole(workspace: Workspace, model: Model, target: Target) -> Placement:
     """Open the model, real weights and all, as an application would. Its nodes are named as `resolve` names them."""
-    return place(workspace, as_loaded(read_proto(workspace, model.graph)), target, optimize=True)
+    return place(workspace, origins.as_loaded(read_proto(workspace, model.graph)), target, optimize=True)
+
+
+def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
+    """The compiler's word on each node, with the rules' explanation where the two agree."""
+    if compiled.error:  # It does not say which node, so all are to blame unless the rules know.
+        failure = Ruling("fails", "compiled", "The model", reason=plain(compiled.error))
+        known = {node: replace(failure, current=r.current) for node, r in rulings.items() if r.outcome == "fails"}
+        return rulings | (known or dict.fromkeys(rulings, failure))
+    left, taken = set(compiled.left), {place for name in compiled.taken for place in origins.places(name)}
+
+    def rule(node: ir.Node) -> Ruling:
+        name = str(node.name)
+        # An operator that was expanded is in neither list, and its parts have no names.
+        is_expanded_on_cpu = "" in left and name in compiled.reasons and taken.isdisjoint(origins.places(name))
+        if name not in left and not is_expanded_on_cpu:
+            return Ruling("takes", "compiled")
+        known = rulings[node] if rulings[node].outcome == "refuses" else Ruling("refuses", "compiled", node.op_type)
+        return replace(known, source="compiled", reason=plain(compiled.reasons.get(name, "")) or known.reason)
+
+    return {node: rule(node) for node in rulings}

@@ -25,6 +25,9 @@ class Ruling:
     reason: str = ""
 
 
+Rulings = dict[ir.Node, Ruling]
+
+
 class Judge:
     def __init__(self, book: RuleBook, opsets: Mapping[str, int]) -> None:
         self.book, self.opsets = book, opsets
@@ -93,6 +96,7 @@ def alone(node: ir.Node) -> Unit:
 
 
 def _describe(subject: str, seen: Features, names: list[str]) -> str:
+    subject = f"The pattern {subject.removeprefix('pattern:')}" if subject.startswith("pattern:") else subject
     terms = [f"{name} {seen.get(name, 'none')}" for name in dict.fromkeys(names)]
     return f"{subject} with {', '.join(terms)}" if terms else subject
 

@@ -30,21 +30,27 @@ MODELS = {
     "dynamic": "g (float[n,8] x) => (float[n,8] y) { [a] r = Relu(x) [b] y = Tanh(r) }",
     "folded at load": """g (float[2,8] x) => (float[2,8] y) <float c = {0.5}>
         { [erf] e = Erf(c) [shape] s = Shape(x) [r] r = Reshape(x, s) [mul] y = Mul(r, e) }""",
-    "expanded by the cpu": "g (float[2,8] x) => (float[2,8] y) { [i] i = Identity(x) [h] h = HardSwish(i) [n] y = Neg(h) }",
+    "expanded by the cpu": """g (float[2,8] x) => (float[2,8] y) { [i] i = Identity(x) [h] h = HardSwish(i) [n]
+        y = Neg(h) }""",
     "half precision": """g (float16[2,8] x) => (float16[2,8] y)
         { [a] t = Tanh(x) [s] s = Softmax(t) [erf] e = Erf(s) [n] y = Neg(e) }""",
     "branches around a fallback": """g (float[2,8] x) => (float[2,8] y)
         { [a] a = Relu(x) [erf] e = Erf(a) [b] b = Tanh(a) [c] c = Add(e, b) [acos] d = Acos(c) [n] y = Neg(d) }""",
     "int64 at the edges": "g (int64[2,8] x) => (int64[8,2] y) { [t] y = Transpose(x) }",
-    "int64 inside": """g (int64[2,8] x) => (float[8,2] y) { [t] t = Transpose(x) [a] a = Add(t, t) [c] y = Cast<to=1>(a) }""",
-    "sized by data": """g (float[8] x) => (float[1,?] y) { [a] a = Relu(x) [nz] n = NonZero(a) [c] y = Cast<to=1>(n) }""",
+    "int64 inside": """g (int64[2,8] x) => (float[8,2] y) { [t] t = Transpose(x) [a] a = Add(t, t) [c]
+        y = Cast<to=1>(a) }""",
+    "sized by data": """g (float[8] x) => (float[1,?] y) { [a] a = Relu(x) [nz] n = NonZero(a) [c]
+        y = Cast<to=1>(n) }""",
     "quantized": QUANTIZED,
     "loop": """g (float[2,8] x, int64 n, bool c) => (float[2,8] y) { [a] a = Relu(x) [loop] y = Loop(n, c, a)
-        <body = b (int64 i, bool k, float[2,8] v) => (bool l, float[2,8] w) { [keep] l = Identity(k) [in] w = Neg(v) }> }""",
+        <body = b (int64 i, bool k, float[2,8] v) => (bool l, float[2,8] w) { [keep] l = Identity(k) [in]
+        w = Neg(v) }> }""",
     "simple if": """g (float[2,8] x, bool c) => (float[2,8] y) { [if] y = If(c) <
-        then_branch = a () => (float[2,8] p) { [p] p = Relu(x) }, else_branch = b () => (float[2,8] q) { [q] q = Neg(x) }> }""",
+        then_branch = a () => (float[2,8] p) { [p] p = Relu(x) }, else_branch = b () => (float[2,8] q) { [q]
+        q = Neg(x) }> }""",
     "if around a fallback": """g (float[2,8] x, bool c) => (float[2,8] y) { [if] y = If(c) <
-        then_branch = a () => (float[2,8] p) { [p] p = Erf(x) }, else_branch = b () => (float[2,8] q) { [q] q = Neg(x) }> }""",
+        then_branch = a () => (float[2,8] p) { [p] p = Erf(x) }, else_branch = b () => (float[2,8] q) { [q]
+        q = Neg(x) }> }""",
     "captures": (CASES / "subgraph_capture.onnxtxt").read_text(),
     "gelu near miss": (CASES / "gelu_near_miss.onnxtxt").read_text().replace("batch", "2"),
 }
@@ -149,8 +155,10 @@ def test_no_kernel_anywhere_is_unsupported(ep):
 
 
 def test_what_the_compiler_accepts_and_cannot_finalize_is_unsupported():
-    model = saved("""g (float[1,4,8] x) => (float[1,4,8] y) <float two = {2}, float eps = {0.001}, float[8] w = {1,2,3,4,5,6,7,8}>
-        { p = Pow(x, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e) r = Reciprocal(s) n = Mul(x, r) y = Mul(w, n) }""")
+    model = saved("""g (float[1,4,8] x) => (float[1,4,8] y)
+        <float two = {2}, float eps = {0.001}, float[8] w = {1,2,3,4,5,6,7,8}>
+        { p = Pow(x, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e) r = Reciprocal(s)
+        n = Mul(x, r) y = Mul(w, n) }""")
     with pytest.raises(Exception, match="finalize"):
         placement(model, {})
     analysis = onnxfit("analyze", model, "ep=qnn").analysis
@@ -158,7 +166,8 @@ def test_what_the_compiler_accepts_and_cannot_finalize_is_unsupported():
 
 
 def test_probes_settle_the_unknown_and_are_shared_between_models():
-    einsum = """g (float[2,3,4] x, float[2,3,4] z) => (float[2,4] y) { [NAME] e = Einsum<equation="ijk,ijk->ik">(x, z) y = AFTER(e) }"""
+    einsum = """g (float[2,3,4] x, float[2,3,4] z) => (float[2,4] y) { [NAME]
+        e = Einsum<equation="ijk,ijk->ik">(x, z) y = AFTER(e) }"""
     first = saved(einsum.replace("NAME", "e").replace("AFTER", "Relu"))
     assert onnxfit("analyze", first, "ep=qnn").levels["e"] == "UNKNOWN"
     probed = onnxfit("analyze", first, "ep=qnn", "--run-unknown-op")
@@ -203,7 +212,8 @@ def test_a_provider_that_is_absent_or_cannot_start_is_no_verdict(words):
 @pytest.mark.skipif("OPENVINO_PYTHON" not in os.environ, reason="OpenVINO needs an environment of its own")
 def test_openvino_in_its_own_environment_agrees_with_its_rules():
     model = saved(
-        "g (double[2,8] x) => (float[2,8] y) { [a] a = Relu(x) [b] b = Neg(a) [c] c = Cast<to=1>(b) [d] d = Tanh(c) [e] y = Relu(d) }"
+        """g (double[2,8] x) => (float[2,8] y) { [a] a = Relu(x) [b] b = Neg(a) [c] c = Cast<to=1>(b) [d]
+        d = Tanh(c) [e] y = Relu(d) }"""
     )
     python = f"ep.python={os.environ['OPENVINO_PYTHON']}"
     result = onnxfit("analyze", model, "ep=openvino", python, "--compile")

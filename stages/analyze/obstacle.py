@@ -1,0 +1,43 @@
+"""A model that ONNX Runtime cannot open on the CPU must not pass. Find the nodes that are to blame."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ..providers.probe import lacks_kernel
+from . import origins
+from .dynamism import Dynamism
+from .judge import Judge, Ruling, Rulings, alone
+
+
+def blame(obstacle: str, rulings: Rulings, cpu: Judge, dynamism: Dynamism) -> Iterator[tuple[ir.Node, Ruling]]:
+    """The rulings that change."""
+    strangers = {node for node in rulings if node.domain and alone(node).subject not in cpu.book.rules}
+    mentioned = set(origins.places(obstacle))
+    named = {node for node in rulings if not mentioned.isdisjoint(origins.places(node.name))}
+    reason = f"ONNX Runtime cannot open the model: {obstacle}"
+    for node, ruling in rulings.items():
+        root, is_taken = dynamism.roots.get(node), ruling.outcome == "takes"
+        if node in strangers:
+            yield node, ruling if is_taken or ruling.source == "probe" else replace(ruling, outcome="unknown")
+        elif root and root.node in strangers:
+            yield (
+                node,
+                Ruling(
+                    "unknown",
+                    ruling.source,
+                    "What follows an unknown operator",
+                    reason="Its input has no known type or shape.",
+                ),
+            )
+        elif lacks_kernel(obstacle):  # That is no matter for a node which the provider takes.
+            if not is_taken and (node in named or cpu.rule(alone(node)).outcome in ("refuses", "fails")):
+                yield (
+                    node,
+                    replace(ruling, outcome="fails", reason=f"{ruling.reason} The CPU has no kernel for it.".strip()),
+                )
+        elif node in named:
+            yield node, Ruling("fails", ruling.source, node.op_type, reason=reason)
+        elif not named and not strangers:
+            yield node, Ruling("unknown", ruling.source, "The model", reason=reason)
