@@ -1,0 +1,246 @@
+"""The page of `--html`, as a real browser shows it."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree.ElementTree import TreeBuilder
+
+import pytest
+from command import console
+from models import parse, saved
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+pytestmark = pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="Chromium is not on PATH")
+
+FLAGS = [
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync", "--enable-logging=stderr", "--dump-dom"),
+    *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+]
+FITS = "g (float[1,4,4] x) => (float[1,4,4] y) { [only] y = Relu(x) }"
+# Det has no kernel on the NPU, and no rewrite.
+FALLS_BACK = """
+g (float[2,4,4] x) => (float[2] y) {
+    [first] a = Relu(x)
+    [determinant] b = Det(a)
+    [last] y = Relu(b)
+}"""
+DYNAMIC = "g (float[batch,4] x) => (float[batch,4] y) { [only] y = Relu(x) }"
+# The NPU takes no tensor of rank 6, and a rewrite does without one.
+CURABLE = """
+g (float[1,8,8,4] x) => (float[4,16,4] y) <int64[6] split = {1,2,4,2,4,4}, int64[3] joined = {4,16,4}> {
+    a = Reshape(x, split)
+    [windows] b = Transpose<perm = [0,1,3,2,4,5]>(a)
+    c = Reshape(b, joined)
+    y = Relu(c)
+}"""
+
+
+class Document(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tree = TreeBuilder()
+        self.feed(html)
+        self.root = self.tree.close()
+
+    def handle_starttag(self, tag, attributes):
+        self.tree.start(tag, dict(attributes))
+        if tag in ("meta", "input", "br"):
+            self.tree.end(tag)
+
+    def handle_endtag(self, tag):
+        self.tree.end(tag)
+
+    def handle_data(self, data):
+        self.tree.data(data)
+
+    def all(self, path):
+        """An XPath, in which `#name` is short for the element with that id."""
+        return self.root.findall(".//" + re.sub(r"^#([\w-]+)", r"*[@id='\1']", path))
+
+    def texts(self, path):
+        return [" ".join("".join(element.itertext()).split()) for element in self.all(path)]
+
+    def text(self, path):
+        (text,) = self.texts(path)
+        return text
+
+    def column(self, table, number):
+        return self.texts(f"#{table}/tbody/tr/td[{number}]")
+
+
+def write(*words, status=0):
+    result = console(*words, "--html", "page.html")
+    assert result.status == status, result.stderr
+
+
+def browse(fragment="", then=""):
+    """`then` is a script that stands for the reader."""
+    copy = Path("browsed.html").resolve()
+    reader = f"<script>addEventListener('load', () => {{ {then} }})</script>"
+    copy.write_bytes(Path("page.html").read_bytes() + reader.encode())
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        command = [CHROMIUM, *FLAGS, f"--user-data-dir={profile}", f"{copy.as_uri()}#{fragment}"]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
+    # An error in a script is logged, and so is any request, which the page's own policy refuses.
+    assert [line for line in done.stderr.splitlines() if ":CONSOLE" in line] == []
+    return Document(done.stdout)
+
+
+def test_an_analysis_leads_with_its_verdict_and_lists_the_worst_nodes_first():
+    write("analyze", saved(FALLS_BACK), "ep=qnn", status=1)
+    page = browse()
+    assert page.text("h1") == "model.onnx runs only in part on qnn/npu"
+    assert not page.all("#documented")
+    assert [mark.get("title") for mark in page.all("#picture//a//i[@class='mark PARTIAL']")] == ["Det determinant"]
+    assert "Det" in page.text("article/h3")
+    assert page.column("nodes", 2) == ["determinant", "first", "last"]
+    assert "check" in page.texts("#tasks//g[@class='ran']/text")
+
+
+def test_the_reader_searches_filters_and_sorts():
+    write("analyze", saved(FALLS_BACK), "ep=qnn", status=1)
+    assert browse("level=SUPPORTED&sort-nodes=-node").column("nodes", 2) == ["last", "first"]
+    typed = browse(then="q.value = 'RELU las'; q.dispatchEvent(new Event('input'))")
+    assert (typed.column("nodes", 2), typed.text("#found")) == (["last"], "1 of 3")
+    clicked = browse(then="nodes.querySelector('th button').click()")
+    assert clicked.column("nodes", 2) == ["first", "determinant", "last"]
+    (link,) = clicked.all("article//a")
+    assert browse(link.get("href")[1:]).column("nodes", 2) == ["determinant"]
+
+
+def test_a_build_shows_before_and_after():
+    write("build", saved(CURABLE), "ep=qnn")
+    page = browse()
+    assert page.text("h1") == "model.onnx now runs whole on qnn/npu"
+    before, after = page.all("div[@class='lane']")
+    assert before.findall(".//i[@class='mark PARTIAL']")
+    assert {mark.get("class") for mark in after.iter("i")} == {"mark SUPPORTED"}
+    assert page.texts("#rounds//tbody/tr/td[1]")[-1].endswith("kept")
+    assert "highdimrtr-lowdimrtr" in page.text("#pipes")
+    assert page.texts("#verification//dd")[0] == "match"
+    assert set(page.column("nodes", 5)) == {"supported"}
+    assert page.all("#tasks//g")
+    assert "windows" in browse("view=0&level=PARTIAL").column("nodes", 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "flags"),
+    [(FITS, ["--no-verify"]), ("g (float[4] x) => (float[4] y) { a = Identity(x) y = com.microsoft.Absent(a) }", [])],
+)
+def test_unverified_is_not_shown_as_passed(model, flags):
+    write("optimize", saved(model), *flags)
+    page = browse()
+    assert page.texts("#verification//dd")[0] == "unverified"
+    assert "Unverified" in page.text("#verdict")
+    assert "match" not in (page.text("#verdict") + page.text("#verification")).lower()
+
+
+def test_documented_verdicts_say_so():
+    write("analyze", saved(FITS), "ep=coreml")
+    page = browse()
+    assert "should run whole" in page.text("h1")
+    assert "coreml" in page.text("#documented")
+
+
+def test_each_provider_has_its_lane_and_the_fix_is_shown():
+    write("analyze", saved(DYNAMIC), "ep=all", status=1)
+    page = browse()
+    providers = page.column("providers", 1)
+    assert len(providers) > 5
+    assert page.texts("#view/option") == providers
+    assert len(page.all("div[@class='lane']")) == len(providers)
+    assert "+shapes.batch=1" in page.texts("code[@class='fix']")
+
+
+def test_a_fallback_in_a_body_is_in_the_picture():
+    model = """
+    g (float[2,4,4] x, bool c) => (float[2] y) {
+        y = If(c) <then_branch = a () => (float[2] p) { [inner] p = Det(x) },
+                   else_branch = b () => (float[2] q) { q = Det(x) }>
+    }"""
+    write("analyze", saved(model), "ep=qnn", status=1)
+    (card,) = [card for card in browse().all("#picture//a") if "outside" in card.get("class")]
+    assert "inner" in browse(card.get("href")[1:]).column("nodes", 2)
+
+
+def test_names_stay_text():
+    name = '</script><!--<script><u id="made">\'{{7*7}}&amp;'
+    model = parse(FALLS_BACK)
+    model.graph.node[1].name = name + "\x1b"
+    write("analyze", saved(model, "a&amp;b.onnx"), "ep=qnn", status=1)
+    page = browse("q=made")
+    assert not page.all("u")
+    assert page.text("h1/em") == "a&amp;b.onnx"
+    assert page.column("nodes", 2) == [name + r"\x1b"]
+    assert name in page.text("article")
+
+
+def test_twenty_thousand_nodes_are_searched_but_not_drawn():
+    chain = "\n".join(f"[n{n}] t{n + 1} = {'Sigmoid' if n % 2 else 'Tanh'}(t{n})" for n in range(19_999))
+    model = f"g (float[2,4,4] t0) => (float[2] y) {{ {chain} [needle] y = Det(t19999) }}"
+    write("analyze", saved(model), "ep=qnn", status=1)
+    assert Path("page.html").stat().st_size < 2_000_000
+    page = browse("q=sigmoid&sort-nodes=-node", then="more.click()")
+    assert page.text("#found") == "9,999 of 20,000"
+    assert page.column("nodes", 2) == [f"n{19_997 - 2 * n}" for n in range(400)]
+    assert len(page.all("*")) < 10_000
+    assert len(page.all("#picture//a//i[@class='mark PARTIAL']")) == 1
+
+
+def test_levels():
+    write("levels", saved("g (float[4] x) => (float[4] y) { a = Identity(x) y = Relu(a) }"))
+    page = browse()
+    assert page.texts("#levels//td[1]") == ["disable", "basic", "extended", "all"]
+    assert page.texts("#levels//td[2]") == ["2", "1", "1", "1"]
+    assert page.texts("#levels//td[4]")[1] == "Identity ×1"
+
+
+def test_a_failure_is_the_verdict():
+    Path("broken.onnx").write_bytes(b"\xff" * 9)
+    write("build", "broken.onnx", "ep=qnn", status=2)
+    page = browse()
+    assert page.text("h1") == "onnxfit could not build broken.onnx"
+    assert "not a readable ONNX model" in page.text("#verdict")
+
+
+@pytest.fixture
+def zoo():
+    Path("zoo").mkdir()
+    saved(FITS, "zoo/fits.onnx")
+    saved(FALLS_BACK, "zoo/a&amp;b.onnx")
+    Path("zoo/broken.onnx").write_bytes(b"\xff" * 9)
+    return "zoo"
+
+
+def test_a_zoo_has_a_matrix_causes_and_a_plot(zoo):
+    write("analyze", zoo, "ep=qnn", status=2)
+    page = browse("sort-matrix=qnn/npu")
+    assert page.text("h1") == "1 of 3 models runs whole on qnn/npu"
+    assert page.column("matrix", 1) == ["fits", "a&amp;b", "broken"]
+    assert "broken" in page.text("#failures")
+    assert page.column("causes", 3) == ["1"]
+    assert sorted(page.texts("#plot//g/text")) == ["a&amp;b", "fits"]
+
+
+@pytest.mark.parametrize(("command", "table"), [("build", "ranking"), ("optimize", "ranking"), ("levels", "matrix")])
+def test_every_command_takes_a_zoo(zoo, command, table):
+    write(command, zoo, "ep=qnn", status=2)
+    page = browse()
+    rows = page.all(f"#{table}/tbody/tr")
+    assert [len(row) for row in rows] == [len(page.all(f"#{table}//th"))] * 3
+    assert ["failed" in text for text in page.texts(f"#{table}/tbody/tr")].count(True) == 1
+
+
+def test_a_sweep_is_ranked_and_sorts_by_number():
+    chain = " ".join(f"c{n + 1} = Neg(c{n})" for n in range(10))
+    model = f"g (float[1] x) => (float[1] y) <float[1] c0 = {{1}}> {{ {chain} y = Add(x, c10) }}"
+    write("optimize", saved(model), "--multirun", "optim.constant_folding=false,true")
+    page = browse("sort-ranking=-nodes")
+    assert page.text("#verdict//code") == "optim.constant_folding=true"
+    assert (page.column("ranking", 1), page.column("ranking", 3)) == (["2", "1"], ["11", "1"])
+    assert sorted(page.texts("#plot//g/text")) == ["#1", "#2"]
