@@ -63,7 +63,7 @@ def _view(label: str, analysis: Analysis, blocks: Blocks | None) -> View:
             [place for block in run for place in block.nodes],
         )
         for run in _runs(blocks.blocks, ceil(len(blocks.blocks) / MAX_CARDS))
-    ] or [("whole model", "", list(range(len(nodes))))]
+    ] or [("whole model", "no blocks", list(range(len(nodes))))]
     inside = {place for _, _, places in spans for place in places}
     strays = [p for p, node in enumerate(nodes) if p not in inside and node.level != SupportLevel.SUPPORTED]
     per_cell = ceil(max(len(strays), *(len(places) for _, _, places in spans)) / MAX_CELLS)
@@ -75,7 +75,7 @@ def _view(label: str, analysis: Analysis, blocks: Blocks | None) -> View:
         levels = {level: counts[level] for level in reversed(SupportLevel) if level in counts}
         return Card(name, kind, tuple(places), levels, tuple(map(_cell, _runs(members, per_cell))))
 
-    outside = card("in no block", "Such as the bodies of loops", strays) if strays else None
+    outside = card("in no block", "the rest of the graph", strays) if strays else None
     return View(label, analysis, blocks, [card(*span) for span in spans], outside, per_cell)
 
 
