@@ -1,5 +1,6 @@
 """The page of `--html`, as a real browser shows it."""
 
+import json
 import os
 import re
 import shutil
@@ -138,6 +139,16 @@ def test_unverified_is_not_shown_as_passed(model, flags):
     assert page.texts("#verification//dd")[0] == "unverified"
     assert "Unverified" in page.text("#verdict")
     assert "match" not in (page.text("#verdict") + page.text("#verification")).lower()
+
+
+def test_a_build_whose_outputs_differ_claims_no_success():
+    rule = {"name": "wrong", "source": "(x) => (y) { y = Relu(x) }", "target": "(x) => (y) { y = Neg(x) }"}
+    Path("mine.json").write_text(json.dumps({"version": 1, "groups": [{"name": "mine", "rules": [rule]}]}))
+    write("build", saved(FITS), "ep=qnn", "optim.rules=mine.json", status=1)
+    page = browse()
+    assert page.text("h1") == "onnxfit could not build model.onnx"
+    assert page.texts("#verification//dd")[0] == "differ"
+    assert "mine.json" in page.text("#verification")
 
 
 def test_documented_verdicts_say_so():
