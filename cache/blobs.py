@@ -6,17 +6,19 @@ since the oldest running process began, so a claimed blob stays for as long as i
 """
 
 import re
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import total_ordering
 from pathlib import Path
 
 from blake3 import blake3
 from filelock import FileLock
 
-from .files import Bytes, aside, digest, read_chunks, stamp
+from .files import Bytes, blaming, digest, read_chunks, stamp
 from .index import Index
+from .leases import POLL, Lease
 
 DIGEST = re.compile("[0-9a-f]{64}")
 
@@ -46,12 +48,21 @@ class Blob:
 
 
 class Blobs:
-    def __init__(self, folder: Path, index: Index) -> None:
+    def __init__(self, folder: Path, index: Index, lease: Lease) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder
+        self.folder, self.lease = folder, lease
         self._index = index
-        self._lock = FileLock(folder.with_suffix(".lock"), timeout=-1)
-        self._claimed: set[Blob] = set()
+        self._lock = FileLock(folder.with_suffix(".lock"))
+        self._claimed: dict[Blob, str] = {}
+
+    @contextmanager
+    def temporary_folder(self) -> Iterator[Path]:
+        """If this process is killed, the next to open the store removes it."""
+        with (
+            tempfile.TemporaryDirectory(dir=self.lease.scratch(), ignore_cleanup_errors=True) as folder,
+            blaming(self.folder),
+        ):
+            yield Path(folder)
 
     def path(self, blob: Blob) -> Path:
         return self.folder / blob.digest
@@ -65,26 +76,28 @@ class Blobs:
 
     def put_chunks(self, chunks: Iterable[Bytes]) -> Blob:
         hasher = blake3()
-        with aside(self.folder / "blob") as partial:
-            with partial.open("wb") as file:
+        with self.temporary_folder() as folder:
+            with (partial := folder / "blob").open("wb") as file:
                 for chunk in chunks:
                     hasher.update(chunk)
                     file.write(chunk)
             blob = Blob(hasher.hexdigest())
-            with self._lock:
+            with self._lock.acquire(poll_interval=POLL):
                 if not self.claim(blob):
-                    partial.replace(self.path(blob))
-                    self._note(blob)
+                    self._note(blob, stamp(partial.replace(self.path(blob))))
         return blob
 
     def claim(self, blob: Blob) -> bool:
         """Whether the blob is here and whole. If so, it is safe from eviction while this process runs."""
-        if blob not in self._claimed:
-            with self._lock, suppress(FileNotFoundError):
-                note = self._index.get(f"blob:{blob.digest}")
-                if (note and note["stamp"] == stamp(self.path(blob))) or self.is_whole(blob):
-                    self._note(blob)
-        return blob in self._claimed
+        with suppress(FileNotFoundError):
+            if stamp(self.path(blob)) == self._claimed.get(blob):
+                return True
+            with self._lock.acquire(poll_interval=POLL):
+                now, note = stamp(self.path(blob)), self._index.get(f"blob:{blob.digest}")
+                if (note and note["stamp"] == now) or self.is_whole(blob):
+                    self._note(blob, now)
+                    return True
+        return False
 
     def is_whole(self, blob: Blob) -> bool:
         return digest(read_chunks(self.path(blob))) == blob.digest
@@ -94,12 +107,12 @@ class Blobs:
         return float(note["claimed"]) if note else 0.0
 
     def evict(self, blob: Blob, unless_claimed_since: float) -> bool:
-        with self._lock:
+        with self._lock.acquire(poll_interval=POLL):
             if self.last_claimed(blob) >= unless_claimed_since:
                 return False
             self.path(blob).unlink(missing_ok=True)
             self._index.delete(f"blob:{blob.digest}")
-            self._claimed.discard(blob)
+            self._claimed.pop(blob, None)
             return True
 
     def sizes(self) -> Iterator[tuple[Blob, int]]:
@@ -108,6 +121,6 @@ class Blobs:
                 with suppress(FileNotFoundError):
                     yield Blob(path.name), path.stat().st_size
 
-    def _note(self, blob: Blob) -> None:
-        self._index.set(f"blob:{blob.digest}", {"stamp": stamp(self.path(blob)), "claimed": time.time()})
-        self._claimed.add(blob)
+    def _note(self, blob: Blob, whole_at: str) -> None:
+        self._index.set(f"blob:{blob.digest}", {"stamp": whole_at, "claimed": time.time()})
+        self._claimed[blob] = whole_at

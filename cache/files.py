@@ -2,9 +2,10 @@
 
 import glob
 import os
+import shutil
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,7 +29,9 @@ def read_chunks(path: Path, offset: int = 0, length: int | None = None) -> Itera
     with path.open("rb", buffering=0) as file:
         left = os.fstat(file.fileno()).st_size - offset if length is None else length
         file.seek(offset)
-        while left > 0 and (chunk := file.read(min(left, CHUNK))):
+        while left > 0:
+            if not (chunk := file.read(min(left, CHUNK))):
+                raise OSError(f"{path} was cut short while it was being read")
             left -= len(chunk)
             yield chunk
 
@@ -39,39 +42,49 @@ def stamp(path: Path) -> str:
     return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def remove(path: Path) -> None:
+    """A file or a folder that is of no use any more, if it can be removed."""
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 @contextmanager
 def aside(path: Path) -> Iterator[Path]:
-    """A hidden name beside `path` to write under. Whatever still has that name afterwards is removed."""
-    partial = path.with_name(f".{path.name[:100]}.{os.getpid()}.{threading.get_ident()}.partial")
-    UNFINISHED.add(partial)
+    """A hidden name beside `path` to write under. Whatever still has that name afterwards is removed.
+
+    So is what killed processes were writing in place of the same `path`.
+    """
+    prefix = f".{path.name[:50]}."
+    for abandoned in path.parent.glob(f"{glob.escape(prefix)}*.*.partial"):
+        import psutil
+
+        writer = abandoned.name.split(".")[-3]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            remove(abandoned)
+    UNFINISHED.add(partial := path.with_name(f"{prefix}{os.getpid()}.{threading.get_ident()}.partial"))
     try:
         yield partial
     finally:
-        partial.unlink(missing_ok=True)
+        remove(partial)
         UNFINISHED.discard(partial)
 
 
-def remove_abandoned(folder: Path, name: str = "") -> None:
-    """Remove what killed processes were writing under `aside`, for one file name or for all."""
-    for partial in folder.glob(f".{glob.escape(name[:100]) or '*'}.*.*.partial"):
-        import psutil
-
-        writer = partial.name.split(".")[-3]
-        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
-            partial.unlink(missing_ok=True)
+@contextmanager
+def blaming(path: Path, instead_of: Path | None = None) -> Iterator[None]:
+    """A failed write names no file, and the user must know which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, str(instead_of)):
+            error.filename = str(path)
+        raise
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open `path` for writing, so that it is at all times either its old self or wholly the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    remove_abandoned(path.parent, path.name)
-    with aside(path) as partial:
+    with aside(path) as partial, blaming(path, instead_of=partial):
         with partial.open("wb") as file:
             yield file
         partial.replace(path)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode(errors="surrogateescape"))

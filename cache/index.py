@@ -10,12 +10,14 @@ import diskcache
 from filelock import FileLock
 
 from .files import digest
+from .leases import POLL
 
 T = TypeVar("T")
 
 # SQLite reports most damage itself; the rest reaches diskcache as rows and settings that make no sense.
 DAMAGE = (sqlite3.DatabaseError, ValueError, TypeError, KeyError, AttributeError, MemoryError)
-SQLITE_DISK_ERRORS = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN}
+# A damaged header can make SQLite call a file read-only. One that really is cannot be removed either.
+SQLITE_DISK_ERRORS = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN}
 
 
 class TextDisk(diskcache.Disk):  # type: ignore[misc]
@@ -60,22 +62,24 @@ class Index:
         if self._table is not None:
             self._table.close()
 
-    def _use(self, operation: Callable[[diskcache.Cache], T]) -> T:
+    def _use(self, operation: Callable[[diskcache.Cache], T], may_renew: bool = True) -> T:
+        table = self._table
         try:
-            return operation(self._open())
+            return operation(table := self._open())
         except DAMAGE as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in SQLITE_DISK_ERRORS:
-                raise OSError(f"cannot write the cache index in {self._folder}: {error}") from error
-            with self._creation:
+            if not may_renew or getattr(error, "sqlite_errorcode", 0) & 0xFF in SQLITE_DISK_ERRORS:
+                raise OSError(f"cannot use the cache index in {self._folder}: {error}") from error
+        with self._creation.acquire(poll_interval=POLL):
+            if self._table is table:  # Or another thread has renewed it.
                 self.close()
                 self._table = None
                 for file in self._folder.glob("cache.db*"):
                     file.unlink(missing_ok=True)
-                return operation(self._open())
+            return self._use(operation, may_renew=False)
 
     def _open(self) -> diskcache.Cache:
         if self._table is None:
-            with self._creation:
+            with self._creation.acquire(poll_interval=POLL):
                 if self._table is None:
                     # No memory map: a file that is cut short under one kills the process.
                     self._table = diskcache.Cache(

@@ -2,23 +2,21 @@
 
 v1/blobs/DIGEST     bytes by content: results, graphs and weights
 v1/index/cache.db   task key -> the result's blob and the blobs that it refers to
-v1/leases/TIME-ID   one locked file for each process that has the store open
+v1/leases/TIME-ID   the temporary files of each process that has the store open
 """
 
 import math
 import time
-import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
-
 from .blobs import Blob, Blobs
-from .files import remove_abandoned
+from .files import remove
 from .index import Index
+from .leases import Lease
 
 FORMAT = "v1"
 
@@ -33,12 +31,9 @@ class Usage:
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._leases = root / FORMAT / "leases"
-        self._leases.mkdir(parents=True, exist_ok=True)
-        self._lease = FileLock(self._leases / f"{time.time_ns()}-{uuid.uuid4().hex}", thread_local=False)
-        self._lease.acquire()
+        self._lease = Lease(root / FORMAT / "leases")
         self.index = Index(root / FORMAT / "index")
-        self.blobs = Blobs(root / FORMAT / "blobs", self.index)
+        self.blobs = Blobs(root / FORMAT / "blobs", self.index, self._lease)
 
     def __enter__(self) -> Self:
         return self
@@ -49,7 +44,6 @@ class Store:
     def close(self) -> None:
         self.index.close()
         self._lease.release()
-        Path(self._lease.lock_file).unlink(missing_ok=True)
 
     def get(self, key: str) -> bytes | None:
         """A task's result, if it and every blob that it refers to are whole."""
@@ -65,8 +59,8 @@ class Store:
 
     def prune(self, limit: int) -> int:
         """Evict the least recently used blobs that no other process uses, down to `limit` bytes. Returns the count."""
-        remove_abandoned(self.blobs.folder)
-        in_use_since = self._oldest_other_lease()
+        with self._lease.others() as others:
+            in_use_since = min([time.time(), *others])
         sizes = dict(self.blobs.sizes())
         excess, evicted = sum(sizes.values()) - limit, 0
         if excess <= 0:
@@ -80,10 +74,15 @@ class Store:
 
     def clear(self) -> int:
         """Forget every result, and evict every blob that no other process uses. Returns the count of blobs."""
+        with self._lease.others() as others:
+            # The index is not asked, since on a full disk it cannot even be opened.
+            unused = [] if others else [blob for blob, _ in self.blobs.sizes()]
+            for blob in unused:
+                remove(self.blobs.path(blob))
         for key in self.index.keys(""):
-            if not key.startswith("blob:"):
+            if not key.startswith("blob:") or not (self.blobs.folder / key.removeprefix("blob:")).exists():
                 self.index.delete(key)
-        return self.prune(0)
+        return len(unused) + self.prune(0)
 
     def verify(self) -> int:
         """Read every blob and evict the damaged ones, with the results that refer to them. Returns their count."""
@@ -102,18 +101,3 @@ class Store:
             blobs = self._blobs_of(entry)
             if not blobs or not all(self.blobs.path(blob).exists() for blob in blobs):
                 self.index.delete(entry)
-
-    def _oldest_other_lease(self) -> float:
-        """When the oldest other process on this store began, or now. The leases of dead processes are removed."""
-        oldest = time.time()
-        for path in self._leases.iterdir():
-            began = path.name.partition("-")[0]
-            if not began.isdecimal() or path.name == Path(self._lease.lock_file).name:
-                continue
-            try:
-                with FileLock(path, blocking=False):
-                    pass
-                path.unlink(missing_ok=True)
-            except Timeout:
-                oldest = min(oldest, int(began) / 1e9)
-        return oldest

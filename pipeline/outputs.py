@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from blake3 import blake3
@@ -25,17 +25,19 @@ class Outputs:
         self._inputs |= {_identity(Path(path)) for path in paths if path and os.path.exists(path)}  # noqa: PTH110
 
     def permit(self, path: Path) -> Path:
-        if path.is_dir():
+        if (target := real(path)).is_dir():
             raise BadInput(f"{path} is a folder, so a file of that name cannot be written")
-        if path.exists() and not path.is_file():
+        if target.exists() and not target.is_file():
             raise BadInput(f"{path} is not a plain file; choose another name to write to")
-        if path.exists() and _identity(path) in self._inputs:
+        if target.exists() and _identity(target) in self._inputs:
             raise BadInput(f"{path} is an input of this command; choose another name to write to")
         return path
 
     def write(self, path: Path, data: str | bytes) -> str:
-        with files.replacing(self.permit(path)) as file:
-            file.write(data.encode(errors="surrogateescape") if isinstance(data, str) else data)
+        data = data.encode(errors="surrogateescape") if isinstance(data, str) else data
+        if not (self.permit(path).exists() and path.stat().st_size == len(data) and path.read_bytes() == data):
+            with files.replacing(path) as file:
+                file.write(data)
         return str(path)
 
     def layout(self, model: Model, path: Path, external: bool, data_name: str | None = None) -> dict[Path, wire.Parts]:
@@ -50,22 +52,35 @@ class Outputs:
     def save(self, model: Model, layout: dict[Path, wire.Parts]) -> list[str]:
         """Returns the digest of each file. A file that is as we last wrote it is left alone."""
         content = [code_digest(), model.graph.digest, *(path.name for path in layout)]
-        digests = []
+        digests = {path: self._known_digest(path, content) for path in layout}
+        *data_files, model_file = layout
+        ours = {}
         with ExitStack() as commit:  # No file is replaced until all are written.
-            for path, parts in reversed(layout.items()):
-                known = self._store.index.get(f"output:{files.stamp(path)}") if path.exists() else None
-                if known and known["content"] == content:
-                    digests.append(known["digest"])
-                    continue
+            for path in [path for path in reversed(layout) if not digests[path]]:
                 hasher, file = blake3(), commit.enter_context(files.replacing(path))
-                for chunk in wire.chunks(parts):
+                for chunk in wire.chunks(layout[path]):
                     hasher.update(chunk)
                     file.write(chunk)
                 file.flush()
-                digests.append(hasher.hexdigest())
-        for path, digest in zip(layout, reversed(digests), strict=True):
-            self._store.index.set(f"output:{files.stamp(path)}", {"content": content, "digest": digest})
-        return digests[::-1]
+                digests[path], ours[path] = hasher.hexdigest(), _identity(Path(file.name))
+            # Two files cannot be replaced at once, and the old model would load the new weights without a word.
+            if model_file in ours and ours.keys() & data_files:
+                model_file.unlink(missing_ok=True)
+        for path, identity in ours.items():
+            with suppress(OSError):  # The output is there, even if the cache has no room to note it.
+                note = {"stamp": files.stamp(path), "content": content, "digest": digests[path]}
+                if _identity(path) == identity:  # Or another process has replaced it already.
+                    self._store.index.set(f"output:{real(path).as_uri()}", note)
+        return list(digests.values())
+
+    def _known_digest(self, path: Path, content: list[str]) -> str:
+        note = self._store.index.get(f"output:{real(path).as_uri()}") if path.exists() else None
+        return note["digest"] if note and (note["stamp"], note["content"]) == (files.stamp(path), content) else ""
+
+
+def real(path: Path) -> Path:
+    """Where a path leads once its missing folders are made, as `new/../model.onnx` does."""
+    return Path(os.path.realpath(path))  # `resolve` raises on a loop of links.
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import os
 import stat
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnxfit.cache import files
 from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
@@ -59,8 +59,12 @@ def small_file(path: Path) -> File:
     return File(path, files.digest(files.read_chunks(path)), stamp)
 
 
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 - that one raises for a name that is too long
+
+
 def _stamp(path: Path) -> str:
-    if not path.exists():
+    if not _exists(path):
         raise BadInput(f"{path}: no such file")
     if not stat.S_ISREG(path.stat().st_mode):
         raise BadInput(f"{path}: not a plain file")
@@ -70,14 +74,14 @@ def _stamp(path: Path) -> str:
 def _data_file(model: str, path: Path, location: str) -> Path:
     """A model may name only files in its own folder or below."""
     relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")).replace(os.sep, "/"))
-    if relative.is_absolute() or ".." in relative.parts or ":" in location or "\0" in location or not relative.name:
+    if PureWindowsPath(location).anchor or ".." in relative.parts or "\0" in location or not relative.name:
         raise BadInput(f"its weights file {location!r} is outside the model's folder")
     if model.startswith(HUB):
         return _download(f"{model.rpartition('/')[0]}/{relative}")
     # A model that is a link has its data either beside the link or beside the real file.
     folders = [path.parent.resolve(), path.resolve().parent]
-    if (found := next((folder / relative for folder in folders if (folder / relative).exists()), None)) is None:
-        raise BadInput(f"its weights file {path.parent / relative} is missing")
+    if (found := next((folder / relative for folder in folders if _exists(folder / relative)), None)) is None:
+        raise BadInput(one_line(f"its weights file {path.parent / relative} is missing"))
     # In a Hugging Face cache, each file of a snapshot is a link to a blob elsewhere in that cache.
     hub = [
         p.parent.parent for p in folders[0].parents if p.name == "snapshots" and p.parent.name.startswith("models--")

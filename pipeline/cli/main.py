@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -10,9 +11,9 @@ from typing import NoReturn
 
 from onnxfit.cache import files
 from onnxfit.stages.errors import explain, printable
-from onnxfit.stages.runtime import children
 
-INTERRUPTED = 130
+INTERRUPTED, READER_LEFT = 130, 141
+"""As a shell reports a death by SIGINT or SIGPIPE. Neither run has shown that all is well."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _leave_at_once()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return READER_LEFT
     except Exception as error:
         failure = explain(error)
         if failure.__cause__ and {"-v", "--verbose"} & set(argv):
@@ -44,14 +45,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _leave_at_once() -> NoReturn:
     """A thread in the middle of a stage cannot be stopped, and Python would wait for it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     import psutil
 
-    children.stop_all()
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             process.kill()
     for partial in list(files.UNFINISHED):
-        with suppress(OSError):
-            partial.unlink()
+        files.remove(partial)
     print("interrupted; what was finished is in the cache", file=sys.stderr, flush=True)
     os._exit(INTERRUPTED)

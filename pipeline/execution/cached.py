@@ -15,8 +15,9 @@ from typing import Any
 
 import onnxfit.conf
 import onnxfit.stages
-from onnxfit.cache.files import digest
+from onnxfit.cache.files import digest, stamp
 from onnxfit.cache.store import Store
+from onnxfit.stages.errors import BadInput, OnnxfitError
 from onnxfit.stages.runtime import installed
 
 from . import codec, history
@@ -91,10 +92,20 @@ class Cached:
             finally:
                 record(False, why)
             if stage.cached:
+                self._require_undisturbed(arguments)
                 json, blobs, _ = codec.encode(result)
                 self.store.put(key, json, blobs)
                 history.remember(self.store.index, stage, parts)
             return result
+
+    def _require_undisturbed(self, arguments: dict[str, object]) -> None:
+        """What a stage read must be what its key stands for. A model that lost its weights looks merely invalid."""
+        _, blobs, files = codec.encode(arguments)
+        for file in files:
+            if stamp(file.path) != file.stamp:
+                raise BadInput(f"{file.path.name} changed while it was being read")
+        if self.executor.is_closed or not all(map(self.store.blobs.claim, blobs)):
+            raise OnnxfitError("the cache lost a blob while it was in use; run the command again")
 
 
 @functools.cache

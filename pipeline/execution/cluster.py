@@ -6,35 +6,30 @@ result are fetched before the task counts as done. So a worker can die at any mo
 
 import itertools
 import logging
-import math
 import threading
 import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from onnxfit.cache.blobs import Blob
-from onnxfit.cache.files import read_chunks
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import OnnxfitError, one_line
-from onnxfit.stages.runtime import installed
 
-from ..catalog import LIBRARIES
-from . import worker
-from .cached import code_digest
+from . import remote, worker
 from .executors import Executor
 from .tasks import Need, Task
 
-if TYPE_CHECKING:
-    from distributed import Client
+T = TypeVar("T")
+Versions = dict[str, str]
 
-PIECE = 32 << 20
-"""Blobs travel in pieces of this size, so that memory does not follow theirs."""
 ATTEMPTS = 8
-PATIENCE = 30
-"""Seconds to wait for a scheduler, and then for a worker."""
+SCHEDULER_PATIENCE, WORKER_PATIENCE = 5, 30
+"""Seconds."""
 REMOTE_THREADS = 32
 
 
@@ -44,8 +39,11 @@ class Cluster(Executor):
         self._address = config.executor.address
         self._cache = None if self._address else str(store.root)  # Each machine of a cluster has its own.
         self._client: Any = None
-        self._lock = threading.Lock()
-        self._surveys: dict[tuple[object, ...], dict[str, dict[str, str]]] = {}
+        self._failure: OnnxfitError | None = None
+        self._opened = ExitStack()
+        self._lock = threading.RLock()
+        self._answers: defaultdict[tuple[object, ...], dict[str, Versions]] = defaultdict(dict)
+        self._sending: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         if self._address:  # These threads only wait for workers.
             self.threads = ThreadPoolExecutor(config.executor.workers or REMOTE_THREADS)
 
@@ -53,157 +51,133 @@ class Cluster(Executor):
         from distributed import KilledWorker
 
         request = worker.request(task, arguments, self.config.timeout)
-        for path in request["files"].values():
-            request["blobs"].append(self.store.blobs.put_chunks(read_chunks(Path(path))).digest)
-        request["files"] = {}
-        client, supplied, trouble = self._connect(), "", "workers kept losing its inputs"
+        if self._address:
+            request["blobs"] += [
+                self.store.blobs.put(Path(path).read_bytes()).digest for path in request["files"].values()
+            ]
+        supplied, trouble = "", "workers kept losing its inputs"
         for _ in range(ATTEMPTS):
             try:
                 able = self._able(task.need)
-                address, reply = self._attempt(task, request, [supplied] if supplied in able else list(able))
-                for digest in reply.get("missing", ()):
-                    self._send(client, Blob(digest), supplied := address)
-                if "missing" not in reply:
-                    for blob in map(Blob, reply.get("blobs", ())):
-                        if not self.store.blobs.claim(blob):
-                            self._fetch(client, blob, address)
+                workers = [supplied] if supplied in able else able
+                address, reply = self._call(workers, remote.execute, request, self._cache, name=task.stage.name)
+                if "missing" in reply:
+                    self._send(reply["missing"], supplied := address)
+                else:
+                    self._fetch(reply.get("blobs", []), address)
                     return worker.result(task, reply)
             except (OSError, KilledWorker, CancelledError) as error:
                 trouble = one_line(error)
         raise OnnxfitError(f"the cluster could not run {task.stage.name}: {trouble}")
 
-    def find_versions(self, need: Need) -> dict[str, str]:
-        return min(self._providers(need).values(), key=str, default={})
+    def find_versions(self, need: Need) -> Versions:
+        return min(filter(None, self._providers(need).values()), key=str, default={})
+
+    def prune(self) -> None:
+        super().prune()
+        if self._address and self._client and not self._failure:
+            self._client.run(remote.prune, self.config.cache.size_limit_gb, on_error="ignore")
 
     def close(self) -> None:
         super().close()
-        if (client := self._client) and not isinstance(client, OnnxfitError):
-            with suppress(OSError):
-                client.run(_prune, self._cache, self.config.cache.size_limit_gb, on_error="ignore")
-            cluster = client.cluster
-            client.close()
-            if cluster:
-                cluster.close()
+        with suppress(OSError):
+            self._opened.close()
 
-    def _connect(self) -> "Client":
+    def _connect(self) -> Any:
+        import distributed
+
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        cluster: Any = self._address
+        if not cluster:
+            cluster = distributed.LocalCluster(  # type: ignore[no-untyped-call]
+                n_workers=self.workers,
+                threads_per_worker=1,
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+                local_directory=str(self.store.blobs.lease.scratch()),
+                # By default it listens on every interface.
+                host="127.0.0.1",
+                protocol="tcp://",
+                dashboard_address="127.0.0.1:0",
+            )
+            self._opened.callback(cluster.close)
+        patience = SCHEDULER_PATIENCE if self._address else WORKER_PATIENCE
+        client = distributed.Client(cluster, timeout=patience, set_as_default=False)  # type: ignore[no-untyped-call]
+        self._opened.callback(client.close)
+        return client
+
+    def _live(self) -> list[str]:
+        """The workers' addresses. A cluster that has none is waited for once, not by every task."""
         with self._lock:
-            if self._client is None:
-                from distributed import Client, LocalCluster
-
-                logging.getLogger("distributed").setLevel(logging.CRITICAL)
-                # By default a local cluster serves its dashboards on every interface.
-                local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+            if not self._failure:
                 try:
-                    cluster = self._address or LocalCluster(  # type: ignore[no-untyped-call]
-                        n_workers=self.workers,
-                        threads_per_worker=1,
-                        memory_limit=0,
-                        silence_logs=logging.CRITICAL,
-                        **local,
-                    )
-                    self._client = Client(cluster, timeout=PATIENCE, set_as_default=False)  # type: ignore[no-untyped-call]
-                    self._client.wait_for_workers(1, timeout=PATIENCE)
-                except (OSError, ValueError) as error:
-                    self._client = OnnxfitError(
-                        f"no Dask worker answers at {self._address or 'loopback'}: {one_line(error)}"
-                    )
-            if isinstance(self._client, OnnxfitError):
-                raise self._client
-            client: Client = self._client
-            return client
+                    self._client = self._client or self._connect()
+                    if not (live := self._client.nthreads()):
+                        self._client.wait_for_workers(1, timeout=WORKER_PATIENCE)
+                    return list(live or self._client.nthreads())
+                except Exception as error:  # Dask has no one class for a connection that is refused or lost.
+                    silent = "worker" if isinstance(error, TimeoutError) and self._client else "scheduler"
+                    where = self._address or "loopback"
+                    self._failure = OnnxfitError(f"no Dask {silent} answers at {where}: {one_line(error)}")
+            raise self._failure
 
-    def _ask_all(self, function: Any, *arguments: object) -> dict[str, dict[str, str]]:
-        """Each live worker's answer. A worker is asked once."""
-        client = self._connect()
-        live = client.nthreads()  # type: ignore[no-untyped-call]
+    def _ask_all(self, function: Callable[..., Versions], *arguments: object) -> dict[str, Versions]:
+        """Each live worker's answer, which is empty if it fails. A worker is asked once."""
         with self._lock:
-            answers = self._surveys.setdefault((function, *arguments), {})
+            live, answers = self._live(), self._answers[function, *arguments]
             if new := [address for address in live if address not in answers]:
-                answers |= client.run(function, *arguments, workers=new, on_error="ignore")
-            return {address: answer for address, answer in answers.items() if address in live}
+                given = self._client.run(function, *arguments, workers=new, on_error="ignore")
+                answers |= {address: given.get(address, {}) for address in new}
+            return {address: answers[address] for address in live}
 
-    def _providers(self, need: Need) -> dict[str, dict[str, str]]:
-        answers = self._ask_all(worker.provider_versions, need.target.provider, need.python)
-        return {address: versions for address, versions in answers.items() if versions}
+    def _providers(self, need: Need) -> dict[str, Versions]:
+        return self._ask_all(worker.provider_versions, need.target.provider, need.python)
 
     def _able(self, need: Need | None) -> set[str]:
         """The workers that would give the result which the task's key stands for."""
-        ours, theirs = _software(), self._ask_all(_software)
+        ours, theirs = remote.software(), self._ask_all(remote.software)
         if not (able := {address for address, software in theirs.items() if software == ours}):
-            other = next(iter(theirs.values()), {})
-            different = ", ".join(name for name in ours if ours[name] != other.get(name))
-            raise OnnxfitError(
-                f"no worker has our version of {different}" if other else "no worker with onnxfit is left"
-            )
+            other = next(filter(None, theirs.values()), None)
+            different = ", ".join(name for name in ours if other and ours[name] != other.get(name))
+            raise OnnxfitError(f"no worker has our version of {different or 'onnxfit'}")
         if need:
             able &= {address for address, found in self._providers(need).items() if found == self.versions(need)}
             if not able:
                 raise OnnxfitError(f"no worker has {need.target}. {need.target.install_hint}")
         return able
 
-    def _attempt(self, task: Task[Any], request: worker.Request, workers: list[str]) -> tuple[str, worker.Reply]:
-        client = self._connect()
-        name = f"{task.stage.name}-{uuid.uuid4().hex}"
-        future = client.submit(_execute, request, self._cache, key=name, workers=workers)
-        while not self.is_closed:
+    def _call(self, workers: Collection[str], function: Callable[..., T], *arguments: object, name: str = "") -> T:
+        """On one of the workers. A transfer, which has no name, goes before the stages that wait there."""
+        key = f"{name or 'transfer'}-{uuid.uuid4().hex}"
+        future = self._client.submit(function, *arguments, key=key, workers=list(workers), priority=int(not name))
+        while True:
             with suppress(TimeoutError):
-                answer: tuple[str, worker.Reply] = future.result(timeout=1)
+                answer: T = future.result(timeout=1)
                 return answer
             # Dask would wait for ever for one of the named workers to come back.
-            if set(workers).isdisjoint(client.nthreads()):  # type: ignore[no-untyped-call]
-                break
-        future.cancel()  # type: ignore[no-untyped-call]
-        raise OSError("its worker left")
+            if self.is_closed or set(workers).isdisjoint(self._live()):
+                raise OSError("its worker left")
 
-    def _send(self, client: "Client", blob: Blob, address: str) -> None:
-        path = self.store.blobs.path(blob)
-        pieces = [
-            _at(client, address, _receive, self._cache, b"".join(read_chunks(path, offset, PIECE)))
-            for offset in range(0, path.stat().st_size or 1, PIECE)
-        ]
-        if len(pieces) > 1:
-            _at(client, address, _join, self._cache, pieces)
+    def _send(self, digests: list[str], address: str) -> None:
+        with self._sending[address]:  # Many tasks find the same weights missing at the same moment.
+            for digest in self._call([address], remote.lacking, digests):
+                path = self.store.blobs.path(Blob(digest))
+                with path.open("rb") as file:
+                    if path.stat().st_size <= remote.PIECE:
+                        self._call([address], remote.receive, file.read())
+                        continue
+                    pieces = []
+                    while data := file.read(remote.PIECE):
+                        pieces.append(self._call([address], remote.receive_piece, data))
+                self._call([address], remote.join, pieces)
 
-    def _fetch(self, client: "Client", blob: Blob, address: str) -> None:
-        pieces = (_at(client, address, _read, self._cache, blob.digest, offset) for offset in itertools.count(0, PIECE))
-        if self.store.blobs.put_chunks(itertools.takewhile(bool, pieces)) != blob:
-            raise OSError("a blob arrived damaged")
+    def _fetch(self, digests: list[str], address: str) -> None:
+        def pieces(digest: str) -> Iterator[bytes]:
+            for offset in itertools.count(0, remote.PIECE):
+                yield (piece := self._call([address], remote.read_piece, digest, offset))
+                if len(piece) < remote.PIECE:
+                    return
 
-
-def _at(client: "Client", address: str, function: Any, *arguments: object) -> Any:
-    return client.run(function, *arguments, workers=[address])[address]
-
-
-# What follows runs on the workers.
-
-
-def _software() -> dict[str, str]:
-    return {"onnxfit": code_digest(), **installed.versions(LIBRARIES)}
-
-
-def _execute(request: worker.Request, cache: str | None) -> tuple[str, worker.Reply]:
-    from distributed import get_worker
-
-    return get_worker().address, worker.execute(request, cache)
-
-
-def _receive(cache: str | None, data: bytes) -> str:
-    with Store(worker.cache_folder(cache)) as store:
-        return store.blobs.put(data).digest
-
-
-def _join(cache: str | None, pieces: list[str]) -> None:
-    with Store(worker.cache_folder(cache)) as store:
-        store.blobs.put_chunks(chunk for piece in pieces for chunk in read_chunks(store.blobs.path(Blob(piece))))
-        for piece in pieces:
-            store.blobs.evict(Blob(piece), unless_claimed_since=math.inf)
-
-
-def _read(cache: str | None, digest: str, offset: int) -> bytes:
-    with Store(worker.cache_folder(cache)) as store:
-        return b"".join(read_chunks(store.blobs.path(Blob(digest)), offset, PIECE))
-
-
-def _prune(cache: str | None, limit_gb: float) -> None:
-    with Store(worker.cache_folder(cache)) as store:
-        store.prune(int(limit_gb * 1e9))
+        for digest in worker.lacking(self.store, digests):
+            if self.store.blobs.put_chunks(pieces(digest)).digest != digest:
+                raise OSError("a blob arrived damaged")

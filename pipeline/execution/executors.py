@@ -61,12 +61,17 @@ class Executor:
     def find_versions(self, need: Need) -> dict[str, str]:
         return worker.provider_versions(need.target.provider, need.python)
 
+    def prune(self) -> None:
+        """Bring each cache that this run has filled down to the size limit."""
+        self.store.prune(int(self.config.cache.size_limit_gb * 1e9))
+
     def close(self) -> None:
         self.is_closed = True
         self.threads.shutdown(wait=False, cancel_futures=True)
 
     def _run_here(self, task: Task[Any], arguments: dict[str, object]) -> Any:
-        if task.stage.name == "scan":  # A model that is new to the cache will want ONNX Runtime next.
+        # A model that is new to the cache will want ONNX Runtime next.
+        if task.stage.name == "scan" and type(self) is Executor:
             children.warm_up(sys.executable, "sessions")
         workspace = Workspace(self.store.blobs, self.config.timeout, task.need.python if task.need else None)
         return task.stage.function()(workspace, **arguments)

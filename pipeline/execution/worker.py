@@ -59,14 +59,16 @@ def request(task: Task[Any], arguments: dict[str, object], timeout: float) -> Re
 
 
 def execute(request: Request, cache: str | None) -> Reply:
-    """A file that is not listed in the request has been sent as a blob."""
+    """A file whose digest is among the request's blobs has been sent as one."""
+    copies: dict[str, Path] = {}
     try:
         with Store(cache_folder(cache)) as store:
-            if missing := [digest for digest in request["blobs"] if not store.blobs.claim(Blob(digest))]:
+            if missing := lacking(store, request["blobs"]):
                 return Reply(missing=missing)
+            copies = {digest: store.blobs.path(Blob(digest)) for digest in request["files"].keys() & request["blobs"]}
 
             def locate(digest: str) -> Path:
-                return Path(request["files"].get(digest) or store.blobs.path(Blob(digest)))
+                return copies.get(digest) or Path(request["files"][digest])
 
             function = Stage("", request["source"], object).function()
             kinds = typing.get_type_hints(function)
@@ -79,7 +81,15 @@ def execute(request: Request, cache: str | None) -> Reply:
             return Reply(result=json.decode(), blobs=[blob.digest for blob in blobs])
     except Exception as error:
         failure = explain(error)
-        return Reply(error=str(failure), exit_code=failure.exit_code)
+        message = str(failure)
+        for digest, copy in copies.items():
+            path = Path(request["files"][digest])
+            message = message.replace(str(copy), str(path)).replace(digest, path.name)
+        return Reply(error=message, exit_code=failure.exit_code)
+
+
+def lacking(store: Store, digests: list[str]) -> list[str]:
+    return [digest for digest in dict.fromkeys(digests) if not store.blobs.claim(Blob(digest))]
 
 
 def result(task: Task[Any], reply: Reply) -> Any:

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxfit.cache.files import digest
+from onnxfit.cache.files import digest, read_chunks
 from onnxfit.conf import capabilities
 from onnxfit.stages.errors import BadInput, OutputsDiffer
 from onnxfit.stages.model import wire
@@ -23,11 +23,17 @@ class Rebuild:
     path: Path
 
     async def __call__(self, run: Run, job: Job, report: Report) -> None:
-        assert job.out
+        out = job.out
+        assert out
         locked, source = self.locked, await opened(run, job.model, report)
         if unknown := [name for name in locked.capabilities if name not in capabilities.REGISTRY]:
             raise BadInput(f"{self.path}: this onnxfit has no capability {unknown[0]}")
-        found = lock.describe_input(job.model, source, self.path, side_file(job.config.optim.rules))
+        optim = job.config.optim
+        if optim.rules and optim.rules == locked.config.get("optim", {}).get("rules"):  # As typed, in another folder.
+            optim = replace(optim, rules=lock.find(locked.input.rewrite_rules_places, self.path) or optim.rules)
+            job = replace(job, point=replace(job.point, config=replace(job.config, optim=optim)))
+        found = lock.describe_input(job.model, source, self.path, side_file(optim.rules))
+        run.outputs.protect([optim.rules])
         if changed := _differences(_inputs(locked.input), _inputs(found)):
             raise OutputsDiffer(f"the input differs from the lock's: {changed}")
 
@@ -37,16 +43,20 @@ class Rebuild:
             job, original, optimized(original, capabilities.in_order(locked.capabilities), job.config), report
         )
         # The model's bytes hold the name of its data file, so that name stays.
-        data_name = next((Path(name).name for name in locked.output.data_files), None)
-        layout = run.outputs.layout(model, job.out, job.config.save.external_data, data_name)
-        made = {
-            "the model" if path == job.out else path.name: digest(wire.chunks(parts)) for path, parts in layout.items()
-        }
+        data_name = next(iter(locked.output.data_files), None)
+        layout = run.outputs.layout(model, out, job.config.save.external_data, data_name)
+        made = {"the model" if path == out else path.name: digest(wire.chunks(parts)) for path, parts in layout.items()}
         drift = _differences(locked.versions, lock.versions())
         if changed := _differences({"the model": locked.output.digest, **locked.output.data_files}, made):
             raise OutputsDiffer(
                 f"the output differs from the lock's: {changed}. Versions that differ: {drift or 'none'}"
             )
+        if data_name and data_name != f"{out.name}.data":
+            other = out.with_name(data_name)
+            if other.exists() and digest(read_chunks(other)) != made[data_name]:
+                raise BadInput(
+                    f"{other} holds another model's weights, and this one needs that name; choose another folder"
+                )
         written(run, model, job, report, data_name)
         report.notes.append("The bytes are those of the lock" + (f", although {drift}." if drift else "."))
 

@@ -1,7 +1,5 @@
 """Between stored models and the editable `onnx_ir` ones that stages work on. No weight is read on the way."""
 
-import functools
-import tempfile
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -76,9 +74,8 @@ def keep_proto(workspace: Workspace, proto: onnx.ModelProto) -> Model:
 @contextmanager
 def on_disk(workspace: Workspace, proto: onnx.ModelProto) -> Iterator[dict[str, Path]]:
     """The `model` and `weights` arguments of a `Workspace.runtime` call. The model's folder is free for scratch."""
-    with tempfile.TemporaryDirectory(prefix="onnxfit-") as folder:
-        path = Path(folder, "model.onnx")
-        path.write_bytes(proto.SerializeToString())
+    with workspace.blobs.temporary_folder() as folder:
+        (path := folder / "model.onnx").write_bytes(proto.SerializeToString())
         yield {"model": path, "weights": weights_folder(workspace, proto)}
 
 
@@ -86,7 +83,7 @@ def weights_folder(workspace: Workspace, proto: onnx.ModelProto) -> Path:
     external = [protos.whereabouts(tensor) for _, tensor in protos.constants(proto) if protos.is_external(tensor)]
     if not (stand_ins := [int(where["length"]) for where in external if where["location"] == ZEROS]):
         return workspace.blobs.folder
-    with _growing_zeros, Path(_zeros_folder().name, ZEROS).open("ab") as zeros:
+    with _growing_zeros, (workspace.blobs.lease.scratch() / ZEROS).open("ab") as zeros:
         zeros.truncate(max(zeros.tell(), *stand_ins))
         return Path(zeros.name).parent
 
@@ -101,11 +98,6 @@ def summarize(workspace: Workspace, model: Model) -> Summary:
     return Summary(len(nodes), operators, tuple(sorted(domains)), proto.ByteSize() + weights)
 
 
-@functools.cache
-def _zeros_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="onnxfit-", ignore_cleanup_errors=True)
-
-
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     """The nodes of the main graph, of local functions, and of every body inside them."""
     yield from model.graph.all_nodes()
@@ -115,10 +107,10 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
 
 def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol | None]:
     graphs = [model.graph]
-    for node in all_nodes(model):
-        for attribute in node.attributes.values():
-            if attribute.type == ir.AttributeType.TENSOR:
-                yield attribute.value
-            elif attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-                graphs.append(attribute.as_graph())
+    owners: list[ir.Node | ir.Function] = [*all_nodes(model), *model.functions.values()]
+    for attribute in (each for owner in owners for each in owner.attributes.values() if each.value is not None):
+        if attribute.type in (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS):
+            yield from attribute.value if attribute.type == ir.AttributeType.TENSORS else [attribute.value]
+        elif attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+            graphs += attribute.value if attribute.type == ir.AttributeType.GRAPHS else [attribute.value]
     yield from (value.const_value for graph in graphs for value in graph.initializers.values())

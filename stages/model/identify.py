@@ -4,7 +4,6 @@ import time
 
 from onnxfit.cache import files
 
-from ..errors import BadInput
 from ..workspace import Workspace
 from .records import File
 
@@ -16,12 +15,4 @@ def digest(workspace: Workspace, file: File) -> str:
     """Its key is the file's stamp, so a file is read again only after it has changed."""
     # A write in the same tick as the last one would leave the stamp as it is, so let that tick end first.
     time.sleep(min(CLOCK_TICK, max(0.0, file.path.stat().st_ctime + CLOCK_TICK - time.time())))
-    found = files.digest(files.read_chunks(file.path))
-    require_unchanged(file)
-    return found
-
-
-def require_unchanged(file: File) -> None:
-    """What was read must be what was hashed, or a result would be stored under another content's key."""
-    if files.stamp(file.path) != file.stamp:
-        raise BadInput(f"{file.path.name} changed while it was being read")
+    return files.digest(files.read_chunks(file.path))

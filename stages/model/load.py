@@ -3,6 +3,7 @@
 `scan` finds where the tensors lie, `load` gives the structure, and `weights` copies the weights into the store.
 """
 
+import itertools
 import mmap
 import re
 from collections.abc import Callable, Mapping
@@ -11,17 +12,28 @@ import onnx
 import onnx.parser
 from google.protobuf import message, text_format
 
+from onnxfit.cache.files import read_chunks
+
 from ..errors import BadInput, one_line
 from ..workspace import Workspace
 from . import protos, wire
 from .graphs import keep_proto
-from .identify import require_unchanged
+from .mend import densify, mend_text
 from .records import File, Model, Outline
 from .structure import ZEROS, stays_in_graph, structure_of
-from .validate import validate
+from .validate import check_node_count, validate
 
 MAX_TEXT_NESTING = 200  # ONNX's text parser recurses without a limit of its own.
 LFS_POINTER = b"version https://git-lfs"
+# The text parsers let the errors of their number conversions through.
+UNREADABLE = (
+    wire.Malformed,
+    message.DecodeError,
+    text_format.ParseError,
+    onnx.parser.ParseError,
+    ValueError,
+    IndexError,
+)
 
 
 def scan(workspace: Workspace, file: File, text: bool) -> Outline:
@@ -36,15 +48,17 @@ def scan(workspace: Workspace, file: File, text: bool) -> Outline:
                 proto = _parse_text(file.path.read_text(encoding="utf-8-sig"))
             else:
                 with mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
-                    proto = onnx.ModelProto.FromString(wire.cut(buffer))
+                    nodes = itertools.count(1)
+                    proto = onnx.ModelProto.FromString(wire.cut(buffer, lambda: check_node_count(next(nodes))))
+            mend_text(proto)
         except UnicodeDecodeError:
             raise BadInput("a model in text form must be UTF-8; a binary one must be named .onnx") from None
-        except (wire.Malformed, message.DecodeError, text_format.ParseError, onnx.parser.ParseError) as error:
+        except UNREADABLE as error:
             if not text and head.lstrip(b"\xef\xbb\xbf").isascii() and b"\x08" not in head:
                 raise BadInput("not an ONNX model: it is text (a model in text form must be named .onnxtxt)") from None
             cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
             raise BadInput(f"not a readable ONNX model: {one_line(cause)}") from None
-    require_unchanged(file)
+    densify(proto)
     validate(proto)
     locations = {protos.whereabouts(t).get("location", "") for _, t in protos.constants(proto) if protos.is_external(t)}
     return Outline(workspace.blobs.put(proto.SerializeToString()), tuple(sorted(locations - {wire.THIS_FILE})))
@@ -66,6 +80,9 @@ def _gather(
     workspace: Workspace, outline: Outline, sources: Mapping[str, File], place: Callable[[wire.Span], str]
 ) -> onnx.ModelProto:
     """Read the tensors that belong in the graph, and refer the others to the location that `place` gives."""
+    for location in outline.data_files:
+        if next(read_chunks(sources[location].path), b"").startswith(LFS_POINTER):
+            raise BadInput(f"the weights file {location} is a Git LFS pointer; fetch the weights with `git lfs pull`")
     proto = onnx.ModelProto.FromString(workspace.blobs.read(outline.graph))
     for name, tensor in protos.constants(proto):
         if protos.is_external(tensor):
@@ -74,8 +91,6 @@ def _gather(
                 protos.set_data(tensor, b"".join(wire.chunks([span])))
             else:
                 protos.set_reference(tensor, place(span))
-    for file in sources.values():
-        require_unchanged(file)
     return proto
 
 
@@ -83,8 +98,8 @@ def _span(name: str, tensor: onnx.TensorProto, sources: Mapping[str, File]) -> w
     where, needed = protos.whereabouts(tensor), protos.byte_count(tensor)
     path = sources[where["location"]].path
     offset, length = where.get("offset") or "0", where.get("length") or str(needed)
-    if not (offset.isdecimal() and length.isdecimal() and int(length) == needed):
-        raise BadInput(f"tensor {name!r} needs {needed:,} bytes, but has {length} at offset {offset}")
+    if not (re.fullmatch(r"\d{1,19} \d{1,19}", f"{offset} {length}") and int(length) == needed):
+        raise BadInput(one_line(f"tensor {name!r} needs {needed:,} bytes, but has {length} at offset {offset}"))
     if int(offset) + needed > path.stat().st_size:
         raise BadInput(f"the weights file {where['location']} is cut off: it ends before tensor {name!r} does")
     return wire.Span(path, int(offset), needed)
@@ -94,8 +109,8 @@ def _parse_text(text: str) -> onnx.ModelProto:
     """People save both ONNX's text syntax and protobuf's as .onnxtxt. Only the first has `=>` in its code."""
     code = re.sub(r'"(?:[^"\\\n]|\\.)*"|#.*', "", text)
     depth = 0
-    for bracket in re.findall("[{}()]", code):
-        depth += 1 if bracket in "{(" else -1
+    for bracket in re.findall("[{}()<>]", code.replace("=>", "")):
+        depth += 1 if bracket in "{(<" else -1
         if depth > MAX_TEXT_NESTING:
             raise BadInput(f"its brackets are nested more than {MAX_TEXT_NESTING} deep")
     if "=>" in code or code.lstrip().startswith("<"):

@@ -1,7 +1,7 @@
 """Walking a `ModelProto`, for the few jobs that touch every node once and need no editable graph."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx
 from onnx import TensorProto
@@ -10,7 +10,7 @@ Scope = onnx.GraphProto | onnx.FunctionProto
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [graph for a in node.attribute for graph in ([a.g] if a.type == a.GRAPH else a.graphs)]
+    return [graph for attribute in node.attribute for graph in _graphs(attribute)]
 
 
 def scopes(model: onnx.ModelProto) -> Iterator[Scope]:
@@ -18,7 +18,16 @@ def scopes(model: onnx.ModelProto) -> Iterator[Scope]:
     pending: list[Scope] = [*reversed(model.functions), model.graph]
     while pending:
         yield (scope := pending.pop())
-        pending += [graph for node in scope.node if node.attribute for graph in subgraphs(node)]
+        pending += [graph for _, attribute in attributes(scope) for graph in _graphs(attribute)]
+
+
+def attributes(scope: Scope) -> Iterator[tuple[str, onnx.AttributeProto]]:
+    """Those of the scope's own nodes and a function's defaults. A Constant's come with the name of its value."""
+    if isinstance(scope, onnx.FunctionProto):
+        yield from (("", attribute) for attribute in scope.attribute_proto)
+    for node in scope.node:
+        for attribute in node.attribute:
+            yield node.output[0] if node.op_type == "Constant" and node.output else "", attribute
 
 
 def nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -30,10 +39,11 @@ def constants(model: onnx.ModelProto) -> Iterator[tuple[str, TensorProto]]:
     for scope in scopes(model):
         if isinstance(scope, onnx.GraphProto):
             yield from ((tensor.name, tensor) for tensor in scope.initializer)
-        for node in scope.node:
-            for attribute in node.attribute:
-                name = node.output[0] if node.op_type == "Constant" and node.output else ""
-                yield from ((name, t) for t in ([attribute.t] if attribute.HasField("t") else attribute.tensors))
+        for name, attribute in attributes(scope):
+            if attribute.HasField("t"):
+                yield name, attribute.t
+            for tensor in attribute.tensors:
+                yield name, tensor
 
 
 def declarations(model: onnx.ModelProto) -> Iterator[onnx.ValueInfoProto]:
@@ -55,7 +65,7 @@ def byte_count(tensor: TensorProto) -> int:
 
     if tensor.data_type == TensorProto.STRING:
         return sum(map(len, tensor.string_data))
-    return math.ceil(math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth / 8)
+    return (math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth + 7) // 8
 
 
 def set_data(tensor: TensorProto, data: bytes) -> None:
@@ -68,6 +78,10 @@ def set_reference(tensor: TensorProto, location: str, offset: int = 0) -> None:
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in (("location", location), ("offset", offset), ("length", byte_count(tensor))):
         tensor.external_data.add(key=key, value=str(value))
+
+
+def _graphs(attribute: onnx.AttributeProto) -> Sequence[onnx.GraphProto]:
+    return [attribute.g, *attribute.graphs] if attribute.HasField("g") else attribute.graphs
 
 
 def _clear_data(tensor: TensorProto) -> None:

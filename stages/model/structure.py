@@ -84,5 +84,6 @@ def _stand_in(tensor: TensorProto, place: int) -> None:
         return
     # Small ones differ from each other, or ONNX Runtime would merge them and then the nodes that use them.
     values = 1 + (place + np.arange(math.prod(tensor.dims))) % 5 + place % 61 / 64
-    filler = onnx.numpy_helper.from_array(values.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)))
+    with np.errstate(invalid="ignore"):  # The narrowest types wrap around.
+        filler = onnx.numpy_helper.from_array(values.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)))
     protos.set_data(tensor, filler.raw_data)

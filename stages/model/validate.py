@@ -16,6 +16,7 @@ MAX_NODES = 1_000_000
 """Counting each local function once for every call of it."""
 MAX_NESTING = 24
 """Bodies within bodies, and calls within calls."""
+MAX_RANK = 64  # NumPy's own limit.
 
 
 def validate(model: onnx.ModelProto) -> None:
@@ -30,7 +31,15 @@ def validate(model: onnx.ModelProto) -> None:
     for scope in outermost:
         _check_values(scope, ChainMap({"": -1}), 0)
     for name, tensor in protos.constants(model):
-        _check_tensor(name, tensor)
+        check_tensor(name, tensor)
+    for graph in (graph for info in model.training_info for graph in (info.initialization, info.algorithm)):
+        if any(protos.is_external(tensor) for _, tensor in protos.constants(onnx.ModelProto(graph=graph))):
+            raise BadInput("its training graphs have external data, which onnxfit cannot carry along")
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise BadInput(f"it has more than {MAX_NODES:,} nodes, which is the limit")
 
 
 def _check_size(model: onnx.ModelProto) -> None:
@@ -46,8 +55,7 @@ def _check_size(model: onnx.ModelProto) -> None:
         for name in graphlib.TopologicalSorter({k: bodies.keys() & v for k, v in bodies.items()}).static_order():
             size[name] = sum(size.get(call, 1) for call in bodies[name])
             depth[name] = 1 + max((depth.get(call, -1) for call in bodies[name]), default=-1)
-            if size[name] > MAX_NODES:
-                raise BadInput(f"it has more than {MAX_NODES:,} nodes, which is the limit")
+            check_node_count(size[name])
             if depth[name] > MAX_NESTING:
                 raise BadInput(f"its functions call each other more than {MAX_NESTING} deep, which is the limit")
     except graphlib.CycleError:
@@ -60,7 +68,6 @@ def _check_values(scope: protos.Scope, outer: ChainMap[str, int], depth: int) ->
         raise BadInput(f"its graphs are nested more than {MAX_NESTING} deep, which is the limit")
     if isinstance(scope, onnx.GraphProto):
         given = [value.name for value in scope.input] + [tensor.name for tensor in scope.initializer]
-        given += [tensor.values.name for tensor in scope.sparse_initializer]
         results = [value.name for value in scope.output]
     else:
         given, results = list(scope.input), list(scope.output)
@@ -93,12 +100,18 @@ def _sort(scope: protos.Scope, needs: list[list[int]]) -> None:
     scope.node.extend(nodes)
 
 
-def _check_tensor(name: str, tensor: onnx.TensorProto) -> None:
-    if tensor.data_type not in onnx.helper.get_all_tensor_dtypes() or min(tensor.dims, default=0) < 0:
+def check_tensor(name: str, tensor: onnx.TensorProto) -> None:
+    dims = tensor.dims
+    is_shape = len(dims) <= MAX_RANK and min(dims, default=0) >= 0 and math.prod(filter(None, dims)) < 2**56
+    if tensor.data_type not in onnx.helper.get_all_tensor_dtypes() or not is_shape:
         raise BadInput(f"tensor {name!r} has no valid type and shape")
+    if tensor.data_type == tensor.STRING and (protos.is_external(tensor) or tensor.raw_data):
+        raise BadInput(f"tensor {name!r} holds strings, which cannot be raw or external data")
     if protos.is_external(tensor) or not math.prod(tensor.dims):
         return
-    if tensor.HasField("raw_data"):
+    if tensor.data_type == tensor.STRING:
+        is_whole = len(tensor.string_data) == math.prod(dims)
+    elif tensor.HasField("raw_data"):
         is_whole = len(tensor.raw_data) == protos.byte_count(tensor)
     else:
         try:

@@ -22,7 +22,8 @@ ROUTES: Mapping[str, Mapping[int, str]] = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
-FLOAT_DATA, RAW_DATA, EXTERNAL_DATA, DATA_LOCATION = 4, 9, 13, 14
+DATA_TYPE, FLOAT_DATA, RAW_DATA, EXTERNAL_DATA, DATA_LOCATION = 2, 4, 9, 13, 14
+IS_FLOAT = bytes([DATA_TYPE << 3, 1])
 IS_EXTERNAL = bytes([DATA_LOCATION << 3, 1])
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_DEPTH = 100  # Protobuf's own parsers stop there.
@@ -58,32 +59,48 @@ class Span:
 Parts = list[bytes | Span]
 
 
-def cut(buffer: Buffer) -> bytes:
-    """The model, with the data of each large tensor replaced by a reference to where it lies in `buffer`."""
+def cut(buffer: Buffer, on_node: Callable[[], None] = lambda: None) -> bytes:
+    """The model, with the data of each large tensor replaced by a reference to where it lies in `buffer`.
 
-    def refer(fields: list[Field]) -> Parts:
-        kept: Parts = [buffer[f.start : f.end] for f in fields if f.number not in (RAW_DATA, FLOAT_DATA)]
-        data = [f for f in fields if f.number in (RAW_DATA, FLOAT_DATA)]
+    `on_node` is called for the nodes that are passed, so that the caller can stop before any of them is decoded.
+    """
+
+    def is_large(message: str, field: Field) -> bool:
+        if message == "node":
+            on_node()
+        return field.end - field.payload >= LARGE
+
+    def refer(start: int, end: int) -> Parts:
+        kept: Parts = []
+        data = None
+        for field in _fields(buffer, start, end):
+            if field.number not in (RAW_DATA, FLOAT_DATA):
+                kept.append(buffer[field.start : field.end])
+            elif data is None and field.end - field.payload >= LARGE:
+                data = field
+            else:
+                return [buffer[start:end]]
         # Packed float_data has the same bytes as raw_data.
-        if len(data) != 1 or data[0].end - data[0].payload < LARGE or IS_EXTERNAL in kept:
-            return [buffer[fields[0].start : fields[-1].end]]
-        return [*kept, *reference(THIS_FILE, data[0].payload, data[0].end - data[0].payload)]
+        if data is None or IS_EXTERNAL in kept or (data.number == FLOAT_DATA and IS_FLOAT not in kept):
+            return [buffer[start:end]]
+        return [*kept, *reference(THIS_FILE, data.payload, data.end - data.payload)]
 
-    parts = _edit(buffer, 0, len(buffer), "model", lambda field: field.end - field.payload >= LARGE, refer)
-    return b"".join(chunks(parts))
+    return b"".join(chunks(_edit(buffer, 0, len(buffer), "model", is_large, refer)))
 
 
 def splice(graph: bytes, data_for: Callable[[str], Parts]) -> Parts:
     """The model with each external reference replaced by what `data_for` gives for its location."""
 
-    def replace(fields: list[Field]) -> Parts:
-        pairs = ([graph[f.payload : f.end].decode() for f in _fields(graph, entry.payload, entry.end)]
-                 for entry in fields if entry.number == EXTERNAL_DATA)  # fmt: skip
-        location = next((pair[1] for pair in pairs if pair[0] == "location"), None)
-        kept: Parts = [graph[f.start : f.end] for f in fields if f.number not in (EXTERNAL_DATA, DATA_LOCATION)]
-        return kept if location is None else [*kept, *data_for(location)]
+    def replace(start: int, end: int) -> Parts:
+        fields = {field: graph[field.start : field.end] for field in _fields(graph, start, end)}
+        if IS_EXTERNAL not in fields.values():
+            return [graph[start:end]]
+        entry = next(field for field in fields if field.number == EXTERNAL_DATA)
+        _, location = _fields(graph, entry.payload, entry.end)  # `protos.set_reference` puts it first.
+        kept: Parts = [data for field, data in fields.items() if field.number not in (EXTERNAL_DATA, DATA_LOCATION)]
+        return [*kept, *data_for(graph[location.payload : location.end].decode())]
 
-    return _edit(graph, 0, len(graph), "model", lambda f: graph.find(b"location", f.payload, f.end) >= 0, replace)
+    return _edit(graph, 0, len(graph), "model", lambda _, f: graph.find(b"location", f.payload, f.end) >= 0, replace)
 
 
 def inline(span: Span) -> Parts:
@@ -107,19 +124,19 @@ def _edit(
     start: int,
     end: int,
     message: str,
-    worth_opening: Callable[[Field], bool],
-    edit_tensor: Callable[[list[Field]], Parts],
+    worth_opening: Callable[[str, Field], bool],
+    edit_tensor: Callable[[int, int], Parts],
     depth: int = 0,
 ) -> Parts:
     if depth > MAX_DEPTH:
         raise Malformed("its graphs are nested more deeply than protobuf allows")
     if message == "tensor":
-        return edit_tensor(list(_fields(buffer, start, end)))
+        return edit_tensor(start, end)
     parts: Parts = []
     copied = start
     for field in _fields(buffer, start, end):
         inner = ROUTES[message].get(field.number)
-        if inner and field.wire_type == DELIMITED and worth_opening(field):
+        if inner and field.wire_type == DELIMITED and worth_opening(inner, field):
             body = _edit(buffer, field.payload, field.end, inner, worth_opening, edit_tensor, depth + 1)
             parts += [buffer[copied : field.start], *_delimited(field.number, body)]
             copied = field.end

@@ -1,13 +1,16 @@
 """Reusable child processes with a time limit. `serve.py` is the other end."""
 
 import atexit
+import functools
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +19,13 @@ from ..errors import OnnxfitError, one_line
 
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 # Such a failure is about the machine at this moment, not about the model, so it must not become a result.
-OUT_OF_RESOURCES = ("bad_alloc", "MemoryError", "Failed to allocate memory", "No space left on device")
+OUT_OF_RESOURCES = (
+    *("bad_alloc", "MemoryError", "Failed to allocate memory", "Cannot allocate memory", "pthread_create failed"),
+    *("No space left on device", "Too many open files"),
+    "Protobuf serialization failed",  # All that ONNX Runtime says when the disk fills up as it saves.
+)
+KILLED = {-1, -2, -9, -15}
+"""The exit statuses of a process that another has ended."""
 
 
 class Refused(OnnxfitError):
@@ -46,23 +55,35 @@ class Child:
     def ask(self, request: Mapping[str, object], timeout: float) -> dict[str, Any]:
         assert self._process.stdin and self._process.stdout
         self._log.truncate(0)
-        alarm = threading.Timer(timeout, self._process.kill)
+        is_late = threading.Event()
+
+        def give_up() -> None:
+            is_late.set()
+            self._process.kill()
+
+        alarm = threading.Timer(min(timeout, threading.TIMEOUT_MAX), give_up)
         alarm.daemon = True
         alarm.start()
         try:
             with suppress(OSError):  # A dead child shows below, as no reply.
                 self._process.stdin.write(json.dumps(request, default=os.fspath).encode() + b"\n")
                 self._process.stdin.flush()
-            if (line := self._process.stdout.readline()).endswith(b"\n"):
-                return dict(json.loads(line))
-            status = self._process.wait()
-            if status and (not alarm.is_alive() or alarm.finished.wait(0.05)):
-                raise Crashed(f"no answer from a child process within {timeout:g} s; the key `timeout` sets that limit")
+            line = self._process.stdout.readline()
+            status = None if line.endswith(b"\n") else self._process.wait()
         finally:
             alarm.cancel()
+        alarm.join()  # Or it might still kill the child, in the middle of another's call.
+        if is_late.is_set():
+            raise Crashed(f"no answer from a child process within {timeout:g} s; the key `timeout` sets that limit")
+        if status is None:
+            return dict(json.loads(line))
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise (Crashed if status == -9 else Died)(one_line(f"a child process died with status {status}. {last_words}"))
+        how = f" ({signal.strsignal(-status)})" if status < 0 else ""
+        is_outside_cause = status in KILLED or any(sign in last_words for sign in OUT_OF_RESOURCES)
+        raise (Crashed if is_outside_cause else Died)(
+            one_line(f"a child process died with status {status}{how}. {last_words}")
+        )
 
     def stop(self) -> None:
         self._process.kill()
@@ -73,9 +94,15 @@ _everyone: set[Child] = set()
 _idle: defaultdict[tuple[str, str], list[Child]] = defaultdict(list)
 
 
+@functools.cache
+def _starter(pid: int) -> ThreadPoolExecutor:
+    """On Linux a child dies with the thread that started it, so that thread lasts as long as this process."""
+    return ThreadPoolExecutor(1)
+
+
 def _start(python: str, module: str) -> Child:
     try:
-        child = Child(python, module)
+        child = _starter(os.getpid()).submit(Child, python, module).result()
     except OSError as error:
         raise Crashed(f"cannot start {python}: {error.strerror}") from error
     _everyone.add(child)
@@ -104,6 +131,8 @@ def call(python: str, function: str, arguments: Mapping[str, object], timeout: f
         _everyone.discard(child)
         raise
     idle.append(child)
+    if "trouble" in reply:
+        raise Crashed(one_line(reply["trouble"]))
     if "error" in reply:
         kind = Crashed if any(sign in reply["error"] for sign in OUT_OF_RESOURCES) else Refused
         raise kind(one_line(reply["error"], limit=1000))

@@ -3,6 +3,7 @@
 It runs as a script, perhaps under a provider's own Python, where onnxfit is not installed.
 """
 
+import ctypes
 import importlib
 import json
 import os
@@ -11,9 +12,13 @@ import signal
 import sys
 import threading
 
+PR_SET_PDEATHSIG = 1
+
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    if sys.platform == "linux":  # `listen` cannot run while native code holds the interpreter, as a compiler does.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Compilers print to standard output.
@@ -33,7 +38,8 @@ def main() -> None:
         try:
             reply = {"result": function(**request["arguments"])}
         except Exception as error:
-            reply = {"error": str(error) or type(error).__name__}
+            is_the_machines = isinstance(error, MemoryError) or getattr(error, "errno", None)
+            reply = {"trouble" if is_the_machines else "error": str(error) or type(error).__name__}
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -1,0 +1,56 @@
+"""Who has a store open. A lease is a locked file, and a folder of the same name for temporary files.
+
+The system drops a lock when its process dies, so what a killed process left is known for certain, even by
+a process in another container.
+"""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from .files import remove
+
+POLL = 0.002
+"""Seconds between tries for a lock. These are held for less than a millisecond."""
+
+
+class Lease:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+        self._scratch = folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+        self._lock = FileLock(self._scratch.with_suffix(".lock"), thread_local=False)
+        with self.others():
+            self._lock.acquire()
+
+    def scratch(self) -> Path:
+        """Made on first use, so that a cache on a full disk can still be opened and cleared."""
+        self._scratch.mkdir(exist_ok=True)
+        return self._scratch
+
+    def release(self) -> None:
+        self._lock.release()
+        _remove(self._scratch)
+
+    @contextmanager
+    def others(self) -> Iterator[list[float]]:
+        """When each other live lease began. The dead ones are removed, and no new one begins meanwhile."""
+        with FileLock(self._folder.with_suffix(".lock")).acquire(poll_interval=POLL):
+            began = []
+            for scratch in {path.with_suffix("") for path in self._folder.glob("[0-9]*-*")} - {self._scratch}:
+                try:
+                    with FileLock(scratch.with_suffix(".lock"), blocking=False):
+                        pass
+                    _remove(scratch)
+                except (Timeout, PermissionError):
+                    began.append(int(scratch.name.partition("-")[0]) / 1e9)
+            yield began
+
+
+def _remove(scratch: Path) -> None:
+    remove(scratch)
+    remove(scratch.with_suffix(".lock"))

@@ -1,0 +1,91 @@
+import os
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from command import console, onnxfit, spawn
+from mishaps import assert_refused, weighted
+from models import parse, saved
+
+RELU = '<ir_version: 10, opset_import: ["" : 17]>\n# größe => {\ng (float[2] x) => (float[2] y) {\n  y = Relu(x)\n}\n'
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 8192\n"
+
+
+@pytest.mark.parametrize("command", ["analyze", "build"])
+@pytest.mark.parametrize(
+    ("file", "damage", "cause"),
+    [
+        ("model.onnx", None, "no such file"),
+        ("model.onnx", lambda data: b"", "empty"),
+        ("model.onnx", lambda data: data[: len(data) // 2], "cut off"),
+        ("model.onnx", lambda data: b"\x89PNG\r\n\x1a\n" + bytes(99), "not a readable ONNX model"),
+        ("model.onnx", lambda data: b"<!DOCTYPE html><html>Sign in</html>", "it is text"),
+        ("model.onnx", lambda data: POINTER, "Git LFS"),
+        ("weights.bin", None, "weights.bin is missing"),
+        ("weights.bin", lambda data: data[:-1], "weights.bin is cut off"),
+        ("weights.bin", lambda data: b"", "weights.bin is cut off"),
+        ("weights.bin", lambda data: POINTER, "Git LFS"),
+    ],
+)
+def test_a_bad_file_gets_one_line(command, file, damage, cause):
+    weighted(data="weights.bin")
+    Path(file).write_bytes(damage(Path(file).read_bytes())) if damage else Path(file).unlink()
+    assert_refused(console(command, "model.onnx", "ep=cpu"), cause)
+    assert not Path("model.fit.onnx").exists()
+
+
+@pytest.mark.parametrize("name", ["m.onnxtxt", "M.ONNXTXT", "m.TextProto"])
+@pytest.mark.parametrize("text", [RELU, f"# a => b\n{parse(RELU)}"], ids=["onnx", "protobuf"])
+def test_a_text_model_as_windows_saves_it(name, text):
+    Path(name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert [node["op_type"] for node in onnxfit("analyze", name, "ep=cpu").analysis["nodes"]] == ["Relu"]
+
+
+def test_text_in_utf16_is_refused():
+    Path("m.onnxtxt").write_text(RELU, encoding="utf-16")
+    assert_refused(console("analyze", "m.onnxtxt", "ep=cpu"), "UTF-8")
+
+
+def test_one_weight_changed_in_place_gives_a_new_result():
+    weighted(data="weights.bin")
+    first, before = onnxfit("build", "model.onnx", "ep=cpu"), Path("weights.bin").stat()
+    with Path("weights.bin").open("r+b") as file:
+        file.write(bytes(4))
+    os.utime("weights.bin", ns=(before.st_atime_ns, before.st_mtime_ns))
+    second = onnxfit("build", "model.onnx", "ep=cpu")
+    assert second.job["output"]["digest"] != first.job["output"]["digest"]
+    assert not {"patterns", "check"} & set(second.ran)
+
+
+def nested(depth):
+    text = "y0 = Relu(x)"
+    for n in range(depth):
+        text = f"y{n + 1} = If(c) <then_branch = t () => (y{n}) {{ {text} }}, else_branch = e () => (x) {{ }}>"
+    return f'<ir_version: 10, opset_import: ["" : 17]> g (float x, bool c) => (float y{depth}) {{ {text} }}'
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs a limit on memory")
+def test_models_beyond_the_limits_are_refused_in_little_memory():
+    import resource
+
+    (zoo := Path("zoo")).mkdir()
+    size = 40_000_000  # Twenty million empty nodes, which would be gigabytes once decoded.
+    length = bytes(size >> shift & 0x7F | 0x80 * (shift < 21) for shift in (0, 7, 14, 21))
+    (zoo / "nodes.onnx").write_bytes(b"\x08\x0a\x3a" + length + b"\x0a\x00" * (size // 2))
+    doubling = "".join(f'<domain: "f"> F{n} (a) => (c) {{ b = f.F{n + 1}(a) c = f.F{n + 1}(b) }}' for n in range(22))
+    saved(f"g (float x) => (float y) {{ y = f.F0(x) }} {doubling}", zoo / "calls.onnx")
+    saved(nested(28), zoo / "bodies.onnx")
+    (zoo / "braces.onnxtxt").write_text(nested(3000))
+    (zoo / "angles.textproto").write_text("graph <" + "node < attribute < g < " * 3000)
+    (huge := parse(RELU)).graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[2**62] * 60)
+    saved(huge, zoo / "shape.onnx")
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+    process = spawn("analyze", zoo, "ep=cpu", "executor=sync", preexec_fn=cap)
+    causes = {Path(line.split(": ")[1]).stem: line for line in process.communicate()[1].splitlines()}
+    assert (process.returncode, len(causes)) == (2, 6), causes
+    assert "1,000,000 nodes" in causes["nodes"] and "1,000,000 nodes" in causes["calls"]
+    assert all("deep" in causes[name] for name in ("bodies", "braces", "angles"))

@@ -1,0 +1,113 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from command import console, onnxfit
+from mishaps import assert_refused, contents, weighted
+
+from onnxfit.cache.files import stamp
+from onnxfit.execution import graph
+
+
+def point_at(path, location):
+    model = onnx.load(path, load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = location
+    Path(path).write_bytes(model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    "location", ["../secret", "sub/../../secret", "..\\secret", "{}/secret", "C:secret", "link", "up/secret", ""]
+)
+def test_a_model_cannot_reach_outside_its_folder(location):
+    weighted("models/m.onnx", data="secret")
+    Path("models/secret").rename("secret")
+    Path("models/link").symlink_to("../secret")
+    Path("models/up").symlink_to("..")
+    point_at("models/m.onnx", location.format(Path.cwd()))
+    assert_refused(console("build", "models/m.onnx", "ep=cpu"), "outside the model's folder")
+
+
+def test_links_of_a_hugging_face_cache_are_followed_within_it():
+    repo = Path("hub/models--owner--repo")
+    (snapshot := repo / "snapshots/abc/onnx").mkdir(parents=True)
+    weighted(repo / "blobs/111", data="model.onnx_data")
+    (repo / "blobs/model.onnx_data").rename(repo / "blobs/222")
+    (snapshot / "model.onnx").symlink_to("../../../blobs/111")
+    (data := snapshot / "model.onnx_data").symlink_to("../../../blobs/222")
+    assert onnxfit("build", snapshot / "model.onnx", "ep=cpu").job["verification"]["passed"]
+    data.unlink()
+    data.symlink_to((repo / "blobs/222").rename("hub/token").absolute())
+    assert_refused(console("build", snapshot / "model.onnx", "ep=cpu"), "outside the model's folder")
+
+
+@pytest.mark.parametrize("location", ["sub/w.bin", "./sub//w.bin", "sub\\w.bin", "sub/onnx::MatMul_1"])
+def test_hard_linked_weights_below_the_model_load(location):
+    weighted("models/m.onnx", data="w.bin")
+    Path("models/sub").mkdir()
+    os.link("models/w.bin", Path("models", location.replace("\\", "/")))
+    point_at("models/m.onnx", location)
+    assert onnxfit("build", "models/m.onnx", "ep=cpu").job["verification"]["passed"]
+
+
+@pytest.mark.parametrize("command", ["optimize", "build", "analyze", "partition"])
+@pytest.mark.parametrize("out", ["m.onnx", "w.data", "soft", "hard", "here/m.onnx", "new/../m.onnx"])
+def test_an_input_is_never_written_over(command, out):
+    weighted("in/m.onnx", data="w.data")
+    Path("in/soft").symlink_to("w.data")
+    Path("in/here").symlink_to(".")
+    os.link("in/m.onnx", "in/hard")
+    before = contents("in")
+    assert_refused(console(command, "in/m.onnx", "ep=cpu", "-o", f"in/{out}"), "is an input")
+    assert contents("in") == before
+
+
+def test_the_data_file_of_an_output_spares_the_input_too():
+    weighted("in/m.onnx", data="out.onnx.data")
+    before = contents("in")
+    assert_refused(console("build", "in/m.onnx", "ep=cpu", "--external-data", "-o", "in/out.onnx"), "is an input")
+    assert contents("in") == before
+
+
+def test_a_job_spares_the_inputs_of_later_jobs(monkeypatch):
+    monkeypatch.setattr(graph, "WINDOW", 1)  # As in a batch of hundreds, where the first ends before the last begins.
+    for name in ("a", "b", "b.fit"):
+        weighted(f"zoo/{name}.onnx")
+    weighted("zoo/z.onnx", seed=1, data="a.fit.onnx.data")
+    before = contents("zoo")
+    result = onnxfit("optimize", "zoo", "--external-data", "-o", "zoo")
+    assert {Path(job["model"]).stem: job["exit_code"] for job in result.jobs} == {"a": 2, "b": 2, "b.fit": 0, "z": 0}
+    assert before.items() <= contents("zoo").items()
+
+
+@pytest.mark.parametrize("executor", ["threads", "processes"])
+def test_odd_paths_with_external_data(executor):
+    odd = "my [v2] (größe, 模型) a=b ${x} #1 %20?"
+    model, out = weighted(f"{odd}/{odd}.onnx", data=f"{odd}.bin"), Path(f"out {odd}/{odd}.onnx")
+    words = ["-o", out, f"cache.dir=cache {odd}", f"executor={executor}"]
+    assert onnxfit("build", model, "ep=cpu", "save.external_data=true", *words).job["verification"]["passed"]
+    assert sorted(contents(out.parent)) == [out.name, f"{out.name}.data", f"{out.name}.lock.json"]
+    assert Path(f"cache {odd}/v1/index/cache.db").exists()
+    onnx.checker.check_model(out, full_check=True)
+    feed = {"x": np.ones((1, 32), np.float32)}
+    given = [model, out, onnx.load(out).SerializeToString()]
+    expected, *others = (onnxruntime.InferenceSession(each).run(None, feed)[0] for each in given)
+    assert np.allclose(others, expected)
+    assert onnxfit("rebuild", f"{out}.lock.json", *words).status == 0
+
+
+@pytest.mark.parametrize("spoilt", ["m.onnx", "m.onnx.data", "m.onnx.lock.json"])
+def test_only_what_is_wrong_is_written_again(spoilt):
+    def build():
+        assert onnxfit("build", "model.onnx", "ep=cpu", "--external-data", "-o", "out/m.onnx").status == 0
+        return {path.name: stamp(path) for path in Path("out").iterdir()}
+
+    weighted()
+    stamps, right = build(), contents("out")
+    assert build() == stamps
+    Path("out", spoilt).write_bytes(right[spoilt][::-1])
+    assert {name for name, _ in build().items() - stamps.items()} == {spoilt}
+    assert contents("out") == right
