@@ -3,6 +3,8 @@
 import json
 import sqlite3
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,12 +38,26 @@ class TextDisk(diskcache.Disk):  # type: ignore[misc]
         """No row has a file."""
 
 
+class Table(diskcache.Cache):  # type: ignore[misc]
+    def __init__(self, folder: Path) -> None:
+        # Nothing is mapped into memory, as a write-ahead log would be: a file cut short under a map kills the process.
+        # And nothing waits for the disk, since damage from a power cut is only a miss.
+        sqlite = {"sqlite_mmap_size": 0, "sqlite_journal_mode": "truncate", "sqlite_synchronous": 0}
+        try:
+            super().__init__(folder, disk=TextDisk, eviction_policy="none", cull_limit=0, **sqlite)
+        except BaseException:
+            self.close()
+            raise
+
+
 class Index:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._table: diskcache.Cache | None = None
+        self._table: Table | None = None
         # Creating the table is not safe between processes, and neither is replacing a damaged one.
         self._creation = FileLock(folder.with_suffix(".lock"))
+        # diskcache connects once for each thread that uses it, and only that thread can disconnect.
+        self._thread = ThreadPoolExecutor(1)
 
     def get(self, key: str) -> Any:
         """The value, or None if there is none or it is damaged."""
@@ -59,33 +75,39 @@ class Index:
         return self._use(lambda table: [key for key in table.iterkeys() if key.startswith(prefix)])
 
     def close(self) -> None:
+        self._thread.submit(self._disconnect)
+        self._thread.shutdown()
+
+    def _use(self, operation: Callable[[Table], T]) -> T:
+        try:
+            return self._thread.submit(self._persist, operation).result()
+        except DAMAGE as error:
+            raise OSError(f"cannot use the cache index in {self._folder}: {error}") from error
+
+    def _persist(self, operation: Callable[[Table], T]) -> T:
+        if self._table is not None:
+            with suppress(*DAMAGE):
+                return operation(self._table)
+        with self._creation.acquire(poll_interval=POLL):
+            try:  # Another process may have replaced the file already.
+                return operation(self._connect())
+            except DAMAGE as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in SQLITE_DISK_ERRORS:
+                    raise
+            self._disconnect()
+            for file in self._folder.glob("cache.db*"):
+                file.unlink(missing_ok=True)
+            return operation(self._connect())
+
+    def _connect(self) -> Table:
+        self._disconnect()
+        self._table = Table(self._folder)
+        return self._table
+
+    def _disconnect(self) -> None:
         if self._table is not None:
             self._table.close()
-
-    def _use(self, operation: Callable[[diskcache.Cache], T], may_renew: bool = True) -> T:
-        table = self._table
-        try:
-            return operation(table := self._open())
-        except DAMAGE as error:
-            if not may_renew or getattr(error, "sqlite_errorcode", 0) & 0xFF in SQLITE_DISK_ERRORS:
-                raise OSError(f"cannot use the cache index in {self._folder}: {error}") from error
-        with self._creation.acquire(poll_interval=POLL):
-            if self._table is table:  # Or another thread has renewed it.
-                self.close()
-                self._table = None
-                for file in self._folder.glob("cache.db*"):
-                    file.unlink(missing_ok=True)
-            return self._use(operation, may_renew=False)
-
-    def _open(self) -> diskcache.Cache:
-        if self._table is None:
-            with self._creation.acquire(poll_interval=POLL):
-                if self._table is None:
-                    # No memory map: a file that is cut short under one kills the process.
-                    self._table = diskcache.Cache(
-                        self._folder, disk=TextDisk, eviction_policy="none", cull_limit=0, sqlite_mmap_size=0
-                    )
-        return self._table
+        self._table = None
 
 
 def _checksum(key: str, text: str) -> str:

@@ -75,13 +75,12 @@ class Store:
     def clear(self) -> int:
         """Forget every result, and evict every blob that no other process uses. Returns the count of blobs."""
         with self._lease.others() as others:
-            # The index is not asked, since on a full disk it cannot even be opened.
             unused = [] if others else [blob for blob, _ in self.blobs.sizes()]
-            for blob in unused:
+            for blob in unused:  # Before the index is touched, which on a full disk cannot even be opened.
                 remove(self.blobs.path(blob))
-        for key in self.index.keys(""):
-            if not key.startswith("blob:") or not (self.blobs.folder / key.removeprefix("blob:")).exists():
-                self.index.delete(key)
+            for key in self.index.keys(""):
+                if not (others and key.startswith("blob:")):
+                    self.index.delete(key)
         return len(unused) + self.prune(0)
 
     def verify(self) -> int:

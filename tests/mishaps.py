@@ -64,3 +64,13 @@ def assert_ended(processes):
 def assert_refused(result, cause, status=2):
     assert (result.status, len(result.stderr.splitlines())) == (status, 1), result.stderr
     assert cause in result.stderr
+
+
+def zoo(count):
+    """Models of a few shapes, all with their own weights. Every fourth is broken, in one of three ways."""
+    for number in range(count):
+        path = weighted(f"zoo/{number:03}.onnx", number, 20 + number % 50, f"{number}.bin" if number % 3 == 2 else None)
+        if number % 4 == 3 and number % 3 == 2:
+            Path(f"zoo/{number}.bin").unlink()
+        elif number % 4 == 3:
+            path.write_bytes(path.read_bytes()[: 500 * (number % 3)])

@@ -51,6 +51,8 @@ class Cached:
         self.on_start: Callable[[str], None] = lambda stage: None
         # Sweep points can arrive at one key by different ways, and at the same moment.
         self._in_flight: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        # A hang is never cached, but one run waits for it only once.
+        self._failures: dict[str, str] = {}
 
     def key(self, task: Task[Any], arguments: dict[str, object]) -> tuple[str, dict[str, str]]:
         """The key, and the parts that it is the digest of."""
@@ -76,6 +78,8 @@ class Cached:
                 )
 
         with self._in_flight[key]:
+            if key in self._failures:
+                raise OnnxfitError(self._failures[key])
             is_trusted = stage.cached and (not self.rebuild or key in self.records)
             if is_trusted and (stored := self.store.get(key)) is not None:
                 record(True)
@@ -89,6 +93,10 @@ class Cached:
             began = time.perf_counter()
             try:
                 result = self.executor.run(task, arguments)
+            except OnnxfitError as error:
+                if not isinstance(error, BadInput):  # That may name a path, which is no part of the key.
+                    self._failures[key] = str(error)
+                raise
             finally:
                 record(False, why)
             if stage.cached:

@@ -1,0 +1,46 @@
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from command import onnxfit, spawn
+from mishaps import contents, until, zoo
+
+
+def answers(executor):
+    result = onnxfit("build", "zoo", "ep=cpu", "-o", "out", f"executor={executor}", f"cache.dir={executor}")
+    jobs = [{**job, "overrides": None} for job in result.jobs]
+    return result.status, jobs, {task["key"] for task in result.tasks}, contents(Path("out").rename(f"{executor}.out"))
+
+
+def test_every_executor_gives_the_same_answers():
+    zoo(12)
+    status, jobs, _, files = expected = answers("sync")
+    assert (status, [job["exit_code"] for job in jobs], len(files)) == (2, [0, 0, 0, 2] * 3, 18)
+    for executor in ("threads", "processes", "distributed"):
+        assert answers(executor) == expected, executor
+
+
+def test_a_cache_made_under_one_executor_serves_the_others():
+    zoo(3)
+    assert onnxfit("build", "zoo", "ep=cpu", "executor=sync").status == 0
+    for executor in ("threads", "processes", "distributed"):
+        assert onnxfit("build", "zoo", "ep=cpu", f"executor={executor}").ran == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGINT")
+def test_an_interrupted_batch_resumes():
+    zoo(24)
+    words = ("optimize", "zoo", "-o", "out")
+    process = spawn(*words)
+    until(lambda: process.poll() is not None or list(Path("out").glob("*.fit.onnx")))
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    left = contents("out")
+    resumed = onnxfit(*words)
+    files = contents(Path("out").rename("resumed"))
+    fresh = onnxfit(*words, "cache.dir=fresh")
+    assert process.returncode == 130
+    assert left.items() <= files.items() and files == contents("out")
+    assert resumed.jobs == [{**job, "overrides": []} for job in fresh.jobs]
+    assert len(resumed.ran) < len(fresh.ran) / 2
