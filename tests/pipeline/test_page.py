@@ -31,13 +31,12 @@ g (float[2,4,4] x) => (float[2] y) {
     [last] y = Relu(b)
 }"""
 DYNAMIC = "g (float[batch,4] x) => (float[batch,4] y) { [only] y = Relu(x) }"
-# The NPU takes no tensor of rank 6, and a rewrite does without one.
+# The NPU refuses a boolean mask, and a rewrite does without one.
 CURABLE = """
-g (float[1,8,8,4] x) => (float[4,16,4] y) <int64[6] split = {1,2,4,2,4,4}, int64[3] joined = {4,16,4}> {
-    a = Reshape(x, split)
-    [windows] b = Transpose<perm = [0,1,3,2,4,5]>(a)
-    c = Reshape(b, joined)
-    y = Relu(c)
+g (float[1,2,8,4] x, bool[1,1,8,8] mask) => (float[1,2,8,4] y) {
+    a = Relu(x)
+    [masked] b = Attention(a, a, a, mask)
+    y = Relu(b)
 }"""
 
 
@@ -115,18 +114,18 @@ def test_the_reader_searches_filters_and_sorts():
 
 
 def test_a_build_shows_before_and_after():
-    write("build", saved(CURABLE), "ep=qnn")
+    write("build", saved(CURABLE, opset=23), "ep=qnn")
     page = browse()
     assert page.text("h1") == "model.onnx now runs whole on qnn/npu"
     before, after = page.all("div[@class='lane']")
     assert before.findall(".//i[@class='mark PARTIAL']")
     assert {mark.get("class") for mark in after.iter("i")} == {"mark SUPPORTED"}
     assert page.texts("#rounds//tbody/tr/td[1]")[-1].endswith("kept")
-    assert "highdimrtr-lowdimrtr" in page.text("#pipes")
+    assert "attention" in page.text("#pipes")
     assert page.texts("#verification//dd")[0] == "match"
     assert set(page.column("nodes", 5)) == {"supported"}
     assert page.all("#tasks//g")
-    assert "windows" in browse("view=0&level=PARTIAL").column("nodes", 2)
+    assert browse("view=0&level=PARTIAL").column("nodes", 2) == ["masked"]
 
 
 @pytest.mark.parametrize(
