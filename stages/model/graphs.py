@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from . import protos
 from .records import Model, Summary
 from .structure import ZEROS, stays_in_graph, structure_of
 
+MAP_DOMAIN = "onnxfit.map"
 _growing_zeros = threading.Lock()
 
 
@@ -29,12 +30,35 @@ def read(workspace: Workspace, graph: Blob) -> ir.Model:
 
 
 def to_ir(workspace: Workspace, proto: onnx.ModelProto) -> ir.Model:
-    model = ir.serde.deserialize_model(proto)
+    model = deserialize(proto)
     folder = weights_folder(workspace, proto)
     for tensor in _tensors(model):
         if isinstance(tensor, ir.ExternalTensor):
             tensor.base_dir = folder
     return model
+
+
+def deserialize(proto: onnx.ModelProto) -> ir.Model:
+    """onnx_ir has no map type, which most scikit-learn classifiers give, so there it is an opaque one."""
+    maps = [kind for kind in protos.types(proto) if kind.HasField("map_type")]
+    for kind in maps:
+        kind.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=MAP_DOMAIN, name=kind.SerializeToString().hex()))
+    try:
+        return ir.serde.deserialize_model(proto)
+    finally:
+        _restore_maps(maps)
+
+
+def serialize(model: ir.Model) -> onnx.ModelProto:
+    proto = ir.serde.serialize_model(model)
+    _restore_maps(protos.types(proto))
+    return proto
+
+
+def _restore_maps(kinds: Iterable[onnx.TypeProto]) -> None:
+    for kind in kinds:
+        if kind.opaque_type.domain == MAP_DOMAIN:
+            kind.ParseFromString(bytes.fromhex(kind.opaque_type.name))
 
 
 def keep(workspace: Workspace, model: ir.Model) -> Model:
@@ -49,7 +73,7 @@ def keep(workspace: Workspace, model: ir.Model) -> Model:
                     blob.digest, 0, tensor.nbytes, tensor.dtype,
                     shape=ir.Shape(tensor.shape.numpy()), name=value.name or "", base_dir=workspace.blobs.folder,
                 )  # fmt: skip
-    return keep_proto(workspace, ir.serde.serialize_model(model))
+    return keep_proto(workspace, serialize(model))
 
 
 def keep_proto(workspace: Workspace, proto: onnx.ModelProto) -> Model:

@@ -52,6 +52,15 @@ def declarations(model: onnx.ModelProto) -> Iterator[onnx.ValueInfoProto]:
         yield from scope.value_info
 
 
+def types(model: onnx.ModelProto) -> Iterator[onnx.TypeProto]:
+    """Each declared type or, for a sequence or an optional, that of what it holds."""
+    for value in declarations(model):
+        kind = value.type
+        while (wrapper := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            kind = getattr(kind, wrapper).elem_type
+        yield kind
+
+
 def is_external(tensor: TensorProto) -> bool:
     return tensor.data_location == TensorProto.EXTERNAL
 

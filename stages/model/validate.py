@@ -30,6 +30,16 @@ def validate(model: onnx.ModelProto) -> None:
     outermost: list[protos.Scope] = [model.graph, *model.functions]
     for scope in outermost:
         _check_values(scope, ChainMap({"": -1}), 0)
+    for scope in protos.scopes(model):
+        for _, attribute in protos.attributes(scope):
+            lacks_tensor = attribute.type == attribute.TENSOR and not (
+                attribute.HasField("t") or attribute.ref_attr_name
+            )
+            if not attribute.type or lacks_tensor:
+                raise BadInput(f"the attribute {attribute.name!r} has no type or no value")
+    declared = {kind.tensor_type.elem_type for kind in protos.types(model)}
+    if unknown := declared - set(onnx.TensorProto.DataType.values()):
+        raise BadInput(f"a value has the element type {min(unknown)}, which onnx {onnx.__version__} does not know")
     for name, tensor in protos.constants(model):
         check_tensor(name, tensor)
     for graph in (graph for info in model.training_info for graph in (info.initialization, info.algorithm)):

@@ -74,6 +74,27 @@ def test_how_weights_were_saved_does_not_change_the_model(workspace):
     assert [workspace.blobs.read(blob) for blob in inline.weights] == [values.tobytes()]
 
 
+def test_map_types_survive_an_edit(workspace):
+    proto = parse("g (map(int64, float) x) => (seq(map(int64, float)) y) { y = com.microsoft.Own(x) }")
+    edited = whole(workspace, graphs.keep(workspace, graphs.to_ir(workspace, proto)))
+    assert (edited.graph.input, edited.graph.output) == (proto.graph.input, proto.graph.output)
+    assert edited.graph.input[0].type.map_type.key_type == TensorProto.INT64
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda graph: graph.node[0].attribute[0].ClearField("type"),
+        lambda graph: graph.node[0].attribute[0].ClearField("t"),
+        lambda graph: setattr(graph.output[0].type.tensor_type, "elem_type", 99),
+    ],
+)
+def test_a_missing_or_unknown_type_is_refused(workspace, damage):
+    damage((proto := parse("g () => (float y) { y = Constant<value = float {1}>() }")).graph)
+    with pytest.raises(BadInput, match="type"):
+        load(workspace, proto)
+
+
 def test_unsorted_nodes_are_sorted(workspace):
     record = load(workspace, "g (float[2] x) => (float[2] y) { y = Neg(t) t = Relu(x) }")
     assert [node.op_type for node in whole(workspace, record).graph.node] == ["Relu", "Neg"]

@@ -11,7 +11,7 @@ from models import stored, whole
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxfit.stages.errors import BadInput
-from onnxfit.stages.model import graphs, protos, save, wire
+from onnxfit.stages.model import graphs, save, wire
 
 TYPES = sorted(helper.get_all_tensor_dtypes())
 
@@ -58,7 +58,8 @@ def tensors(message):
 def by_value(proto):
     """With each tensor in one encoding."""
     for each in tensors(proto):
-        each.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(each), each.name))
+        if each.data_type != TensorProto.STRING:
+            each.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(each), each.name))
     return proto
 
 
@@ -115,7 +116,7 @@ def test_a_damaged_model_is_read_as_onnx_reads_it_or_refused(workspace, seeds=ra
             (path := Path("model.onnx")).write_bytes(damaged(data, dice, places))
             if ours := outcome(workspace, path):
                 theirs = onnx.load(path, load_external_data=False)
-                if not any(isinstance(node.doc_string, bytes) for node in protos.nodes(theirs)):
+                if rb"\x" not in ours.SerializeToString():  # Prose that is not UTF-8 is escaped.
                     assert by_value(ours) == by_value(theirs)
                 accepted += 1
     assert 0 < accepted < len(seeds) * tries
