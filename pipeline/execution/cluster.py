@@ -6,6 +6,7 @@ result are fetched before the task counts as done. So a worker can die at any mo
 
 import itertools
 import logging
+import re
 import threading
 import uuid
 from collections import defaultdict
@@ -18,7 +19,7 @@ from typing import Any, TypeVar
 from onnxfit.cache.blobs import Blob
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
-from onnxfit.stages.errors import OnnxfitError, one_line
+from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
 
 from . import remote, worker
 from .executors import Executor
@@ -31,12 +32,16 @@ ATTEMPTS = 8
 SCHEDULER_PATIENCE, WORKER_PATIENCE = 5, 30
 """Seconds."""
 REMOTE_THREADS = 32
+IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+"""A terminal sends it to the local workers too, and each would print a traceback."""
 
 
 class Cluster(Executor):
     def __init__(self, store: Store, config: Config) -> None:
         super().__init__(store, config)
         self._address = config.executor.address
+        if self._address and not re.fullmatch(r"((tcp|tls|wss?)://)?[^/]+:\d{1,5}", self._address):
+            raise BadInput(f"executor.address={self._address}: an address is written tcp://HOST:PORT")
         self._cache = None if self._address else str(store.root)  # Each machine of a cluster has its own.
         self._client: Any = None
         self._failure: OnnxfitError | None = None
@@ -86,7 +91,8 @@ class Cluster(Executor):
     def _connect(self) -> Any:
         import distributed
 
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         cluster: Any = self._address
         if not cluster:
             cluster = distributed.LocalCluster(  # type: ignore[no-untyped-call]
@@ -95,6 +101,7 @@ class Cluster(Executor):
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,
                 local_directory=str(self.store.blobs.lease.scratch()),
+                preload=[IGNORE_CTRL_C],
                 # By default it listens on every interface.
                 host="127.0.0.1",
                 protocol="tcp://",

@@ -7,7 +7,7 @@ there starts no process and no cluster, and every executor gives the same answer
 import os
 import sys
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import dask.local
@@ -24,6 +24,8 @@ from .tasks import Need, Task
 
 MAX_DEFAULT_WORKERS = 8
 """Each may hold a model in ONNX Runtime, so memory is the limit before cores are."""
+MAX_GRAPHS = 64
+"""That are scheduled at once, each by a thread that only waits for its tasks."""
 
 
 class Executor:
@@ -33,14 +35,16 @@ class Executor:
         self.store, self.config = store, config
         self.workers = config.executor.workers or min(os.cpu_count() or 1, MAX_DEFAULT_WORKERS)
         self.threads = ThreadPoolExecutor(self.workers)
+        self._schedulers = ThreadPoolExecutor(MAX_GRAPHS)
         self.is_closed = False
         self._versions: dict[tuple[str, str | None], dict[str, str]] = {}
 
-    def schedule(self, graph: Mapping[str, Any], keys: list[str]) -> None:
-        if self.config.executor.name == "sync":
-            dask.local.get_sync(graph, keys)
-        else:
-            dask.threaded.get(graph, keys, pool=self.threads)
+    def schedule(self, graph: Mapping[str, Any], keys: list[str]) -> Future[object]:
+        if self.config.executor.name != "sync":
+            return self._schedulers.submit(dask.threaded.get, graph, keys, pool=self.threads)
+        done = Future[object]()
+        done.set_result(dask.local.get_sync(graph, keys))
+        return done
 
     def run(self, task: Task[Any], arguments: dict[str, object]) -> Any:
         if self.is_closed:
@@ -67,7 +71,8 @@ class Executor:
 
     def close(self) -> None:
         self.is_closed = True
-        self.threads.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._schedulers, self.threads):
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _run_here(self, task: Task[Any], arguments: dict[str, object]) -> Any:
         # A model that is new to the cache will want ONNX Runtime next.

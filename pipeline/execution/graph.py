@@ -7,11 +7,14 @@ Dask graph, in which equal tasks are one node and each flow's own next step is t
     weights ── pin ─┬─ ort_graph(a) ── resolve ── check ── … ── resume(point a)
                     └─ ort_graph(b) ── resolve ── check ── … ── resume(point b)
 
+A wave is waited for only briefly. Then the flows that are ready go on in the next, so a slow task holds up no other.
 An error is a value that travels up the graph and is raised inside the flows that awaited it, so it fails no other.
 """
 
 import operator
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -30,6 +33,8 @@ Flow = Coroutine[Sequence[Task[Any]], Any, T]
 
 WINDOW = 64
 """The most flows under way at once, which bounds memory however many there are."""
+PATIENCE = 1.0
+"""Seconds that the flows which are ready wait for the rest of their wave."""
 
 
 @dataclass(frozen=True)
@@ -42,25 +47,53 @@ class Outcome:
 class Graph(Generic[T]):
     def __init__(self, cached: Cached, on_result: Callable[[T], None]) -> None:
         self._cached, self._on_result = cached, on_result
-        self._waiting: dict[Flow[T], Sequence[Task[Any]]] = {}
-        self._nodes: dict[str, Node] = {}
-        self._names: dict[int, str] = {}
+        self._under_way: set[Flow[T]] = set()
+        self._ready: deque[tuple[Flow[T], Sequence[Task[Any]]]] = deque()
 
     def run(self, flows: Iterable[Flow[T]]) -> None:
         flows = iter(flows)
-        while (fresh := list(islice(flows, WINDOW - len(self._waiting)))) or self._waiting:
-            wave, self._waiting = {**self._waiting, **dict.fromkeys(fresh, ())}, {}
-            self._nodes, self._names = {}, {}
-            tops = []
-            for place, (flow, tasks) in enumerate(wave.items()):
-                tops.append(name := f"resume-{place:04}")
-                self._nodes[name] = Node(name, self._resume, flow, *(TaskRef(self._add(task)) for task in tasks))
-            self._cached.executor.schedule(self._nodes, tops)
+        waves: list[Future[object]] = []
+        while True:
+            for wave in [wave for wave in waves if wave.done()]:
+                wave.result()
+                waves.remove(wave)
+            for flow in islice(flows, WINDOW - len(self._under_way)):
+                self._under_way.add(flow)
+                self._ready.append((flow, ()))
+            if self._ready:
+                waves.append(self._launch())
+            if not waves:
+                return
+            wait(waves[-1:], PATIENCE)
 
-    def _add(self, task: Task[Any]) -> str:
+    def _launch(self) -> Future[object]:
+        wave, tops = Wave(self._cached), []
+        for place in range(len(self._ready)):
+            flow, tasks = self._ready.popleft()
+            tops.append(name := f"resume-{place:04}")
+            wave.nodes[name] = Node(name, self._resume, flow, *(TaskRef(wave.add(task)) for task in tasks))
+        return self._cached.executor.schedule(wave.nodes, tops)
+
+    def _resume(self, flow: Flow[T], *outcomes: Outcome) -> None:
+        error = next((outcome.error for outcome in outcomes if outcome.error), None)
+        try:
+            awaited = flow.throw(error) if error else flow.send([each.value for each in outcomes] or None)
+            self._ready.append((flow, awaited))
+        except StopIteration as end:
+            self._on_result(end.value)
+            self._under_way.remove(flow)
+
+
+class Wave:
+    def __init__(self, cached: Cached) -> None:
+        self._cached = cached
+        self.nodes: dict[str, Node] = {}
+        self._names: dict[int, str] = {}
+
+    def add(self, task: Task[Any]) -> str:
         """Put a task and all beneath it into the graph, named by its stage and arguments."""
         if task.number not in self._names:
-            feeds = {name: self._add(feed) for name, feed in _feeds(task).items()}
+            feeds = {name: self.add(feed) for name, feed in _feeds(task).items()}
             arguments = [
                 (name, feeds[name], getattr(value, "path", "")) if name in feeds else (name, value)
                 for name, value in task.arguments.items()
@@ -68,7 +101,7 @@ class Graph(Generic[T]):
             json, _, files = codec.encode([arguments, task.need, task.machine])
             name = f"{task.stage.name}-{digest([json, *(bytes(file.path) for file in files)])}"
             self._names[task.number] = name
-            self._nodes.setdefault(name, Node(name, self._compute, task, *map(TaskRef, feeds.values())))
+            self.nodes.setdefault(name, Node(name, self._compute, task, *map(TaskRef, feeds.values())))
         return self._names[task.number]
 
     def _compute(self, task: Task[Any], *feeds: Outcome) -> Outcome:
@@ -86,13 +119,6 @@ class Graph(Generic[T]):
             return Outcome(key, self._cached.result(task, arguments, key, parts, inputs))
         except Exception as error:
             return Outcome(key, error=error)
-
-    def _resume(self, flow: Flow[T], *outcomes: Outcome) -> None:
-        error = next((outcome.error for outcome in outcomes if outcome.error), None)
-        try:
-            self._waiting[flow] = flow.throw(error) if error else flow.send([each.value for each in outcomes] or None)
-        except StopIteration as end:
-            self._on_result(end.value)
 
 
 def _feeds(task: Task[Any]) -> dict[str, Task[Any]]:

@@ -118,3 +118,7 @@ def test_an_unreachable_scheduler_is_one_line():
         stderr = process.communicate(timeout=60)[1]
     assert (process.returncode, len(stderr.splitlines())) == (3, 1), stderr
     assert f"no Dask scheduler answers at {address}" in stderr
+
+
+def test_an_address_without_a_port_is_refused():
+    assert_refused(console("analyze", weighted(), "executor.address=127.0.0.1"), "tcp://HOST:PORT")

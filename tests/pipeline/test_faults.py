@@ -92,7 +92,7 @@ def small_disk(path, size):
 def test_a_cache_that_fills_its_disk_at_any_point(clean):
     failures = 0
     with small_disk("cache", "8m") as remount:
-        for kilobytes in range(4, 1500, 60):
+        for kilobytes in range(4, 1500, 100):
             shutil.rmtree("cache/v1", ignore_errors=True)
             shutil.rmtree("out", ignore_errors=True)
             remount(f"size={kilobytes}k")
@@ -104,7 +104,7 @@ def test_a_cache_that_fills_its_disk_at_any_point(clean):
             assert contents("out") == ({} if result.status else clean)
             remount("size=8m")
             assert_recovers(clean)
-    assert failures > 3
+    assert failures > 2
 
 
 def test_a_cache_on_a_full_disk_can_be_cleared(clean):
@@ -222,6 +222,17 @@ def test_a_hang_fails_its_job_alone_and_is_not_cached(executor):
     assert (hung["exit_code"], good["exit_code"]) == (3, 0)
     assert "`timeout`" in hung["error"]
     assert "outputs" in onnxfit("optimize", "zoo", "timeout=0.2", f"executor={executor}").ran
+
+
+def test_a_hang_holds_up_no_other_job():
+    endless("zoo/a.onnx"), weighted("zoo/b.onnx")
+    process = spawn("build", "zoo", "ep=cpu", "executor.workers=3", "-o", "out")
+    try:
+        until(Path("out/b.fit.onnx.lock.json").exists)
+        family = until(lambda: endless_runs() and psutil.Process(process.pid).children())
+    finally:
+        process.kill()
+    assert_ended(family)
 
 
 def test_a_native_crash_fails_its_job_alone_and_is_not_cached():

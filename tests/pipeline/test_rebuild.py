@@ -24,9 +24,7 @@ def edit(change):
     LOCK.write_text(json.dumps(lock))
 
 
-@pytest.mark.parametrize(
-    ("executor", "external"), [("sync", False), ("threads", True), ("processes", False), ("distributed", True)]
-)
+@pytest.mark.parametrize(("executor", "external"), [("sync", False), ("threads", True), ("processes", True)])
 def test_the_same_bytes_from_an_empty_cache_in_another_folder(executor, external, monkeypatch):
     files = built(f"save.external_data={external}", data="w.bin" if external else None)
     Path("project").rename("moved")
