@@ -31,7 +31,7 @@ def condense(observations: Sequence[Observation]) -> list[Rule]:
 
     # A failure is an error to the user, so it is claimed only where it stands clearly apart from mere refusals.
     failures = _cover([row for row in rows if row.answer.outcome == "fails"], taken + refused, names)
-    rules = [rule for rule, support in failures if support >= 3 and len(rule.when) <= 3]
+    rules = [rule for rule, support in failures if support >= 3 and len(rule.when) <= 2]
     left = [
         row for row in rows if row.answer.outcome != "takes" and not any(rule.matches(row.features) for rule in rules)
     ]

@@ -159,6 +159,11 @@ def _padded(node: ir.Node) -> Features:
     return {"pads": "negative" if min(pads, default=0) < 0 else "beyond the size" if reach else "positive"}
 
 
+def _stepped(node: ir.Node) -> Features:
+    steps = set(_setting(node, "steps", 4)) - {1}
+    return {"steps": "ones" if not steps else "backward" if min(steps) < 0 else "strided"}
+
+
 def _captured(node: ir.Node) -> Features:
     kinds = set(map(kind, captures(node)))
     return {f"captures {each}": _flag(each in kinds) for each in ("constant", "input", "computed")}
@@ -181,7 +186,7 @@ PARTICULARS: Mapping[str, Callable[[ir.Node], Features]] = {
     "Pad": _padded,
     "Resize": _resized,
     "Upsample": _resized,
-    "Slice": lambda node: {"steps": "backward" if min(_setting(node, "steps", 4), default=1) < 0 else "forward"},
+    "Slice": _stepped,
     "Gather": lambda node: {"indices": "negative" if min(_setting(node, "indices", 1), default=0) < 0 else "other"},
     "pattern:reshape_transpose_reshape": _transposed,
 }

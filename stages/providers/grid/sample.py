@@ -95,6 +95,8 @@ def build(sample: Sample) -> onnx.ModelProto | None:
     graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in variables)
     for tensor in variables:
         graph.initializer.remove(tensor)
+    if sample.dynamic == "size" and not any(tensor.dims for tensor in variables[:1]):
+        return None  # A scalar has no size to leave open.
     for value in (*graph.input[:1], *graph.output) if sample.dynamic != "no" else ():
         if sample.dynamic == "rank" and value.type.HasField("tensor_type"):
             value.type.tensor_type.ClearField("shape")

@@ -116,7 +116,7 @@ def along_axes(rank: int) -> Iterator[Sample]:
     yield from use("Split", x, split=[2, 2, 4], axis=-1, outputs=3)
     yield from use("Split", x, split=[8], axis=-1)
     yield from use("Split", x, num_outputs=2, axis=axes, outputs=2)
-    yield from use("Slice", x, starts=[0], ends=[2], axes=([-1], None), steps=(None, [2]))
+    yield from use("Slice", x, starts=[0], ends=[2], axes=([-1], None), steps=(None, [1], [2]))
     yield from use("Slice", x, starts=[-1], ends=[-100], axes=[-1], steps=[-1])
     yield from use("Slice", x, starts=[1], ends=[1], axes=[-1])
     yield from use("Tile", x, repeats=[2] * rank)
