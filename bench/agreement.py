@@ -31,9 +31,9 @@ def compiled(model: Path, pins: list[str]) -> dict[str, Any] | None:
     return json.loads(kept.read_text())
 
 
-def onnxfit(*words: object) -> dict[str, Any]:
-    command = [sys.executable, "-m", "onnxfit", *map(str, words), "ep=qnn", "--json"]
-    return json.loads(subprocess.run(command, capture_output=True).stdout)["jobs"][0]
+def onnxfit(*words: object) -> list[dict[str, Any]]:
+    command = [sys.executable, "-m", "onnxfit", *map(str, words), "ep=qnn", "--json", "--multirun"]
+    return json.loads(subprocess.run(command, capture_output=True).stdout)["jobs"]
 
 
 def own_names(placed: list[list[str]]) -> set[str]:
@@ -44,9 +44,8 @@ def shown(placement: dict[str, Any] | None) -> str:
     return f"{placement['partitions']} / {len(placement['cpu'])}" if placement else "fails"
 
 
-def score(model: Path, pins: list[str], builds: bool) -> tuple[list[str], bool]:
-    shapes = [f"--shape={pin}" for pin in pins]
-    job, truth = onnxfit("analyze", model, *shapes, "--no-information"), compiled(model, pins)
+def score(job: dict[str, Any], built: dict[str, Any] | None, pins: list[str]) -> tuple[list[str], bool]:
+    truth = compiled(model := Path(job["model"]), pins)
     (analysis,) = job["analysis"]
     names = {node["name"] for node in analysis["nodes"]}
     said = {node["name"] for node in analysis["nodes"] if node["level"] in ("PARTIAL", "UNSUPPORTED")}
@@ -58,27 +57,27 @@ def score(model: Path, pins: list[str], builds: bool) -> tuple[list[str], bool]:
     predicted = "fails" if analysis["lint"]["errors"] else analysis["partitions"]
     row = [model.stem, shown(truth), predicted, f"{recall:.1%}", f"{precision:.1%}", f"{unknown:.1%}"]
     row.append("right" if is_right else "WRONG")
-    if builds:
-        built = onnxfit("build", model, *shapes, "-o", out := ROOT / "build/agreement.onnx")
+    if built:
         proof = {True: "same", None: "unverified"}.get((built["verification"] or {}).get("passed"), "DIFFER")
-        row += [built["error"], ""] if built["error"] else [shown(compiled(out, [])), proof]
+        row += [built["error"], ""] if built["error"] else [shown(compiled(Path(built["output"]["path"]), [])), proof]
     return list(map(str, row)), is_right and min(recall, precision) >= BAR and unknown <= 0.01
 
 
 def main(words: list[str]) -> int:
     builds, pins = "--build" in words, [word for word in words if "=" in word]
-    paths = [Path(word) for word in words if word not in ("--build", *pins)]
-    models = [model for path in paths for model in (sorted(path.glob("*.onnx")) if path.is_dir() else [path])]
+    given = [f"--shape={word}" if word in pins else word for word in words if word != "--build"]
+    jobs = onnxfit("analyze", *given, "--no-information")
+    built = onnxfit("build", *given, "-o", ROOT / "build/agreement") if builds else [None] * len(jobs)
     headers = ["model", "compiler: partitions / CPU nodes", "predicted partitions", "recall", "precision", "unknown"]
     headers += ["exit status", *(["after build", "outputs"] if builds else [])]
     print(f"| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
     good = 0
-    for model in models:
-        row, is_good = score(model, pins, builds)
+    for job, result in zip(jobs, built, strict=True):
+        row, is_good = score(job, result, pins)
         good += is_good
         print(f"| {' | '.join(row)} |", flush=True)
-    print(f"\n{good} of {len(models)} models meet the bar.")
-    return int(good < len(models))
+    print(f"\n{good} of {len(jobs)} models meet the bar.")
+    return int(good < len(jobs))
 
 
 if __name__ == "__main__":

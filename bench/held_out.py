@@ -26,7 +26,7 @@ ARCHITECTURES: dict[str, tuple[Inputs, dict[str, Any], str]] = {
     "yolos": (IMAGE, PATCHES | {"image_size": [96, 96], "num_detection_tokens": 4}, "17"),
     "regnet": (IMAGE, STAGES | {"groups_width": 8}, "13"),
     "poolformer": (IMAGE, STAGES, "18d"),
-    "cvt": (IMAGE, {"embed_dim": [8, 12, 24], "depth": [1, 1, 1]}, "20"),
+    "cvt": (IMAGE, {"embed_dim": [8, 12, 24], "depth": [1, 2, 3]}, "20"),
 }
 
 

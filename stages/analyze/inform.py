@@ -46,8 +46,8 @@ def _autoconf(
     structure = prepare(workspace, Model(structure, (), structure)).structure
     now = findings if findings.source in ("measured", "documented") else check(workspace, resolved, rules)
     wanted = set().union(*map(symptoms, findings.obstructions))
-    # Known shapes come first: until then the rules cannot tell what else would be taken.
-    for capability in sorted(capabilities.REGISTRY.values(), key=lambda each: "dynamic" not in each.cures):
+    # Known shapes come first: until then the rules cannot tell what else would be taken. Then the least invasive.
+    for capability in sorted(capabilities.REGISTRY.values(), key=lambda each: ("dynamic" not in each.cures, each.category != "fit")):
         if (
             not capability.exact
             or wanted.isdisjoint(capability.cures)

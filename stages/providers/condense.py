@@ -13,6 +13,7 @@ from .records import Answer, Features, Observation, Rule
 
 Conditions = dict[str, set[str]]
 UNINFORMATIVE = ("Failed to add node.",)
+OPEN_ENDED = 8
 DOUBT = Answer("unknown", "Probes of such nodes had different answers.")
 
 
@@ -36,11 +37,21 @@ def condense(observations: Sequence[Observation]) -> list[Rule]:
         row for row in rows if row.answer.outcome != "takes" and not any(rule.matches(row.features) for rule in rules)
     ]
     for rule, _ in _cover(left, taken, names):
-        is_mixed = rule.outcome == "fails" and any(map(rule.matches, refused))
-        rules.append(replace(rule, outcome="refuses", reason="") if is_mixed else rule)
+        if rule.outcome == "fails" and any(rule.matches(row) and not any(r.matches(row) for r in rules) for row in refused):
+            rule = replace(rule, outcome="refuses", reason="")
+        rules.append(_open_ended(rule, taken))
     if taken:
         rules.append(Rule("takes", {name: _sorted({row[name] for row in taken}) for name in names}))
     return rules
+
+
+def _open_ended(rule: Rule, taken: list[Features]) -> Rule:
+    """Where a feature has endless values and nearly all that were tried are refused, list those that are not."""
+    if len(rule.when) == 1:
+        ((name, refused),) = rule.when.items()
+        if len(refused) >= OPEN_ENDED * len(accepted := {row[name] for row in taken}) > OPEN_ENDED:
+            return replace(rule, when={}, unless={name: _sorted(accepted)})
+    return rule
 
 
 def _cover(rows: list[Observation], others: list[Features], names: list[str]) -> list[tuple[Rule, int]]:

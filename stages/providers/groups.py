@@ -21,8 +21,21 @@ def groups(model: ir.Model) -> Iterator[Unit]:
         core = next((node for node in members if node.op_type == "Transpose"), members[0])
         yield Unit(f"pattern:{match.kind}", core, _around(members) if is_quantized else tuple(members), match.form)
     for node in nodes.values():
-        if node.op_type in ("MatMulInteger", "ConvInteger") and (unit := _dynamically_quantized(node)):
+        if node.op_type in FINDERS and (unit := FINDERS[node.op_type](node)):
             yield unit
+
+
+def _unfolded(gather: ir.Node) -> Unit | None:
+    """What PyTorch makes of `unfold`: a Gather of windows, then a Transpose and a Reshape."""
+    transpose = consumer(gather.outputs[0], "Transpose")
+    reshape = consumer(transpose.outputs[0], "Reshape") if transpose else None
+    table = constant(indices) if (indices := operand(gather, 1)) else None
+    if not (transpose and reshape) or table is None or len(table.shape) != 2 or isinstance(table, ir.ExternalTensor):
+        return None
+    tiles = any(list(order.flat) == list(range(table.size)) for order in (table.numpy(), table.numpy().T))
+    keeps_front = list(transpose.attributes.get_ints("perm", ()))[:3] == [0, 1, 2]
+    form = f"{'tiles' if tiles else 'windows'}, {'last axes' if keeps_front else 'any axes'} transposed"
+    return Unit("pattern:unfold", gather, (gather, transpose, reshape), form)
 
 
 def _dynamically_quantized(product: ir.Node) -> Unit | None:
@@ -36,6 +49,9 @@ def _dynamically_quantized(product: ir.Node) -> Unit | None:
         return None
     form = f"{product.op_type} with {weight.dtype.name.lower()} weights"
     return Unit("pattern:dynamic_quantization", quantize, (quantize, scale, product, cast, rescale), form)
+
+
+FINDERS = {"Gather": _unfolded, "MatMulInteger": _dynamically_quantized, "ConvInteger": _dynamically_quantized}
 
 
 def _without_quantizers(model: ir.Model) -> ir.Model:

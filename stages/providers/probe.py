@@ -85,7 +85,7 @@ def plain(message: str) -> str:
     message = re.sub(
         r"Node '.*' OpType:\w+ with domain:com.ms.internal.nhwc .*", "It is claimed, then refused in NHWC.", message
     )
-    return one_line(re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*", "…", message), limit=200)
+    return one_line(re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*|\S+->\S+", "…", message), limit=200)
 
 
 @functools.cache

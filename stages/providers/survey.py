@@ -26,7 +26,7 @@ NO_BUILDER = "are not supported by"
 
 
 def subjects(workspace: Workspace) -> tuple[str, ...]:
-    return tuple(sorted({*seeds(), *composites.SUBJECTS}))
+    return tuple(sorted({*seeds(), *composites.subjects()}))
 
 
 def survey(workspace: Workspace, subject: str, target: Target) -> Survey:
@@ -65,7 +65,7 @@ def _ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer
 
 
 def _models(subject: str) -> Iterator[onnx.ModelProto]:
-    if subject not in composites.SUBJECTS:
+    if subject not in composites.subjects():
         valid = [seed for seed in seeds()[subject] if sample.build(seed)]
         yield from filter(None, map(sample.build, variations.grid(valid) if valid else ()))
         return

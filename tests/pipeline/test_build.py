@@ -11,7 +11,8 @@ from models import CASES, EXAMPLE, saved
 from placement import placement
 
 NO_KERNEL = "g (bfloat16[2] x) => (bfloat16[2] y) { [t] y = Tanh(x) }"
-SIX_NODES = """g (float[2,2] x) => (float[2,2] y) <float[2,2] w = {1,2,3,4}, float[2] a = {1,2}, float[2] b = {3,4}, float two = {2}>
+SIX_NODES = """g (float[2,2] x) => (float[2,2] y)
+    <float[2,2] w = {1,2,3,4}, float[2] a = {1,2}, float[2] b = {3,4}, float two = {2}>
     { c = Add(a, b) m = MatMul(x, w) s = Add(m, c) r = Relu(s) i = Identity(r) y = Mul(i, two) }"""
 WRONG_RULE = {
     "name": "tanh-sigmoid",

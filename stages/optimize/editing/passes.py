@@ -141,7 +141,8 @@ class Editor:
                 graph.remove(node, safe=True)
                 graph.register_initializer(weight)
         for value in (value for each in self._graphs() for value in each.initializers.values()):
-            if not (value.is_graph_input() or value.is_graph_output()):
+            # A declaration that stays for its metadata needs its type too: a reader would take it for unknown.
+            if not (value.is_graph_input() or value.is_graph_output() or value.metadata_props or value.doc_string):
                 value.type = value.shape = None  # Or the file would state each weight's shape twice.
         return self.model
 

@@ -84,13 +84,15 @@ BODIES = {
         for dtype in ("int8", "uint8")
     ],
 }  # fmt: skip
-RESHUFFLE = "pattern:reshape_transpose_reshape"
-SUBJECTS = (*BODIES, RESHUFFLE)
+
+
+def subjects() -> tuple[str, ...]:
+    return (*BODIES, *GENERATED)
 
 
 def composites(subject: str) -> Iterator[onnx.ModelProto]:
-    if subject == RESHUFFLE:
-        yield from _reshuffles()
+    if subject in GENERATED:
+        yield from GENERATED[subject]()
         return
     for body, shape, dtype in itertools.product(BODIES[subject], SHAPES, FLOATS):
         for opset in (17,) if "." in subject or ":" in subject else (17, 11, 13, 19, 21, 23):
@@ -111,6 +113,17 @@ def _reshuffles() -> Iterator[onnx.ModelProto]:
         target = [1, 8, 4, 4] if sizes[2:] == [4, 2, 4, 2] else target
         body = f"a = Constant<value_ints={sizes}>() b = Constant<value_ints={target}>() r = Reshape(x, a) "
         yield _model(f"{body} t = Transpose<perm={order}>(r) y = Reshape(t, b)", str(source)[1:-1], dtype, 17, "")
+
+
+def _unfoldings() -> Iterator[onnx.ModelProto]:
+    tables = ("[2,2] {0,1,2,3}", "[2,2] {0,2,1,3}", "[2,2] {0,1,1,2}")
+    orders = ([0, 1, 2, 4, 3, 5], [0, 1, 2, 5, 4, 3], [0, 1, 4, 2, 3, 5], [0, 1, 2, 4, 5, 3])
+    for table, order, dtype in itertools.product(tables, orders, FLOATS):
+        body = f"a = Constant<value=int64{table}>() b = Constant<value_ints=[2,-1]>() g = Gather<axis=4>(x, a) "
+        yield _model(f"{body} t = Transpose<perm={order}>(g) y = Reshape(t, b)", "2,2,3,3,4", dtype, 17, "")
+
+
+GENERATED = {"pattern:reshape_transpose_reshape": _reshuffles, "pattern:unfold": _unfoldings}
 
 
 def _quantized(body: str) -> str:

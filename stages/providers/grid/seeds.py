@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import random
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,7 +28,8 @@ REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 EQUATIONS = """ab,bc->ac ab,cb->ac abc,acd->abd abc,adc->abd abc,cd->abd abc,dc->abd abcd,abde->abce abcd,abed->abce
 abcd,aecd->acbe abcd,aecd->abce abcd,aecd->abec abcd,adbe->acbe abcd,abde->acbe abcd,bed->abce abcd,ced->abce
 abcd,cde->abe abc,cde->abde abc,acde->abde abcd,aec->abed abcde,afbc->abdef a,b->ab ab,c->abc ab,ab->a abc,abc->ab
-abc,ac->ab abc,ab->ac ab->ba abc->acb abcd->acbd ab->a aa->a"""
+abc,ac->ab abc,ab->ac ab->ba abc->acb abcd->acbd ab->a aa->a abcd,adce->aecb abcd,aecb->aecd
+abcd,adcb->adcb abcd,aecb->adce abcde,abcef->abcdf abcde,abcfe->abcdf"""
 
 
 def dims(rank: int) -> list[int]:
@@ -204,7 +206,7 @@ def layers() -> Iterator[Sample]:
             states = [data(ways, 1, 4)] * (2 if op_type == "LSTM" else 1)
             for inputs, outputs in itertools.product((given, (*given, None, *states)), (1 + len(states), 1)):
                 yield from use(op_type, *inputs, hidden_size=4, direction=direction, outputs=outputs)
-    for equation in EQUATIONS.split():
+    for equation in (*EQUATIONS.split(), *_contractions()):
         operands = [data(*[4] * len(term)) for term in equation.partition("->")[0].split(",")]
         yield from use("Einsum", *operands, equation=equation)
     yield from use("Range", Input(np.array(0), False), literal(8), literal(1))
@@ -224,6 +226,16 @@ def seeds() -> dict[str, list[Sample]]:
     ):
         found[sample.op_type].append(sample)
     return dict(sorted(found.items()))
+
+
+def _contractions() -> Iterator[str]:
+    """Products of two operands over one shared axis, with their axes in random orders."""
+    chance = random.Random(0)
+    for _ in range(200):
+        shared = "ab"[: chance.randrange(3)]
+        own = ["cd"[: chance.randint(1, 3 - len(shared))], "ef"[: chance.randint(1, 3 - len(shared))]]
+        terms = (shared + own[0] + "z", shared + own[1] + "z", shared + "".join(own))
+        yield "{},{}->{}".format(*("".join(chance.sample(term, len(term))) for term in terms))
 
 
 def _with_allowed_types(sample: Sample) -> Sample:
