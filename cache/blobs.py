@@ -104,7 +104,13 @@ class Blobs:
 
     def last_claimed(self, blob: Blob) -> float:
         note = self._index.get(f"blob:{blob.digest}")
-        return float(note["claimed"]) if note else 0.0
+        return float(note["claimed"]) if note else self.noted_since()
+
+    def noted_since(self) -> float:
+        """The notes from before are lost, as with a damaged index, so any blob may have been claimed until then."""
+        if (since := self._index.get("blob:since")) is None:
+            self._index.set("blob:since", since := time.time())
+        return float(since)
 
     def evict(self, blob: Blob, unless_claimed_since: float) -> bool:
         with self._lock.acquire(poll_interval=POLL):

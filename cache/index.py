@@ -19,7 +19,7 @@ T = TypeVar("T")
 # SQLite reports most damage itself; the rest reaches diskcache as rows and settings that make no sense.
 DAMAGE = (sqlite3.DatabaseError, ValueError, TypeError, KeyError, AttributeError, MemoryError)
 # A damaged header can make SQLite call a file read-only. One that really is cannot be removed either.
-SQLITE_DISK_ERRORS = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN}
+NOT_DAMAGE = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN}
 
 
 class TextDisk(diskcache.Disk):  # type: ignore[misc]
@@ -48,6 +48,9 @@ class Table(diskcache.Cache):  # type: ignore[misc]
         except BaseException:
             self.close()
             raise
+
+    def drop_tag_index(self) -> None:
+        """There is none, and this is the one step of opening that would not wait for another process's write."""
 
 
 class Index:
@@ -92,7 +95,7 @@ class Index:
             try:  # Another process may have replaced the file already.
                 return operation(self._connect())
             except DAMAGE as error:
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF in SQLITE_DISK_ERRORS:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in NOT_DAMAGE:
                     raise
             self._disconnect()
             for file in self._folder.glob("cache.db*"):

@@ -59,6 +59,7 @@ class Store:
 
     def prune(self, limit: int) -> int:
         """Evict the least recently used blobs that no other process uses, down to `limit` bytes. Returns the count."""
+        self.blobs.noted_since()
         with self._lease.others() as others:
             in_use_since = min([time.time(), *others])
         sizes = dict(self.blobs.sizes())

@@ -51,6 +51,16 @@ def test_a_blob_in_use_is_never_evicted(action):
     assert prune(0) == 2
 
 
+def test_a_blob_in_use_is_spared_even_if_the_index_is_lost():
+    fill("a")
+    with Store(ROOT) as user:
+        blob = user.blobs.put(b"in use")
+        user.index.delete(f"blob:{blob.digest}")
+        prune(0)
+        assert [each for each, _ in user.blobs.sizes()] == [blob]
+    assert prune(0) == 1
+
+
 def test_damage_is_noticed_with_size_and_mtime_kept_and_even_after_a_claim():
     with Store(ROOT) as store:
         store.put("key", b"result", [blob := store.blobs.put(b"weight")])
