@@ -14,9 +14,9 @@ from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.runtime import installed
 
 from .catalog import LIBRARIES
-from .configure import MACHINE_KEYS
 from .execution.cached import code_digest
 from .jobs import HUB
+from .keys import MACHINE_KEYS
 from .sources import Source
 
 LOCK_FORMAT = 1

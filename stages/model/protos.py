@@ -7,6 +7,7 @@ import onnx
 from onnx import TensorProto
 
 Scope = onnx.GraphProto | onnx.FunctionProto
+BODIES = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -18,7 +19,8 @@ def scopes(model: onnx.ModelProto) -> Iterator[Scope]:
     pending: list[Scope] = [*reversed(model.functions), model.graph]
     while pending:
         yield (scope := pending.pop())
-        pending += [graph for _, attribute in attributes(scope) for graph in _graphs(attribute)]
+        owners = [node.attribute for node in scope.node] + [getattr(scope, "attribute_proto", ())]
+        pending += [graph for each in owners if each for a in each if a.type in BODIES for graph in _graphs(a)]
 
 
 def attributes(scope: Scope) -> Iterator[tuple[str, onnx.AttributeProto]]:
@@ -26,8 +28,10 @@ def attributes(scope: Scope) -> Iterator[tuple[str, onnx.AttributeProto]]:
     if isinstance(scope, onnx.FunctionProto):
         yield from (("", attribute) for attribute in scope.attribute_proto)
     for node in scope.node:
-        for attribute in node.attribute:
-            yield node.output[0] if node.op_type == "Constant" and node.output else "", attribute
+        if own := node.attribute:
+            name = node.output[0] if node.op_type == "Constant" and node.output else ""
+            for attribute in own:
+                yield name, attribute
 
 
 def nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:

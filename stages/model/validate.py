@@ -35,8 +35,9 @@ def validate(model: onnx.ModelProto) -> None:
             lacks_tensor = attribute.type == attribute.TENSOR and not (
                 attribute.HasField("t") or attribute.ref_attr_name
             )
-            if not attribute.type or lacks_tensor:
-                raise BadInput(f"the attribute {attribute.name!r} has no type or no value")
+            hides_graph = attribute.type not in protos.BODIES and (attribute.HasField("g") or attribute.graphs)
+            if not attribute.type or lacks_tensor or hides_graph:
+                raise BadInput(f"the attribute {attribute.name!r} has no value of its type")
     declared = {kind.tensor_type.elem_type for kind in protos.types(model)}
     if unknown := declared - set(onnx.TensorProto.DataType.values()):
         raise BadInput(f"a value has the element type {min(unknown)}, which onnx {onnx.__version__} does not know")
