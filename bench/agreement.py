@@ -3,7 +3,8 @@
     python bench/agreement.py [--build] MODEL_OR_FOLDER... [DIM=SIZE ...]
 
 The truth comes from tests/placement.py, which shares no code with onnxfit. A node is scored if the compiler
-reports it under its own name, or under a name that ONNX Runtime made from it. With --build, each model is also
+reports it under its own name, or under a name that ONNX Runtime made from it. A CPU node with a wholly new name, which
+ONNX Runtime gives to one that it has moved, matches one predicted fallback of its type. With --build, each model is also
 built, and the compiler is asked about the result. The compiler's answers are kept in build/placements.
 """
 
@@ -12,6 +13,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,12 @@ def score(job: dict[str, Any], built: dict[str, Any] | None, pins: list[str]) ->
     names = {node["name"] for node in analysis["nodes"]}
     said = {node["name"] for node in analysis["nodes"] if node["level"] in ("PARTIAL", "UNSUPPORTED")}
     left, taken = (own_names(truth[side]) & names if truth else set() for side in ("cpu", "npu"))
+    if truth:
+        renamed = Counter(op_type for name, op_type in truth["cpu"] if not own_names([[name, op_type]]) & names)
+        for node in analysis["nodes"]:
+            if node["name"] in said & taken and renamed[node["op_type"]]:
+                renamed[node["op_type"]] -= 1
+                left.add(node["name"])
     said &= left | taken
     recall, precision = (len(said & left) / len(whole) if whole else 1.0 for whole in (left, said))
     unknown = analysis["lint"]["unknown"] / len(analysis["nodes"])

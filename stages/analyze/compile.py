@@ -24,15 +24,17 @@ def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
         failure = Ruling("fails", "compiled", "The model", reason=plain(compiled.error))
         known = {node: replace(failure, current=r.current) for node, r in rulings.items() if r.outcome == "fails"}
         return rulings | (known or dict.fromkeys(rulings, failure))
-    left, taken = set(compiled.left), {place for name in compiled.taken for place in origins.places(name)}
+    names = {str(node.name): node for node in rulings}
+    left = {names[name] for name in compiled.left if name in names}
+    if not names.keys() >= set(compiled.left):
+        # ONNX Runtime expands and moves nodes after the provider's first answer, and those have new names or none.
+        taken = {place for name in compiled.taken for place in origins.places(name)}
+        vanished = {node for name, node in names.items() if taken.isdisjoint(origins.places(name))} - left
+        refused = {node for name, node in names.items() if name in compiled.reasons} - left
+        left |= (refused & vanished) or refused or vanished or left or set(rulings)
 
     def rule(node: ir.Node) -> Ruling:
-        name = str(node.name)
-        # An operator that was expanded is in neither list, and its parts have no names.
-        is_expanded_on_cpu = "" in left and name in compiled.reasons and taken.isdisjoint(origins.places(name))
-        if name not in left and not is_expanded_on_cpu:
-            return Ruling("takes", "compiled")
         known = rulings[node] if rulings[node].outcome == "refuses" else Ruling("refuses", "compiled", node.op_type)
-        return replace(known, source="compiled", reason=plain(compiled.reasons.get(name, "")) or known.reason)
+        return replace(known, source="compiled", reason=plain(compiled.reasons.get(str(node.name), "")) or known.reason)
 
-    return {node: rule(node) for node in rulings}
+    return {node: rule(node) if node in left else Ruling("takes", "compiled") for node in rulings}

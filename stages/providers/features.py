@@ -37,7 +37,7 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
         is_quantized = any(node.op_type in QUANTIZERS for node in unit.nodes)
         found["operators"] = " ".join(sorted({node.op_type for node in unit.nodes}.difference(QUANTIZERS)))
         found |= {"form": unit.form, "quantized": _flag(is_quantized), "type": _type(x), "core rank": _rank(x)}
-        return found | PARTICULARS.get(unit.subject, lambda node: {})(unit.core)
+        return found | PATTERN_PARTICULARS.get(unit.subject, lambda unit: {})(unit)
 
     node, schema = unit.core, _schema(unit.core.op_type, unit.core.domain, opsets.get(unit.core.domain, 1))
     inputs = node.inputs[: len(schema.inputs) + 1] if schema else node.inputs  # Two stand for a variadic list.
@@ -169,8 +169,13 @@ def _captured(node: ir.Node) -> Features:
     return {f"captures {each}": _flag(each in kinds) for each in ("constant", "input", "computed")}
 
 
-def _transposed(node: ir.Node) -> Features:
-    perm, dims = list(node.attributes.get_ints("perm", ())), _dims(node.inputs[0])
+def _scaled(unit: Unit) -> Features:
+    kinds = [kind(value) for value in unit.nodes[-1].inputs if value]
+    return {"weight": "none" if "constant" not in kinds else "left" if kinds[0] == "constant" else "right"}
+
+
+def _transposed(unit: Unit) -> Features:
+    perm, dims = list(unit.core.attributes.get_ints("perm", ())), _dims(unit.core.inputs[0])
     moves_blocks = perm in ([0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 2, 4])  # SpaceToDepth's two orders
     return {
         "keeps a unit axis": _flag(
@@ -188,6 +193,9 @@ PARTICULARS: Mapping[str, Callable[[ir.Node], Features]] = {
     "Upsample": _resized,
     "Slice": _stepped,
     "Gather": lambda node: {"indices": "negative" if min(_setting(node, "indices", 1), default=0) < 0 else "other"},
-    "pattern:reshape_transpose_reshape": _transposed,
 }
 """What matters for one subject alone."""
+PATTERN_PARTICULARS: Mapping[str, Callable[[Unit], Features]] = {
+    "pattern:reshape_transpose_reshape": _transposed,
+    "pattern:rms_norm": _scaled,
+}

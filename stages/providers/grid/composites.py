@@ -40,9 +40,10 @@ BODIES = {
         for square in ("Pow(d, two)", "Mul(d, d)")
     ],
     "pattern:rms_norm": [
-        f"p = {square} {VARIANCE} {divide} y = Mul(gamma, n)"
+        f"p = {square} {VARIANCE} {divide} {scale}"
         for square in ("Pow(x, two)", "Mul(x, x)")
-        for divide in ("n = Div(x, s)", "r = Reciprocal(s) n = Mul(x, r)", "r = Div(one, s) n = Mul(x, r)")
+        for divide in ("n = Div(x, s)", "r = Reciprocal(s) n = Mul(x, r)")
+        for scale in ("y = Mul(gamma, n)", "y = Mul(n, gamma)", "y = Neg(n)")
     ],
     "If": [
         f"[core] y = If(flag) <{BRANCHES.format(first, 'Neg(x)')}>" for first in ("Relu(x)", "Mul(x, gamma)")

@@ -34,7 +34,8 @@ def literal(value: Any) -> Input:
 class Quantization:
     activations: str
     weights: str
-    per_channel: bool = False
+    per_channel: tuple[int, ...] = ()
+    """The inputs that are quantized per channel, where they are constant."""
 
     @property
     def opset(self) -> int:
@@ -140,7 +141,7 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
             columns = core.op_type in ("MatMul", "Gemm") and not transposed
             axis = len(dims) - 1 if columns else int(core.op_type == "ConvTranspose" and place == 1)
             weights[name].CopyFrom(numpy_helper.from_array(np.ones(dims, dtype), name))
-            channels = dims[axis] if scheme.per_channel and dims and place else 0
+            channels = dims[axis] if place in scheme.per_channel and dims else 0
             quantizer("DequantizeLinear", name, f"{name}_float", dtype, channels, axis)
             graph.value_info.append(helper.make_tensor_value_info(f"{name}_float", onnx.TensorProto.FLOAT, dims))
         else:

@@ -15,14 +15,15 @@ from .sample import Input, Quantization, Sample, literal, schemas
 
 COMMON_TYPES = ("float16", "int32", "int64", "bool")
 TYPES = ("float", *COMMON_TYPES, "double", "bfloat16", "int8", "uint8", "int16", "uint16", "uint32", "uint64")
+WEIGHTS = tuple(range(1, 9))
 SCHEMES = (
     Quantization("uint8", "uint8"),
     Quantization("uint8", "int8"),
-    Quantization("uint8", "int8", per_channel=True),
+    Quantization("uint8", "int8", per_channel=WEIGHTS),
     Quantization("int8", "int8"),
-    Quantization("int8", "int8", per_channel=True),
+    Quantization("int8", "int8", per_channel=WEIGHTS),
     Quantization("uint16", "uint8"),
-    Quantization("uint16", "int8", per_channel=True),
+    Quantization("uint16", "int8", per_channel=WEIGHTS),
     Quantization("uint16", "uint16"),
     Quantization("int16", "int8"),
 )
@@ -34,6 +35,9 @@ def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
     yield from seeds[:3]
     for axis in AXES:
         yield from axis(seeds[0])
+    if seeds[0].op_type.endswith("Normalization"):  # ONNX Runtime's quantizer can give its bias alone many scales.
+        for seed in seeds:
+            yield from quantized(seed, [Quantization(each, "int8", per_channel=(2,)) for each in ("uint8", "int8")])
     for typed in (*types(seeds[0]), *quantized(seeds[0], SCHEMES[:1])):
         yield from (*edges(typed), replace(typed, requantized=False))
     for seed in seeds:
