@@ -2,10 +2,10 @@
 
     python bench/agreement.py [--build] MODEL_OR_FOLDER... [DIM=SIZE ...]
 
-The truth comes from tests/placement.py, which shares no code with onnxfit. A node is scored if the compiler
-reports it under its own name, or under a name that ONNX Runtime made from it. A CPU node with a wholly new name, which
-ONNX Runtime gives to one that it has moved, matches one predicted fallback of its type. With --build, each model is also
-built, and the compiler is asked about the result. The compiler's answers are kept in build/placements.
+The truth comes from tests/placement.py, which shares no code with onnxfit. A node is scored if the compiler reports
+it under its own name or one made from it. A CPU node with a wholly new name, which ONNX Runtime gives to one that it
+has moved, matches one predicted fallback of its type. With --build, each model is also built, and the compiler is
+asked about the result. The compiler's answers are kept in build/placements.
 """
 
 import hashlib

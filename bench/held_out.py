@@ -43,7 +43,9 @@ def quantized(recipe: Recipe) -> Recipe:
             random = np.random.default_rng(0)
             feeds = iter(
                 {
-                    each.name: random.random(each.shape, np.float32) if "float" in each.type else random.integers(2, size=each.shape)
+                    each.name: random.random(each.shape, np.float32)
+                    if "float" in each.type
+                    else random.integers(2, size=each.shape)
                     for each in onnxruntime.InferenceSession(plain).get_inputs()
                 }
                 for _ in range(4)
@@ -53,7 +55,9 @@ def quantized(recipe: Recipe) -> Recipe:
                 def get_next(self) -> Any:
                     return next(feeds, None)
 
-            quantization.quantize_static(plain, path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8)
+            quantization.quantize_static(
+                plain, path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+            )
 
     return write
 

@@ -10,13 +10,14 @@ from onnxfit.cache.blobs import Blob
 from ..model.graphs import all_nodes, read
 from ..providers import books
 from ..providers.excerpt import excerpt
+from ..providers.features import is_static
 from ..providers.groups import groups
 from ..providers.records import RULES_FORMAT, Answer, Placement, RuleBook
 from ..providers.units import Unit, bodies, lift_constants, units
 from ..workspace import Workspace
 from .causes import obstructions
 from .compile import overrule
-from .dynamism import Dynamism, Root
+from .dynamism import SIZED_BY_DATA, Dynamism, Root
 from .judge import Judge, Ruling, Rulings, alone
 from .obstacle import blame
 from .partitions import Partitioner
@@ -121,6 +122,8 @@ def _victims(offenders: Rulings, patterns: list[Unit], judge: Judge, dynamism: D
 
     def is_victim(node: ir.Node) -> bool:
         is_shape_bound = judge.rule(alone(node)) != judge.rule(alone(node), shapes="static")
-        return is_shape_bound or node in fusible or dynamism.is_shape_arithmetic(node)
+        is_unsized = roots[node].node is node or (node.op_type in SIZED_BY_DATA and not is_static(node.outputs[0]))
+        arithmetic = (node, *(value.producer() for value in node.inputs[1:] if value))
+        return is_shape_bound or node in fusible or is_unsized or any(map(dynamism.is_shape_arithmetic, arithmetic))
 
     return {node: root for node, root in roots.items() if is_victim(node)}

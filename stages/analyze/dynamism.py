@@ -33,9 +33,9 @@ class Dynamism:
         self._from_data = set(graph.inputs)
         self._walk(graph)
 
-    def is_shape_arithmetic(self, node: ir.Node) -> bool:
+    def is_shape_arithmetic(self, node: ir.Node | None) -> bool:
         """It would be folded away if all shapes were known."""
-        return node in self.roots and self._from_data.isdisjoint(node.outputs)
+        return node is not None and node in self.roots and self._from_data.isdisjoint(node.outputs)
 
     def _walk(self, graph: ir.Graph) -> None:
         order = ("dynamic_input", "uninferred_shape", "data_dependent_shape")

@@ -47,7 +47,9 @@ def _autoconf(
     now = findings if findings.source in ("measured", "documented") else check(workspace, resolved, rules)
     wanted = set().union(*map(symptoms, findings.obstructions))
     # Known shapes come first: until then the rules cannot tell what else would be taken. Then the least invasive.
-    for capability in sorted(capabilities.REGISTRY.values(), key=lambda each: ("dynamic" not in each.cures, each.category != "fit")):
+    for capability in sorted(
+        capabilities.REGISTRY.values(), key=lambda each: ("dynamic" not in each.cures, each.category != "fit")
+    ):
         if (
             not capability.exact
             or wanted.isdisjoint(capability.cures)
@@ -61,7 +63,9 @@ def _autoconf(
             before, after = (Counter({(c.kind, c.summary): len(c.nodes) for c in f.obstructions}) for f in (now, then))
             eased = before - after
             cures[capability.name] = tuple(
-                place for place, cause in enumerate(findings.obstructions) if (cause.kind, cause.summary) in eased
+                place
+                for place, cause in enumerate(findings.obstructions)
+                if 2 * eased[cause.kind, cause.summary] >= len(cause.nodes)
             )
             structure, now = changed, then
             wanted |= {op_type for cause in now.obstructions if cause.kind == "operator" for op_type in cause.op_types}

@@ -7,6 +7,7 @@ import onnx
 import onnx.inliner
 import onnx_ir as ir
 
+from ..model.graphs import deserialize
 from ..providers import books
 from ..providers.excerpt import excerpt, runnable
 from ..providers.features import features
@@ -87,7 +88,7 @@ class Judge:
             model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         except (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
             return False
-        parts = list(units(lift_constants(ir.serde.deserialize_model(model)).graph))
+        parts = list(units(lift_constants(deserialize(model)).graph))
         return all(part.subject != unit.subject and self.rule(part).outcome == "takes" for part in parts)
 
 

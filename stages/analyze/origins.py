@@ -3,10 +3,9 @@
 import re
 
 import onnx
-import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from ..model import protos
+from ..model import graphs, protos
 
 CALLER = "onnxfit.caller."
 
@@ -33,7 +32,7 @@ def as_loaded(model: onnx.ModelProto) -> onnx.ModelProto:
     if model.functions:
         for node in protos.nodes(model):  # The inliner hands a call's metadata down to the nodes that replace it.
             node.metadata_props.add(key=CALLER + node.name)
-        model = ir.serde.serialize_model(InlinePass()(ir.serde.deserialize_model(model)).model)
+        model = graphs.serialize(InlinePass()(graphs.deserialize(model)).model)
         for count, node in enumerate(protos.nodes(model)):
             node.name = "".join(sorted(e.key.removeprefix(CALLER) for e in node.metadata_props if CALLER in e.key))
             node.name += f"#{count}"
@@ -51,12 +50,13 @@ def trace(loaded: onnx.ModelProto, resolved: onnx.ModelProto) -> dict[str, tuple
     origins: dict[str, tuple[int, ...]] = {}
     readers: dict[str, tuple[int, ...]] = {}
     for count, node in reversed(list(enumerate(nodes))):
-        found = set(places(node.name))
+        found, absorbed = set(places(node.name)), set[str]()
         # A fused node has a new name or takes over a later node's output. What lay between has become part of it.
         pending = [name for name in node.output if name in makers and makers[name].name != node.name]
         while pending:
             maker = makers[pending.pop()]
-            if maker.name not in survivors and not found.issuperset(places(maker.name)):
+            if maker.name not in survivors and maker.name not in absorbed:
+                absorbed.add(maker.name)
                 found.update(places(maker.name) if maker.op_type not in ("Identity", "Dropout") else ())
                 pending += [name for name in maker.input if name in makers and name in varying and name not in alive]
         found = found or {place for name in node.output for place in readers.get(name, ())}

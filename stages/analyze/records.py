@@ -113,7 +113,7 @@ class Information:
 class Advice:
     information: tuple[Information, ...]
     cures: dict[str, tuple[int, ...]]
-    """The capabilities that autoconf suggests, each with the obstructions that it eases."""
+    """The capabilities that autoconf suggests, each with the obstructions that it mostly removes."""
 
 
 @dataclass(frozen=True)

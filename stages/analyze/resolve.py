@@ -72,6 +72,8 @@ def _declare_shapes(workspace: Workspace, model: onnx.ModelProto) -> None:
 
 def _type(kind: str, shape: list[int | str | None] | None) -> onnx.TypeProto:
     """From ONNX Runtime's spelling, such as `seq(tensor(float))`."""
+    if "map(" in kind:
+        return onnx.TypeProto(opaque_type={"name": kind})
     *wrappers, element = re.findall(r"\w+", kind)
     made = onnx.helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(element.upper()), shape)
     for wrapper in reversed(wrappers[:-1]):

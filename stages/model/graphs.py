@@ -116,10 +116,15 @@ def summarize(workspace: Workspace, model: Model) -> Summary:
     proto = read_proto(workspace, model.graph)
     nodes = list(protos.nodes(proto))
     local = {(function.domain, function.name) for function in proto.functions}
-    domains = {"" if n.domain == "ai.onnx" else n.domain for n in nodes if (n.domain, n.op_type) not in local}
+    domains = {_domain(n.domain, n.op_type) for n in nodes if (n.domain, n.op_type) not in local}
     weights = sum(protos.byte_count(tensor) for _, tensor in protos.constants(proto) if protos.is_external(tensor))
     operators = dict(sorted(Counter(node.op_type for node in nodes).items()))
     return Summary(len(nodes), operators, tuple(sorted(domains)), proto.ByteSize() + weights)
+
+
+def _domain(domain: str, op_type: str) -> str:
+    """ONNX Runtime files a few operators of its own, such as SimplifiedLayerNormalization, under ONNX's domain."""
+    return domain if domain not in ("", "ai.onnx") else "" if onnx.defs.has(op_type) else "com.microsoft"
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:

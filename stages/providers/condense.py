@@ -36,10 +36,17 @@ def condense(observations: Sequence[Observation]) -> list[Rule]:
     left = [
         row for row in rows if row.answer.outcome != "takes" and not any(rule.matches(row.features) for rule in rules)
     ]
-    for rule, _ in _cover(left, taken, names):
-        if rule.outcome == "fails" and any(rule.matches(row) and not any(r.matches(row) for r in rules) for row in refused):
+    for rule, support in _cover(left, taken, names):
+        if support == 1 and len(rule.when) >= 4:
+            continue  # One probe that only so many features set apart was refused for its values.
+        if rule.outcome == "fails" and any(
+            rule.matches(row) and not any(r.matches(row) for r in rules) for row in refused
+        ):
             rule = replace(rule, outcome="refuses", reason="")
         rules.append(_open_ended(rule, taken))
+    # A node that is refused never reaches the compiler, so what is always refused goes before what fails.
+    failed = [row.features for row in rows if row.answer.outcome == "fails"]
+    rules.sort(key=lambda rule: any(map(rule.matches, failed)))
     if taken:
         rules.append(Rule("takes", {name: _sorted({row[name] for row in taken}) for name in names}))
     return rules

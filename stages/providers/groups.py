@@ -16,10 +16,17 @@ def groups(model: ir.Model) -> Iterator[Unit]:
     """Node names must be unique."""
     nodes = {node.name: node for node in all_nodes(model)}
     is_quantized = any(node.op_type == "QuantizeLinear" for node in nodes.values())
-    for match in catalog.find(_without_quantizers(model) if is_quantized else model, KINDS):
+    plain = _without_quantizers(model) if is_quantized else model
+    # A provider that looks at the topology and not at the constants takes a near miss too.
+    for match in (*catalog.find(plain, KINDS), *(each for each in catalog.near_misses(plain) if each.kind == "gelu")):
         members = [nodes[node.name] for node in match.nodes]
         core = next((node for node in members if node.op_type == "Transpose"), members[0])
-        yield Unit(f"pattern:{match.kind}", core, _around(members) if is_quantized else tuple(members), match.form)
+        yield Unit(
+            f"pattern:{match.kind}",
+            core,
+            _around(members) if is_quantized else tuple(members),
+            f"near miss of {match.form}" if match.reason else match.form,
+        )
     for node in nodes.values():
         if node.op_type in FINDERS and (unit := FINDERS[node.op_type](node)):
             yield unit

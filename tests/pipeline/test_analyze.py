@@ -41,7 +41,9 @@ MODELS = {
         y = Cast<to=1>(a) }""",
     "sized by data": """g (float[8] x) => (float[1,?] y) { [a] a = Relu(x) [nz] n = NonZero(a) [c]
         y = Cast<to=1>(n) }""",
-    "quantized": QUANTIZED,
+    "dynamic where static would fail": """g (int64[n,2,2,2] x) => (float[n,2,2,2,1] y) <int64[1] last = {4}>
+        { [u] u = Unsqueeze(x, last) [c] y = Cast<to=1>(u) }""",
+    "quantized": QUANTIZED.replace("Conv(b, v)", "Add(b, v)").replace("2,2,1,1", "4"),
     "loop": """g (float[2,8] x, int64 n, bool c) => (float[2,8] y) { [a] a = Relu(x) [loop] y = Loop(n, c, a)
         <body = b (int64 i, bool k, float[2,8] v) => (bool l, float[2,8] w) { [keep] l = Identity(k) [in]
         w = Neg(v) }> }""",
@@ -70,6 +72,11 @@ def test_rules_and_compile_both_agree_with_the_compiler(name):
         assert result.status == int(bool(truth["cpu"]))
         assert {node["source"] for node in result.analysis["nodes"]} == {source}
         assert result.analysis["disagreements"] == []
+
+
+def test_a_cpu_node_that_onnx_runtime_moved_and_renamed_is_not_lost():
+    assert [op_type for _, op_type in placement(saved(QUANTIZED), {})["cpu"]] == ["QuantizeLinear", "DequantizeLinear"]
+    assert fallen(onnxfit("analyze", "model.onnx", "ep=qnn", "--compile")) == {"q0", "dq1"}
 
 
 def test_causes_are_ranked_by_cost_and_carry_their_fix():
@@ -125,6 +132,14 @@ def test_the_nodes_of_local_functions_count_and_decide_their_calls():
     assert fallen(result) == {"nested_call", "add"}
 
 
+def test_a_classifier_that_ends_in_a_map():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]>
+        g (float[1,2] x) => (seq(map(int64, float)) y)
+        { [s] s = Softmax(x) [zip] y = ai.onnx.ml.ZipMap<classlabels_int64s=[0,1]>(s) }""")
+    assert onnxfit("analyze", saved(model), "ep=cpu").status == 0
+    assert onnxfit("analyze", "model.onnx", "ep=qnn", "--compile").levels == {"s": "SUPPORTED", "zip": "PARTIAL"}
+
+
 def test_unnamed_nodes_are_told_apart():
     result = onnxfit(
         "analyze", saved("g (float[2] x) => (float[2] y) { r = Relu(x) e = Erf(r) y = Tanh(e) }"), "ep=qnn"
@@ -166,16 +181,14 @@ def test_what_the_compiler_accepts_and_cannot_finalize_is_unsupported():
 
 
 def test_probes_settle_the_unknown_and_are_shared_between_models():
-    einsum = """g (float[2,3,4] x, float[2,3,4] z) => (float[2,4] y) { [NAME]
-        e = Einsum<equation="ijk,ijk->ik">(x, z) y = AFTER(e) }"""
-    first = saved(einsum.replace("NAME", "e").replace("AFTER", "Relu"))
+    lstm = """g (float[3,1,2] x) => (float[3,1,1,1] y) <float[1,4,2] w = {1,2,3,4,5,6,7,8}, float[1,4,1] r = {1,2,3,4}>
+        { [NAME] e = LSTM<hidden_size=1, activations=["Relu", "Tanh", "Tanh"]>(x, w, r) y = AFTER(e) }"""
+    first = saved(lstm.replace("NAME", "e").replace("AFTER", "Relu"))
     assert onnxfit("analyze", first, "ep=qnn").levels["e"] == "UNKNOWN"
     probed = onnxfit("analyze", first, "ep=qnn", "--run-unknown-op")
     assert probed.analysis["nodes"][0]["source"] == "probe" and probed.ran.count("probe") == 1
     assert fallen(probed) == {name for name, _ in placement(first, {})["cpu"]}
-    second = onnxfit(
-        "analyze", saved(einsum.replace("NAME", "f").replace("AFTER", "Tanh")), "ep=qnn", "--run-unknown-op"
-    )
+    second = onnxfit("analyze", saved(lstm.replace("NAME", "f").replace("AFTER", "Tanh")), "ep=qnn", "--run-unknown-op")
     assert "check" in second.ran and "probe" not in second.ran and second.levels["f"] == probed.levels["e"]
 
 

@@ -32,7 +32,7 @@ def zoo():
 def test_a_sweep_shares_its_work_and_a_repeat_computes_nothing():
     result = onnxfit("build", EXAMPLE, *SWEEP)
     assert len(result.jobs) == 16 and len({job["output"]["digest"] for job in result.jobs}) == 4
-    assert [result.ran.count(stage) for stage in ("scan", "load", "weights", "prepare", "resolve")] == [1, 1, 1, 1, 5]
+    assert [result.ran.count(stage) for stage in ("scan", "load", "weights", "prepare", "resolve")] == [1, 1, 1, 1, 4]
     assert onnxfit("cache", "info").document["cache"]["bytes"] < 3 * EXAMPLE.stat().st_size
     assert not list(Path().glob("*.onnx"))
     assert onnxfit("build", EXAMPLE, *SWEEP).ran == []

@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 from models import CASES, case, parse, stored, whole
@@ -279,15 +278,6 @@ def test_a_bad_rule_file_is_explained_in_one_line(workspace, rules, cause):
     with pytest.raises(BadInput, match=cause) as raised:
         rewrite(workspace, stored(workspace, case("gelu_exact")), (), file)
     assert "\n" not in str(raised.value)
-
-
-def test_a_model_with_sparse_initializers_is_passed_through(workspace):
-    model = case("gelu_exact")
-    values, indices = (onnx.numpy_helper.from_array(np.ones(1, dtype), "s") for dtype in (np.float32, np.int64))
-    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4]))
-    step = rewrite(workspace, record := stored(workspace, model), ("gelu-singlegelu",))
-    assert step.model is record
-    assert "sparse" in step.notes[0]
 
 
 def test_unnamed_nodes_are_rewritten_one_by_one(workspace):

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-import onnx
 import onnx_ir as ir
 
 from ...model import graphs, protos
@@ -69,10 +68,6 @@ def apply(workspace: Workspace, model: Model, passes: Sequence[tuple[str, Pass]]
     present = {node.op_type for node in protos.nodes(proto)}
     if all(present.isdisjoint(each.op_types) for _, each in passes):
         return Step(model)
-    if any(scope.sparse_initializer for scope in protos.scopes(proto) if isinstance(scope, onnx.GraphProto)):
-        return Step(
-            model, notes=("The model has sparse initializers, which an edit would lose, so it was left alone.",)
-        )
     editor, changes = Editor(graphs.to_ir(workspace, proto), present), Counter[str]()
     for name, each in passes:
         changes[name] += editor.run(each)

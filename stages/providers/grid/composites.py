@@ -20,6 +20,7 @@ NUMBERS |= {"cubic": 0.044715, "outer": math.sqrt(2 / math.pi)}
 WEIGHTS = {"gamma": [8], "beta": [8], "bias": [8], "w": [8, 8], "qkv": [8, 24], "qkv_bias": [24], "k": [4, 4, 3, 3]}
 
 GELU_STARTS: tuple[str, ...] = ("d = Div(x, root) e = Erf(d)", "d = Mul(x, inverse) e = Erf(d)")
+GELU_STARTS += ("d = Div(x, three) e = Erf(d)", "d = Mul(x, three) e = Erf(d)")
 GELU_STARTS += ("p = Pow(x, three) c = Mul(p, cubic) i = Add(x, c) d = Mul(i, outer) e = Tanh(d)",)
 GELU_ENDS = ("m = Mul(x, a) y = Mul(m, half)", "m = Mul(a, half) y = Mul(x, m)", "m = Mul(x, half) y = Mul(m, a)")
 VARIANCE = "v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e)"
