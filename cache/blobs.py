@@ -84,18 +84,19 @@ class Blobs:
             blob = Blob(hasher.hexdigest())
             with self._lock.acquire(poll_interval=POLL):
                 if not self.claim(blob):
-                    self._note(blob, stamp(partial.replace(self.path(blob))))
+                    self._note({blob: stamp(partial.replace(self.path(blob)))})
         return blob
 
-    def claim(self, blob: Blob) -> bool:
-        """Whether the blob is here and whole. If so, it is safe from eviction while this process runs."""
+    def claim(self, *blobs: Blob) -> bool:
+        """Whether the blobs are here and whole. If so, they are safe from eviction while this process runs."""
         with suppress(FileNotFoundError):
-            if stamp(self.path(blob)) == self._claimed.get(blob):
+            if not (new := [blob for blob in blobs if self._stamp(blob) != self._claimed.get(blob)]):
                 return True
             with self._lock.acquire(poll_interval=POLL):
-                now, note = stamp(self.path(blob)), self._index.get(f"blob:{blob.digest}")
-                if (note and note["stamp"] == now) or self.is_whole(blob):
-                    self._note(blob, now)
+                stamps = {blob: self._stamp(blob) for blob in new}
+                notes = dict(zip(stamps, self._index.get_all(f"blob:{blob.digest}" for blob in stamps), strict=True))
+                if all((note and note["stamp"] == stamps[blob]) or self.is_whole(blob) for blob, note in notes.items()):
+                    self._note(stamps)
                     return True
         return False
 
@@ -127,6 +128,10 @@ class Blobs:
                 with suppress(FileNotFoundError):
                     yield Blob(path.name), path.stat().st_size
 
-    def _note(self, blob: Blob, whole_at: str) -> None:
-        self._index.set(f"blob:{blob.digest}", {"stamp": whole_at, "claimed": time.time()})
-        self._claimed[blob] = whole_at
+    def _stamp(self, blob: Blob) -> str:
+        return stamp(f"{self.folder}/{blob.digest}")  # Thousands of these make a Path too slow.
+
+    def _note(self, whole_at: dict[Blob, str]) -> None:
+        now = time.time()
+        self._index.set_all({f"blob:{blob.digest}": {"stamp": at, "claimed": now} for blob, at in whole_at.items()})
+        self._claimed |= whole_at

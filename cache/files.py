@@ -36,9 +36,9 @@ def read_chunks(path: Path, offset: int = 0, length: int | None = None) -> Itera
             yield chunk
 
 
-def stamp(path: Path) -> str:
+def stamp(path: Path | str) -> str:
     """Changes whenever the file does: a writer can put the size and mtime back, but not the ctime."""
-    status = path.stat()
+    status = os.stat(path)  # noqa: PTH116
     return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -64,12 +64,27 @@ class Index:
 
     def get(self, key: str) -> Any:
         """The value, or None if there is none or it is damaged."""
-        checksum, _, text = self._use(lambda table: str(table.get(key, "", retry=True))).partition(" ")
-        return json.loads(text) if checksum == _checksum(key, text) else None
+        return self.get_all([key])[0]
+
+    def get_all(self, keys: Iterable[str]) -> list[Any]:
+        keys = list(keys)
+        rows = self._use(lambda table: [str(table.get(key, "", retry=True)).partition(" ") for key in keys])
+        return [
+            json.loads(text) if given == _checksum(key, text) else None
+            for key, (given, _, text) in zip(keys, rows, strict=True)
+        ]
 
     def set(self, key: str, value: object) -> None:
-        text = json.dumps(value)
-        self._use(lambda table: table.set(key, f"{_checksum(key, text)} {text}", retry=True))
+        self.set_all({key: value})
+
+    def set_all(self, values: Mapping[str, object]) -> None:
+        def write(table: Table) -> None:
+            with table.transact(retry=True):
+                for key, value in values.items():
+                    text = json.dumps(value)
+                    table.set(key, f"{_checksum(key, text)} {text}")
+
+        self._use(write)
 
     def delete(self, key: str) -> None:
         self._use(lambda table: table.delete(key, retry=True))

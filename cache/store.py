@@ -48,7 +48,7 @@ class Store:
     def get(self, key: str) -> bytes | None:
         """A task's result, if it and every blob that it refers to are whole."""
         blobs = self._blobs_of(f"result:{key}")
-        return self.blobs.read(blobs[0]) if blobs and all(map(self.blobs.claim, blobs)) else None
+        return self.blobs.read(blobs[0]) if blobs and self.blobs.claim(*blobs) else None
 
     def put(self, key: str, result: bytes, refers_to: Iterable[Blob] = ()) -> None:
         self.index.set(f"result:{key}", [blob.digest for blob in (self.blobs.put(result), *refers_to)])

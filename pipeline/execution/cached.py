@@ -112,7 +112,7 @@ class Cached:
         for file in files:
             if stamp(file.path) != file.stamp:
                 raise BadInput(f"{file.path.name} changed while it was being read")
-        if self.executor.is_closed or not all(map(self.store.blobs.claim, blobs)):
+        if self.executor.is_closed or not self.store.blobs.claim(*blobs):
             raise OnnxfitError("the cache lost a blob while it was in use; run the command again")
 
 

@@ -34,22 +34,23 @@ def pinned(model: Task[Model], job: Job) -> Task[Model]:
 @dataclass(frozen=True)
 class Optimized:
     capabilities: tuple[str, ...]
-    steps: dict[str, Task[Step]]
+    steps: list[Task[Step]]
     model: Pending
 
 
 def optimized(original: Task[Model], enabled: tuple[str, ...], config: Config) -> Optimized:
     """Each pipe gets only its own capabilities, and one that has none is left out."""
     model: Pending = catalog.prepare(model=original)
-    steps = {}
+    steps = []
     for pipe, stage in catalog.PIPES.items():
         own = capabilities.of_pipe(pipe, enabled)
         extra = {"rules": side_file(config.optim.rules)} if pipe == "rewrite" and config.optim.rules else {}
-        if own or extra:
-            steps[pipe] = stage(model=model, capabilities=own, **extra)
-            if any(capabilities.REGISTRY[name].machine_specific for name in own):
-                steps[pipe].machine = cpu.features()
-            model = steps[pipe].part("model")
+        # ONNX Runtime is asked about one capability at a time anyway, and as tasks a sweep's points can share those.
+        for share in [(name,) for name in own] if pipe == "ort_graph" else [own] if own or extra else []:
+            steps.append(step := stage(model=model, capabilities=share, **extra))
+            if any(capabilities.REGISTRY[name].machine_specific for name in share):
+                step.machine = cpu.features()
+            model = step.part("model")
     return Optimized(enabled, steps, model)
 
 

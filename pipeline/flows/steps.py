@@ -73,9 +73,11 @@ def difference(verification: Verification) -> str:
 
 async def described(job: Job, original: Task[Model], result: Optimized, report: Report) -> Model:
     """Put what the pipes did, and what came of it, in the report."""
-    steps = await Together(result.steps.values())
-    report.pipes = [Change(pipe, step.changes) for pipe, step in zip(result.steps, steps, strict=True)]
-    report.notes += [note for step in steps for note in step.notes]
+    steps, changes = await Together(result.steps), dict[str, dict[str, int]]()
+    for task, step in zip(result.steps, steps, strict=True):
+        changes.setdefault(task.stage.name, {}).update(step.changes)
+    report.pipes = [Change(*each) for each in changes.items()]
+    report.notes += dict.fromkeys(note for step in steps for note in step.notes)
     before, after = await Together([catalog.summary(model=original), catalog.summary(model=result.model)])
     model = await value(result.model)
     acted = [name for step in steps for name in step.changes if name in capabilities.REGISTRY]

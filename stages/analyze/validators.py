@@ -51,7 +51,7 @@ def pattern_matching(subject: Subject) -> Iterator[str]:
     for found in odd[:SHOWN]:
         where = patterns.modules.get(found.nodes[0]) or patterns.names[found.nodes[0]] or f"node {found.nodes[0]}"
         if found.reason:
-            yield f"{where} looks like {found.kind} but is not: {found.reason}. Optimizers and providers may take it for one."
+            yield f"{where} looks like {found.kind} but is not: {found.reason}. A provider may take it for one."
         else:
             yield f"{where} is {found.kind} by its module, in a form that no rewrite matches."
     if len(odd) > SHOWN:

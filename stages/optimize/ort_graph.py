@@ -4,8 +4,11 @@ What a CPU session saves is never the result, since it is lowered for the CPU. I
 vetted and grafted onto the user's model instead; bodies and local functions stay as they are.
 """
 
+import functools
+
 import onnx
 
+from onnxfit.cache.blobs import Blob
 from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.conf.capabilities.capability import Capability
 
@@ -22,27 +25,34 @@ from .vetting import Draft
 
 
 def ort_graph(workspace: Workspace, model: Model, capabilities: tuple[str, ...]) -> Step:
-    if not capabilities:
-        return Step(model)
+    whole = Step(model)
+    for name in capabilities:
+        step = _apply(workspace, whole.model, REGISTRY[name])
+        whole = Step(step.model, whole.changes | step.changes, tuple(dict.fromkeys(whole.notes + step.notes)))
+    return whole
+
+
+def _apply(workspace: Workspace, model: Model, capability: Capability) -> Step:
     draft = Draft(workspace, read_proto(workspace, model.graph))
-    baseline = None
-    for capability in map(REGISTRY.__getitem__, capabilities):
-        try:
-            if capability.name == "constant-folding":
-                folded, count = fold(workspace, draft.proto)
-                if count:
-                    draft.proto, draft.changes[capability.name], baseline = folded, count, None
-                continue
-            baseline = baseline or transformed(workspace, wiring.for_runtime(draft.proto), ())
-        except Refused as error:
-            draft.notes.append(f"passed through, since ONNX Runtime cannot open the model: {one_line(error, 200)}")
-            break
-        try:
-            if draft.consider(capability, _proposed(draft, baseline, capability)):
-                baseline = None
-        except Refused as error:
-            draft.notes.append(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}")
+    try:
+        if capability.name == "constant-folding":
+            draft.proto, count = fold(workspace, draft.proto)
+            draft.changes |= {capability.name: count} if count else {}
+            return draft.step(model)
+        baseline = _baseline(workspace, model.graph)
+    except Refused as error:
+        return Step(model, notes=(f"passed through, since ONNX Runtime cannot open the model: {one_line(error, 200)}",))
+    try:
+        draft.consider(capability, _proposed(draft, baseline, capability))
+    except Refused as error:
+        draft.notes.append(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}")
     return draft.step(model)
+
+
+@functools.lru_cache(maxsize=2)
+def _baseline(workspace: Workspace, graph: Blob) -> onnx.ModelProto:
+    """What a session saves with no transformer on. Most capabilities change nothing, so the next needs it again."""
+    return transformed(workspace, wiring.for_runtime(read_proto(workspace, graph)), ())
 
 
 def _proposed(draft: Draft, baseline: onnx.ModelProto, capability: Capability) -> list[edits.Edit]:
