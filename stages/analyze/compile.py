@@ -31,7 +31,8 @@ def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
         taken = {place for name in compiled.taken for place in origins.places(name)}
         vanished = {node for name, node in names.items() if taken.isdisjoint(origins.places(name))} - left
         refused = {node for name, node in names.items() if name in compiled.reasons} - left
-        left |= (refused & vanished) or refused or vanished or left or set(rulings)
+        expected = {node for node, ruling in rulings.items() if ruling.outcome != "takes"} - left
+        left |= (refused & vanished) or refused or expected or vanished or left or set(rulings)
 
     def rule(node: ir.Node) -> Ruling:
         known = rulings[node] if rulings[node].outcome == "refuses" else Ruling("refuses", "compiled", node.op_type)

@@ -59,7 +59,12 @@ class Judge:
     def _look_up(self, subject: str, seen: Features) -> Ruling:
         source, rules = self.book.source, self.book.rules.get(subject, [])
         taken = [rule for rule in rules if rule.outcome == "takes"]
-        if rule := next((rule for rule in rules if rule.matches(seen)), None):
+        # A measured pass lists every feature that the grid had, so any other is an attribute or input never tried.
+        untried = [
+            name for rule in taken[-1:] if rule.when and source == "measured" for name in seen if name not in rule.when
+        ]
+        rule = next((rule for rule in rules if rule.matches(seen)), None)
+        if rule and not (untried and rule.outcome == "takes"):
             deciding = [name for name in (*rule.when, *rule.unless) if rule.outcome != "takes"]
             return Ruling(
                 rule.outcome, source, _describe(subject, seen, deciding), _remedy(subject, rule, taken), rule.reason
@@ -72,7 +77,7 @@ class Judge:
         novel = [
             name for rule in taken[-1:] for name, values in rule.when.items() if seen.get(name, "none") not in values
         ]
-        return Ruling("unknown", source, _describe(subject, seen, novel), "", "No rule covers this form.")
+        return Ruling("unknown", source, _describe(subject, seen, novel + untried), "", "No rule covers this form.")
 
     def _takes_expansion(self, unit: Unit) -> bool:
         """ONNX Runtime expands an operator that is defined as a function, and offers the provider its parts."""
