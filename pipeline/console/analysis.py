@@ -72,7 +72,7 @@ def causes(say: Printer, found: Sequence[Cause], verbose: bool) -> None:
         lines: dict[str, Piece] = {
             "why": cause.reason,
             "at": ", ".join(cause.examples) + more,
-            "needs": cause.target,
+            "how" if any(word.startswith("--enable") for word in cause.fix) else "needs": cause.target,
             "fix": command(*cause.fix),
         }
         for label, line in lines.items():

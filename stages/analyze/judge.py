@@ -1,5 +1,6 @@
 """What the rules, or a probe, say of one unit."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,9 +9,8 @@ import onnx.inliner
 import onnx_ir as ir
 
 from ..model.graphs import deserialize
-from ..providers import books
 from ..providers.excerpt import excerpt, runnable
-from ..providers.features import features
+from ..providers.features import features, schema_of
 from ..providers.records import Features, Outcome, Rule, RuleBook
 from ..providers.units import Unit, lift_constants, subject_of, units
 from .records import Source
@@ -38,7 +38,7 @@ class Judge:
         seen = features(unit, self.opsets) | supposing
         key = (unit.subject, *seen, *seen.values())
         if key not in self._rulings:
-            ruling = self._look_up(unit.subject, seen)
+            ruling = self._look_up(unit, seen)
             if (
                 self.book.source == "documented"
                 and ruling.outcome == "refuses"
@@ -56,36 +56,32 @@ class Judge:
             value.startswith("quantized ") for rule in rules for values in rule.when.values() for value in values
         )
 
-    def _look_up(self, subject: str, seen: Features) -> Ruling:
-        source, rules = self.book.source, self.book.rules.get(subject, [])
-        taken = [rule for rule in rules if rule.outcome == "takes"]
-        # A measured pass lists every feature that the grid had, so any other is an attribute or input never tried.
-        untried = [
-            name for rule in taken[-1:] if rule.when and source == "measured" for name in seen if name not in rule.when
-        ]
-        rule = next((rule for rule in rules if rule.matches(seen)), None)
-        if rule and not (untried and rule.outcome == "takes"):
-            deciding = [name for name in (*rule.when, *rule.unless) if rule.outcome != "takes"]
-            return Ruling(
-                rule.outcome, source, _describe(subject, seen, deciding), _remedy(subject, rule, taken), rule.reason
-            )
+    def _look_up(self, unit: Unit, seen: Features) -> Ruling:
+        source, rules = self.book.source, self.book.rules.get(unit.subject, [])
+        words = Wording(unit, self.opsets)
         if not rules:
-            is_standard = "." not in subject and ":" not in subject
+            is_standard = "." not in unit.subject and not unit.is_pattern
             outcome = self.book.unlisted if is_standard else "unknown"
             reason = "The vendor's table does not list it." if outcome == "refuses" else "No rule covers this operator."
-            return Ruling(outcome, source, subject, "", reason)
-        novel = [
-            name for rule in taken[-1:] for name, values in rule.when.items() if seen.get(name, "none") not in values
-        ]
-        return Ruling("unknown", source, _describe(subject, seen, novel + untried), "", "No rule covers this form.")
+            return Ruling(outcome, source, words.describe({}), "", reason)
+        taken = next((rule.when for rule in reversed(rules) if rule.outcome == "takes"), {})
+        # A measured pass lists every feature that the grid had, so any other is an attribute or input never tried.
+        untried = [name for name in seen if taken and source == "measured" and name not in taken]
+        rule = next((rule for rule in rules if rule.matches(seen)), None)
+        if rule is None or (rule.outcome == "takes" and untried):
+            novel = [name for name, values in taken.items() if seen.get(name, "none") not in values] + untried
+            current = words.describe({name: [seen.get(name, "none")] for name in novel})
+            return Ruling("unknown", source, current, "", "No rule covers this form.")
+        if rule.outcome == "takes":
+            return Ruling("takes", source)
+        current = words.describe({name: [seen.get(name, "none")] for name in (*rule.when, *rule.unless)})
+        remedy = _remedy(rule, taken)
+        return Ruling(rule.outcome, source, current, words.describe(remedy) if remedy else "", rule.reason)
 
     def _takes_expansion(self, unit: Unit) -> bool:
         """ONNX Runtime expands an operator that is defined as a function, and offers the provider its parts."""
-        node = unit.core
-        if node.domain or not onnx.defs.has(node.op_type, self.opsets[""], ""):
-            return False
-        schema = onnx.defs.get_schema(node.op_type, self.opsets[""], "")
-        if not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
+        node, schema = unit.core, schema_of(unit.core, self.opsets)
+        if not schema or not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
             return False
         model = runnable(excerpt([node], self.opsets, in_context=False))
         try:
@@ -101,16 +97,29 @@ def alone(node: ir.Node) -> Unit:
     return Unit(subject_of(node), node, (node,))
 
 
-def _describe(subject: str, seen: Features, names: list[str]) -> str:
-    subject = f"The pattern {subject.removeprefix('pattern:')}" if subject.startswith("pattern:") else subject
-    terms = [f"{name} {seen.get(name, 'none')}" for name in dict.fromkeys(names)]
-    return f"{subject} with {', '.join(terms)}" if terms else subject
-
-
-def _remedy(subject: str, refusal: Rule, taken: list[Rule]) -> str:
+def _remedy(refusal: Rule, taken: Mapping[str, list[str]]) -> Mapping[str, list[str]]:
     """The nearest form that is taken: the same operator, with another value for one of the deciding features."""
     for name, refused in refusal.when.items():
-        if others := [v for rule in taken[-1:] for v in rule.when.get(name, ()) if v not in refused and v != "none"]:
-            plain = [value for value in others if not value.startswith("quantized ")] or others
-            return f"{subject} where {name} is {' or '.join(plain)}"
-    return f"{subject} where {' or '.join(books.conditions(Rule('takes', refusal.unless)))}" if refusal.unless else ""
+        if others := [value for value in taken.get(name, ()) if value not in refused and value != "none"]:
+            return {name: [value for value in others if not value.startswith("quantized ")] or others}
+    return refusal.unless
+
+
+class Wording:
+    """Features in a person's words: `in3.type` of an Attention is `attn_mask of type …`."""
+
+    def __init__(self, unit: Unit, opsets: Mapping[str, int]) -> None:
+        schema = None if unit.is_pattern else schema_of(unit.core, opsets)
+        self._inputs = [formal.name for formal in schema.inputs] if schema else []
+        self._subject = unit.subject.replace("pattern:", "The pattern ")
+
+    def describe(self, values: Mapping[str, list[str]]) -> str:
+        terms = [f"{self._name(name)} {' or '.join(listed)}" for name, listed in values.items()]
+        return f"{self._subject} with {', '.join(terms)}" if terms else self._subject
+
+    def _name(self, feature: str) -> str:
+        if not (found := re.fullmatch(r"(?:in(\d+)|out)\.(\w+)", feature)):
+            return feature
+        place = int(found[1] or -1)
+        tensor = "a result" if place < 0 else self._inputs[place] if place < len(self._inputs) else f"input {place}"
+        return f"{tensor} of {found[2]}"

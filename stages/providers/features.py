@@ -39,7 +39,7 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
         found |= {"form": unit.form, "quantized": _flag(is_quantized), "type": _type(x), "core rank": _rank(x)}
         return found | PATTERN_PARTICULARS.get(unit.subject, lambda unit: {})(unit)
 
-    node, schema = unit.core, _schema(unit.core.op_type, unit.core.domain, opsets.get(unit.core.domain, 1))
+    node, schema = unit.core, schema_of(unit.core, opsets)
     inputs = node.inputs[: len(schema.inputs) + 1] if schema else node.inputs  # Two stand for a variadic list.
     for place, value in enumerate(inputs):
         if value is not None:
@@ -59,6 +59,10 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
         found[name] = _attribute(node, node.attributes.get(name) or defaults[name], defaults.get(name))
     found["opset"] = str(schema.since_version) if schema else "none"
     return found | PARTICULARS.get(node.op_type, lambda node: {})(node)
+
+
+def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+    return _schema(node.op_type, node.domain, opsets.get(node.domain, 1))
 
 
 def is_static(value: ir.Value) -> bool:
