@@ -45,6 +45,10 @@ def only(config: Config, executor: Executor) -> Target:
     return target
 
 
+def explain_choice(config: Config, target: Target) -> list[str]:
+    return [f"ep=auto chose {target}, the best provider that is installed."] if config.ep.name == "auto" else []
+
+
 def rules_for(target: Target, config: Config) -> Rules:
     folder = Path(config.analyze.rules) if config.analyze.rules else None
     if folder and not folder.is_dir():

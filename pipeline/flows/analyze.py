@@ -27,8 +27,7 @@ class Analyze:
         graphs = [await analyzed(run, model, target, config, whole) for target in chosen]
         report.analysis = await Together(graph.analysis for graph in graphs)
         report.exit_code = int(not all(analysis.lint.passed for analysis in report.analysis))
-        if config.ep.name == "auto":
-            report.notes.append(f"ep=auto chose {chosen[0]}, the best provider that is installed.")
+        report.notes += targets.explain_choice(config, chosen[0])
         if self.with_blocks:
             report.partition = await blocks_of(model, config)
         for target, graph in zip(chosen, graphs, strict=True) if self.save_levels else ():
