@@ -39,8 +39,8 @@ class Loop:
     async def fit(self) -> Optimized:
         """The best of the rounds."""
         while True:
-            attempts = await self._rounds()
-            best = min(attempts, key=lambda each: (_burden(each.analysis), each.analysis.partitions))
+            attempts = await self._rounds(self.config.optim.selection())
+            best = _best(attempts)
             self.report.rounds = [
                 Round(each.turned_on, each.analysis.partitions, each.analysis.lint, each.analysis.causes, each is best)
                 for each in attempts
@@ -49,10 +49,10 @@ class Loop:
                 return best.result
             self.drop(harmful, f"more nodes fall back on {self.target} with it")
 
-    async def _rounds(self) -> list[Attempt]:
+    async def _rounds(self, start: tuple[str, ...]) -> list[Attempt]:
         """Each starts from the original, so that a result depends on its capabilities alone."""
         attempts: list[Attempt] = []
-        new = enabled = self._widened((), self.config.optim.selection())
+        new = enabled = self._widened((), start)
         while not attempts or (new and len(attempts) <= self.config.build.max_optim_iterations):
             result = optimized(self.original, enabled, self.config)
             both = [await self._analysis(self.structure), await self._analysis(result.model, advise=True)]
@@ -77,7 +77,6 @@ class Loop:
         assert self.report.before
         enabled, reached = best.result.capabilities, _burden(best.analysis)
         named = capabilities.with_requirements(name for name, on in self.config.optim.choices().items() if on)
-        extras = {name for name in self.config.optim.selection() if not capabilities.REGISTRY[name].default} - named
 
         async def burden(chosen: tuple[str, ...]) -> tuple[int, int]:
             return _burden(await (await self._analysis(optimized(self.original, chosen, self.config).model)))
@@ -85,8 +84,9 @@ class Loop:
         async def is_worse(chosen: tuple[str, ...]) -> bool:
             return await burden(chosen) > bar
 
-        # First against the build without the preset's extras, then against the model as it came.
-        trusted = capabilities.in_order(capabilities.with_requirements(set(enabled) - extras))
+        # First against what the default preset reaches, then against the model as it came.
+        plain = _best(await self._rounds(replace(self.config.optim, preset="default").selection()))
+        trusted = tuple(name for name in enabled if name in plain.result.capabilities)
         if reached <= (bar := await burden(trusted)):
             if reached <= _burden(self.report.before):
                 return None
@@ -100,6 +100,10 @@ class Loop:
         """The compiler, if it is wanted, is asked about the final model only."""
         config = replace(self.config, analyze=replace(self.config.analyze, information=advise, compile=False))
         return (await analyzed(self.run, model, self.target, config)).analysis
+
+
+def _best(attempts: list[Attempt]) -> Attempt:
+    return min(attempts, key=lambda each: (_burden(each.analysis), each.analysis.partitions))
 
 
 def _burden(analysis: Analysis) -> tuple[int, int]:

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Mapping
 
 import onnx
 
+from ..errors import BadInput
 from ..model import protos
 from ..model.graphs import keep_proto, on_disk, read_proto
 from ..model.records import Model
+from ..providers.probe import plain
+from ..runtime.children import Refused
 from ..workspace import Workspace
 from .prepare import name_nodes
 
@@ -14,10 +17,13 @@ LEVELS = ("disable", "basic", "extended", "all")
 
 
 def level(workspace: Workspace, model: Model, level: str) -> Model:
-    """Exactly what a CPU session saves, lowering included. Raises `children.Refused` if it cannot open the model."""
+    """Exactly what a CPU session saves, lowering included."""
     proto = read_proto(workspace, model.graph)
     name_nodes(proto)
-    return keep_proto(workspace, saved_by_runtime(workspace, proto, level))
+    try:
+        return keep_proto(workspace, saved_by_runtime(workspace, proto, level))
+    except Refused as error:
+        raise BadInput(f"ONNX Runtime cannot open the model: {plain(str(error))}") from None
 
 
 def saved_by_runtime(

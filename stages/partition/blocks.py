@@ -67,14 +67,14 @@ def naming_fault(flow: Flow) -> str | None:
     count = sum(not node.name or names[node.name] > 1 for node in flow.nodes if node.op_type != "Constant")
     if not count:
         return None
-    return f"{count:,} nodes have no name of their own, so no file is valid until `onnxfit optimize` has named them"
+    return f"Quark finds nodes by name, and names are missing or repeated on {count:,}; `onnxfit optimize` mends that"
 
 
 def notes(flow: Flow, blocks: list[Block]) -> tuple[str, ...]:
     lines = []
     grouped = {i for block in blocks for i in block.nodes}
     if left := Counter(op for i, op in enumerate(flow.ops) if i not in grouped):
-        lines.append(f"{left.total():,} nodes are in no block: {_listing(left)}")
+        lines.append(f"In no block: {_listing(left)}")
     if large := [block.name for block in blocks if len(block.nodes) > MAX_SHARE * len(flow)]:
         lines.append(f"above {MAX_SHARE:.0%} of the nodes, which Quark's validator refuses: {', '.join(large)}")
     return tuple(lines)

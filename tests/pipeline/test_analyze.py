@@ -43,6 +43,10 @@ MODELS = {
         y = Cast<to=1>(n) }""",
     "dynamic where static would fail": """g (int64[n,2,2,2] x) => (float[n,2,2,2,1] y) <int64[1] last = {4}>
         { [u] u = Unsqueeze(x, last) [c] y = Cast<to=1>(u) }""",
+    "sequences": """g (float[4,2] x) => (float[2,2] y) <int64 i = {0}, int64 n = {2}>
+        { [split] s = SplitToSequence(x, n) [at] y = SequenceAt(s, i) }""",
+    "the default domain by name": """<ir_version: 8, opset_import: ["ai.onnx" : 17]>
+        g (float[2] x) => (float[2] y) { [r] y = ai.onnx.Relu(x) }""",
     "quantized": QUANTIZED.replace("Conv(b, v)", "Add(b, v)").replace("2,2,1,1", "4"),
     "loop": """g (float[2,8] x, int64 n, bool c) => (float[2,8] y) { [a] a = Relu(x) [loop] y = Loop(n, c, a)
         <body = b (int64 i, bool k, float[2,8] v) => (bool l, float[2,8] w) { [keep] l = Identity(k) [in]

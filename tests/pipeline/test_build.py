@@ -194,6 +194,11 @@ def test_levels_side_by_side():
     assert "extended is not portable: it has nodes of com.microsoft" in console("levels", "model.onnx").stdout
 
 
+def test_levels_of_a_model_that_does_not_open():
+    result = onnxfit("levels", CASES / "unknown_custom_domain.onnxtxt")
+    assert result.status == 2 and "cases.vendor" in result.job["error"]
+
+
 def test_levels_finds_where_onnx_runtime_itself_changes_the_outputs():
     result = onnxfit("levels", CASES / "layernorm_wrong_power.onnxtxt")
     assert (result.status, [each["passed"] for each in result.job["levels"][:2]]) == (1, [True, False])

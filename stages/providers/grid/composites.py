@@ -31,6 +31,7 @@ PRODUCTS = (
     ("MatMulInteger", "w", "gamma"),
     ("ConvInteger<pads=[1,1,1,1]>", "k", "half"),
 )
+PAIR = "s = SequenceConstruct(x, x)"
 MS = "[core] y = com.microsoft."
 
 BODIES = {
@@ -52,6 +53,17 @@ BODIES = {
     "Loop": ["[core] y = Loop(count, flag, x) <body = b (int64 i, bool c, T[S] v) => (bool d, T[S] r) "
              "{ d = Identity(c) r = Relu(v) }>"],
     "Scan": ["[core] y = Scan(x) <num_scan_inputs = 1, body = b (v) => (r) { r = Relu(v) }>"],
+    "SequenceAt": [f"{PAIR} [core] y = SequenceAt(s, count)"],
+    "SequenceConstruct": ["[core] s = SequenceConstruct(x, z) y = SequenceAt(s, count)"],
+    "SequenceMap": [f"{PAIR} [core] t = SequenceMap(s) <body = b (T[S] v) => (T[S] r) {{ r = Relu(v) }}> y = SequenceAt(t, count)"],
+    "RandomNormal": ["[core] r = RandomNormal<shape=[8]>() y = Add(x, r)"],
+    "RandomUniform": ["[core] r = RandomUniform<shape=[8]>() y = Add(x, r)"],
+    "SequenceEmpty": ["[core] e = SequenceEmpty() s = SequenceInsert(e, x) y = SequenceAt(s, count)"],
+    "SequenceInsert": [f"{PAIR} [core] t = SequenceInsert(s, z) y = SequenceAt(t, count)"],
+    "SequenceErase": [f"{PAIR} [core] t = SequenceErase(s) y = SequenceAt(t, count)"],
+    "SequenceLength": [f"{PAIR} [core] n = SequenceLength(s) y = SequenceAt(s, n)"],
+    "ConcatFromSequence": [f"{PAIR} [core] c = ConcatFromSequence<axis=0, new_axis=1>(s) y = Gather(c, count)"],
+    "Optional": ["[core] o = Optional(x) y = OptionalGetElement(o)"],
     "SimplifiedLayerNormalization": ["[core] y = SimplifiedLayerNormalization<axis=-1, stash_type=1>(x, gamma)"],
     "com.microsoft.Gelu": [f"{MS}Gelu(x)"],
     "com.microsoft.BiasGelu": [f"{MS}BiasGelu(x, bias)"],
