@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from onnxfit.cli.listings import first_preset, remarks
-from onnxfit.cli.parser import FLAGS
+from onnxfit.cli.tables import FLAGS
 from onnxfit.conf.capabilities import PIPES
 from onnxfit.keys import KEYS
 

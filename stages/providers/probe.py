@@ -29,6 +29,13 @@ NOT_A_MODEL = (
     "zero graph inputs",
 )
 
+# What a person has no use for in a message: status codes, source locations, repetition and internal names.
+NOISE = {
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ (?:.*?\) (?:const )?(?=\[|\w+ was))?": "",
+    r"(?<=QNN EP\.)\w+ node .*": "",
+    r"Node '.*' OpType:\w+ with domain:com.ms.internal.nhwc .*": "It is claimed, then refused in NHWC.",
+}
+
 
 def probe(workspace: Workspace, signature: Blob, target: Target) -> Answer:
     """Compile one excerpt. Its digest is the signature: operator, attributes, types, shapes and constants."""
@@ -46,14 +53,14 @@ def ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
 def _ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
     # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
     placement = place(workspace, model, target, optimize=False)
-    reasons = [plain(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)]
+    reasons = [_general(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)]
     if any(not name.startswith(NEIGHBOUR) for name in placement.left) or lacks_kernel(placement.error):
         return Answer("refuses", next(iter(reasons), ""))
     if placement.error is None:
         return Answer("takes")
     if any(sign in placement.error for sign in NOT_A_MODEL):
-        return Answer("unknown", f"ONNX Runtime does not load it: {plain(placement.error)}")
-    return Answer("fails", plain(placement.error))
+        return Answer("unknown", f"ONNX Runtime does not load it: {_general(placement.error)}")
+    return Answer("fails", _general(placement.error))
 
 
 def place(workspace: Workspace, model: onnx.ModelProto, target: Target, optimize: bool) -> Placement:
@@ -77,15 +84,14 @@ def lacks_kernel(error: str | None) -> bool:
 
 
 def plain(message: str) -> str:
-    """A vendor's message without its source locations, or the names that only one probe has."""
-    message = re.sub(
-        r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ (?:.*?\) (?:const )?(?=\[|\w+ was))?", "", message
-    )
-    message = re.sub(r"(?<=QNN EP\.)\w+ node .*", "", message)
-    message = re.sub(
-        r"Node '.*' OpType:\w+ with domain:com.ms.internal.nhwc .*", "It is claimed, then refused in NHWC.", message
-    )
-    return one_line(re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*|\S+->\S+", "…", message), limit=200)
+    for pattern, replacement in NOISE.items():
+        message = re.sub(pattern, replacement, message)
+    return one_line(message, limit=200)
+
+
+def _general(message: str) -> str:
+    """Without the names that only one probe has, so that equal causes read alike."""
+    return re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*|\S+->\S+", "…", plain(message))
 
 
 @functools.cache

@@ -55,7 +55,8 @@ BODIES = {
     "Scan": ["[core] y = Scan(x) <num_scan_inputs = 1, body = b (v) => (r) { r = Relu(v) }>"],
     "SequenceAt": [f"{PAIR} [core] y = SequenceAt(s, count)"],
     "SequenceConstruct": ["[core] s = SequenceConstruct(x, z) y = SequenceAt(s, count)"],
-    "SequenceMap": [f"{PAIR} [core] t = SequenceMap(s) <body = b (T[S] v) => (T[S] r) {{ r = Relu(v) }}> y = SequenceAt(t, count)"],
+    "SequenceMap": [f"{PAIR} [core] t = SequenceMap(s) <body = b (T[S] v) => (T[S] r) {{ r = Relu(v) }}> "
+                    "y = SequenceAt(t, count)"],
     "RandomNormal": ["[core] r = RandomNormal<shape=[8]>() y = Add(x, r)"],
     "RandomUniform": ["[core] r = RandomUniform<shape=[8]>() y = Add(x, r)"],
     "SequenceEmpty": ["[core] e = SequenceEmpty() s = SequenceInsert(e, x) y = SequenceAt(s, count)"],
