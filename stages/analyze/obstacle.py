@@ -16,6 +16,7 @@ def blame(obstacle: str, rulings: Rulings, cpu: Judge, dynamism: Dynamism) -> It
     strangers = {node for node in rulings if node.domain and alone(node).subject not in cpu.book.rules}
     mentioned = set(origins.places(obstacle))
     named = {node for node in rulings if not mentioned.isdisjoint(origins.places(node.name))}
+    named = named or {node for node in rulings if cpu.rule(alone(node)).outcome == "fails"}
     reason = f"ONNX Runtime cannot open the model: {obstacle}"
     for node, ruling in rulings.items():
         root, is_taken = dynamism.roots.get(node), ruling.outcome == "takes"

@@ -44,7 +44,8 @@ def verify(
     for ours, theirs in itertools.zip_longest(expected.interface, actual.interface, fillvalue="nothing"):
         if ours != theirs:
             return Verification(False, reason=f"the interfaces differ: {theirs} is in the place of {ours}")
-    if expected.obstacle:
+    was_broken = expected.opens and not actual.opens and actual.blames_model  # That needs no inputs to show.
+    if expected.obstacle and not was_broken:
         return Verification(None, reason=expected.obstacle)
     if actual.obstacle:
         return Verification(False if actual.blames_model else None, reason=f"the other model: {actual.obstacle}")

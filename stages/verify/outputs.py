@@ -34,13 +34,14 @@ def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str) -> S
     proto = read_proto(workspace, model.graph)
     name_nodes(proto)
     samples = Samples(interface=_interface(proto), precision=precision(proto))
-    if obstacle := feeds.obstacle or randomness(proto):
-        return replace(samples, obstacle=obstacle)
-    given = [decode(workspace.blobs.read(blob)) for blob in feeds.trials]
-    try:
+    obstacle = feeds.obstacle or randomness(proto)
+    given = [] if obstacle else [decode(workspace.blobs.read(blob)) for blob in feeds.trials]
+    try:  # With nothing to feed, it still shows whether the model opens.
         results = run(workspace, proto, given, level)
     except Refused as error:
-        results = [str(error)]
+        results, samples = [str(error)], replace(samples, opens=False)
+    if obstacle and samples.opens:
+        return replace(samples, obstacle=obstacle)
     for result in results:
         if isinstance(result, str):
             cause = one_line(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", result))

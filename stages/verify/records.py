@@ -18,6 +18,7 @@ class Samples:
     trials: tuple[Blob, ...] = ()
     obstacle: str | None = None
     """Why there are none, or why they cannot be compared."""
+    opens: bool = True
     blames_model: bool = False
     """The obstacle is that the model is broken, and not that no kernel can run it or that it is random."""
     interface: tuple[str, ...] = ()

@@ -186,6 +186,19 @@ def test_verify_passes_only_what_it_has_compared():
     assert onnxfit("verify", original, "absent.onnx").job["error"] == "absent.onnx: no such file"
 
 
+def test_a_model_that_no_longer_opens_fails_even_if_it_could_never_be_compared():
+    random = "g (float[4] x) => (float[4] y) { r = RandomNormalLike(x) y = Add(x, r) }"
+    broken = random.replace("y = Add(x, r)", "i = Cast<to=6>(r) y = Add(x, i)")
+    assert onnxfit("verify", saved(random), saved(broken, "broken.onnx")).job["verification"]["passed"] is False
+
+
+def test_folding_gives_range_the_scalars_that_it_then_needs():
+    model = saved("""g (float[3] x, float start) => (float[?] y) <float one = {1}>
+        { s = Shape(x) limit = Cast<to=1>(s) y = Range(start, limit, one) }""")
+    result = onnxfit("optimize", model, "--disable-constant-folding", "--enable-fold-shape-arithmetic")
+    assert result.job["pipes"][0]["changes"] and result.job["verification"]["passed"]
+
+
 def test_levels_side_by_side():
     levels = onnxfit("levels", saved(SIX_NODES), "--time", "latency.runs=3").job["levels"]
     assert [(each["nodes"], each["portable"]) for each in levels] == [(6, True), (3, True), (2, False), (2, False)]

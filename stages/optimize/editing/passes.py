@@ -127,6 +127,9 @@ class Editor:
 
     def finish(self) -> ir.Model:
         self._inference.restore()
+        for node, _ in self._nodes():
+            if is_op(node, "Range"):
+                self._make_scalars(node)
         graph = self.model.graph
         for node in self._constants:
             # Before IR version 4 an initializer would have to be an input too.
@@ -140,6 +143,15 @@ class Editor:
             if not (value.is_graph_input() or value.is_graph_output() or value.metadata_props or value.doc_string):
                 value.type = value.shape = None  # Or the file would state each weight's shape twice.
         return self.model
+
+    def _make_scalars(self, node: ir.Node) -> None:
+        """ONNX Runtime takes a list of one for a scalar, but not once it is a constant."""
+        for place, value in enumerate(node.inputs):
+            if node.graph and (array := self.read.array(value, 1)) is not None and array.shape == (1,):
+                scalar = ir.node("Constant", [], {"value": ir.tensor(array.reshape(()))})
+                scalar.name, scalar.outputs[0].name = self._fresh("scalar"), self._fresh("scalar_output")
+                node.graph.insert_before(node, scalar)
+                node.replace_input_with(place, scalar.outputs[0])
 
     def _graphs(self) -> list[ir.Graph]:
         outermost = [self.model.graph, *(function.graph for function in self.model.functions.values())]
