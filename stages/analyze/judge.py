@@ -12,7 +12,7 @@ from ..model.graphs import deserialize
 from ..providers.excerpt import excerpt, runnable
 from ..providers.features import features, schema_of
 from ..providers.records import Features, Outcome, Rule, RuleBook
-from ..providers.units import Unit, lift_constants, subject_of, units
+from ..providers.units import QUANTIZERS, Unit, lift_constants, subject_of, units
 from .records import Source
 
 
@@ -58,6 +58,8 @@ class Judge:
 
     def _look_up(self, unit: Unit, seen: Features) -> Ruling:
         source, rules = self.book.source, self.book.rules.get(unit.subject, [])
+        if not rules and source == "measured" and unit.core.op_type in QUANTIZERS:
+            rules = self.book.rules.get(unit.core.op_type, [])
         words = Wording(unit, self.opsets)
         if not rules:
             is_standard = "." not in unit.subject and not unit.is_pattern

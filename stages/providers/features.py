@@ -20,7 +20,7 @@ import onnx
 import onnx_ir as ir
 
 from .records import Features
-from .units import QUANTIZERS, Unit, captures, constant, kind
+from .units import QUANTIZERS, Unit, captures, constant, is_setting, kind
 
 # These say how much, not what, or they repeat what a type or a shape already says.
 UNSEEN_ATTRIBUTES = {
@@ -45,7 +45,9 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
         if value is not None:
             quantizer = value.producer() if value.producer() in unit.nodes else None
             stored = (quantizer.inputs[0] if quantizer else None) or value
-            found[f"in{place}.type"] = _quantized(quantizer, stored) if quantizer else _type(value)
+            found[f"in{place}.type"] = (
+                _quantized(quantizer, stored) if quantizer and not is_setting(node, place) else _type(value)
+            )
             found[f"in{place}.rank"] = _rank(value)
             found[f"in{place}.kind"] = "raw integers" if quantizer and kind(stored) == "computed" else kind(stored)
     outputs = [value for value in node.outputs if value.name]
@@ -62,6 +64,8 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
 
 
 def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+    if node.domain and node.op_type in QUANTIZERS:  # ONNX Runtime's own, for the types that opset 21 brought.
+        return _schema(node.op_type, "", 21)
     return _schema(node.op_type, node.domain, opsets.get(node.domain, 1))
 
 
@@ -163,6 +167,11 @@ def _padded(node: ir.Node) -> Features:
     return {"pads": "negative" if min(pads, default=0) < 0 else "beyond the size" if reach else "positive"}
 
 
+def _between_quantizers(node: ir.Node) -> Features:
+    is_between = (x := node.inputs[0]) is not None and kind(x) == "quantized"
+    return dict.fromkeys(("in0.type", "out.type"), f"quantized {_type(x)}") if is_between else {}
+
+
 def _stepped(node: ir.Node) -> Features:
     steps = set(_setting(node, "steps", 4)) - {1}
     return {"steps": "ones" if not steps else "backward" if min(steps) < 0 else "strided"}
@@ -194,6 +203,7 @@ PARTICULARS: Mapping[str, Callable[[ir.Node], Features]] = {
     "If": _captured,
     "Pad": _padded,
     "Resize": _resized,
+    "Transpose": _between_quantizers,
     "Upsample": _resized,
     "Slice": _stepped,
     "Gather": lambda node: {"indices": "negative" if min(_setting(node, "indices", 1), default=0) < 0 else "other"},

@@ -8,7 +8,7 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 FLOAT_SETTINGS = ("Clip", "Pad", "Resize", "Upsample")
-"""Their later inputs are settings, which stay float in a quantized model."""
+"""Their later inputs are settings, which may stay float in a quantized model."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,13 @@ def kind(value: ir.Value) -> str:
         return "constant"
     if (source := value.producer()) is None:
         return "input"
+    while source.op_type == "Transpose" and (before := source.inputs[0] and source.inputs[0].producer()):
+        source = before  # ONNX Runtime moves these between a Q and its DQ, and the scale goes with them.
     return "quantized" if source.op_type == "QuantizeLinear" else "computed"
+
+
+def is_setting(node: ir.Node, place: int) -> bool:
+    return place > 0 and node.op_type in FLOAT_SETTINGS
 
 
 def lift_constants(model: ir.Model) -> ir.Model:
@@ -74,12 +80,13 @@ def _with_quantizers(node: ir.Node) -> tuple[ir.Node, ...] | None:
     if node.op_type in QUANTIZERS:
         return None
     before = []
-    for value in node.inputs[:1] if node.op_type in FLOAT_SETTINGS else node.inputs:
+    for place, value in enumerate(node.inputs):
         if value is not None and _is_float(value):
             source = value.producer()
-            if source is None or source.op_type != "DequantizeLinear" or _sole_consumer(value) is not node:
+            if source is not None and source.op_type == "DequantizeLinear" and _sole_consumer(value) is node:
+                before.append(source)
+            elif not is_setting(node, place):
                 return None
-            before.append(source)
     after = []
     for value in filter(_is_float, node.outputs) if before else ():
         user = _sole_consumer(value)

@@ -43,6 +43,15 @@ MODELS = {
         y = Cast<to=1>(n) }""",
     "dynamic where static would fail": """g (int64[n,2,2,2] x) => (float[n,2,2,2,1] y) <int64[1] last = {4}>
         { [u] u = Unsqueeze(x, last) [c] y = Cast<to=1>(u) }""",
+    "transposed between quantizers": """g (float[2,4] x) => (float[4,2] y) <float s = {0.1}, uint8 z = {3}> {
+        [a] a = Tanh(x) [q] q = QuantizeLinear(a, s, z) [t] t = Transpose(q) [d] d = DequantizeLinear(t, s, z)
+        [b] y = Tanh(d) }""",
+    "16-bit quantizers and a quantized setting": """g (float[2,4] x) => (float[2,6] y)
+        <float s = {0.1}, uint16 z = {3}, int64[4] pads = {0,1,0,1}> { [a] a = Tanh(x)
+        [q] q = com.microsoft.QuantizeLinear(a, s, z) [d] d = com.microsoft.DequantizeLinear(q, s, z)
+        [v] v = com.microsoft.DequantizeLinear(z, s, z) [pad] p = Pad(d, pads, v)
+        [r] r = com.microsoft.QuantizeLinear(p, s, z) [e] e = com.microsoft.DequantizeLinear(r, s, z)
+        [b] y = Tanh(e) }""",
     "sequences": """g (float[4,2] x) => (float[2,2] y) <int64 i = {0}, int64 n = {2}>
         { [split] s = SplitToSequence(x, n) [at] y = SequenceAt(s, i) }""",
     "the default domain by name": """<ir_version: 8, opset_import: ["ai.onnx" : 17]>

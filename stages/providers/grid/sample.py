@@ -36,6 +36,7 @@ class Quantization:
     weights: str
     per_channel: tuple[int, ...] = ()
     """The inputs that are quantized per channel, where they are constant."""
+    bias: str = "int32"
 
     @property
     def opset(self) -> int:
@@ -60,6 +61,11 @@ class Sample:
     @property
     def schema(self) -> onnx.defs.OpSchema:
         return schemas(self.op_type)[self.opset]
+
+    @property
+    def parameters(self) -> list[onnx.defs.OpSchema.FormalParameter]:
+        """One for each input; a variadic one repeats."""
+        return [self.schema.inputs[min(place, len(self.schema.inputs) - 1)] for place in range(len(self.inputs))]
 
 
 @functools.cache
@@ -136,7 +142,7 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
             quantizer("DequantizeLinear", name, f"{name}_float", scheme.activations)
             requantize(inputs[name])
         elif name in weights and weights[name].data_type == onnx.TensorProto.FLOAT:
-            dtype, dims = "int32" if has_bias and place == 2 else scheme.weights, list(weights[name].dims)
+            dtype, dims = scheme.bias if has_bias and place == 2 else scheme.weights, list(weights[name].dims)
             transposed = any(attribute.name == "transB" and attribute.i for attribute in core.attribute)
             columns = core.op_type in ("MatMul", "Gemm") and not transposed
             axis = len(dims) - 1 if columns else int(core.op_type == "ConvTranspose" and place == 1)

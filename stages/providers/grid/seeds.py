@@ -212,7 +212,8 @@ def layers() -> Iterator[Sample]:
     yield from use("Multinomial", data(2, 8))
     yield from use("MaxRoiPool", data(1, 4, 8, 8), data(2, 5), pooled_shape=[2, 2])
     yield from use("Range", Input(np.array(0), False), literal(8), literal(1))
-    for rank, fill in itertools.product((4, 1, 2, 3), (np.ones(1, np.float32), np.ones(1, np.int64), np.ones(1, bool))):
+    for rank, dtype in itertools.product((4, 1, 2, 3), ("float32", "int64", "bool")):
+        fill = np.ones(1, dtype)
         yield from use("ConstantOfShape", Input(np.array(dims(rank)), False), value=onnx.numpy_helper.from_array(fill))
 
 

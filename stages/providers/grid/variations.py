@@ -27,6 +27,11 @@ SCHEMES = (
     Quantization("uint16", "uint16"),
     Quantization("int16", "int8"),
 )
+# ONNX Runtime's quantizer can give a norm's bias many scales, or treat it as one more weight.
+NORM_SCHEMES = (
+    *(Quantization(each, "int8", per_channel=(2,)) for each in ("uint8", "int8")),
+    *(Quantization(each, weights, bias=weights) for each in ("uint8", "uint16") for weights in ("uint8", each)),
+)
 CROSSINGS = 120
 
 
@@ -35,9 +40,9 @@ def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
     yield from seeds[:3]
     for axis in AXES:
         yield from axis(seeds[0])
-    if seeds[0].op_type.endswith("Normalization"):  # ONNX Runtime's quantizer can give its bias alone many scales.
-        for seed in seeds:
-            yield from quantized(seed, [Quantization(each, "int8", per_channel=(2,)) for each in ("uint8", "int8")])
+    for seed in seeds:
+        yield in_half_precision(seed)
+        yield from quantized(seed, NORM_SCHEMES) if seed.op_type.endswith("Normalization") else ()
     for typed in (*types(seeds[0]), *quantized(seeds[0], SCHEMES[:1])):
         yield from (*edges(typed), replace(typed, requantized=False))
     for seed in seeds:
@@ -59,7 +64,6 @@ def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
 
 
 def types(sample: Sample, choices: Sequence[str] = TYPES) -> Iterator[Sample]:
-    formal = [sample.schema.inputs[min(place, len(sample.schema.inputs) - 1)] for place in range(len(sample.inputs))]
     for constraint in sample.schema.type_constraints if sample.quantization is None else ():
         for name in choices:
             if f"tensor({name})" in constraint.allowed_type_strs:
@@ -68,9 +72,20 @@ def types(sample: Sample, choices: Sequence[str] = TYPES) -> Iterator[Sample]:
                     replace(value, array=_cast(value.array, dtype))
                     if value and parameter.type_str == constraint.type_param_str and value.array.dtype.kind not in "OU"
                     else value
-                    for value, parameter in zip(sample.inputs, formal, strict=True)
+                    for value, parameter in zip(sample.inputs, sample.parameters, strict=True)
                 )
                 yield replace(sample, inputs=tuple(inputs))
+
+
+def in_half_precision(sample: Sample) -> Sample:
+    """All its floats at once, which `types` never gives where an operator has several type parameters."""
+    inputs = (
+        replace(value, array=_cast(value.array, np.dtype(np.float16)))
+        if value and value.array.dtype == np.float32 and "tensor(float16)" in parameter.types
+        else value
+        for value, parameter in zip(sample.inputs, sample.parameters, strict=True)
+    )
+    return replace(sample, inputs=tuple(inputs))
 
 
 def _cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
