@@ -1,5 +1,7 @@
 """The front door: parse, dispatch, and turn whatever happens into an exit status."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -18,6 +20,9 @@ INTERRUPTED, READER_LEFT = 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    # Imports and graphs make millions of objects that all stay alive, so frequent collections only cost time.
+    gc.set_threshold(100_000, 20, 50)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
             stream.reconfigure(errors="replace")

@@ -7,6 +7,7 @@ import random
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -93,12 +94,12 @@ def elementwise(rank: int) -> Iterator[Sample]:
     yield from use("Squeeze", data(1, *shape), axes=([0], None))
     for dtype in ("uint8", "int8", "uint16", "int16", "int32"):
         zero, stored = Input(np.zeros((), dtype), True), Input(np.ones(shape, dtype), False)
-        yield from use("QuantizeLinear", x, weight(), zero)
-        yield from use("DequantizeLinear", stored, weight(), zero)
+        uses = [use("QuantizeLinear", x, weight(), zero), use("DequantizeLinear", stored, weight(), zero)]
         if rank:
             zeros = Input(np.zeros(shape[0], dtype), True)
-            yield from use("QuantizeLinear", x, weight(shape[0]), zeros, axis=0)
-            yield from use("DequantizeLinear", stored, weight(shape[0]), zeros, axis=0)
+            uses.append(use("QuantizeLinear", x, weight(shape[0]), zeros, axis=0))
+            uses.append(use("DequantizeLinear", stored, weight(shape[0]), zeros, axis=0))
+        yield from (replace(each, opset=21) if "16" in dtype else each for each in itertools.chain(*uses))
 
 
 def along_axes(rank: int) -> Iterator[Sample]:
