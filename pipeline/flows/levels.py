@@ -1,6 +1,7 @@
 from collections import Counter
 
 from onnxfit.stages.optimize import cpu
+from onnxfit.stages.optimize.records import LEVELS
 
 from .. import catalog
 from ..execution.tasks import Together
@@ -9,8 +10,6 @@ from ..reports import Level, Report
 from ..run import Run
 from .graphs import compared, pinned
 from .steps import opened, timed, why_not_portable
-
-LEVELS = ("disable", "basic", "extended", "all")
 
 
 async def levels(run: Run, job: Job, report: Report) -> None:

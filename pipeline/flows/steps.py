@@ -103,14 +103,12 @@ def timed(original: Pending, model: Pending, level: str, config: Config) -> Task
 
 
 def why_not_portable(summary: Summary, is_machine_specific: bool) -> str | None:
-    reasons = (
-        [f"it has nodes of {' and '.join(summary.foreign_domains)}, which other runtimes may lack"]
-        if summary.foreign_domains
-        else []
-    )
-    return (
-        "; ".join([*reasons, *(["its layout is made for this machine's CPU"] if is_machine_specific else [])]) or None
-    )
+    reasons = []
+    if summary.foreign_domains:
+        reasons.append(f"it has nodes of {' and '.join(summary.foreign_domains)}, which other runtimes may lack")
+    if is_machine_specific:
+        reasons.append("its layout is made for this machine's CPU")
+    return "; ".join(reasons) or None
 
 
 def written(run: Run, model: Model, job: Job, report: Report, data_name: str | None = None) -> dict[Path, str]:

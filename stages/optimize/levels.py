@@ -13,8 +13,6 @@ from ..runtime.children import Refused
 from ..workspace import Workspace
 from .prepare import name_nodes
 
-LEVELS = ("disable", "basic", "extended", "all")
-
 
 def level(workspace: Workspace, model: Model, level: str) -> Model:
     """Exactly what a CPU session saves, lowering included."""

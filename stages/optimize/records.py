@@ -2,6 +2,9 @@ from dataclasses import dataclass, field
 
 from ..model.records import Model
 
+LEVELS = ("disable", "basic", "extended", "all")
+"""ONNX Runtime's optimization levels, from none to all."""
+
 
 @dataclass(frozen=True)
 class Step:

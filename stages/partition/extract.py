@@ -40,7 +40,6 @@ def extract(workspace: Workspace, model: Model, nodes: tuple[int, ...]) -> Model
         [types[name] for name in inputs] + [v for v in graph.input if v.name in given and v.name in read],
         [types[name] for name in outputs],
         [tensor for tensor in graph.initializer if tensor.name in read],
-        sparse_initializer=[tensor for tensor in graph.sparse_initializer if tensor.values.name in read],
     )
     header = {"ir_version": proto.ir_version, "opset_imports": proto.opset_import, "functions": proto.functions}
     return keep_proto(workspace, onnx.helper.make_model(block, **header))

@@ -10,9 +10,10 @@ from proving import RMS_NORM, compared, operators, optimized, weighted
 from onnxfit.conf import capabilities
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize import cpu, transformers
-from onnxfit.stages.optimize.levels import LEVELS, level
+from onnxfit.stages.optimize.levels import level
 from onnxfit.stages.optimize.ort_graph import ort_graph
 from onnxfit.stages.optimize.prepare import prepare
+from onnxfit.stages.optimize.records import LEVELS
 from onnxfit.stages.runtime import children
 
 X = "g (float[4,4] x) => (float[4,4] y) "
