@@ -7,7 +7,7 @@ from pathlib import Path
 from onnxfit.cli.listings import first_preset, remarks
 from onnxfit.cli.tables import FLAGS
 from onnxfit.conf.capabilities import PIPES
-from onnxfit.keys import KEYS
+from onnxfit.config.fields import KEYS
 
 CONFIG = """# Configuration
 

@@ -14,11 +14,12 @@ from onnxfit.conf import providers
 from onnxfit.stages.analyze.records import Analysis, Lint, SupportLevel
 from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDiffer, explain
 
-from . import configure, jobs, run
+from .config import compose, jobs
+from .flows import run
 from .flows.analyze import Analyze
 from .flows.build import Build
 from .flows.optimize import optimize
-from .reports import Report
+from .report.records import Report
 
 if TYPE_CHECKING:
     import onnx
@@ -154,8 +155,8 @@ def _run(
     pins = {
         f"shapes.{name}": list(size) if isinstance(size, Sequence) else size for name, size in (shapes or {}).items()
     }
-    given = [configure.setting(key, value) for key, value in {**settings, **pins}.items() if value is not None]
-    composer, ends = configure.Composer(), []
+    given = [compose.setting(key, value) for key, value in {**settings, **pins}.items() if value is not None]
+    composer, ends = compose.Composer(), []
     try:
         points = composer.points([*given, *map(composer.parse, overrides)])
         planned = jobs.plan(

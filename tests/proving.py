@@ -6,14 +6,14 @@ from models import stored
 
 from onnxfit.conf import capabilities
 from onnxfit.stages.model.graphs import read_proto
-from onnxfit.stages.optimize.fusion import fusion
-from onnxfit.stages.optimize.ort_graph import ort_graph
+from onnxfit.stages.optimize.fusion.pipe import fusion
+from onnxfit.stages.optimize.ort_graph.pipe import ort_graph
 from onnxfit.stages.optimize.prepare import prepare
-from onnxfit.stages.optimize.rewrite import rewrite
-from onnxfit.stages.optimize.surgery import surgery
-from onnxfit.stages.verify.compare import verify
-from onnxfit.stages.verify.inputs import inputs
-from onnxfit.stages.verify.outputs import outputs
+from onnxfit.stages.optimize.rewrite.pipe import rewrite
+from onnxfit.stages.optimize.surgery.pipe import surgery
+from onnxfit.stages.samples.compare import verify
+from onnxfit.stages.samples.inputs import inputs
+from onnxfit.stages.samples.outputs import outputs
 
 RMS_NORM = """g (float[2,3,4] x) => (float[2,3,4] y) <float two = {2}, float eps = {1e-5}> {
     p = Pow(x, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e) n = Div(x, s) y = Mul(n, b) }"""

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from models import parse, stored, whole
 
-from onnxfit.stages.optimize.rewrite import rewrite
+from onnxfit.stages.optimize.rewrite.pipe import rewrite
 
 
 def feeds(model, seed=0, size=3):

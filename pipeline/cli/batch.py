@@ -14,14 +14,16 @@ import yaml
 from onnxfit.cache import files
 from onnxfit.stages.errors import BadInput, OnnxfitError, printable
 
-from .. import batches, keys, run
+from ..config import fields
+from ..config.jobs import Job
 from ..execution.cached import TaskRecord
-from ..jobs import Job
-from ..outputs import Outputs
-from ..reports import Report
-from .envelope import Envelope
+from ..flows import run
+from ..report import batches
+from ..report.envelope import Envelope
+from ..report.outputs import Outputs
+from ..report.records import Report
 
-SIDE_FILES = [key for key, field in keys.KEYS.items() if field.metadata.get("path") and "." in key]
+SIDE_FILES = [key for key, field in fields.KEYS.items() if field.metadata.get("path") and "." in key]
 
 
 def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also_read: Sequence[Path] = ()) -> int:
@@ -31,7 +33,7 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
     envelope, entries, turn = Envelope(), list[batches.Entry](), threading.Lock()
     screen = None
     if not arguments.json:
-        from ..console.screen import Screen
+        from ..report.console.screen import Screen
 
         screen = Screen(arguments, len(jobs))
 
@@ -51,7 +53,7 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
     with run.start(jobs[0].config, bool(arguments.dry_run)) as running:
         outputs = running.outputs
         outputs.protect([arguments.config, arguments.validate, *also_read, *{job.model for job in jobs}])
-        outputs.protect({keys.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
+        outputs.protect({fields.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
         for path in filter(None, [report_file, arguments.html, arguments.csv, arguments.optim_config]):
             outputs.permit(path)
         for warning in running.warnings:
@@ -80,24 +82,24 @@ def _write_summaries(
         folder = arguments.output or Path()
         table = table or folder / "sweep.csv"
         if best := batches.best_point(entries):
-            settings = keys.document(best.config, complete=False)
+            settings = fields.document(best.config, complete=False)
             written.append(_write_config(outputs, folder / "sweep.best.yaml", settings))
     if table:
         written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
     if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):
         suggested = {key: on for analysis in analyses for key, on in (analysis.optimization_config or {}).items()}
         written.append(
-            _write_config(outputs, arguments.optim_config, {"config_version": keys.CONFIG_FORMAT, "optim": suggested})
+            _write_config(outputs, arguments.optim_config, {"config_version": fields.CONFIG_FORMAT, "optim": suggested})
         )
     if arguments.html:
-        from ..page.render import render
+        from ..report.page.render import render
 
         written.append(outputs.write(arguments.html, render(arguments.command, entries, tasks)))
     return written
 
 
 def _write_config(outputs: Outputs, path: Path, settings: dict[str, object]) -> str:
-    portable = {key: value for key, value in settings.items() if key not in keys.MACHINE_KEYS}
+    portable = {key: value for key, value in settings.items() if key not in fields.MACHINE_KEYS}
     return outputs.write(
         path,
         json.dumps(portable, indent=2) + "\n"

@@ -9,7 +9,7 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, printable
 
 from ..execution.worker import cache_folder
-from .envelope import without_jobs
+from ..report.envelope import without_jobs
 
 
 def cache(arguments: Namespace, config: Config) -> int:

@@ -9,15 +9,15 @@ import yaml
 from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput
 
-from .. import configure, jobs, keys, lock
+from ..config import compose, fields, jobs, lock
 from ..flows.analyze import Analyze
 from ..flows.build import Build
 from ..flows.levels import levels
 from ..flows.optimize import optimize
 from ..flows.partition import Partition
 from ..flows.rebuild import Rebuild
+from ..flows.run import Recipe
 from ..flows.verify import Verify
-from ..run import Recipe
 from . import parser
 from .batch import run_jobs
 
@@ -29,17 +29,17 @@ def dispatch(arguments: Namespace) -> int:
 
         return (list_capabilities if arguments.list_capabilities else list_rewrites)(arguments.json)
 
-    composer = configure.Composer(arguments.config, arguments.config_dir)
+    composer = compose.Composer(arguments.config, arguments.config_dir)
     settings = parser.settings(arguments, composer)
     words, out = arguments.words, arguments.output
     if command == "rebuild":
         if not 1 <= len(words) <= 2:
             raise BadInput("rebuild takes a lock file and, if the model has moved, the model")
         locked = lock.read(path := Path(words[0]))
-        settings = [*configure.from_document(locked.config, path), *settings]
+        settings = [*compose.from_document(locked.config, path), *settings]
     points = composer.points(settings, arguments.multirun)
     if arguments.cfg:
-        print(yaml.safe_dump_all([keys.document(point.config) for point in points], sort_keys=False), end="")
+        print(yaml.safe_dump_all([fields.document(point.config) for point in points], sort_keys=False), end="")
         return 0
 
     recipe: Recipe

@@ -3,8 +3,8 @@
 from onnxfit.conf import rewrites
 from onnxfit.conf.capabilities import PIPES, PRESETS, Capability, select
 
-from ..console.text import Cell, Printer, table
-from .envelope import without_jobs
+from ..report.console.text import Cell, Printer, table
+from ..report.envelope import without_jobs
 
 FIELDS = (
     "name",

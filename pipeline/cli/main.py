@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             traceback.print_exception(failure.__cause__)
         print(f"error: {printable(str(failure))}", file=sys.stderr)
         if "--json" in argv:
-            from .envelope import failed
+            from ..report.envelope import failed
 
             print(failed(failure))
         return failure.exit_code

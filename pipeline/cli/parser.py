@@ -10,8 +10,8 @@ from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.runtime import installed
 
-from ..configure import Composer, Setting, is_override, setting
-from ..keys import KEYS, nearest
+from ..config.compose import Composer, Setting, is_override, setting
+from ..config.fields import KEYS, nearest
 from .tables import ACTIONS, COMMANDS, FLAGS, POSITIONALS
 
 EXIT_STATUS = "exit status: 0 all is well, 1 a finding, 2 bad input, 3 onnxfit or a provider failed"

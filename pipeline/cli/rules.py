@@ -6,14 +6,15 @@ from pathlib import Path
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.providers import books
 
-from .. import run, targets
-from ..configure import Point
-from ..console.text import Printer, table
+from ..config import targets
+from ..config.compose import Point
+from ..config.fields import nearest
+from ..config.jobs import Job
+from ..flows import run
 from ..flows.rules import Generate, Import
-from ..jobs import Job
-from ..keys import nearest
+from ..report.console.text import Printer, table
+from ..report.envelope import without_jobs
 from .batch import run_jobs
-from .envelope import without_jobs
 
 COLOURS = {"takes": "green", "refuses": "yellow", "fails": "red", "unknown": "magenta"}
 

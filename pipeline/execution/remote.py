@@ -8,7 +8,7 @@ from onnxfit.cache.files import read_chunks
 from onnxfit.cache.store import Store
 from onnxfit.stages.runtime import installed
 
-from ..catalog import LIBRARIES
+from ..flows.catalog import LIBRARIES
 from . import worker
 from .cached import code_digest
 

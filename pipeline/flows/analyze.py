@@ -3,12 +3,13 @@ from pathlib import Path
 
 from onnxfit.stages.analyze.records import SupportLevel
 
-from .. import catalog, targets
+from ..config import targets
+from ..config.jobs import Job
 from ..execution.tasks import Together
-from ..jobs import Job
-from ..reports import Report
-from ..run import Run
+from ..report.records import Report
+from . import catalog
 from .graphs import analyzed, pinned
+from .run import Run
 from .steps import blocks_of, opened
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from onnxfit.stages.errors import DoesNotFit, OutputsDiffer
 
-from .. import keys, lock, targets
-from ..jobs import Job
-from ..reports import Report
-from ..run import Run
-from ..sources import Source, side_file
+from ..config import fields, lock, targets
+from ..config.jobs import Job
+from ..config.sources import Source, side_file
+from ..report.records import Report
 from .graphs import analyzed, optimized, pinned
 from .loop import Loop
+from .run import Run
 from .steps import blocks_of, described, difference, opened, proved, written
 
 
@@ -60,5 +60,5 @@ def _lock(job: Job, out: Path, source: Source, enabled: tuple[str, ...], digests
         capabilities=list(enabled),
         output=lock.Product(digests[out], {file.name: digest for file, digest in digests.items() if file != out}),
         versions=lock.versions(),
-        config={key: value for key, value in keys.document(job.config).items() if key not in keys.MACHINE_KEYS},
+        config={key: value for key, value in fields.document(job.config).items() if key not in fields.MACHINE_KEYS},
     )

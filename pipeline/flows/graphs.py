@@ -11,16 +11,17 @@ from onnxfit.conf import capabilities
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Analysis, Findings, Patterns, Resolved
 from onnxfit.stages.model.records import Model
-from onnxfit.stages.optimize import cpu
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.verify.records import Samples, Verification
 
-from .. import catalog, targets
+from ..config import targets
+from ..config.jobs import Job
+from ..config.sources import side_file
+from ..execution import machine
 from ..execution.tasks import Need, Part, Task, Together
-from ..jobs import Job
-from ..run import Run
-from ..sources import side_file
+from . import catalog
+from .run import Run
 
 Pending = Task[Model] | Part
 """A model that a task will give."""
@@ -49,7 +50,7 @@ def optimized(original: Task[Model], enabled: tuple[str, ...], config: Config) -
         for share in [(name,) for name in own] if pipe == "ort_graph" else [own] if own or extra else []:
             steps.append(step := stage(model=model, capabilities=share, **extra))
             if any(capabilities.REGISTRY[name].machine_specific for name in share):
-                step.machine = cpu.features()
+                step.machine = machine.features()
             model = step.part("model")
     return Optimized(enabled, steps, model)
 
@@ -97,7 +98,7 @@ def compared(original: Pending, other: Pending, config: Config, level: str = "di
     expected = catalog.outputs(model=original, feeds=given, level="disable")
     actual = catalog.outputs(model=other, feeds=given, level=level)
     if level == "all":
-        actual.machine = cpu.features()
+        actual.machine = machine.features()
     return catalog.verify(expected=expected, actual=actual, atol=config.verify.atol, rtol=config.verify.rtol)
 
 

@@ -1,21 +1,21 @@
 from collections import Counter
 
-from onnxfit.stages.optimize import cpu
 from onnxfit.stages.optimize.records import LEVELS
 
-from .. import catalog
+from ..config.jobs import Job
+from ..execution import machine
 from ..execution.tasks import Together
-from ..jobs import Job
-from ..reports import Level, Report
-from ..run import Run
+from ..report.records import Level, Report
+from . import catalog
 from .graphs import compared, pinned
+from .run import Run
 from .steps import opened, timed, why_not_portable
 
 
 async def levels(run: Run, job: Job, report: Report) -> None:
     config, original = job.config, pinned((await opened(run, job.model, report)).whole(), job)
     saved = [catalog.level(model=catalog.prepare(model=original), level=level) for level in LEVELS]
-    saved[-1].machine = cpu.features()
+    saved[-1].machine = machine.features()
     summaries = await Together(catalog.summary(model=model) for model in (original, *saved))
     proofs = await Together(compared(original, original, config, level) for level in LEVELS if config.verify.enabled)
     for place, level in enumerate(LEVELS):

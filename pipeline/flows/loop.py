@@ -9,9 +9,9 @@ from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 
 from ..execution.tasks import Task, Together
-from ..reports import Report, Round
-from ..run import Run
+from ..report.records import Report, Round
 from .graphs import Optimized, Pending, analyzed, optimized
+from .run import Run
 from .steps import culprit
 
 

@@ -1,9 +1,9 @@
 from onnxfit.stages.errors import OutputsDiffer
 
-from ..jobs import Job
-from ..reports import Report
-from ..run import Run
+from ..config.jobs import Job
+from ..report.records import Report
 from .graphs import optimized, pinned
+from .run import Run
 from .steps import described, difference, opened, proved, written
 
 

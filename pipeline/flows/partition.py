@@ -5,13 +5,14 @@ from pathlib import Path
 
 from onnxfit.stages.errors import BadInput
 
-from .. import catalog, targets
+from ..config import targets
+from ..config.jobs import Job
+from ..config.sources import small_file
 from ..execution.tasks import Together
-from ..jobs import Job
-from ..reports import Blocks, Report
-from ..run import Run
-from ..sources import small_file
+from ..report.records import Blocks, Report
+from . import catalog
 from .graphs import analyzed, pinned
+from .run import Run
 from .steps import opened
 
 FILE = "subgraph_partition.json"

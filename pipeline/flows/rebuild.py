@@ -6,12 +6,12 @@ from onnxfit.conf import capabilities
 from onnxfit.stages.errors import BadInput, OutputsDiffer
 from onnxfit.stages.model import wire
 
-from .. import lock
-from ..jobs import Job
-from ..reports import Report
-from ..run import Run
-from ..sources import side_file
+from ..config import lock
+from ..config.jobs import Job
+from ..config.sources import side_file
+from ..report.records import Report
 from .graphs import optimized, pinned
+from .run import Run
 from .steps import described, opened, written
 
 

@@ -7,12 +7,13 @@ from onnxfit.stages.errors import BadInput
 from onnxfit.stages.providers import books
 from onnxfit.stages.providers.records import RULES_FORMAT, RuleBook
 
-from .. import catalog, keys, targets
+from ..config import fields, targets
+from ..config.jobs import Job
+from ..config.sources import small_file
 from ..execution.tasks import Together
-from ..jobs import Job
-from ..reports import Report
-from ..run import Run
-from ..sources import small_file
+from ..report.records import Report
+from . import catalog
+from .run import Run
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Generate:
         target = targets.only(job.config, run.executor)
         need, known = targets.need(target, job.config, run.executor), await catalog.subjects()
         for subject in set(self.subjects) - set(known):
-            raise BadInput(f"the grid has no {subject}; {keys.nearest(subject, known)}")
+            raise BadInput(f"the grid has no {subject}; {fields.nearest(subject, known)}")
         subjects = self.subjects or known
         surveys = await Together(replace(catalog.survey(subject=each, target=target), need=need) for each in subjects)
         book = RuleBook(

@@ -9,13 +9,13 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.model.records import Model, Summary
 from onnxfit.stages.verify.records import Latency, Verification
 
-from .. import catalog
+from ..config.jobs import Job
+from ..config.sources import Source, open_source
 from ..execution.tasks import Part, Task, Together
-from ..jobs import Job
-from ..reports import Blocks, Change, Output, Report
-from ..run import Run
-from ..sources import Source, open_source
+from ..report.records import Blocks, Change, Output, Report
+from . import catalog
 from .graphs import Optimized, Pending, compared, diverging, feeds, optimized
+from .run import Run
 
 
 async def opened(run: Run, model: str, report: Report) -> Source:

@@ -2,10 +2,10 @@ from dataclasses import dataclass, replace
 
 from onnxfit.stages.errors import BadInput
 
-from ..jobs import Job
-from ..reports import Report
-from ..run import Run
+from ..config.jobs import Job
+from ..report.records import Report
 from .graphs import compared, diverging, pinned
+from .run import Run
 from .steps import opened
 
 

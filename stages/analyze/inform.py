@@ -77,7 +77,7 @@ def _autoconf(
 def _apply(workspace: Workspace, structure: Blob, capability: str) -> Blob:
     for pipe in capabilities.PIPES:
         if own := capabilities.of_pipe(pipe, capabilities.with_requirements([capability])):
-            run = getattr(importlib.import_module(f"..optimize.{pipe}", __package__), pipe)
+            run = getattr(importlib.import_module(f"..optimize.{pipe}.pipe", __package__), pipe)
             structure = run(workspace, Model(structure, (), structure), own).model.structure
     return structure
 

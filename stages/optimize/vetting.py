@@ -16,15 +16,15 @@ from ..model import protos
 from ..model.graphs import keep_proto
 from ..model.records import Model
 from ..runtime.children import Refused
-from ..verify.compare import Tolerance, difference
-from ..verify.inputs import generate
-from ..verify.outputs import precision
-from ..verify.running import run
-from ..verify.trials import Trial
+from ..runtime.values import Trial
+from ..samples.compare import Tolerance, difference
+from ..samples.inputs import generate
+from ..samples.outputs import precision
+from ..samples.running import run
 from ..workspace import Workspace
-from . import edits, wiring
-from .edits import Edit
+from . import proposals, wiring
 from .prepare import name_nodes
+from .proposals import Edit
 from .records import Step
 
 TRIALS = 3
@@ -70,7 +70,7 @@ class Draft:
         if any(node.op_type == ONLY_IN_RUNTIME for edit in accepted for node in edit.new):
             self.notes.append(f"{ONLY_IN_RUNTIME} is in the default domain, but only ONNX Runtime knows it")
         if accepted:
-            edits.apply(self.proto, accepted)
+            proposals.apply(self.proto, accepted)
             self.changes[capability.name] = self.changes.get(capability.name, 0) + sum(len(e.results) for e in accepted)
         return bool(accepted)
 
@@ -125,7 +125,7 @@ def _side_by_side(proto: onnx.ModelProto, batch: list[Edit]) -> tuple[onnx.Model
             kind = declared[old].type if old in declared and declared[old].HasField("type") else None
             twin.graph.output.extend(onnx.ValueInfoProto(name=name, type=kind) for name in (old, new[old]))
     twin.graph.initializer.extend({tensor.name: tensor for edit in batch for tensor in edit.tensors}.values())
-    edits.import_domains(twin, batch)
+    proposals.import_domains(twin, batch)
     wiring.set_nodes(twin.graph, nodes)
     name_nodes(twin)
     return twin, pairs

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import onnx_ir as ir
 
+from ..model.reading import Constants, attribute, consumer, operand, producer, rank
 from .match import Match
-from .reading import Constants, attribute, consumer, operand, producer, rank
 
 MAX_STEPS = 5
 

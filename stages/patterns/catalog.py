@@ -10,9 +10,9 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ..model.graphs import all_nodes
+from ..model.reading import Constants, is_op
 from . import attention, gelu, layers, norms, qdq
 from .match import Kind, Match
-from .reading import Constants, is_op
 
 Finder = Callable[[ir.Node, Constants], Match | None]
 

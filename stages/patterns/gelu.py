@@ -13,8 +13,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ..model.reading import Constants, consumer, operand, other, producer
 from .match import Match
-from .reading import Constants, consumer, operand, other, producer
 
 EXACT_FORMS = ("halved_last", "halved_gate", "halved_input", "reciprocal")
 ARGUMENTS = {"Erf": [0, math.sqrt(0.5)], "Tanh": [0, math.sqrt(2 / math.pi), 0, 0.044715 * math.sqrt(2 / math.pi)]}

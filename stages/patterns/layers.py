@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from ..model.reading import Constants, attribute, consumer, operand, other, producer, rank
 from .match import Match
-from .reading import Constants, attribute, consumer, operand, other, producer, rank
 
 MAX_RANK = 5
 """The highest rank that NPUs commonly take."""

@@ -6,8 +6,8 @@ Numbers: epsilon, and axis, the first of the normalized axes, counted from the e
 
 import onnx_ir as ir
 
+from ..model.reading import Constants, attribute, consumer, is_op, operand, other, producer, rank
 from .match import Match
-from .reading import Constants, attribute, consumer, is_op, operand, other, producer, rank
 
 
 def norm(root: ir.Node, read: Constants) -> Match | None:

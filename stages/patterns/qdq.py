@@ -7,8 +7,8 @@ that feeds no group. Neighbouring matches can share a DequantizeLinear.
 
 import onnx_ir as ir
 
+from ..model.reading import Constants, consumer, operand, producer
 from .match import Match
-from .reading import Constants, consumer, operand, producer
 
 
 def quantized(quantize: ir.Node, read: Constants) -> Match | None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from ..model.graphs import all_nodes
+from ..model.reading import consumer, operand, producer
 from ..patterns import catalog
-from ..patterns.reading import consumer, operand, producer
 from .units import QUANTIZERS, Unit, constant
 
 KINDS = ("gelu", "layer_norm", "rms_norm", "reshape_transpose_reshape")

@@ -59,7 +59,7 @@ def output_types(model: str, weights: str) -> dict[str, tuple[str, list[int | st
 
 def run(model: str, weights: str, level: str, trials: Sequence[str]) -> list[str | None]:
     """Replace the inputs in each trial's file by the outputs that they give. Returns each trial's error, if any."""
-    from onnxfit.stages.verify.trials import decode, encode
+    from onnxfit.stages.runtime.values import decode, encode
 
     options = _options(weights, level)
     options.log_severity_level = 4
@@ -82,7 +82,7 @@ def run(model: str, weights: str, level: str, trials: Sequence[str]) -> list[str
 
 def milliseconds(model: str, weights: str, level: str, trials: Sequence[str], runs: int) -> list[float]:
     """The time of each run, after two to warm up, in a session such as an application would open."""
-    from onnxfit.stages.verify.trials import decode
+    from onnxfit.stages.runtime.values import decode
 
     options = _options(weights, level, {"session.disable_prepacking": "0"})
     session = _open(model, options, providers=["CPUExecutionProvider"])

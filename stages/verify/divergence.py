@@ -6,12 +6,12 @@ from ..model.graphs import read_proto
 from ..model.records import Model
 from ..optimize.prepare import name_nodes
 from ..runtime.children import Refused
+from ..runtime.values import Trial, decode
+from ..samples.compare import Tolerance, difference
+from ..samples.outputs import precision
+from ..samples.running import run
 from ..workspace import Workspace
-from .compare import Tolerance, difference
-from .outputs import precision
 from .records import Samples
-from .running import run
-from .trials import Trial, decode
 
 TENSORS_PER_RUN = 200
 """Each one that is watched stays in memory until the run ends."""

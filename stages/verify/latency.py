@@ -6,10 +6,10 @@ from ..model.graphs import read_proto
 from ..model.records import Model
 from ..optimize.prepare import name_nodes
 from ..runtime.children import Refused
+from ..runtime.values import decode
+from ..samples.running import staged
 from ..workspace import Workspace
 from .records import Latency, Samples
-from .running import staged
-from .trials import decode
 
 
 def latency(workspace: Workspace, model: Model, feeds: Samples, level: str, runs: int) -> Latency | None:

@@ -9,7 +9,7 @@ from rewriting import is_left_alone, op_types, outputs, placed, rewritten
 
 from onnxfit.conf.capabilities.rewrite import FIT
 from onnxfit.stages.model.records import Model
-from onnxfit.stages.optimize.rewrite import rewrite
+from onnxfit.stages.optimize.rewrite.pipe import rewrite
 
 ALL = tuple(capability.name for capability in FIT)
 

@@ -3,7 +3,7 @@ from models import parse, stored
 from proving import RMS_NORM, compared, operators, weighted
 
 from onnxfit.conf.capabilities import PIPES
-from onnxfit.stages.optimize.fusion import fusion
+from onnxfit.stages.optimize.fusion.pipe import fusion
 from onnxfit.stages.optimize.prepare import prepare
 
 WEIGHTS = dict.fromkeys(("wq", "wk", "wv", "wo", "words", "places", "kinds"), (32, 32))

@@ -8,10 +8,11 @@ from models import case, parse, saved, stored, whole
 from proving import RMS_NORM, compared, operators, optimized, weighted
 
 from onnxfit.conf import capabilities
+from onnxfit.execution import machine
 from onnxfit.stages.model.records import Model
-from onnxfit.stages.optimize import cpu, transformers
 from onnxfit.stages.optimize.levels import level
-from onnxfit.stages.optimize.ort_graph import ort_graph
+from onnxfit.stages.optimize.ort_graph import transformers
+from onnxfit.stages.optimize.ort_graph.pipe import ort_graph
 from onnxfit.stages.optimize.prepare import prepare
 from onnxfit.stages.optimize.records import LEVELS
 from onnxfit.stages.runtime import children
@@ -210,4 +211,4 @@ def test_prepare_changes_only_what_it_must(workspace):
 
 
 def test_the_cpu_is_named_by_its_features():
-    assert set(cpu.features().split()) & {"SSE2", "NEON", "ASIMD"}
+    assert set(machine.features().split()) & {"SSE2", "NEON", "ASIMD"}

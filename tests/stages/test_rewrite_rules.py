@@ -10,7 +10,7 @@ from onnxfit.conf import capabilities, rewrites
 from onnxfit.conf.capabilities.rewrite import CAPABILITIES, RULES
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File
-from onnxfit.stages.optimize.rewrite import PASSES, rewrite
+from onnxfit.stages.optimize.rewrite.pipe import PASSES, rewrite
 
 NUMBERS = (
     "float r = {1.4142135}, float i = {0.70710678}, float one = {1}, float half = {0.5}, float two = {2}, "

@@ -4,7 +4,7 @@ import pytest
 from models import case
 from rewriting import is_left_alone, op_types, outputs, rewritten
 
-from onnxfit.stages.optimize.surgery import surgery
+from onnxfit.stages.optimize.surgery.pipe import surgery
 
 CLAMP, UNGUARD = "clamp-constant-values", "remove-isnan-in-attention-mask"
 

@@ -7,11 +7,11 @@ from proving import compared
 
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File
+from onnxfit.stages.runtime.values import decode
+from onnxfit.stages.samples.inputs import inputs
+from onnxfit.stages.samples.outputs import outputs
 from onnxfit.stages.verify.divergence import divergence
-from onnxfit.stages.verify.inputs import inputs
 from onnxfit.stages.verify.latency import latency
-from onnxfit.stages.verify.outputs import outputs
-from onnxfit.stages.verify.trials import decode
 
 X = "g (float[4,16] x) => (float[4,16] y) "
 

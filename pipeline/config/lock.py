@@ -1,0 +1,102 @@
+"""The lock file: what a build read, chose and wrote, so that `rebuild` can do it again."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from onnxfit.stages.errors import BadInput, one_line
+from onnxfit.stages.model.records import File
+from onnxfit.stages.model.wire import THIS_FILE
+from onnxfit.stages.runtime import installed
+
+from ..execution.cached import code_digest
+from ..flows.catalog import LIBRARIES
+from .fields import MACHINE_KEYS
+from .jobs import HUB
+from .sources import Source
+
+LOCK_FORMAT = 1
+SUFFIX = ".lock.json"
+
+
+@dataclass(frozen=True)
+class Input:
+    places: list[str]
+    """Where the model was: relative to the lock and then absolute, or on the Hub."""
+    digest: str
+    data_files: dict[str, str]
+    rewrite_rules: str | None = None
+    rewrite_rules_places: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Product:
+    digest: str
+    """BLAKE3 of the file, as are the others."""
+    data_files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Lock:
+    lock_version: int
+    input: Input
+    capabilities: list[str]
+    output: Product
+    versions: dict[str, str]
+    config: dict[str, Any]
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self), indent=2) + "\n"
+
+
+def path_for(out: Path) -> Path:
+    return out.with_name(out.name + SUFFIX)
+
+
+def read(path: Path) -> Lock:
+    try:
+        tree = json.loads(path.read_text(encoding="utf-8-sig"))
+        if isinstance(tree, dict) and isinstance(version := tree.get("lock_version"), int) and version > LOCK_FORMAT:
+            raise BadInput(f"{path}: lock_version {version} needs a newer onnxfit")
+        lock = msgspec.convert(tree, Lock)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: not a lock file: {one_line(error)}") from None
+    # A lock may be a stranger's, and only the user names a cluster, a cache or the files to write.
+    if odd := [name for name in lock.output.data_files if Path(name).name != name or not name.endswith(".data")]:
+        raise BadInput(f"{path}: not a lock file: {odd[0]!r} is not the name of a data file")
+    config = {key: value for key, value in lock.config.items() if key.partition(".")[0] not in MACHINE_KEYS}
+    return replace(lock, config=config)
+
+
+def describe_input(model: str, source: Source, lock_path: Path, rules: File | None) -> Input:
+    data = {location: file.digest for location, file in source.files.items() if location != THIS_FILE}
+    places = [model] if model.startswith(HUB) else _places(source.path, lock_path)
+    found = Input(places, source.files[THIS_FILE].digest, data)
+    if rules:
+        return replace(found, rewrite_rules=rules.digest, rewrite_rules_places=_places(rules.path, lock_path))
+    return found
+
+
+def find(places: list[str], lock_path: Path) -> str | None:
+    paths = (place if place.startswith(HUB) else str(lock_path.parent / place) for place in places)
+    return next((path for path in paths if path.startswith(HUB) or os.path.isfile(path)), None)  # noqa: PTH113
+
+
+def find_model(lock: Lock, lock_path: Path) -> str:
+    if found := find(lock.input.places, lock_path):
+        return found
+    raise BadInput(f"the model is no longer at {' or '.join(lock.input.places)}; name it after the lock file")
+
+
+def versions() -> dict[str, str]:
+    return {**installed.versions(["onnxfit", *LIBRARIES]), "onnxfit's stages": code_digest()[:16]}
+
+
+def _places(path: Path, lock_path: Path) -> list[str]:
+    absolute, folder = path.parent.resolve() / path.name, lock_path.parent.resolve()
+    relative = [Path(os.path.relpath(absolute, folder)).as_posix()] if absolute.drive == folder.drive else []
+    return [*relative, str(absolute)]

@@ -1,0 +1,112 @@
+"""Finding a model's files, on disk or on the Hugging Face Hub, and the tasks that load them."""
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from onnxfit.cache import files
+from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
+from onnxfit.stages.model.records import File, Model, Outline
+from onnxfit.stages.model.wire import THIS_FILE
+
+from ..execution.tasks import Task, Together
+from ..flows import catalog
+from .jobs import HUB, SUFFIXES
+
+
+@dataclass(frozen=True)
+class Source:
+    outline: Outline
+    files: dict[str, File]
+    """By the location that the outline gives."""
+
+    @property
+    def path(self) -> Path:
+        return self.files[THIS_FILE].path
+
+    def structure(self) -> Task[Model]:
+        """It stores no weight."""
+        return catalog.load(outline=self.outline, files=self.files)
+
+    def whole(self) -> Task[Model]:
+        return catalog.weights(outline=self.outline, files=self.files)
+
+
+async def open_source(model: str) -> Source:
+    path = _download(model) if model.startswith(HUB) else Path(model)
+    (file,) = await identify([path])
+    outline = await catalog.scan(file=file, text=path.suffix.lower() in SUFFIXES[1:])
+    data = await identify([_data_file(model, path, location) for location in outline.data_files])
+    return Source(outline, {THIS_FILE: file, **dict(zip(outline.data_files, data, strict=True))})
+
+
+async def identify(paths: list[Path]) -> list[File]:
+    stamps = [_stamp(path) for path in paths]
+    digests = await Together(
+        catalog.digest(file=File(path, stamp, stamp)) for path, stamp in zip(paths, stamps, strict=True)
+    )
+    return [File(*each) for each in zip(paths, digests, stamps, strict=True)]
+
+
+def side_file(path: str | Path | None) -> File | None:
+    """Rules, metadata or inputs: small enough to hash on the spot."""
+    return None if path is None else small_file(Path(path))
+
+
+def small_file(path: Path) -> File:
+    stamp = _stamp(path)
+    return File(path, files.digest(files.read_chunks(path)), stamp)
+
+
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 - that one raises for a name that is too long
+
+
+def _stamp(path: Path) -> str:
+    if not _exists(path):
+        raise BadInput(f"{path}: no such file")
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise BadInput(f"{path}: not a plain file")
+    return files.stamp(path)
+
+
+def _data_file(model: str, path: Path, location: str) -> Path:
+    """A model may name only files in its own folder or below."""
+    relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")).replace(os.sep, "/"))
+    if PureWindowsPath(location).anchor or ".." in relative.parts or "\0" in location or not relative.name:
+        raise BadInput(f"its weights file {location!r} is outside the model's folder")
+    if model.startswith(HUB):
+        return _download(f"{model.rpartition('/')[0]}/{relative}")
+    # A model that is a link has its data either beside the link or beside the real file.
+    folders = [path.parent.resolve(), path.resolve().parent]
+    if (found := next((folder / relative for folder in folders if _exists(folder / relative)), None)) is None:
+        raise BadInput(one_line(f"its weights file {path.parent / relative} is missing"))
+    # In a Hugging Face cache, each file of a snapshot is a link to a blob elsewhere in that cache.
+    hub = [
+        p.parent.parent for p in folders[0].parents if p.name == "snapshots" and p.parent.name.startswith("models--")
+    ]
+    blobs = [place for root in hub for place in (root / "blobs", *root.glob("models--*/blobs"))]
+    if not any(found.resolve().is_relative_to(folder) for folder in (*folders, *blobs)):
+        raise BadInput(f"its weights file {location!r} is a link to somewhere outside the model's folder")
+    return found
+
+
+def _download(address: str) -> Path:
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    if len(parts := address.removeprefix(HUB).split("/", 2)) < 3 or not all(parts):
+        raise BadInput("a model on the Hub is named hf://owner/repo/file")
+    repo, _, revision = parts[1].partition("@")
+    huggingface_hub.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    huggingface_hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
+    try:
+        return Path(huggingface_hub.hf_hub_download(f"{parts[0]}/{repo}", parts[2], revision=revision or None))
+    except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
+        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+        is_the_users = isinstance(error, errors.HFValidationError) or status in (401, 403, 404)
+        status_text = f"no such file on the Hub, or no access to it (HTTP {status})" if status else one_line(error)
+        raise (
+            BadInput(status_text) if is_the_users else OnnxfitError(f"cannot download it: {one_line(error)}")
+        ) from None

@@ -1,0 +1,75 @@
+"""Which providers and devices a config means, and the rules for each."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from onnxfit.conf import providers
+from onnxfit.conf.schema import Config
+from onnxfit.stages.analyze.records import Rules
+from onnxfit.stages.errors import BadInput, OnnxfitError
+from onnxfit.stages.providers import books
+from onnxfit.stages.providers.records import Target
+
+from ..execution.executors import Executor
+from ..execution.tasks import Need
+from .sources import small_file
+
+CPU = Target("cpu", "cpu")
+
+
+def choose(config: Config, executor: Executor) -> list[Target]:
+    name, device = config.ep.name, None if config.device == "auto" else config.device
+    entries = [entry for entry in providers.TABLE if name in (entry.name, "auto", "all")]
+    targets = [
+        _with_options(Target(entry.name, each), config)
+        for entry in entries
+        for each in (entry.devices if device else entry.devices[:1])
+        if device in (None, "all", each)
+    ]
+    if not targets:
+        raise BadInput(f"{name} has no {device}; it runs on {' and '.join(entries[0].devices)}")
+    if name != "auto":
+        return targets
+    for target in targets:
+        if executor.versions(Need(target, config.ep.python)):
+            return [each for each in targets if each.provider == target.provider]
+    raise OnnxfitError(
+        f"no installed provider has a {device}; name one, such as ep={targets[0].provider}, to use its rules"
+    )
+
+
+def only(config: Config, executor: Executor) -> Target:
+    target, *others = choose(config, executor)
+    if others:
+        raise BadInput("this command works for one provider and device; --multirun ep=a,b sweeps over several")
+    return target
+
+
+def explain_choice(config: Config, target: Target) -> list[str]:
+    return [f"ep=auto chose {target}, the best provider that is installed."] if config.ep.name == "auto" else []
+
+
+def rules_for(target: Target, config: Config) -> Rules:
+    folder = Path(config.analyze.rules) if config.analyze.rules else None
+    if folder and not folder.is_dir():
+        raise BadInput(f"analyze.rules: {folder} is not a folder")
+    book, cpu = books.find(target, folder), books.find(CPU, folder)
+    assert cpu
+    # Rules that were measured on one chip say nothing of another.
+    is_valid = book and (not target.options or books.read(book).options == target.options)
+    return Rules(target, small_file(book) if book and is_valid else None, small_file(cpu))
+
+
+def need(target: Target, config: Config, executor: Executor) -> Need:
+    """For a task that calls the provider. One that is absent is a failure, never a verdict."""
+    wanted = Need(target, config.ep.python)
+    if not executor.versions(wanted):
+        raise OnnxfitError(f"{target} is not installed. {target.install_hint}")
+    return wanted
+
+
+def _with_options(target: Target, config: Config) -> Target:
+    given = {name: str(value) for name in ("soc_model", "htp_arch") if (value := getattr(config.ep, name)) is not None}
+    if given and not target.entry.options and config.ep.name == target.provider:
+        raise BadInput(f"ep.{min(given)} is an option of qnn, not of {target.provider}")
+    return replace(target, options={name: given.get(name, value) for name, value in target.entry.options.items()})

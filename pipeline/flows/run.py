@@ -1,0 +1,90 @@
+"""One run: a store, an executor, and any number of jobs driven through one graph."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnxfit.cache.files import aside
+from onnxfit.cache.store import Store
+from onnxfit.conf.schema import Config
+from onnxfit.stages.errors import BadInput, OnnxfitError, explain
+
+from ..config.jobs import Job
+from ..config.sources import open_source
+from ..execution import executors
+from ..execution.cached import Cached, WouldRun
+from ..execution.graph import Flow, Graph
+from ..execution.worker import cache_folder
+from ..report.outputs import Outputs, real
+from ..report.records import Report
+
+
+@dataclass(frozen=True)
+class Run:
+    cached: Cached
+    outputs: Outputs
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def executor(self) -> executors.Executor:
+        return self.cached.executor
+
+    def drive(self, recipe: "Recipe", jobs: Sequence[Job], on_report: "Listener") -> None:
+        """`on_report` is called as each job ends, from any thread. A job's failure is in its report."""
+
+        async def guarded(job: Job) -> tuple[Job, Report, OnnxfitError | None]:
+            report, failure = Report(job.model, job.point.overrides), None
+            try:
+                await recipe(self, job, report)
+            except WouldRun:
+                report.notes.append("What comes after these tasks depends on their results.")
+            except Exception as error:
+                failure = explain(error)
+                report.exit_code, report.error = failure.exit_code, str(failure)
+            return job, report, failure
+
+        self._protect_weights(jobs)
+        Graph[tuple[Job, Report, OnnxfitError | None]](self.cached, lambda end: on_report(*end)).run(map(guarded, jobs))
+
+    def _protect_weights(self, jobs: Sequence[Job]) -> None:
+        """An early job might write over the weights of a late one, if they lie where the batch writes."""
+
+        async def protect(model: str) -> None:
+            with suppress(Exception):  # Its own job will report that.
+                self.outputs.protect(file.path for file in (await open_source(model)).files.values())
+
+        written = {folder for job in jobs if job.out and job.among_others for folder in real(job.out).parents}
+        models = dict.fromkeys(job.model for job in jobs) if written else {}
+        near = [model for model in models if {real(Path(model).parent), real(Path(model)).parent} & written]
+        Graph[None](self.cached, lambda _: None).run(map(protect, near))
+
+
+Recipe = Callable[[Run, Job, Report], Flow[None]]
+"""A flow fills in the job's report as it goes, so that what it found survives a later failure."""
+Listener = Callable[[Job, Report, OnnxfitError | None], None]
+
+
+@contextmanager
+def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
+    folder, warnings = cache_folder(config.cache.dir), []
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"the cache folder {folder} is a file")
+    with ExitStack() as stack:
+        try:
+            store = stack.enter_context(Store(folder))
+            store.index.set("writable", True)
+        except OSError as error:
+            warnings.append(
+                f"The cache {folder} cannot be written ({error.strerror or error}), so this run keeps nothing."
+            )
+            (spare := stack.enter_context(aside(Path(tempfile.gettempdir(), "onnxfit")))).mkdir(mode=0o700)
+            store = stack.enter_context(Store(spare))
+        executor = executors.create(store, config)
+        stack.callback(executor.close)
+        run = Run(Cached(store, executor, config.cache.rebuild, dry_run), Outputs(store), warnings)
+        yield run
+        if any(record.cached is False for record in run.cached.records.values()):
+            with suppress(OSError):  # The jobs are done, and their reports matter more.
+                executor.prune()

@@ -1,0 +1,128 @@
+"""Making sense of many reports: the ranking of a sweep, and the causes across a zoo."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields, replace
+
+from ..config.compose import Point
+from ..config.jobs import Job
+from .records import Report
+
+Entry = tuple[Job, Report]
+
+
+def slim(report: Report) -> Report:
+    """Without the lists that grow with the model, so that a batch of any size fits in memory."""
+    analysis = [replace(each, nodes=(), patterns=(), disagreements=()) for each in report.analysis]
+    return replace(report, analysis=analysis, before=report.before and replace(report.before, nodes=(), patterns=()))
+
+
+@dataclass(frozen=True)
+class Row:
+    rank: int
+    model: str
+    overrides: str
+    ep: str | None
+    exit_code: int
+    partitions: int | None
+    fallback_nodes: int | None
+    nodes: int | None
+    bytes: int | None
+    max_abs_diff: float | None
+    portable: bool | None
+    latency_ms: float | None
+    same_as: int | None
+    """The rank of a better row that has the very same model."""
+    error: str | None
+
+
+def ranked(entries: Sequence[Entry]) -> list[Row]:
+    rows, first = [], dict[str, int]()
+    for rank, (job, report) in enumerate(sorted(entries, key=lambda entry: (_merit(entry[1]), entry[0].place)), 1):
+        output, analyses = report.output, report.analysis
+        twin = first.setdefault(output.digest, rank) if output else rank
+        rows.append(
+            Row(
+                rank=rank,
+                model=report.model,
+                overrides=" ".join(job.point.swept),
+                ep=" ".join(f"{each.ep}/{each.device}" for each in analyses) or None,
+                exit_code=report.exit_code,
+                partitions=sum(each.partitions for each in analyses) if analyses else None,
+                fallback_nodes=sum(each.fallback for each in analyses) if analyses else None,
+                nodes=output.nodes if output else None,
+                bytes=output.bytes if output else None,
+                max_abs_diff=report.verification.max_abs_diff if report.verification else None,
+                portable=output.portable if output else None,
+                latency_ms=report.latency.median_ms if report.latency else None,
+                same_as=twin if twin != rank else None,
+                error=report.error,
+            )
+        )
+    return rows
+
+
+def best_point(entries: Sequence[Entry]) -> Point | None:
+    """Over all the models, if there are several. None if every point failed."""
+    merits = defaultdict(list)
+    for job, report in entries:
+        merits[job.point.overrides].append(_merit(report))
+    job, report = min(
+        entries, key=lambda entry: [sum(each) for each in zip(*merits[entry[0].point.overrides], strict=True)]
+    )
+    return None if all(merit[0] for merit in merits[job.point.overrides]) else job.point
+
+
+def _merit(report: Report) -> tuple[float, ...]:
+    """Less is better, and each figure counts only where those before it are equal."""
+    output = report.output
+    return (
+        report.error is not None,
+        sum(each.lint.errors for each in report.analysis),
+        sum(each.fallback for each in report.analysis),
+        sum(each.partitions for each in report.analysis),
+        report.latency.median_ms if report.latency else 0,
+        *((not output.portable, output.nodes, output.bytes) if output else (0, 0, 0)),
+    )
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    def inert(cell: object) -> object:
+        """A spreadsheet would run it as a formula, and every `+shapes…` override looks like one."""
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows([[field.name for field in fields(Row)], *(map(inert, astuple(row)) for row in rows)])
+    return text.getvalue()
+
+
+@dataclass(frozen=True)
+class SharedCause:
+    ep: str
+    cause: str
+    fix: str
+    frees: int
+    """The models that have no other cause."""
+    models: int
+    nodes: int
+
+
+def shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
+    """Best first: the fix that frees the most models."""
+    tally: defaultdict[tuple[str, str, str], list[tuple[bool, int]]] = defaultdict(list)
+    for analysis in (analysis for _, report in entries for analysis in report.analysis):
+        own = defaultdict[tuple[str, str], int](int)
+        for cause in analysis.causes:
+            is_pin = cause.kind == "dynamic_input"
+            own[
+                ("Dynamic input dimensions", "+shapes.NAME=SIZE") if is_pin else (cause.current, " ".join(cause.fix))
+            ] += cause.nodes
+        for (current, fix), nodes in own.items():
+            tally[f"{analysis.ep}/{analysis.device}", current, fix].append((len(own) == 1, nodes))
+    causes = [
+        SharedCause(*key, sum(alone for alone, _ in hits), len(hits), sum(n for _, n in hits))
+        for key, hits in tally.items()
+    ]
+    return sorted(causes, key=lambda each: (-each.frees, -each.models, -each.nodes, each.ep, each.cause))

@@ -1,0 +1,112 @@
+"""One analysis."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from onnxfit.stages.analyze.records import Analysis, Cause, Lint, SupportLevel
+
+from ...config.jobs import Job
+from .text import Piece, Printer, command, count, table
+
+LABELS = {
+    SupportLevel.SUPPORTED: ("Fully Supported", "bold green"),
+    SupportLevel.PARTIAL: ("Partial Support", "bold yellow"),
+    SupportLevel.UNSUPPORTED: ("Not Supported", "bold red"),
+    SupportLevel.UNKNOWN: ("Unknown Support", "bold magenta"),
+}
+SOURCES = {
+    "measured": "rules measured with {}",
+    "documented": "the vendor's table, not measured: {}",
+    "probe": "probes of the provider",
+    "compiled": "the provider's own compiler, on the whole model",
+}
+SHOWN = 6
+"""Causes and remarks, without -v."""
+
+
+def outcome(partitions: int, lint: Lint) -> str:
+    counts = {"cannot run": lint.errors, "on the CPU": lint.warnings, "unknown": lint.unknown}
+    found = [f"{count(number, 'node')} {what}" for what, number in counts.items() if number]
+    return ", ".join([count(partitions, "partition"), *(found or ["no fallback"])])
+
+
+def headline(say: Printer, name: str, analysis: Analysis) -> None:
+    say(
+        LABELS[analysis.level],
+        f"  {name} on {analysis.ep}/{analysis.device}: ",
+        (outcome(analysis.partitions, analysis.lint), "bold"),
+    )
+
+
+def details(say: Printer, job: Job, analysis: Analysis, verbose: bool) -> None:
+    kinds = Counter(pattern.kind for pattern in analysis.patterns)
+    found = f"; {', '.join(f'{number} {kind}' for kind, number in kinds.most_common())}" if kinds else ""
+    say((f"{count(len(analysis.nodes), 'node')}{found}", "dim"))
+    say((f"By {SOURCES[analysis.source].format(analysis.basis)}", "dim"))
+    for note in analysis.notes:
+        say((note, "yellow"))
+    causes(say, analysis.causes, verbose)
+    if analysis.source == "compiled":
+        disagreements(say, analysis, verbose)
+    remarks = [
+        each for each in analysis.information if each.validator not in ("recommendation", "dynamic_input") or verbose
+    ]
+    for place, remark in enumerate(remarks if verbose else remarks[:SHOWN]):
+        if not place:
+            say()
+        say((f"{remark.validator}: ", "cyan"), remark.message)
+    if verbose and not analysis.lint.passed:
+        offenders = [node for node in analysis.nodes if node.level != SupportLevel.SUPPORTED]
+        rows = [[node.name, node.op_type, str(node.level), node.source, node.module or ""] for node in offenders]
+        say()
+        say.show(table(["node", "operator", "level", "source", "module"], rows))
+    next_step(say, job, analysis)
+
+
+def causes(say: Printer, found: Sequence[Cause], verbose: bool) -> None:
+    for number, cause in enumerate(found if verbose else found[:SHOWN], 1):
+        cost = f", costs {count(cause.partitions, 'partition')}" if cause.partitions else ""
+        say()
+        say(f"{number}. ", (cause.current, LABELS[cause.level][1]), f"  {count(cause.nodes, 'node')}{cost}")
+        more = ", …" if cause.nodes > len(cause.examples) == 3 else ""
+        lines: dict[str, Piece] = {
+            "why": cause.reason,
+            "at": ", ".join(cause.examples) + more,
+            "how" if any(word.startswith("--enable") for word in cause.fix) else "needs": cause.target,
+            "fix": command(*cause.fix),
+        }
+        for label, line in lines.items():
+            if line:
+                say((f"{label:<6}", "dim"), line, indent=3)
+    if len(found) > SHOWN and not verbose:
+        say()
+        say((f"-v shows {count(len(found) - SHOWN, 'more cause')}.", "dim"))
+
+
+def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:
+    say()
+    say(f"The rules disagreed with the compiler on {count(len(analysis.disagreements), 'node')}.")
+    if shown := analysis.disagreements if verbose else analysis.disagreements[:SHOWN]:
+        say.show(
+            table(
+                ["node", "operator", "rules", "compiler"],
+                [[d.name, d.op_type, str(d.rules), str(d.compiler)] for d in shown],
+            )
+        )
+
+
+def next_step(say: Printer, job: Job, analysis: Analysis) -> None:
+    kept = [
+        word
+        for word in job.point.overrides
+        if word.lstrip("+").startswith(("shapes.", "ep.", "device", "analyze.rules"))
+    ]
+    start = [job.model, f"ep={analysis.ep}", *kept]
+    if fixes := dict.fromkeys(word for cause in analysis.causes for word in cause.fix):
+        say()
+        say("To fix it", ", with your own sizes" if any("shape" in word and "=" in word for word in fixes) else "", ":")
+        say((command("onnxfit", "build", *start, *fixes), "bold"), indent=2)
+    if analysis.lint.unknown and not job.config.analyze.run_unknown_op:
+        say()
+        say("To ask the provider about what the rules do not know:")
+        say((command("onnxfit", "analyze", *start, "--run-unknown-op"), "bold"), indent=2)

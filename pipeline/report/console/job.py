@@ -1,0 +1,171 @@
+"""The report of a single job, whichever command it ran."""
+
+from rich.filesize import decimal
+
+from onnxfit.stages.analyze.records import SupportLevel, worst
+from onnxfit.stages.verify.records import Latency, Verification
+
+from ...config.jobs import Job
+from ..records import Blocks, Level, Report
+from . import analysis as analyses
+from .text import Piece, Printer, count, table
+
+
+def verdict(say: Printer, job: Job, report: Report) -> None:
+    """One line for each provider, or else one line."""
+    name = " ".join([job.model, *job.point.swept])
+    for analysis in report.analysis:
+        analyses.headline(say, name, analysis)
+    if report.analysis or report.error:
+        return
+    if report.output:
+        say(
+            ("Done", "bold green"), f"  {name}: {report.output.original_nodes:,} → {count(report.output.nodes, 'node')}"
+        )
+    elif report.verification:
+        say(verification(report.verification))
+    elif report.partition:
+        faults, blocks = len(report.partition.faults), len(report.partition.blocks)
+        say(
+            ("Invalid", "bold red") if faults else ("Done", "bold green"),
+            f"  {name}: ",
+            count(faults, "fault") if faults else count(blocks, "block"),
+        )
+    elif report.levels:
+        say(
+            ("Outputs differ", "bold red") if report.exit_code else ("Done", "bold green"),
+            f"  {name}: ",
+            " → ".join(str(level.nodes) for level in report.levels),
+            " nodes",
+        )
+
+
+def details(say: Printer, job: Job, report: Report, command: str, verbose: bool) -> None:
+    if report.rounds:
+        _rounds(say, report)
+    elif len(report.analysis) == 1 and command == "analyze":
+        analyses.details(say, job, report.analysis[0], verbose)
+    elif verbose:
+        for analysis in report.analysis:
+            say()
+            analyses.headline(say, job.model, analysis)
+            analyses.details(say, job, analysis, verbose)
+    if report.output:
+        _output(say, report)
+    if report.rounds and report.analysis and report.analysis[0].causes:
+        say()
+        say(("What remains", "bold"))
+        analyses.causes(say, report.analysis[0].causes, verbose)
+        analyses.next_step(say, job, report.analysis[0])
+    if report.levels:
+        _levels(say, report.levels)
+    if command == "partition" and report.partition:
+        _blocks(say, report, report.partition)
+
+
+def verification(found: Verification) -> Piece:
+    if found.passed is None:
+        return f"Unverified: {found.reason}", "yellow"
+    if found.passed:
+        return (
+            f"The outputs match in {count(found.trials, 'trial')}; the largest difference is {found.max_abs_diff:.2g}.",
+            "green",
+        )
+    first = f" The first tensor to differ is {found.first_divergence}." if found.first_divergence else ""
+    return f"The outputs differ: {found.reason}{first}", "bold red"
+
+
+def _rounds(say: Printer, report: Report) -> None:
+    say()
+    if report.before:
+        say(("before   ", "dim"), analyses.outcome(report.before.partitions, report.before.lint))
+    for number, each in enumerate(report.rounds):
+        on = each.enabled if len(each.enabled) < 9 else [f"{len(each.enabled)} capabilities"]
+        say((f"round {number}  ", "dim"), "turned on ", (", ".join(on) or "nothing", "cyan"))
+        is_last_kept = each.kept and number < len(report.rounds) - 1
+        say(
+            analyses.outcome(each.partitions, each.lint),
+            ("  (kept, as the best)" if is_last_kept else "", "dim"),
+            indent=9,
+        )
+        for cause in each.causes[:3]:
+            say((f"{cause.nodes} × {cause.current}", "dim"), indent=11)
+
+
+def _output(say: Printer, report: Report) -> None:
+    output = report.output
+    assert output
+    say()
+    for pipe in report.pipes:
+        changed = ", ".join(f"{name} × {number}" for name, number in pipe.changes.items())
+        say((f"{pipe.pipe:<10} ", "dim"), changed or "no change")
+    kind = ("portable", "") if output.portable else (f"not portable: {output.why_not_portable}", "yellow")
+    say(
+        ("model      ", "dim"),
+        f"{output.original_nodes:,} → {count(output.nodes, 'node')}, {decimal(output.bytes)}, ",
+        kind,
+    )
+    if report.verification:
+        say(("proof      ", "dim"), verification(report.verification))
+    if report.latency:
+        say(("latency    ", "dim"), _latency(report.latency), " on the CPU")
+
+
+def _levels(say: Printer, levels: list[Level]) -> None:
+    def operators(counts: dict[str, int]) -> str:
+        return ", ".join(f"{number} {op_type}" for op_type, number in counts.items())
+
+    def difference(level: Level) -> Piece | None:
+        return None if level.max_abs_diff is None else (f"{level.max_abs_diff:.2g}", "" if level.passed else "bold red")
+
+    is_timed = any(level.latency for level in levels)
+    rows = [
+        [
+            *(level.level, level.nodes, operators(level.appeared), operators(level.vanished), difference(level)),
+            "yes" if level.portable else "no",
+            *([_latency(level.latency) if level.latency else None] * is_timed),
+        ]
+        for level in levels
+    ]
+    say()
+    say.show(table(["level", "nodes", "appeared", "vanished", "difference", "portable", *["latency"] * is_timed], rows))
+    for level in levels:
+        if level.why_not_portable:
+            say((f"{level.level} is not portable: {level.why_not_portable}.", "yellow"))
+        if level.passed is False:
+            say((f"At {level.level}, ONNX Runtime changes this model's outputs.", "bold red"))
+
+
+def _blocks(say: Printer, report: Report, partition: Blocks) -> None:
+    def support(nodes: tuple[int, ...], place: int) -> Piece:
+        offenders = [
+            node.level
+            for index in nodes
+            if (node := report.analysis[place].nodes[index]).level != SupportLevel.SUPPORTED
+        ]
+        label, style = analyses.LABELS[worst(offenders)]
+        return label + (f" ({len(offenders)})" if offenders else ""), style
+
+    providers = [f"{each.ep}/{each.device}" for each in report.analysis]
+    rows = [
+        [
+            block.name,
+            block.kind,
+            len(block.nodes),
+            list(block.start_nodes),
+            list(block.end_nodes),
+            *(support(block.nodes, place) for place in range(len(providers))),
+        ]
+        for block in partition.blocks
+    ]
+    for fault in partition.faults:
+        say((fault, "red"), indent=2)
+    if rows:
+        say()
+        say.show(table(["block", "type", "nodes", "starts at", "ends at", *providers], rows))
+    if partition.quantized:
+        say("The model is quantized.")
+
+
+def _latency(latency: Latency) -> str:
+    return f"{latency.median_ms:.3g} ms ({latency.min_ms:.3g}–{latency.max_ms:.3g} in {count(latency.runs, 'run')})"

@@ -1,0 +1,76 @@
+"""The console over the course of one command: progress, each job as it ends, and the summary."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from ...config.jobs import Job
+from ...execution.cached import Cached, TaskRecord
+from ..batches import Entry
+from ..records import Report
+from . import batch, tasks
+from . import job as single
+from .text import Printer
+
+MAX_FILES = 6
+
+
+class Screen:
+    def __init__(self, arguments: Namespace, total: int) -> None:
+        self._arguments, self._total, self._began = arguments, total, time.perf_counter()
+        self._say = Printer()
+        self._advance: Callable[[], None] = lambda: None
+
+    @contextmanager
+    def progress(self, cached: Cached) -> Iterator[None]:
+        if not self._say.console.is_terminal or self._arguments.quiet:
+            yield
+            return
+        from rich import progress
+
+        counter = [progress.BarColumn(), progress.MofNCompleteColumn()] if self._total > 1 else []
+        columns = [
+            progress.SpinnerColumn(),
+            *counter,
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}"),
+        ]
+        with progress.Progress(*columns, console=self._say.console, transient=True) as bar:
+            work = bar.add_task("", total=self._total)
+            cached.on_start = lambda stage: bar.update(work, description=f"{stage} ({len(cached.records)} tasks done)")
+            self._advance = lambda: bar.advance(work)
+            yield
+
+    def ended(self, job: Job, report: Report) -> None:
+        self._advance()
+        if self._total > 1:
+            single.verdict(self._say, job, report)
+
+    def finish(self, entries: Sequence[Entry], records: Sequence[TaskRecord], written: Sequence[str]) -> None:
+        say, arguments, (job, report) = self._say, self._arguments, entries[0]
+        has_matrix = len(report.analysis) > 1 and arguments.command == "analyze" and not arguments.quiet
+        if self._total == 1 and not has_matrix:
+            single.verdict(say, job, report)
+        if arguments.quiet or (self._total == 1 and report.exit_code > 1 and not arguments.explain):
+            return
+        if self._total == 1:
+            if has_matrix:
+                batch.matrix(say, entries)
+            single.details(say, job, report, arguments.command, arguments.verbose)
+        elif any(report.analysis or report.output for _, report in entries):
+            say()
+            (batch.matrix if arguments.command == "analyze" else batch.sweep)(say, entries)
+            if job.among_others:
+                batch.causes(say, entries, arguments.verbose)
+        say()
+        if arguments.dry_run or arguments.explain:
+            tasks.graph(say, records)
+            say()
+        for note in dict.fromkeys(note for _, report in entries for note in report.notes):
+            say(note)
+        if files := [*(file for _, report in entries for file in report.files), *written]:
+            shown = files if len(files) <= MAX_FILES else [files[0], f"{len(files) - 3:,} more", *files[-2:]]
+            say("Wrote ", (", ".join(shown), "bold"))
+        if not arguments.dry_run:
+            tasks.tally(say, records, time.perf_counter() - self._began)

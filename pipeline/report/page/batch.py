@@ -1,0 +1,76 @@
+"""A sweep or a zoo: the rows of its tables, and what is plotted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from onnxfit.stages.analyze.records import Analysis, worst
+
+from ...config.jobs import Job
+from .. import batches
+from ..records import Report
+from .plot import Sample
+
+Ranked = tuple[batches.Row, Job, Report]
+
+
+@dataclass
+class Line:
+    cells: dict[str, Analysis] = field(default_factory=dict)
+    has_failed: bool = False
+
+
+def ranking(entries: Sequence[batches.Entry]) -> list[Ranked]:
+    by_name = {(report.model, " ".join(job.point.swept)): (job, report) for job, report in entries}
+    return [(row, *by_name[row.model, row.overrides]) for row in batches.ranked(entries)]
+
+
+def matrix(entries: Sequence[batches.Entry]) -> tuple[list[str], dict[str, Line]]:
+    """The providers, and a line for each model at each point."""
+    lines: dict[str, Line] = {}
+    for job, report in entries:
+        words = [word for word in job.point.swept if not word.startswith(("ep=", "device=", "model="))]
+        line = lines.setdefault(" ".join([job.name, *words]), Line())
+        line.cells |= {f"{each.ep}/{each.device}": each for each in report.analysis}
+        line.has_failed |= report.error is not None
+    return list(dict.fromkeys(provider for line in lines.values() for provider in line.cells)), lines
+
+
+def failures(entries: Sequence[batches.Entry]) -> dict[str, list[str]]:
+    """The jobs by their error, since a missing provider fails all of its jobs alike."""
+    jobs: dict[str, list[str]] = {}
+    for job, report in entries:
+        if report.error:
+            jobs.setdefault(report.error, []).append(" ".join([job.name, *job.point.swept]))
+    return jobs
+
+
+def samples(entries: Sequence[batches.Entry], ranked: Sequence[Ranked]) -> list[Sample]:
+    if ranked:
+        return [
+            Sample(
+                job.name if job.among_others else f"#{row.rank}",
+                f"#{row.rank} {job.name} {row.overrides}".strip(),
+                worst(each.level for each in report.analysis) if report.analysis else None,
+                {
+                    "fallback nodes": row.fallback_nodes,
+                    "partitions": row.partitions,
+                    "latency, ms": row.latency_ms,
+                    "nodes": row.nodes,
+                    "largest difference": row.max_abs_diff,
+                    "size, MB": row.bytes and row.bytes / 1e6,
+                },
+            )
+            for row, job, report in ranked
+            if not row.error
+        ]
+    providers, lines = matrix(entries)
+    return [
+        Sample(
+            name if len(providers) == 1 else provider if len(lines) == 1 else f"{name} {provider}",
+            f"{name} on {provider}",
+            analysis.level,
+            {"fallback nodes": analysis.fallback, "partitions": analysis.partitions},
+        )
+        for name, line in lines.items()
+        for provider, analysis in line.cells.items()
+    ]

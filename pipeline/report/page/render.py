@@ -1,0 +1,53 @@
+"""From reports to the page."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from rich.filesize import decimal
+
+from onnxfit.stages.errors import printable
+
+from ...execution.cached import TaskRecord
+from .. import batches
+from ..console.analysis import LABELS, SOURCES, outcome
+from ..console.text import command as shell_words
+from ..console.text import count
+from . import batch, model, plot, taskgraph
+
+
+def render(command: str, entries: Sequence[batches.Entry], tasks: Sequence[TaskRecord]) -> str:
+    job, report = entries[0]
+    shared = {"command": command, "stages": taskgraph.by_stage(tasks), "graph": taskgraph.drawn(tasks)}
+    if len(entries) == 1:
+        views = model.views(report)
+        return _template("model.html").render(
+            shared, name=Path(job.model).name, job=job, report=report, views=views, nodes=model.node_table(views)
+        )
+    ranking = batch.ranking(entries) if command in ("optimize", "build") else []
+    return _template("batch.html").render(
+        shared,
+        entries=entries,
+        models=list(dict.fromkeys(job.name for job, _ in entries)),
+        ranking=ranking,
+        errors=batch.failures(entries),
+        matrix=batch.matrix(entries) if command == "analyze" else None,
+        causes=batches.shared_causes(entries),
+        plot=plot.drawn(batch.samples(entries, ranking), with_front=bool(ranking) and not job.among_others),
+    )
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        # Escaping leaves control characters be. Markup is a subclass of str, and has been through here already.
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= {"counted": count, "size": decimal, "number": "{:,}".format}
+    environment.globals |= {"LABELS": LABELS, "SOURCES": SOURCES, "outcome": outcome, "shell_words": shell_words}
+    return environment.get_template(name)

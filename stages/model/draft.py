@@ -1,0 +1,127 @@
+"""New nodes, written as expressions and checked against the model's opset before they enter the graph."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from .inference import Array, Inference, static
+from .reading import Constants, is_op, operand, producer
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+RANDOM = ("Bernoulli", "BiasDropout", "Dropout", "Multinomial", "Random")
+
+
+class Inapplicable(Exception):
+    """A rewrite cannot be made here, so its draft is thrown away."""
+
+
+def need(condition: object) -> None:
+    if not condition:
+        raise Inapplicable
+
+
+def given(value: ir.Value | None) -> ir.Value:
+    if value is None:
+        raise Inapplicable
+    return value
+
+
+def dims(value: ir.Value | None) -> list[int]:
+    """A fixed shape, with no dimension of 0, which Reshape reads in its own way."""
+    if (shape := static(value)) is None or 0 in shape:
+        raise Inapplicable
+    return shape
+
+
+def dtype(value: ir.Value | None) -> ir.DataType:
+    if value is None or value.dtype is None:
+        raise Inapplicable
+    return value.dtype
+
+
+class Draft:
+    """The nodes that are to replace one node: `op.Mul(op.Sigmoid(x), 0.5)`.
+
+    A float takes the type of the float operand beside it; ints, and lists of them, are int64. A node that the
+    opset lacks, or lacks for these types, raises `Inapplicable`. One that this pass already made is reused,
+    unless it is random.
+    """
+
+    def __init__(self, opset: int, read: Constants, inference: Inference, made: dict[Hashable, ir.Node]) -> None:
+        self.opset, self.read, self.nodes = opset, read, list[ir.Node]()
+        self._inference, self._made = inference, made
+
+    def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
+        return functools.partial(self._single, op_type)
+
+    def _single(self, op_type: str, /, *inputs: object, **attributes: Any) -> ir.Value:
+        return self.emit(op_type, inputs, attributes)[0]
+
+    def emit(
+        self, op_type: str, inputs: Sequence[object], attributes: dict[str, Any], outputs: int = 1, domain: str = ""
+    ) -> Sequence[ir.Value]:
+        values = [self._operand(item, inputs) for item in inputs]
+        key = (domain, op_type, *values, repr(attributes), outputs, object() if op_type.startswith(RANDOM) else None)
+        return self._node(key, lambda: ir.node(op_type, values, attributes, domain=domain, num_outputs=outputs)).outputs
+
+    def like(self, node: ir.Node, *inputs: object, **attributes: Any) -> Sequence[ir.Value]:
+        """The same operator with other inputs, and with some attributes changed."""
+        need(not any(a.is_ref() for a in node.attributes.values()))
+        return self.emit(node.op_type, inputs, {**node.attributes, **attributes}, len(node.outputs), node.domain)
+
+    def constant(self, numbers: Any, data_type: ir.DataType | None = None) -> ir.Value:
+        array = np.asarray(numbers, None if data_type is None else data_type.numpy())
+        key = (array.dtype, array.shape, array.tobytes())
+        return self._node(key, lambda: ir.node("Constant", [], {"value": ir.tensor(array.copy())})).outputs[0]
+
+    def known(self, value: ir.Value | None) -> Array | None:
+        return self._inference.array(value)
+
+    def numbers(self, value: ir.Value | None) -> list[Any]:
+        if (array := self.known(value)) is None:
+            raise Inapplicable
+        return list(array.ravel().tolist())
+
+    def axes(self, node: ir.Node) -> list[int]:
+        """The axes of a reduction, counted from the front and sorted."""
+        need(node.attributes.get_int("noop_with_empty_axes", 0) == 0)
+        listed = self.numbers(node.inputs[1]) if operand(node, 1) else node.attributes.get_ints("axes", ())
+        rank = len(dims(node.inputs[0]))
+        return sorted(axis % rank for axis in listed or range(rank))
+
+    def reduce(self, op_type: str, x: ir.Value, axes: list[int], keepdims: int = 1) -> ir.Value:
+        if self.opset >= (13 if op_type == "ReduceSum" else 18):
+            return self._single(op_type, x, axes, keepdims=keepdims)
+        return self._single(op_type, x, axes=axes, keepdims=keepdims)
+
+    def reshape(self, x: ir.Value | None, shape: Sequence[int]) -> ir.Value:
+        """Goes back past earlier reshapes, so that the shapes between them never exist."""
+        x = given(x)
+        while static(x) != list(shape) and (before := producer(x, *RESHAPES)) and static(before.inputs[0]) is not None:
+            x = given(before.inputs[0])
+        return x if static(x) == list(shape) else self.Reshape(x, list(shape))
+
+    def discard(self) -> None:
+        for node in self.nodes:
+            node.resize_inputs(0)
+
+    def _operand(self, item: object, inputs: Sequence[object]) -> ir.Value | None:
+        if item is None or isinstance(item, ir.Value):
+            return item
+        if isinstance(item, float):
+            types = (value.dtype for value in inputs if isinstance(value, ir.Value) and value.dtype)
+            if (beside := next((t for t in types if t.is_floating_point()), None)) is None:
+                raise Inapplicable
+            return self.constant(item, beside)
+        return self.constant(item, None if isinstance(item, np.ndarray) else ir.DataType.INT64)
+
+    def _node(self, key: Hashable, make: Callable[[], ir.Node]) -> ir.Node:
+        node = self._made.get(key)
+        if node is None or (node.graph is None and node not in self.nodes):
+            node = self._made[key] = make()
+            self.nodes.append(node)
+            need(self._inference.visit(node, self.opset) or not is_op(node, node.op_type))
+        return node

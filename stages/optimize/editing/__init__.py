@@ -1,1 +1,0 @@
-"""What the rewrite and surgery pipes edit graphs with: shapes, drafts of new nodes, and passes."""

@@ -1,0 +1,1 @@
+"""The third pipe: ONNX Runtime's Python transformer optimizer."""

@@ -1,0 +1,226 @@
+"""Operators that an NPU lacks, or lacks for some type or attribute, written with ones that it has."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from ....model.draft import Draft, dims, dtype, given, need
+from ....model.reading import attribute, operand
+from ...passes import Editor, Pass, Replacement, Rewrite, on_nodes
+from .ranks import transposed
+
+BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
+MAX_FACTORS = 16
+
+# erf(x) = tanh(x · p(x²)) on [-4, 4], where it reaches ±1. The coefficients of p, highest first, are a
+# least-squares fit whose error is below float32's rounding, as that of any kernel for Erf is.
+ERF_LIMIT = 4.0
+ERF_COEFFICIENTS = (0.000588247584, -0.00585105205, 0.0225366145, -0.0397594803, -0.00303280055, 0.4110709, 1.12837947)
+
+
+def erf(node: ir.Node, op: Draft) -> Replacement:
+    need(dtype(node.inputs[0]) != ir.DataType.DOUBLE)
+    x = op.Clip(node.inputs[0], -ERF_LIMIT, ERF_LIMIT)
+    # In terms of (x/2)², no coefficient is too small for float16.
+    square = op.Mul(op.Mul(x, x), 0.25)
+    total: ir.Value | float = ERF_COEFFICIENTS[0]
+    for coefficient in ERF_COEFFICIENTS[1:]:
+        total = op.Add(op.Mul(square, total), coefficient)
+    return op.Tanh(op.Mul(x, total))
+
+
+def _lone_erfs(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
+    """An Erf inside a GELU is better served by the NPU's own GELU."""
+    in_gelu = {node for match in editor.find("gelu") for node in match.nodes}
+    choose = on_nodes({"Erf": erf}).start(editor)
+    return lambda node: None if node in in_gelu else choose(node)
+
+
+def _of_floats(formula: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
+    def rewrite(node: ir.Node, op: Draft) -> Replacement:
+        need(dtype(node.inputs[0]) in (ir.DataType.FLOAT, ir.DataType.FLOAT16))
+        return formula(given(node.inputs[0]), op)
+
+    return rewrite
+
+
+def _asin(x: ir.Value, op: Draft) -> ir.Value:
+    cosine = op.Sqrt(op.Mul(op.Sub(1.0, x), op.Add(x, 1.0)))
+    return op.Mul(op.Atan(op.Div(x, op.Add(cosine, 1.0))), 2.0)
+
+
+def celu(node: ir.Node, op: Draft) -> Replacement:
+    alpha = attribute(node, "alpha", 1.0)
+    return op.Mul(op.Elu(op.Div(node.inputs[0], alpha)), alpha) if alpha > 0 else None
+
+
+def shrink(node: ir.Node, op: Draft) -> Replacement:
+    x, limit = node.inputs[0], attribute(node, "lambd", 0.5)
+    need(limit >= 0)
+    return op.Where(op.Greater(op.Abs(x), limit), op.Sub(x, op.Mul(op.Sign(x), attribute(node, "bias", 0.0))), 0.0)
+
+
+def is_inf(node: ir.Node, op: Draft) -> Replacement:
+    signs = [sign for sign, name in ((1, "detect_positive"), (-1, "detect_negative")) if attribute(node, name, 1)]
+    return functools.reduce(op.Or, [op.Equal(node.inputs[0], sign * math.inf) for sign in signs]) if signs else None
+
+
+def dropout(node: ir.Node, op: Draft) -> Replacement:
+    need(op.opset >= 7 and not (operand(node, 2) and op.numbers(node.inputs[2])[0]))
+    need(not any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:]))
+    return node.inputs[0]
+
+
+def clip(node: ir.Node, op: Draft) -> Replacement:
+    """With bounds that are computed."""
+    x, low, high = (operand(node, index) for index in range(3))
+    need(dtype(x).is_floating_point() and any(bound and op.known(bound) is None for bound in (low, high)))
+    x = op.Max(x, low) if low else x
+    return op.Min(x, high) if high else x
+
+
+def gemm(node: ir.Node, op: Draft) -> Replacement:
+    """With factors other than 1."""
+    alpha, beta, bias = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0), operand(node, 2)
+    need(alpha != 1 or beta != 1)
+    (y,) = op.like(node, *node.inputs[:2], alpha=1.0, beta=1.0)
+    y = y if alpha == 1 else op.Mul(y, alpha)
+    return op.Add(y, op.Mul(bias, beta)) if bias and beta else y
+
+
+def _summing(before: Callable[[ir.Value, Draft], ir.Value], after: str | None = None) -> Rewrite:
+    def rewrite(node: ir.Node, op: Draft) -> Replacement:
+        terms = before(given(node.inputs[0]), op)
+        total = op.reduce("ReduceSum", terms, op.axes(node), attribute(node, "keepdims", 1))
+        return op.emit(after, [total], {}) if after else total
+
+    return rewrite
+
+
+def reduce_prod(node: ir.Node, op: Draft) -> Replacement:
+    x = given(node.inputs[0])
+    need(op.known(x) is None)
+    for axis in op.axes(node):
+        need(dims(x)[axis] <= MAX_FACTORS)
+        x = functools.reduce(op.Mul, [op.Slice(x, [at], [at + 1], [axis]) for at in range(dims(x)[axis])])
+    return op.reshape(x, dims(node.outputs[0]))
+
+
+def cumsum(node: ir.Node, op: Draft) -> Replacement:
+    """Exclusive or reversed."""
+    x, axis = given(node.inputs[0]), op.numbers(node.inputs[1])[0]
+    shape, is_exclusive, is_reversed = dims(x), attribute(node, "exclusive", 0), attribute(node, "reverse", 0)
+    need(is_exclusive or is_reversed)
+    length, shape[axis] = shape[axis], 1
+
+    def flipped(value: ir.Value) -> ir.Value:
+        return op.Slice(value, [-1], [-length - 1], [axis], [-1]) if is_reversed else value
+
+    x = flipped(x)
+    if is_exclusive:
+        x = op.Slice(op.Concat(op.Expand(op.constant(0, dtype(x)), shape), x, axis=axis), [0], [length], [axis])
+    return flipped(op.CumSum(x, axis))
+
+
+def _of_type(is_wanted: Callable[[ir.DataType], bool], rewrite: Rewrite) -> Rewrite:
+    """For values that are computed at run time; the others are folded at load anyway."""
+
+    def guarded(node: ir.Node, op: Draft) -> Replacement:
+        return rewrite(node, op) if is_wanted(dtype(node.inputs[0])) and op.known(node.outputs[0]) is None else None
+
+    return guarded
+
+
+def integer_power(node: ir.Node, op: Draft) -> Replacement:
+    exponent, *others = op.numbers(node.inputs[1])
+    need(not others and exponent in range(1, MAX_FACTORS) and dims(node.inputs[0]) == dims(node.outputs[0]))
+    return functools.reduce(op.Mul, [given(node.inputs[0])] * int(exponent))
+
+
+def integer_transpose(node: ir.Node, op: Draft) -> Replacement:
+    """It is refused only as an output. A Gather, in an order worked out at load, loses no large numbers."""
+    shape = dims(node.inputs[0])
+    need(node.outputs[0].is_graph_output() and op.read.tensor(node.inputs[0]) is None)
+    positions = op.reshape(op.Range(0, math.prod(shape), 1), shape)
+    order = op.reshape(transposed(positions, attribute(node, "perm") or range(len(shape))[::-1], op), [-1])
+    return op.reshape(op.Gather(op.reshape(node.inputs[0], [math.prod(shape)]), order), dims(node.outputs[0]))
+
+
+def integer_gather(node: ir.Node, op: Draft) -> Replacement:
+    """With a scalar index it is refused as an output."""
+    need(node.outputs[0].is_graph_output() and dims(node.inputs[1]) == [])
+    return op.reshape(op.like(node, node.inputs[0], op.reshape(node.inputs[1], [1]))[0], dims(node.outputs[0]))
+
+
+def one_hot(node: ir.Node, op: Draft) -> Replacement:
+    """From opset 11, an index below zero counts from the end."""
+    indices, values = given(node.inputs[0]), node.inputs[2]
+    depth, shape = int(op.numbers(node.inputs[1])[0]), dims(indices)
+    need(op.opset >= 11 and dtype(values) in (INT32, INT64))
+    axis = attribute(node, "axis", -1) % (len(shape) + 1)
+    classes = op.reshape(op.Cast(op.Range(0, depth, 1), to=dtype(indices)), [depth] + [1] * (len(shape) - axis))
+    x = op.reshape(indices, [*shape[:axis], 1, *shape[axis:]])
+    is_hot = op.Or(op.Equal(x, classes), op.Equal(x, op.Sub(classes, op.constant(depth, dtype(indices)))))
+    return op.Where(is_hot, op.Gather(values, 1), op.Gather(values, 0))
+
+
+def integer_sign(node: ir.Node, op: Draft) -> Replacement:
+    x = node.inputs[0]
+    return op.Clip(x, op.constant(-1, dtype(x)), op.constant(1, dtype(x)))
+
+
+def boolean_cast(node: ir.Node, op: Draft) -> Replacement:
+    """It is refused only as an output."""
+    need(attribute(node, "to") == INT64 and node.outputs[0].is_graph_output())
+    return op.Cast(op.Cast(node.inputs[0], to=INT32), to=INT64)
+
+
+def boolean_reduction(node: ir.Node, op: Draft) -> Replacement:
+    return op.Cast(op.like(node, op.Cast(node.inputs[0], to=INT32), *node.inputs[1:])[0], to=BOOL)
+
+
+EXPAND_ERF = Pass(["Erf"], _lone_erfs)
+EXPAND_ELEMENTWISE = on_nodes(
+    {
+        "Acos": _of_floats(lambda x, op: op.Sub(math.pi / 2, _asin(x, op))),
+        "Asin": _of_floats(_asin),
+        "Atanh": _of_floats(lambda x, op: op.Mul(op.Log(op.Div(op.Add(x, 1.0), op.Sub(1.0, x))), 0.5)),
+        "Celu": celu,
+        "Clip": clip,
+        "Cosh": _of_floats(lambda x, op: op.Mul(op.Add(op.Exp(x), op.Exp(op.Neg(x))), 0.5)),
+        "Dropout": dropout,
+        "Gemm": gemm,
+        "IsInf": is_inf,
+        "Mish": _of_floats(lambda x, op: op.Mul(x, op.Tanh(op.Softplus(x)))),
+        "Shrink": shrink,
+        "Sinh": _of_floats(lambda x, op: op.Mul(op.Sub(op.Exp(x), op.Exp(op.Neg(x))), 0.5)),
+        "Softsign": _of_floats(lambda x, op: op.Div(x, op.Add(op.Abs(x), 1.0))),
+    }
+)
+EXPAND_REDUCTIONS = on_nodes(
+    {
+        "CumSum": cumsum,
+        "ReduceL1": _summing(lambda x, op: op.Abs(x)),
+        "ReduceLogSum": _summing(lambda x, op: x, "Log"),
+        "ReduceProd": reduce_prod,
+        "ReduceSumSquare": _summing(lambda x, op: op.Mul(x, x)),
+    }
+)
+_integer = functools.partial(_of_type, lambda data_type: data_type in (INT32, INT64))
+_boolean = functools.partial(_of_type, lambda data_type: data_type == BOOL)
+LOWER_INTEGER_OPERATORS = on_nodes(
+    {
+        "Cast": _boolean(boolean_cast),
+        "Equal": _boolean(lambda node, op: op.Not(op.Xor(*node.inputs))),
+        "Gather": _of_type(lambda data_type: data_type == INT64, integer_gather),
+        "Neg": _integer(lambda node, op: op.Mul(node.inputs[0], op.constant(-1, dtype(node.inputs[0])))),
+        "OneHot": _integer(one_hot),
+        "Pow": _integer(integer_power),
+        "ReduceMax": _boolean(boolean_reduction),
+        "ReduceMin": _boolean(boolean_reduction),
+        "Sign": _integer(integer_sign),
+        "Transpose": _of_type(lambda data_type: data_type == INT64, integer_transpose),
+    }
+)

@@ -1,0 +1,98 @@
+"""Settling at build time what a runtime fails to work out at load, so that it can infer every shape."""
+
+import onnx_ir as ir
+
+from ....model.draft import Draft, Inapplicable, dims, dtype, given, need
+from ....model.inference import EVALUATED, MAX_SHAPE
+from ....model.reading import attribute, is_op, operand, producer
+from ...passes import Replacement, on_nodes
+
+SHAPED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
+
+
+def fold(node: ir.Node, op: Draft) -> Replacement:
+    """Only what is small enough to be a shape, so the file does not grow; the rest folds at load from there."""
+    arrays = [array for value in node.outputs if (array := op.known(value)) is not None and array.size <= MAX_SHAPE]
+    need(len(arrays) == len(node.outputs))
+    first = node.outputs[0]
+    need(not dtype(first).is_floating_point() or any(is_op(use.node, *SHAPED_BY_FLOATS) for use in first.uses()))
+    need(not (node.op_type == "Identity" and first.is_graph_output()))
+    return [op.constant(array) for array in arrays]
+
+
+def comparison(node: ir.Node, op: Draft) -> Replacement:
+    """Before opset 16, ONNX infers no shape for ≥ and ≤, nor therefore for anything after them."""
+    if op.opset >= 16:
+        return fold(node, op)
+    a, b = node.inputs if node.op_type == "GreaterOrEqual" else reversed(node.inputs)
+    x, y = op.known(a), op.known(b)
+    if x is not None and y is not None and x.size * y.size <= MAX_SHAPE:
+        return op.constant(x >= y)
+    dims(a), dims(b)
+    return op.Not(op.Less(a, b)) if dtype(a).is_integer() else op.Or(op.Greater(a, b), op.Equal(a, b))
+
+
+def branch(node: ir.Node, op: Draft) -> Replacement:
+    """An If on a shape, which is how exporters write squeeze(), becomes the branch that it takes."""
+    body: ir.Graph = attribute(node, "then_branch" if op.numbers(node.inputs[0])[0] else "else_branch")
+    results = list(body.outputs)
+    body.outputs.clear()
+    for weight in list(body.initializers.values()):
+        op.nodes.append(ir.node("Constant", [], {"value": weight.const_value}))
+        weight.replace_all_uses_with(op.nodes[-1].outputs[0])
+        results = [op.nodes[-1].outputs[0] if result is weight else result for result in results]
+    op.nodes += (moved := list(body))
+    body.remove(moved)
+    return results
+
+
+def _items(sequence: ir.Value | None, op: Draft) -> list[ir.Value]:
+    """The tensors of a sequence whose length is fixed."""
+    appended: list[ir.Value] = []
+    while (insert := producer(sequence, "SequenceInsert")) and operand(insert, 2) is None:
+        sequence = insert.inputs[0]
+        appended.append(given(insert.inputs[1]))
+    appended.reverse()
+    if node := producer(sequence, "SequenceConstruct", "SequenceEmpty"):
+        return [*map(given, node.inputs), *appended]
+    if (node := producer(sequence, "SplitToSequence")) is None:
+        raise Inapplicable
+    x, split, axis = node.inputs[0], operand(node, 1), attribute(node, "axis", 0)
+    shape, sizes = dims(x), op.numbers(split) if split else [1]
+    if split is None or not dims(split):
+        sizes = [min(sizes[0], shape[axis] - start) for start in range(0, shape[axis], sizes[0])]
+    inputs, attributes = ((x, sizes), {}) if op.opset >= 13 else ((x,), {"split": sizes})
+    pieces = list(op.emit("Split", inputs, {"axis": axis, **attributes}, len(sizes)))
+    if split is None and not attribute(node, "keepdims", 1):
+        del shape[axis]
+        pieces = [op.reshape(piece, shape) for piece in pieces]
+    return [*pieces, *appended]
+
+
+def sequence_at(node: ir.Node, op: Draft) -> Replacement:
+    items, position = _items(node.inputs[0], op), op.numbers(node.inputs[1])[0]
+    return items[position] if -len(items) <= position < len(items) else None
+
+
+def sequence_length(node: ir.Node, op: Draft) -> Replacement:
+    return op.constant(len(_items(node.inputs[0], op)), ir.DataType.INT64)
+
+
+def concat_from_sequence(node: ir.Node, op: Draft) -> Replacement:
+    items, axis = _items(node.inputs[0], op), attribute(node, "axis")
+    if attribute(node, "new_axis", 0):
+        items = [op.Unsqueeze(item, [axis]) if op.opset >= 13 else op.Unsqueeze(item, axes=[axis]) for item in items]
+    return op.Concat(*items, axis=axis)
+
+
+FOLD_SHAPE_ARITHMETIC = on_nodes(
+    dict.fromkeys((*EVALUATED, "Shape", "Size"), fold)
+    | {
+        "GreaterOrEqual": comparison,
+        "LessOrEqual": comparison,
+        "If": branch,
+        "SequenceAt": sequence_at,
+        "SequenceLength": sequence_length,
+        "ConcatFromSequence": concat_from_sequence,
+    }
+)

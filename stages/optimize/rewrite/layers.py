@@ -1,0 +1,53 @@
+"""Targets for normalizations, linear layers and shuffles of axes."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ...model.draft import Draft, dims, dtype, need
+from ...model.inference import static
+from ...model.reading import attribute, rank
+from ...patterns.match import Match
+from ..passes import Replacement
+from .fit.ranks import transposed
+
+
+def single_layer_norm(match: Match, op: Draft) -> Replacement:
+    x, axis = match.values["x"], int(match.numbers["axis"])
+    need(x.dtype != ir.DataType.DOUBLE)  # The operator keeps its statistics in float.
+    if (scale := match.values.get("scale")) is None:
+        need(x.shape is not None and ir.Shape(x.shape[axis:]).is_static())
+        scale = op.constant(np.ones(ir.Shape((x.shape or ())[axis:]).numpy()), dtype(x))
+    bias = [match.values["bias"]] if "bias" in match.values else []
+    return op.LayerNormalization(x, scale, *bias, axis=axis, epsilon=match.numbers["epsilon"])
+
+
+def reshape_gemm(match: Match, op: Draft) -> Replacement:
+    x, weight, bias = (match.values[name] for name in ("x", "weight", "bias"))
+    need(dtype(x).is_floating_point())
+    inner, width = dims(weight)
+    y = op.Gemm(x if rank(x) == 2 else op.Reshape(x, [-1, inner]), weight, op.reshape(bias, [width]))
+    if rank(x) == 2:
+        return y
+    if (shape := static(match.output)) is not None:
+        return op.reshape(y, shape)
+    return op.Reshape(y, op.Concat(op.Slice(op.Shape(x), [0], [-1]), [width], axis=0))
+
+
+def conv(dimensions: int, match: Match, op: Draft) -> Replacement:
+    """The weight is transposed by a node, which a runtime folds at load, so it is neither read nor stored again."""
+    x, weight, bias = (match.values[name] for name in ("x", "weight", "bias"))
+    need(rank(x) == dimensions and dtype(x) in (ir.DataType.FLOAT, ir.DataType.FLOAT16))
+    inner, width = dims(weight)
+    kernel = op.Reshape(op.Transpose(weight, perm=[1, 0]), [width, inner, 1, 1])
+    if dimensions > 2:
+        x = op.Transpose(x, perm=[0, dimensions - 1, *range(1, dimensions - 1)])
+    # In a Reshape, 0 keeps a dimension, fixed or not.
+    image = op.Reshape(x, [0] * dimensions + [1] * (4 - dimensions)) if dimensions < 4 else x
+    y = op.Conv(image, kernel, op.reshape(bias, [width]), kernel_shape=[1, 1])
+    y = op.Reshape(y, [0] * dimensions) if dimensions < 4 else y
+    return op.Transpose(y, perm=[0, *range(2, dimensions), 1]) if dimensions > 2 else y
+
+
+def low_rank_shuffle(match: Match, op: Draft) -> Replacement:
+    transpose = match.nodes[1]
+    return op.reshape(transposed(transpose.inputs[0], attribute(transpose, "perm"), op), dims(match.output))

@@ -1,0 +1,121 @@
+"""The surgery pipe: repairs to attention masks, in every scope. It runs last, on what the other pipes leave."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ...model.draft import RESHAPES, Draft, Inapplicable, dtype, given, need
+from ...model.inference import Array
+from ...model.reading import attribute, is_op, producer
+from ...model.records import Model
+from ...patterns.attention import nan_guard
+from ...workspace import Workspace
+from ..passes import Pass, Replacement, apply, on_nodes
+from ..records import Step
+
+NEARLY_INFINITE = 1e9
+"""From here on, a constant is taken to stand for infinity."""
+MASKING = 1e4
+"""exp(-MASKING) is 0 in every float type, yet several such masks add up within float16."""
+MAX_MASK_BYTES = 16 << 20
+MAX_DEPTH = 12
+
+BOUNDING = ("Clip", "Max", "Min")
+MOVING = ("Expand", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
+CLAMPED_IN = ("Add", "Attention", "Cast", "Concat", "Equal", "Mul", "Sub", "Trilu", "Where", *BOUNDING, *MOVING)
+SCORING = ("Einsum", "FusedMatMul", "Gemm", "MatMul", "Tanh")
+
+
+def _floats(value: ir.Value | None, op: Draft) -> Array | None:
+    """A float constant that could be a mask."""
+    tensor = op.read.tensor(value)
+    is_mask = tensor is not None and tensor.dtype.is_floating_point() and 0 < tensor.nbytes <= MAX_MASK_BYTES
+    return tensor.numpy() if tensor is not None and is_mask else None
+
+
+def _clamped(array: Array | None, limit: float) -> Array | None:
+    """Infinity itself fits float16, and a guard may count on it, so it stays."""
+    if array is None:
+        return None
+    wide = array.astype(np.float64)
+    huge = np.isfinite(wide) & (np.abs(wide) >= NEARLY_INFINITE)
+    return np.where(huge, np.copysign(limit, wide), wide).astype(array.dtype) if huge.any() else None
+
+
+def clamp_inputs(node: ir.Node, op: Draft) -> Replacement:
+    limit = float(ir.DataType.FLOAT16.max) if node.op_type in BOUNDING else MASKING
+    arrays = [_clamped(_floats(value, op), limit) for value in node.inputs]
+    need(any(array is not None for array in arrays))
+    return op.like(node, *(old if new is None else new for old, new in zip(node.inputs, arrays, strict=True)))
+
+
+def clamp_filler(node: ir.Node, op: Draft) -> Replacement:
+    filler = attribute(node, "value")
+    need(filler is not None and filler.dtype.is_floating_point())
+    array = _clamped(filler.numpy(), MASKING)
+    return None if array is None else op.like(node, *node.inputs, value=ir.tensor(array))
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    scores: int = 0
+    """How many of its terms are taken on trust. One is the scores; a second would be a mask that can be anything."""
+
+
+def _range(value: ir.Value, op: Draft, depth: int) -> Range:
+    """Bounds that hold for all inputs whose attention scores are finite and moderate."""
+    data_type, node = dtype(value), value.producer()
+    if (array := _floats(value, op)) is not None:
+        found = Range(float(array.min()), float(array.max()))
+    elif not data_type.is_floating_point():
+        return Range(0, 1) if data_type == ir.DataType.BOOL else Range(float(data_type.min), float(data_type.max))
+    elif node is None or node.op_type in SCORING:
+        found = Range(-math.sqrt(data_type.max), math.sqrt(data_type.max), 1)
+    elif depth and is_op(node, "Cast", "Gather", *MOVING):
+        found = _range(given(node.inputs[0]), op, depth - 1)
+    elif depth and is_op(node, "Add", "Concat", "Div", "Mul", "Sub", "Where"):
+        operands = [_range(given(each), op, depth - 1) for each in node.inputs[node.op_type == "Where" :]]
+        found = _combined(node.op_type, operands)
+    else:
+        raise Inapplicable
+    need(float(data_type.min) <= found.low and found.high <= float(data_type.max))
+    return found
+
+
+def _combined(op_type: str, ranges: list[Range]) -> Range:
+    if op_type in ("Concat", "Where"):
+        return Range(min(r.low for r in ranges), max(r.high for r in ranges), sum(r.scores for r in ranges))
+    a, b = ranges
+    need(op_type != "Div" or b.low * b.high > 0)
+    operation = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[op_type]
+    corners = operation.outer([a.low, a.high], [b.low, b.high])
+    return Range(float(corners.min()), float(corners.max()), a.scores + b.scores)
+
+
+def remove_guard(choice: ir.Node, op: Draft) -> Replacement:
+    """Softmax gives NaN only for a row with an infinity in it, so with finite masks the guard never acts."""
+    weights = given(choice.inputs[2])
+    guard, softmax = nan_guard(weights), producer(weights, "Softmax")
+    if guard is None or guard[1] is not choice or softmax is None:
+        return None
+    logits, filler = given(softmax.inputs[0]), op.known(choice.inputs[1])
+    need(filler is not None and filler.size == 1 and filler.ndim <= len(weights.shape or [None]))
+    source = logits
+    while node := producer(source, "Cast", "Div", "Gather", "Mul", *MOVING):
+        source = given(node.inputs[0])
+    need(source.producer())  # An input that gets no mask here may have got one from the caller.
+    return weights if _range(logits, op, MAX_DEPTH).scores <= 1 else None
+
+
+PASSES = {
+    "clamp-constant-values": on_nodes(dict.fromkeys(CLAMPED_IN, clamp_inputs) | {"ConstantOfShape": clamp_filler}),
+    "remove-isnan-in-attention-mask": Pass(["IsNaN"], on_nodes({"Where": remove_guard}).start),
+}
+
+
+def surgery(workspace: Workspace, model: Model, capabilities: tuple[str, ...]) -> Step:
+    return apply(workspace, model, [(name, each) for name, each in PASSES.items() if name in capabilities])
