@@ -21,6 +21,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict --package onnxfit
+	$(BIN)/lint-imports --no-cache
 
 demo: install
 	$(BIN)/onnxfit build "$(MODEL)" ep=qnn $(ARGS) -o build/demo.onnx --html build/demo.html

@@ -49,7 +49,7 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def aside(path: Path) -> Iterator[Path]:
+def partial_file(path: Path) -> Iterator[Path]:
     """A hidden name beside `path` to write under. Whatever still has that name afterwards is removed.
 
     So is what killed processes were writing in place of the same `path`.
@@ -84,7 +84,7 @@ def blaming(path: Path, instead_of: Path | None = None) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open `path` for writing, so that it is at all times either its old self or wholly the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with aside(path) as partial, blaming(path, instead_of=partial):
+    with partial_file(path) as partial, blaming(path, instead_of=partial):
         with partial.open("wb") as file:
             yield file
         partial.replace(path)

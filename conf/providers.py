@@ -16,6 +16,12 @@ class Provider:
     options: Mapping[str, str] = field(default_factory=dict)
     """The provider options that the shipped rules were measured with. Each is a key under `ep`."""
     device_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    plugin: str | None = None
+    """The module that brings it, if it is not built into ONNX Runtime."""
+    plugin_paths: Mapping[str, str] = field(default_factory=dict)
+    """The options that are paths, each with the function of that module which gives it."""
+    tracing: Mapping[str, str] = field(default_factory=dict)
+    """The options that make it write to a `{folder}` why it refuses nodes."""
     enters_bodies: bool = True
     """It can take nodes inside an If, Loop or Scan that it does not take itself."""
     not_alone: tuple[str, ...] = ()
@@ -30,6 +36,9 @@ TABLE = (
         ("onnxruntime-qnn",),
         aliases=("qualcomm", "htp"),
         options={"soc_model": "60", "htp_arch": "73"},  # Snapdragon X Elite
+        plugin="onnxruntime_qnn",
+        plugin_paths={"backend_path": "get_qnn_htp_path"},
+        tracing={"enable_framework_op_trace": "1", "framework_op_trace_dir": "{folder}"},
         enters_bodies=False,
         not_alone=("QuantizeLinear", "DequantizeLinear"),
     ),

@@ -1,16 +1,24 @@
 """Every config key, with its type, default and meaning. The reference in the docs is generated from this file."""
 
 from dataclasses import dataclass, field, make_dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import msgspec
 
 from .capabilities import PRESETS, REGISTRY, select
 
 T = TypeVar("T")
+Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 def key(default: T, doc: str, *, choices: tuple[str, ...] = (), least: float | None = None, path: bool = False) -> T:
     metadata = {"doc": doc, "choices": choices, "least": least, "path": path}
     return field(default=default, metadata=metadata)
+
+
+def mapping(doc: str, entry: object, expected: str) -> dict[str, Any]:
+    """A key with the user's own names below it. A value that is no `entry` gets the error `expected`."""
+    return field(default_factory=dict, metadata={"doc": doc, "entry": entry, "expected": expected})
 
 
 @dataclass
@@ -106,8 +114,10 @@ class Config:
     device: str | None = key(
         None, "The default is the provider's usual one.", choices=("cpu", "gpu", "npu", "auto", "all")
     )
-    shapes: dict[str, int | list[int]] = field(
-        default_factory=dict, metadata={"doc": "`+shapes.DIM=8` pins a dimension, and `+shapes.INPUT=[1,8]` an input."}
+    shapes: dict[str, int | list[int]] = mapping(
+        "`+shapes.DIM=8` pins a dimension, and `+shapes.INPUT=[1,8]` an input.",
+        Size | list[Size],
+        "a size is a whole number, and a shape is a list of them",
     )
     timeout: float = key(1800.0, "Seconds that ONNX Runtime or a compiler may take over one call.", least=0.001)
     ep: Ep = field(default_factory=Ep)

@@ -7,7 +7,7 @@ from pathlib import Path
 from onnxfit.cli.listings import first_preset, remarks
 from onnxfit.cli.tables import FLAGS
 from onnxfit.conf.capabilities import PIPES
-from onnxfit.config.fields import KEYS
+from onnxfit.config.fields import FIELDS
 
 CONFIG = """# Configuration
 
@@ -73,7 +73,7 @@ def table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 def pages() -> dict[str, str]:
     keys = []
-    for key, field in KEYS.items():
+    for key, field in FIELDS.items():
         if "doc" in field.metadata:
             choices = ", ".join(f"`{choice}`" for choice in field.metadata.get("choices", ()))
             default = "{}" if key == "shapes" else json.dumps(field.default).strip('"')

@@ -7,7 +7,8 @@ import onnx.parser
 
 from onnxfit.cache import files
 from onnxfit.stages.model import load, save, wire
-from onnxfit.stages.model.graphs import keep_proto
+from onnxfit.stages.model.graphs import store_proto
+from onnxfit.stages.model.mend import raise_to_ir4
 from onnxfit.stages.model.records import File
 
 CASES = Path(__file__).parent / "cases"
@@ -32,7 +33,8 @@ def saved(model, path="model.onnx", opset=17):
 def stored(workspace, model, opset=17):
     """A `Model` record from text, a proto or a path."""
     if not isinstance(model, Path):
-        return keep_proto(workspace, parse(model, opset) if isinstance(model, str) else model)
+        raise_to_ir4(proto := parse(model, opset) if isinstance(model, str) else model)
+        return store_proto(workspace, proto)
 
     def file(path):
         return File(path, files.digest(files.read_chunks(path)), files.stamp(path))

@@ -11,9 +11,9 @@ from onnxfit.stages.optimize.ort_graph.pipe import ort_graph
 from onnxfit.stages.optimize.prepare import prepare
 from onnxfit.stages.optimize.rewrite.pipe import rewrite
 from onnxfit.stages.optimize.surgery.pipe import surgery
-from onnxfit.stages.samples.compare import verify
 from onnxfit.stages.samples.inputs import inputs
 from onnxfit.stages.samples.outputs import outputs
+from onnxfit.stages.verify.verify import verify
 
 RMS_NORM = """g (float[2,3,4] x) => (float[2,3,4] y) <float two = {2}, float eps = {1e-5}> {
     p = Pow(x, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e) n = Div(x, s) y = Mul(n, b) }"""

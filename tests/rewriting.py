@@ -9,7 +9,12 @@ import numpy as np
 import onnx
 from models import parse, stored, whole
 
+from onnxfit.stages.model.records import File
 from onnxfit.stages.optimize.rewrite.pipe import rewrite
+from onnxfit.stages.providers import books
+from onnxfit.stages.providers.limits import limits
+
+QNN_LIMITS = limits(None, (File(books.SHIPPED / "qnn-npu.json", "", ""),))
 
 
 def feeds(model, seed=0, size=3):
@@ -47,7 +52,7 @@ def rewritten(workspace, model, *capabilities, opset=20, pipe=rewrite, tolerance
     before = parse(model, opset) if isinstance(model, str) else model
     record = stored(workspace, onnx.ModelProto.FromString(before.SerializeToString()))
     assert pipe(workspace, record, ()).model is record
-    step = pipe(workspace, record, capabilities, **more)
+    step = pipe(workspace, record, capabilities, **more, **({"limits": QNN_LIMITS} if pipe is rewrite else {}))
     assert step.changes
     after = whole(workspace, step.model)
     if tolerance is not None:

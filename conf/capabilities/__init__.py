@@ -39,16 +39,13 @@ def select(preset: str, choices: Mapping[str, bool]) -> tuple[str, ...]:
     chosen: set[str] = set()
     for name in REGISTRY:
         if choices.get(name):
-            if clash := obstacle(name, chosen, off):
+            if clash := why_not(name, chosen, off):
                 raise ValueError(clash)
             chosen |= with_requirements([name])
-    for name, capability in REGISTRY.items():
-        if PRESETS[preset](capability) and not obstacle(name, chosen, off):
-            chosen |= with_requirements([name])
-    return in_order(chosen)
+    return widened(chosen, (name for name, capability in REGISTRY.items() if PRESETS[preset](capability)), off)
 
 
-def obstacle(name: str, on: Iterable[str], off: Iterable[str]) -> str | None:
+def why_not(name: str, on: Iterable[str], off: Iterable[str]) -> str | None:
     """Why `name` cannot join those that are on, if it cannot."""
     needed = with_requirements([name])
     for missing in sorted(needed.intersection(off)):
@@ -57,6 +54,15 @@ def obstacle(name: str, on: Iterable[str], off: Iterable[str]) -> str | None:
         if any(conflict(other, new) for new in needed):
             return f"{name} conflicts with {other}"
     return None
+
+
+def widened(on: Iterable[str], more: Iterable[str], off: Iterable[str] = ()) -> tuple[str, ...]:
+    """Those that are on, and each of `more` that can join them, with what it requires."""
+    chosen, off = set(on), set(off)
+    for name in more:
+        if not why_not(name, chosen, off):
+            chosen |= with_requirements([name])
+    return in_order(chosen)
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

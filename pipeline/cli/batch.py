@@ -23,7 +23,7 @@ from ..report.envelope import Envelope
 from ..report.outputs import Outputs
 from ..report.records import Report
 
-SIDE_FILES = [key for key, field in fields.KEYS.items() if field.metadata.get("path") and "." in key]
+SIDE_FILES = [key for key, field in fields.FIELDS.items() if field.metadata.get("path") and "." in key]
 
 
 def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also_read: Sequence[Path] = ()) -> int:

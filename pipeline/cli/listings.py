@@ -6,7 +6,7 @@ from onnxfit.conf.capabilities import PIPES, PRESETS, Capability, select
 from ..report.console.text import Cell, Printer, table
 from ..report.envelope import without_jobs
 
-FIELDS = (
+LISTED = (
     "name",
     "category",
     "default",
@@ -25,7 +25,7 @@ def list_capabilities(as_json: bool) -> int:
         print(
             without_jobs(
                 capabilities=[
-                    {name: getattr(each, name) for name in FIELDS} | {"pipe": pipe} for pipe, each in everything
+                    {name: getattr(each, name) for name in LISTED} | {"pipe": pipe} for pipe, each in everything
                 ]
             )
         )

@@ -11,7 +11,7 @@ from onnxfit.stages.errors import BadInput
 from onnxfit.stages.runtime import installed
 
 from ..config.compose import Composer, Setting, is_override, setting
-from ..config.fields import KEYS, nearest
+from ..config.fields import FIELDS, nearest
 from .tables import ACTIONS, COMMANDS, FLAGS, POSITIONALS
 
 EXIT_STATUS = "exit status: 0 all is well, 1 a finding, 2 bad input, 3 onnxfit or a provider failed"
@@ -99,7 +99,7 @@ def add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
         if command in flag.commands.split():
             shown = f"{flag.key}={str(flag.value).lower() if flag.value is not None else '…'}"
             keywords: dict[str, Any] = {"metavar": flag.metavar} if flag.value is None else {"nargs": 0}
-            doc = flag.help or KEYS[flag.key].metadata["doc"]
+            doc = flag.help or FIELDS[flag.key].metadata["doc"]
             parser.add_argument(
                 flag.name, action=Sets, const=(flag.key, flag.value), help=f"{doc} ({shown})", **keywords
             )

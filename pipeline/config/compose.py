@@ -15,23 +15,27 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.defaults_list import create_defaults_list
-from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, QuotedString, RangeSweep
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from onnxfit.conf import providers
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, one_line
 
-from .. import conf
-from .fields import CONFIG_FORMAT, GROUPS, KEYS, MACHINE_KEYS, document, nearest, spelt, typed_config
+from .fields import (
+    CONFIG_FORMAT,
+    FIELDS,
+    GROUPS,
+    MACHINE_KEYS,
+    MAPPINGS,
+    as_text,
+    document,
+    mapping_of,
+    typed_config,
+)
+from .groups import Groups
 
 MAX_POINTS = 10_000
 MAX_FILE_BYTES = 1 << 20
@@ -46,7 +50,7 @@ class Setting:
     prefix: str = ""
 
     def __str__(self) -> str:
-        return f"{self.prefix}{self.key}={','.join(map(spelt, self.values))}"
+        return f"{self.prefix}{self.key}={','.join(map(as_text, self.values))}"
 
 
 @dataclass(frozen=True)
@@ -59,22 +63,12 @@ class Point:
 
 class Composer:
     def __init__(self, config_file: Path | None = None, config_dir: Path | None = None) -> None:
-        if config_dir and not config_dir.is_dir():
-            raise BadInput(f"{config_dir}: no such config folder")
-        # The parts of Hydra below `compose`, which needs the process-wide instance (that may be the calling
-        # program's) and spends longer on Hydra's own config than a cached run takes.
-        SourcesRegistry.instance().register(FileConfigSource)
-        search_path = ConfigSearchPathImpl()
-        for folder in filter(None, [config_dir, Path(conf.__file__).parent]):
-            search_path.append("onnxfit", f"file://{folder.absolute()}")
-        self._repository = ConfigRepository(search_path)
-        self._parser = OverridesParser.create()
-        self._composed: dict[tuple[str, ...], list[Setting]] = {}
+        self._groups, self._parser = Groups(config_dir), OverridesParser.create()
         self._from_file = list(_read(config_file)) if config_file else []
 
     def parse(self, word: str) -> Setting:
         prefix, key, text = _split(word)
-        is_path = key in KEYS and KEYS[key].metadata.get("path")
+        is_path = key in FIELDS and FIELDS[key].metadata.get("path")
         try:
             override = self._parser.parse_override(word)
         except HydraException as error:
@@ -91,7 +85,7 @@ class Composer:
         if isinstance(sweep, Glob) and key not in GROUPS:
             raise BadInput(f"{word}: glob works on the groups {', '.join(GROUPS)}")
         if isinstance(sweep, Glob):
-            values = sweep.filter([name for name in self._choices(key) if name not in ("auto", "all")])
+            values = sweep.filter([name for name in self._groups.choices(key) if name not in ("auto", "all")])
         else:
             values = list(itertools.islice(override.sweep_iterator(), MAX_POINTS + 1))
         if not values:
@@ -104,7 +98,11 @@ class Composer:
             raise BadInput(f"{one_line(swept[0], 80)} is a sweep; add --multirun, or quote the value")
         if math.prod(len(setting.values) for setting in swept) > MAX_POINTS:
             raise BadInput(f"the sweep has more than {MAX_POINTS:,} points, which is the limit")
-        if shared := [setting.key for setting in swept if setting.key.partition(".")[0] in (*MACHINE_KEYS, "timeout")]:
+        if shared := [
+            setting.key
+            for setting in swept
+            if setting.key.partition(".")[0] in (*MACHINE_KEYS, MAPPINGS, mapping_of, "timeout")
+        ]:
             raise BadInput(f"{shared[0]} cannot be swept: all points share one cache, executor and time limit")
         points = []
         for choice in itertools.product(*(setting.values for setting in settings)):
@@ -119,45 +117,20 @@ class Composer:
         typed = {setting.key for setting in settings}
         inherited = [s for s in self._from_file if not any(s.key == f"{g}.{GROUPS[g]}" for g in typed & GROUPS.keys())]
         layers = [*inherited, *settings]
-        groups = {s.key: self._choice(s.key, s.values[0]) for s in layers if s.key in GROUPS}
+        grouped = _flatten(self._groups.compose({each.key: each.values[0] for each in layers if each.key in GROUPS}))
         values: dict[str, Any] = {}
-        for each in (*self._of_groups(tuple(f"{group}={choice}" for group, choice in groups.items())), *layers):
-            if each.key == "shapes" and isinstance(each.values[0], dict):
-                values |= {f"shapes.{name}": size for name, size in each.values[0].items()}
+        for each in (*grouped, *layers):
+            if each.key in MAPPINGS and isinstance(each.values[0], dict):
+                values |= {f"{each.key}.{name}": value for name, value in each.values[0].items()}
             elif each.key not in GROUPS:
-                values[each.key if each.key.startswith("shapes.") else each.key.replace("-", "_")] = each.values[0]
+                values[each.key if mapping_of(each.key) else each.key.replace("-", "_")] = each.values[0]
         return typed_config(_interpolated(values))
-
-    def _choices(self, group: str) -> list[str]:
-        return self._repository.get_group_options(group)
-
-    def _choice(self, group: str, choice: object) -> str:
-        spellings = [str(choice), providers.canonical(str(choice)) if group == "ep" else str(choice).lower()]
-        if found := next((spelling for spelling in spellings if spelling in self._choices(group)), None):
-            return found
-        raise BadInput(f"{group}={choice}: no such choice; {nearest(spellings[1], self._choices(group))}")
-
-    def _of_groups(self, overrides: tuple[str, ...]) -> list[Setting]:
-        """What the files in Hydra's defaults list say, in its order."""
-        if overrides not in self._composed:
-            found: list[Setting] = []
-            try:
-                parsed = self._parser.parse_overrides(list(overrides))
-                for entry in create_defaults_list(self._repository, "config", parsed, False, False).defaults:
-                    if loaded := self._repository.load_config(str(entry.config_path)):
-                        found += _flatten(
-                            OmegaConf.to_container(loaded.config), f"{entry.package}." if entry.package else ""
-                        )
-            except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
-                raise BadInput(f"the config groups do not compose: {one_line(error)}") from None
-            self._composed[overrides] = found
-        return self._composed[overrides]
 
 
 def setting(key: str, value: object) -> Setting:
     """From a flag or an argument of the API. The value is taken as it is, whatever characters it has."""
     value = _literal(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
-    return Setting(key, (value,), "+" if key.startswith("shapes.") else "")
+    return Setting(key, (value,), "+" if mapping_of(key) else "")
 
 
 def is_override(word: str) -> bool:
@@ -185,24 +158,24 @@ def from_document(tree: Mapping[str, Any], origin: Path) -> Iterator[Setting]:
 
 
 def _flatten(tree: Any, prefix: str = "") -> Iterator[Setting]:
-    for key, value in tree.items():
-        if isinstance(value, dict) and not prefix:
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        is_section = key in MAPPINGS or any(known.startswith(f"{key}.") for known in FIELDS)
+        if isinstance(value, dict) and (is_section or not prefix):
             yield from _flatten(value, f"{key}.")
-        elif any(isinstance(item, dict | list) for item in (value if isinstance(value, list) else [])) or isinstance(
-            value, dict
-        ):
-            raise BadInput(f"{prefix}{key}: it takes a plain value, or a list of them")
-        elif value is not None or prefix or key in KEYS.keys() - {"shapes"}:  # An empty section says nothing.
-            yield Setting(f"{prefix}{key}", (value,))
+        elif isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, dict | list) for v in value)):
+            raise BadInput(f"{key}: it takes a single value, or a list of them")
+        elif value is not None or not is_section:  # An empty section says nothing.
+            yield Setting(key, (value,))
 
 
 def _interpolated(values: dict[str, Any]) -> dict[str, Any]:
     """With OmegaConf's `${...}` resolved, against the other keys and their defaults."""
-    if not (pending := [key for key in values if key in KEYS and "${" in str(values[key])]):
+    if not (pending := [key for key in values if key in FIELDS and "${" in str(values[key])]):
         return values
     tree = OmegaConf.create(document(Config()))
     try:
-        for key in values.keys() & KEYS.keys():
+        for key in values.keys() & FIELDS.keys():
             OmegaConf.update(tree, key, values[key])
         return values | {key: OmegaConf.select(tree, key) for key in pending}
     except OmegaConfBaseException as error:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import difflib
+import functools
 import json
 import operator
+import typing
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -22,30 +24,30 @@ MACHINE_KEYS = ("cache", "executor")
 """They cannot change a result, so the files that we write for others to use leave them out."""
 
 
-def _keys(kind: type = Config, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
+def _fields(kind: type = Config, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
     for field in dataclasses.fields(kind):
         if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
-            yield from _keys(field.type, f"{prefix}{field.name}.")
+            yield from _fields(field.type, f"{prefix}{field.name}.")
         else:
             yield prefix + field.name, field
 
 
-KEYS = dict(_keys())
+FIELDS = dict(_fields())
+MAPPINGS = [key for key, field in FIELDS.items() if typing.get_origin(field.type) is dict]
+"""The keys that have names of the user's below them, such as `shapes.batch`."""
 
 
 def typed_config(values: Mapping[str, Any]) -> Config:
     config = Config()
     for key, value in values.items():
-        section, _, name = key.partition(".")
-        if section == "shapes" and name:
-            sizes = value if isinstance(value, list) else [value]
-            if value is not None and not all(type(size) is int and 0 <= size < 2**63 for size in sizes):
-                raise BadInput(f"{key}: a size is a whole number, and a shape is a list of them")
-            config.shapes |= {} if value is None else {name: value}
-        elif key in KEYS:
-            setattr(getattr(config, section) if name else config, name or key, _typed(key, value))
+        if mapping := mapping_of(key):
+            entries, name = value_of(config, mapping), key.removeprefix(f"{mapping}.")
+            entries |= {} if value is None else {name: _entry(key, value, FIELDS[mapping])}
+        elif key in FIELDS:
+            section, _, name = key.rpartition(".")
+            setattr(value_of(config, section) if section else config, name, _typed(key, value))
         else:
-            raise BadInput(f"{key}: no such key; {nearest(key, [*KEYS, *GROUPS])}")
+            raise BadInput(f"{key}: no such key; {nearest(key, [*FIELDS, *GROUPS])}")
     config.ep.name = providers.canonical(config.ep.name)
     if config.ep.name not in (names := ["auto", "all", *providers.PROVIDERS]):
         raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
@@ -56,8 +58,19 @@ def typed_config(values: Mapping[str, Any]) -> Config:
     return config
 
 
+def mapping_of(key: str) -> str | None:
+    return next((mapping for mapping in MAPPINGS if key.startswith(f"{mapping}.")), None)
+
+
+def _entry(key: str, value: Any, field: dataclasses.Field[Any]) -> Any:
+    try:
+        return msgspec.convert(value, field.metadata["entry"])
+    except msgspec.ValidationError:
+        raise BadInput(f"{key}: {field.metadata['expected']}") from None
+
+
 def _typed(key: str, value: Any) -> Any:
-    field = KEYS[key]
+    field = FIELDS[key]
     kind = getattr(field.type, "__args__", [field.type])[0]
     try:
         value = msgspec.convert(
@@ -65,7 +78,7 @@ def _typed(key: str, value: Any) -> Any:
         )
     except msgspec.ValidationError:
         wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, "text")
-        raise BadInput(f"{key}={spelt(value)[:80]}: it must be {wanted}") from None
+        raise BadInput(f"{key}={as_text(value)[:80]}: it must be {wanted}") from None
     if value is not None and (choices := field.metadata.get("choices")) and (value := value.lower()) not in choices:
         raise BadInput(f"{key}={value}: no such choice; {nearest(value, choices)}")
     if value is not None and (least := field.metadata.get("least")) is not None and not least <= value < 1e9:
@@ -80,10 +93,12 @@ def value_of(config: Config, key: str) -> Any:
 def document(config: Config, complete: bool = True) -> dict[str, Any]:
     """What a config file for `-c` holds. Unless `complete`, only what differs from the defaults."""
     tree: dict[str, Any] = {"config_version": CONFIG_FORMAT}
-    for key, field in KEYS.items():
-        section, _, name = key.rpartition(".")
+    for key, field in FIELDS.items():
+        *sections, name = key.split(".")
         if complete or value_of(config, key) not in (field.default, {}):
-            (tree.setdefault(section, {}) if section else tree)[name] = value_of(config, key)
+            functools.reduce(lambda outer, section: outer.setdefault(section, {}), sections, tree)[name] = value_of(
+                config, key
+            )
     return tree
 
 
@@ -93,5 +108,5 @@ def nearest(word: str, options: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"the choices are {', '.join(options)}"
 
 
-def spelt(value: object) -> str:
+def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)

@@ -11,13 +11,9 @@ import msgspec
 from onnxfit.stages.errors import BadInput, one_line
 from onnxfit.stages.model.records import File
 from onnxfit.stages.model.wire import THIS_FILE
-from onnxfit.stages.runtime import installed
 
-from ..execution.cached import code_digest
-from ..flows.catalog import LIBRARIES
 from .fields import MACHINE_KEYS
 from .jobs import HUB
-from .sources import Source
 
 LOCK_FORMAT = 1
 SUFFIX = ".lock.json"
@@ -72,10 +68,10 @@ def read(path: Path) -> Lock:
     return replace(lock, config=config)
 
 
-def describe_input(model: str, source: Source, lock_path: Path, rules: File | None) -> Input:
-    data = {location: file.digest for location, file in source.files.items() if location != THIS_FILE}
-    places = [model] if model.startswith(HUB) else _places(source.path, lock_path)
-    found = Input(places, source.files[THIS_FILE].digest, data)
+def describe_input(model: str, files: dict[str, File], lock_path: Path, rules: File | None) -> Input:
+    data = {location: file.digest for location, file in files.items() if location != THIS_FILE}
+    places = [model] if model.startswith(HUB) else _places(files[THIS_FILE].path, lock_path)
+    found = Input(places, files[THIS_FILE].digest, data)
     if rules:
         return replace(found, rewrite_rules=rules.digest, rewrite_rules_places=_places(rules.path, lock_path))
     return found
@@ -90,10 +86,6 @@ def find_model(lock: Lock, lock_path: Path) -> str:
     if found := find(lock.input.places, lock_path):
         return found
     raise BadInput(f"the model is no longer at {' or '.join(lock.input.places)}; name it after the lock file")
-
-
-def versions() -> dict[str, str]:
-    return {**installed.versions(["onnxfit", *LIBRARIES]), "onnxfit's stages": code_digest()[:16]}
 
 
 def _places(path: Path, lock_path: Path) -> list[str]:

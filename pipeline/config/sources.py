@@ -1,52 +1,18 @@
-"""Finding a model's files, on disk or on the Hugging Face Hub, and the tasks that load them."""
+"""Finding a model's files, on disk or on the Hugging Face Hub."""
 
 import os
 import stat
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnxfit.cache import files
 from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
-from onnxfit.stages.model.records import File, Model, Outline
-from onnxfit.stages.model.wire import THIS_FILE
+from onnxfit.stages.model.records import File
 
-from ..execution.tasks import Task, Together
-from ..flows import catalog
-from .jobs import HUB, SUFFIXES
+from .jobs import HUB
 
 
-@dataclass(frozen=True)
-class Source:
-    outline: Outline
-    files: dict[str, File]
-    """By the location that the outline gives."""
-
-    @property
-    def path(self) -> Path:
-        return self.files[THIS_FILE].path
-
-    def structure(self) -> Task[Model]:
-        """It stores no weight."""
-        return catalog.load(outline=self.outline, files=self.files)
-
-    def whole(self) -> Task[Model]:
-        return catalog.weights(outline=self.outline, files=self.files)
-
-
-async def open_source(model: str) -> Source:
-    path = _download(model) if model.startswith(HUB) else Path(model)
-    (file,) = await identify([path])
-    outline = await catalog.scan(file=file, text=path.suffix.lower() in SUFFIXES[1:])
-    data = await identify([_data_file(model, path, location) for location in outline.data_files])
-    return Source(outline, {THIS_FILE: file, **dict(zip(outline.data_files, data, strict=True))})
-
-
-async def identify(paths: list[Path]) -> list[File]:
-    stamps = [_stamp(path) for path in paths]
-    digests = await Together(
-        catalog.digest(file=File(path, stamp, stamp)) for path, stamp in zip(paths, stamps, strict=True)
-    )
-    return [File(*each) for each in zip(paths, digests, stamps, strict=True)]
+def model_file(model: str) -> Path:
+    return _download(model) if model.startswith(HUB) else Path(model)
 
 
 def side_file(path: str | Path | None) -> File | None:
@@ -55,7 +21,7 @@ def side_file(path: str | Path | None) -> File | None:
 
 
 def small_file(path: Path) -> File:
-    stamp = _stamp(path)
+    stamp = stamp_of(path)
     return File(path, files.digest(files.read_chunks(path)), stamp)
 
 
@@ -63,7 +29,7 @@ def _exists(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110 - that one raises for a name that is too long
 
 
-def _stamp(path: Path) -> str:
+def stamp_of(path: Path) -> str:
     if not _exists(path):
         raise BadInput(f"{path}: no such file")
     if not stat.S_ISREG(path.stat().st_mode):
@@ -71,7 +37,7 @@ def _stamp(path: Path) -> str:
     return files.stamp(path)
 
 
-def _data_file(model: str, path: Path, location: str) -> Path:
+def data_file(model: str, path: Path, location: str) -> Path:
     """A model may name only files in its own folder or below."""
     relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")).replace(os.sep, "/"))
     if PureWindowsPath(location).anchor or ".." in relative.parts or "\0" in location or not relative.name:

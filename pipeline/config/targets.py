@@ -7,11 +7,11 @@ from onnxfit.conf import providers
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Rules
 from onnxfit.stages.errors import BadInput, OnnxfitError
+from onnxfit.stages.model.records import File
 from onnxfit.stages.providers import books
-from onnxfit.stages.providers.records import Target
+from onnxfit.stages.providers.records import Installation, Target
 
 from ..execution.executors import Executor
-from ..execution.tasks import Need
 from .sources import small_file
 
 CPU = Target("cpu", "cpu")
@@ -31,7 +31,7 @@ def choose(config: Config, executor: Executor) -> list[Target]:
     if name != "auto":
         return targets
     for target in targets:
-        if executor.versions(Need(target, config.ep.python)):
+        if is_installed(target, config, executor):
             return [each for each in targets if each.provider == target.provider]
     raise OnnxfitError(
         f"no installed provider has a {device}; name one, such as ep={targets[0].provider}, to use its rules"
@@ -60,12 +60,35 @@ def rules_for(target: Target, config: Config) -> Rules:
     return Rules(target, small_file(book) if book and is_valid else None, small_file(cpu))
 
 
-def need(target: Target, config: Config, executor: Executor) -> Need:
+def installation(target: Target, config: Config, executor: Executor) -> Installation:
     """For a task that calls the provider. One that is absent is a failure, never a verdict."""
-    wanted = Need(target, config.ep.python)
-    if not executor.versions(wanted):
+    if not is_installed(target, config, executor):
         raise OnnxfitError(f"{target} is not installed. {target.install_hint}")
-    return wanted
+    return Installation(target, config.ep.python)
+
+
+def is_installed(target: Target, config: Config, executor: Executor) -> bool:
+    return bool(executor.versions(Installation(target, config.ep.python)))
+
+
+def limiting_rules(config: Config) -> tuple[File, ...]:
+    """The rule files that may have limits for a rewrite: the named provider's, and then the first of the table's."""
+    folder, named = (
+        Path(config.analyze.rules) if config.analyze.rules else None,
+        providers.PROVIDERS.get(config.ep.name),
+    )
+    entries = [
+        (each, config.device if config.device in each.devices else each.devices[0])
+        for each in (named, providers.TABLE[0])
+        if each
+    ]
+    paths = dict.fromkeys(books.find(Target(entry.name, str(device)), folder) for entry, device in entries)
+    return tuple(small_file(path) for path in paths if path)
+
+
+def naming(target: Target, config: Config) -> Config:
+    """The config with no doubt left about which provider and device it means."""
+    return replace(config, ep=replace(config.ep, name=target.provider), device=target.device)
 
 
 def _with_options(target: Target, config: Config) -> Target:

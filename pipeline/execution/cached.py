@@ -1,26 +1,21 @@
 """The one wrapper that makes a stage a cached task.
 
-A key hashes what the stage can read and nothing else: its name, the code of the stages, the versions of
-what it calls, and the content of its arguments. So a step that changes nothing leaves all later tasks as hits.
+A key hashes what the stage can read and nothing else: its function, the code that this can run, what it `Needs`,
+and the content of its arguments. So a step that changes nothing leaves all later tasks as hits.
 """
 
-import functools
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import onnxfit.conf
-import onnxfit.stages
 from onnxfit.cache.files import digest, stamp
 from onnxfit.cache.store import Store
 from onnxfit.stages.errors import BadInput, OnnxfitError
-from onnxfit.stages.runtime import installed
 
-from . import codec, history
+from . import codec, history, machine, worker
 from .executors import Executor
 from .tasks import Task
 
@@ -54,20 +49,24 @@ class Cached:
         # A hang is never cached, but one run waits for it only once.
         self._failures: dict[str, str] = {}
 
-    def key(self, task: Task[Any], arguments: dict[str, object]) -> tuple[str, dict[str, str]]:
+    def key(self, task: Task, arguments: dict[str, object]) -> tuple[str, dict[str, str]]:
         """The key, and the parts that it is the digest of."""
-        parts = {"code": code_digest(), **installed.versions(task.stage.libraries)}
-        if task.need:
-            parts |= {f"{name} of the provider": found for name, found in self.executor.versions(task.need).items()}
-        if task.machine:
-            parts["machine"] = digest([task.machine.encode()])
+        stage = task.stage
+        parts = {"function": stage.function.__name__, **worker.software(stage.module, stage.needs.libraries)}
+        if stage.needs.libraries:
+            parts["platform"] = self.executor.platform(task)
+        if stage.needs.this_cpu(arguments):
+            parts["machine"] = digest([machine.features().encode()])
+        if provider := task.provider:
+            parts |= {f"{name} of the provider": found for name, found in self.executor.versions(provider).items()}
+            arguments = {**arguments, "provider": provider.target}
         for name, value in arguments.items():
             json, blobs, files = codec.encode(value)
             parts[name] = digest([json]) if blobs or files or len(json) > SHOWN else json.decode()
         return digest([codec.encode([task.stage.name, sorted(parts.items())]).json]), parts
 
     def result(
-        self, task: Task[Any], arguments: dict[str, object], key: str, parts: dict[str, str], inputs: tuple[str, ...]
+        self, task: Task, arguments: dict[str, object], key: str, parts: dict[str, str], inputs: tuple[str, ...]
     ) -> Any:
         stage, began = task.stage, time.perf_counter()
 
@@ -85,8 +84,7 @@ class Cached:
                 record(True)
                 return codec.decode(stored, stage.returns)
             why = history.why(self.store.index, stage, parts, self.rebuild)
-            # A dry run has to open the files to know anything.
-            if self.dry_run and stage.name not in ("digest", "scan"):
+            if self.dry_run and not stage.in_dry_run:
                 record(None, why)
                 raise WouldRun
             self.on_start(stage.name)
@@ -114,19 +112,3 @@ class Cached:
                 raise BadInput(f"{file.path.name} changed while it was being read")
         if self.executor.is_closed or not self.store.blobs.claim(*blobs):
             raise OnnxfitError("the cache lost a blob while it was in use; run the command again")
-
-
-@functools.cache
-def code_digest() -> str:
-    """All of stages/ and conf/. The providers' rule files are arguments, so they are left out."""
-    sources = {
-        f"{package.__name__}/{path.relative_to(root).as_posix()}": path
-        for package in (onnxfit.stages, onnxfit.conf)
-        for root in [Path(str(package.__file__)).parent]
-        for path in root.rglob("*")
-        if path.suffix == ".py" or (path.suffix == ".json" and path.parent.parent.name != "providers")
-    }
-    # A checkout on Windows may have other line ends than its cluster's.
-    return digest(
-        part for name in sorted(sources) for part in (name.encode(), sources[name].read_bytes().replace(b"\r", b""))
-    )

@@ -20,10 +20,11 @@ from onnxfit.cache.blobs import Blob
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
+from onnxfit.stages.providers.records import Installation
 
 from . import remote, worker
 from .executors import Executor
-from .tasks import Need, Task
+from .tasks import Task
 
 T = TypeVar("T")
 Versions = dict[str, str]
@@ -48,11 +49,12 @@ class Cluster(Executor):
         self._opened = ExitStack()
         self._lock = threading.RLock()
         self._answers: defaultdict[tuple[object, ...], dict[str, Versions]] = defaultdict(dict)
+        self._platforms: dict[tuple[str, str], str] = {}
         self._sending: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         if self._address:  # These threads only wait for workers.
             self.threads = ThreadPoolExecutor(config.executor.workers or REMOTE_THREADS)
 
-    def dispatch(self, task: Task[Any], arguments: dict[str, object]) -> Any:
+    def dispatch(self, task: Task, arguments: dict[str, object]) -> Any:
         from distributed import KilledWorker
 
         request = worker.request(task, arguments, self.config.timeout)
@@ -63,7 +65,7 @@ class Cluster(Executor):
         supplied, trouble = "", "workers kept losing its inputs"
         for _ in range(ATTEMPTS):
             try:
-                able = self._able(task.need)
+                able = {address for address, system in self._able(task).items() if system == self.platform(task)}
                 workers = [supplied] if supplied in able else able
                 address, reply = self._call(workers, remote.execute, request, self._cache, name=task.stage.name)
                 if "missing" in reply:
@@ -75,8 +77,19 @@ class Cluster(Executor):
                 trouble = one_line(error)
         raise OnnxfitError(f"the cluster could not run {task.stage.name}: {trouble}")
 
-    def find_versions(self, need: Need) -> Versions:
-        return min(filter(None, self._providers(need).values()), key=str, default={})
+    def platform(self, task: Task) -> str:
+        """Our own, unless no worker that can run the task has it. A stage stays with its first for the whole run."""
+        ours = super().platform(task)
+        if task.is_local or not self._address:
+            return ours
+        if (key := (task.stage.name, str(task.provider))) not in self._platforms:
+            self._platforms.setdefault(
+                key, min(self._able(task).values(), key=lambda each: (each != ours, each), default=ours)
+            )
+        return self._platforms[key]
+
+    def find_versions(self, provider: Installation) -> Versions:
+        return min(filter(None, self._providers(provider).values()), key=str, default={})
 
     def prune(self) -> None:
         super().prune()
@@ -137,21 +150,28 @@ class Cluster(Executor):
                 answers |= {address: given.get(address, {}) for address in new}
             return {address: answers[address] for address in live}
 
-    def _providers(self, need: Need) -> dict[str, Versions]:
-        return self._ask_all(worker.provider_versions, need.target.provider, need.python)
+    def _providers(self, provider: Installation) -> dict[str, Versions]:
+        return self._ask_all(worker.provider_versions, provider.target.provider, provider.python)
 
-    def _able(self, need: Need | None) -> set[str]:
-        """The workers that would give the result which the task's key stands for."""
-        ours, theirs = remote.software(), self._ask_all(remote.software)
-        if not (able := {address for address, software in theirs.items() if software == ours}):
-            other = next(filter(None, theirs.values()), None)
-            different = ", ".join(name for name in ours if other and ours[name] != other.get(name))
+    def _able(self, task: Task) -> dict[str, str]:
+        """The workers that have the software which the task's key stands for, each with its platform."""
+        software = (task.stage.module, task.stage.needs.libraries)
+        ours, theirs = worker.software(*software), self._ask_all(worker.software, *software)
+        if not (able := {address for address, found in theirs.items() if found == ours}):
+            other = next(filter(None, theirs.values()), {})
+            different = ", ".join(name for name in ours if name != "code" and other and ours[name] != other.get(name))
             raise OnnxfitError(f"no worker has our version of {different or 'onnxfit'}")
-        if need:
-            able &= {address for address, found in self._providers(need).items() if found == self.versions(need)}
+        if provider := task.provider:
+            able &= {
+                address for address, found in self._providers(provider).items() if found == self.versions(provider)
+            }
             if not able:
-                raise OnnxfitError(f"no worker has {need.target}. {need.target.install_hint}")
-        return able
+                raise OnnxfitError(f"no worker has {provider.target}. {provider.target.install_hint}")
+        return {
+            address: found["platform"]
+            for address, found in self._ask_all(remote.system).items()
+            if address in able and found
+        }
 
     def _call(self, workers: Collection[str], function: Callable[..., T], *arguments: object, name: str = "") -> T:
         """On one of the workers. A transfer, which has no name, goes before the stages that wait there."""

@@ -16,11 +16,12 @@ import dask.threaded
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import OnnxfitError
+from onnxfit.stages.providers.records import Installation
 from onnxfit.stages.runtime import children
 from onnxfit.stages.workspace import Workspace
 
-from . import worker
-from .tasks import Need, Task
+from . import machine, worker
+from .tasks import Task, imported
 
 MAX_DEFAULT_WORKERS = 8
 """Each may hold a model in ONNX Runtime, so memory is the limit before cores are."""
@@ -46,24 +47,28 @@ class Executor:
         done.set_result(dask.local.get_sync(graph, keys))
         return done
 
-    def run(self, task: Task[Any], arguments: dict[str, object]) -> Any:
+    def run(self, task: Task, arguments: dict[str, object]) -> Any:
         if self.is_closed:
             raise OnnxfitError("interrupted")
-        if task.stage.reads_user_files or task.machine:
+        if task.is_local:
             return self._run_here(task, arguments)
         return self.dispatch(task, arguments)
 
-    def dispatch(self, task: Task[Any], arguments: dict[str, object]) -> Any:
+    def dispatch(self, task: Task, arguments: dict[str, object]) -> Any:
         return self._run_here(task, arguments)
 
-    def versions(self, need: Need) -> dict[str, str]:
+    def platform(self, task: Task) -> str:
+        """Of the machine that the task will run on."""
+        return machine.system()
+
+    def versions(self, provider: Installation) -> dict[str, str]:
         """Of the provider's packages, where the tasks that need it will run."""
-        if (key := (need.target.provider, need.python)) not in self._versions:
-            self._versions[key] = self.find_versions(need)
+        if (key := (provider.target.provider, provider.python)) not in self._versions:
+            self._versions[key] = self.find_versions(provider)
         return self._versions[key]
 
-    def find_versions(self, need: Need) -> dict[str, str]:
-        return worker.provider_versions(need.target.provider, need.python)
+    def find_versions(self, provider: Installation) -> dict[str, str]:
+        return worker.provider_versions(provider.target.provider, provider.python)
 
     def prune(self) -> None:
         """Bring each cache that this run has filled down to the size limit."""
@@ -74,28 +79,18 @@ class Executor:
         for pool in (self._schedulers, self.threads):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _run_here(self, task: Task[Any], arguments: dict[str, object]) -> Any:
-        # A model that is new to the cache will want ONNX Runtime next.
-        if task.stage.name == "scan" and type(self) is Executor:
-            children.warm_up(sys.executable, "sessions")
-        workspace = Workspace(self.store.blobs, self.config.timeout, task.need.python if task.need else None)
-        return task.stage.function()(workspace, **arguments)
+    def _run_here(self, task: Task, arguments: dict[str, object]) -> Any:
+        if task.stage.precedes_runtime and type(self) is Executor:
+            children.warm_up(sys.executable, "runtime.sessions")
+        return imported(task.stage.function.__name__)(Workspace(self.store.blobs, self.config.timeout), **arguments)
 
 
 class Processes(Executor):
     """Stages run in reusable child processes, which share the cache folder."""
 
-    def dispatch(self, task: Task[Any], arguments: dict[str, object]) -> Any:
+    def dispatch(self, task: Task, arguments: dict[str, object]) -> Any:
         request = worker.request(task, arguments, self.config.timeout)
         call = {"request": request, "cache": self.store.root}
         # A stage may make a few calls to its own children, each with the whole time limit.
         reply = children.call(sys.executable, f"{worker.__name__}:execute", call, 10 * self.config.timeout)
         return worker.result(task, reply)
-
-
-def create(store: Store, config: Config) -> Executor:
-    if config.executor.name == "distributed" or config.executor.address:
-        from .cluster import Cluster
-
-        return Cluster(store, config)
-    return (Processes if config.executor.name == "processes" else Executor)(store, config)

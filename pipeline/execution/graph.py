@@ -11,11 +11,9 @@ A wave is waited for only briefly. Then the flows that are ready go on in the ne
 An error is a value that travels up the graph and is raised inside the flows that awaited it, so it fails no other.
 """
 
-import operator
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -26,10 +24,10 @@ from onnxfit.cache.files import digest
 
 from . import codec
 from .cached import Cached, TaskRecord, WouldRun
-from .tasks import Part, Task
+from .tasks import Result, Task
 
 T = TypeVar("T")
-Flow = Coroutine[Sequence[Task[Any]], Any, T]
+Flow = Coroutine[Sequence[Task], Any, T]
 
 WINDOW = 64
 """The most flows under way at once, which bounds memory however many there are."""
@@ -37,18 +35,11 @@ PATIENCE = 1.0
 """Seconds that the flows which are ready wait for the rest of their wave."""
 
 
-@dataclass(frozen=True)
-class Outcome:
-    key: str
-    value: Any = None
-    error: Exception | None = None
-
-
 class Graph(Generic[T]):
     def __init__(self, cached: Cached, on_result: Callable[[T], None]) -> None:
         self._cached, self._on_result = cached, on_result
         self._under_way: set[Flow[T]] = set()
-        self._ready: deque[tuple[Flow[T], Sequence[Task[Any]]]] = deque()
+        self._ready: deque[tuple[Flow[T], Sequence[Task]]] = deque()
 
     def run(self, flows: Iterable[Flow[T]]) -> None:
         flows = iter(flows)
@@ -74,10 +65,10 @@ class Graph(Generic[T]):
             wave.nodes[name] = Node(name, self._resume, flow, *(TaskRef(wave.add(task)) for task in tasks))
         return self._cached.executor.schedule(wave.nodes, tops)
 
-    def _resume(self, flow: Flow[T], *outcomes: Outcome) -> None:
-        error = next((outcome.error for outcome in outcomes if outcome.error), None)
+    def _resume(self, flow: Flow[T], *results: Result) -> None:
+        error = next((result.error for result in results if result.error), None)
         try:
-            awaited = flow.throw(error) if error else flow.send([each.value for each in outcomes] or None)
+            awaited = flow.throw(error) if error else flow.send([each.value for each in results] or None)
             self._ready.append((flow, awaited))
         except StopIteration as end:
             self._on_result(end.value)
@@ -88,43 +79,39 @@ class Wave:
     def __init__(self, cached: Cached) -> None:
         self._cached = cached
         self.nodes: dict[str, Node] = {}
-        self._names: dict[int, str] = {}
+        self._names: dict[Task, str] = {}
 
-    def add(self, task: Task[Any]) -> str:
+    def add(self, task: Task) -> str:
         """Put a task and all beneath it into the graph, named by its stage and arguments."""
-        if task.number not in self._names:
-            feeds = {name: self.add(feed) for name, feed in _feeds(task).items()}
-            arguments = [
-                (name, feeds[name], getattr(value, "path", "")) if name in feeds else (name, value)
-                for name, value in task.arguments.items()
-            ]
-            json, _, files = codec.encode([arguments, task.need, task.machine])
-            name = f"{task.stage.name}-{digest([json, *(bytes(file.path) for file in files)])}"
-            self._names[task.number] = name
-            self.nodes.setdefault(name, Node(name, self._compute, task, *map(TaskRef, feeds.values())))
-        return self._names[task.number]
+        if task not in self._names:
+            feeds = {name: self.add(feed.of_task) for name, feed in task.feeds.items() if not task.result}
+            self._names[task] = name = f"{task.stage.name}-{task.result.key if task.result else _token(task, feeds)}"
+            if name not in self.nodes:
+                self.nodes[name] = Node(name, self._result, task, *map(TaskRef, feeds.values()))
+        return self._names[task]
 
-    def _compute(self, task: Task[Any], *feeds: Outcome) -> Outcome:
-        key, inputs = self._names[task.number], tuple(dict.fromkeys(feed.key for feed in feeds))
+    def _result(self, task: Task, *feeds: Result) -> Result:
+        """It is kept, so that a later wave does not even look the task up."""
+        task.result = task.result or self._compute(task, feeds)
+        return task.result
+
+    def _compute(self, task: Task, feeds: Sequence[Result]) -> Result:
+        key, inputs = self._names[task], tuple(dict.fromkeys(feed.key for feed in feeds))
         if failed := next((feed for feed in feeds if feed.error), None):
             if isinstance(failed.error, WouldRun):
                 self._cached.records[key] = TaskRecord(task.stage.name, key, None, 0.0, inputs, "if its input changes")
-            return Outcome(key, error=failed.error)
-        arguments = dict(task.arguments)
-        for name, feed in zip(_feeds(task), feeds, strict=True):
-            given = arguments[name]
-            arguments[name] = operator.attrgetter(given.path)(feed.value) if isinstance(given, Part) else feed.value
+            return Result(key, error=failed.error)
+        arguments = task.arguments | {
+            name: each.of(feed.value) for (name, each), feed in zip(task.feeds.items(), feeds, strict=True)
+        }
         try:
             key, parts = self._cached.key(task, arguments)
-            return Outcome(key, self._cached.result(task, arguments, key, parts, inputs))
+            return Result(key, self._cached.result(task, arguments, key, parts, inputs))
         except Exception as error:
-            return Outcome(key, error=error)
+            return Result(key, error=error)
 
 
-def _feeds(task: Task[Any]) -> dict[str, Task[Any]]:
-    given = task.arguments.items()
-    return {
-        name: value.task if isinstance(value, Part) else value
-        for name, value in given
-        if isinstance(value, Task | Part)
-    }
+def _token(task: Task, feeds: dict[str, str]) -> str:
+    arguments = task.arguments | {name: (feeds[name], each.of_path) for name, each in task.feeds.items()}
+    json, _, files = codec.encode(arguments)
+    return digest([json, *(bytes(file.path) for file in files)])

@@ -10,11 +10,11 @@ from .tasks import Stage
 REMEMBERED = 24
 
 
-def remember(index: Index, stage: Stage[Any], parts: dict[str, str]) -> None:
+def remember(index: Index, stage: Stage[..., Any], parts: dict[str, str]) -> None:
     index.set(f"history:{stage.name}", [parts, *(index.get(f"history:{stage.name}") or ())][:REMEMBERED])
 
 
-def why(index: Index, stage: Stage[Any], parts: dict[str, str], rebuild: bool) -> str:
+def why(index: Index, stage: Stage[..., Any], parts: dict[str, str], rebuild: bool) -> str:
     if rebuild or not stage.cached:
         return "--rebuild ignores stored results" if rebuild else "it is never cached"
     if not (earlier := index.get(f"history:{stage.name}")):

@@ -6,11 +6,8 @@ import uuid
 from onnxfit.cache.blobs import Blob
 from onnxfit.cache.files import read_chunks
 from onnxfit.cache.store import Store
-from onnxfit.stages.runtime import installed
 
-from ..flows.catalog import LIBRARIES
-from . import worker
-from .cached import code_digest
+from . import machine, worker
 
 PIECE = 8 << 20
 """Blobs travel in pieces of this size, so that memory does not follow theirs. Dask warns of larger messages."""
@@ -18,8 +15,8 @@ TAG = 16
 """A piece is stored behind this many random bytes, so that it is nobody else's blob and can be evicted."""
 
 
-def software() -> dict[str, str]:
-    return {"onnxfit": code_digest(), **installed.versions(LIBRARIES)}
+def system() -> dict[str, str]:
+    return {"platform": machine.system()}
 
 
 def execute(request: worker.Request, cache: str | None) -> tuple[str, worker.Reply]:

@@ -1,85 +1,130 @@
-"""The vocabulary of flows. Calling a `Stage` gives a `Task`, tasks can be each other's arguments, and
-awaiting one runs the graph beneath it:
+"""The vocabulary of flows. As with `dask.delayed`, calling a `Stage` runs nothing, and gives a placeholder for the
+result. That, or a field of it, can be an argument of another call. `compute` runs the graph beneath it:
 
-    resolved = resolve(structure=model.part("structure"))       # nothing has run yet
-    findings = await check(resolved=resolved, rules=rules)
+    resolved = resolve(structure=model.structure)
+    findings = await compute(check(resolved=resolved, rules=rules))
+
+A placeholder has the type of its result, so mypy checks every call against the stage's own signature.
 """
 
 import importlib
-import itertools
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, field
-from types import UnionType
-from typing import Any, Generic, TypeVar
+import operator
+import types
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar, cast
 
-from onnxfit.stages.providers.records import Target
+from onnxfit.stages.providers.records import Installation
+from onnxfit.stages.workspace import Workspace
 
+P = ParamSpec("P")
 T = TypeVar("T")
-_numbers = itertools.count()
+Arguments = Mapping[str, Any]
+
+
+class Unimported:
+    """Stands for a module, and for what is in it, by name. So a cached run imports no stage."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __getattr__(self, name: str) -> "Unimported":
+        return Unimported(f"{self.__name__}.{name}")
 
 
 @dataclass(frozen=True)
-class Stage(Generic[T]):
-    name: str
-    source: str
-    """`module:function` under stages/. It is imported only if it has to run."""
-    returns: type[T] | UnionType
+class Needs:
+    """What a result depends on besides the arguments and the code. It is in the key, and says where a task runs."""
+
     libraries: tuple[str, ...] = ()
-    """Their versions are part of the key."""
-    reads_user_files: bool = False
-    """So it runs on the user's machine, whatever the executor."""
-    cached: bool = True
-
-    def __call__(self, **arguments: object) -> "Task[T]":
-        return Task(self, arguments)
-
-    def function(self) -> Callable[..., T]:
-        module, name = self.source.split(":")
-        function: Callable[..., T] = getattr(importlib.import_module(f"onnxfit.stages.{module}"), name)
-        return function
+    """These have native code, so with them the platform counts too."""
+    provider: bool = False
+    """The one that its argument `provider` names."""
+    this_cpu: Callable[[Arguments], bool] = lambda arguments: False
+    """Whether, with these arguments, it depends on the instruction sets of the user's CPU."""
+    user_files: bool = False
 
 
 @dataclass(frozen=True)
-class Need:
-    """The provider that a task calls, and the Python that has it."""
+class Stage(Generic[P, T]):
+    name: str
+    function: Callable[Concatenate[Workspace, P], T]
+    """An `Unimported` one."""
+    returns: type[T] | types.UnionType
+    needs: Needs = Needs()
+    cached: bool = True
+    in_dry_run: bool = False
+    """Even a dry run has to run it, to know anything."""
+    precedes_runtime: bool = False
+    """If it has to run, ONNX Runtime will be wanted next."""
 
-    target: Target
-    python: str | None
+    def __call__(self, *positional: P.args, **arguments: P.kwargs) -> T:
+        assert not positional, "a key names each argument"
+        return cast(T, Placeholder(Task(self, arguments)))
+
+    @property
+    def module(self) -> str:
+        return self.function.__name__.rpartition(".")[0]
+
+
+def imported(name: str) -> Any:
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(module), function)
+
+
+@dataclass(frozen=True)
+class Result:
+    key: str
+    value: Any = None
+    error: Exception | None = None
 
 
 @dataclass(eq=False)
-class Task(Generic[T]):
-    stage: Stage[T]
-    arguments: dict[str, object]
-    need: Need | None = None
-    machine: str | None = None
-    """What the result depends on besides the arguments, such as the CPU's features. It then runs here."""
-    number: int = field(default_factory=_numbers.__next__)
+class Task:
+    stage: Stage[..., Any]
+    arguments: dict[str, Any]
+    result: Result | None = None
 
-    def part(self, name: str) -> "Part":
-        return Part(self, name)
+    @property
+    def feeds(self) -> dict[str, "Placeholder"]:
+        return {name: value for name, value in self.arguments.items() if isinstance(value, Placeholder)}
 
-    def __await__(self) -> Generator[Sequence["Task[Any]"], list[T], T]:
-        (result,) = yield [self]
-        return result
+    @property
+    def provider(self) -> Installation | None:
+        return self.arguments["provider"] if self.stage.needs.provider else None
 
-
-@dataclass(frozen=True)
-class Part:
-    """A field of a task's result, as an argument of another task."""
-
-    task: Task[Any]
-    path: str
-
-    def part(self, name: str) -> "Part":
-        return Part(self.task, f"{self.path}.{name}")
+    @property
+    def is_local(self) -> bool:
+        """It runs on the user's machine, whatever the executor."""
+        return self.stage.needs.user_files or self.stage.needs.this_cpu(self.arguments)
 
 
-class Together(Generic[T]):
-    """Await several tasks as one graph."""
+@dataclass(frozen=True, eq=False)
+class Placeholder:
+    """A task's result, or a field of it. Its own names have a prefix so that they hide none of the result's."""
 
-    def __init__(self, tasks: Iterable[Task[T]]) -> None:
-        self._tasks = list(tasks)
+    of_task: Task
+    of_path: tuple[str, ...] = ()
 
-    def __await__(self) -> Generator[Sequence[Task[T]], list[T], list[T]]:
-        return (yield self._tasks) if self._tasks else []
+    def __getattr__(self, name: str) -> "Placeholder":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Placeholder(self.of_task, (*self.of_path, name))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"the result of {self.of_task.stage.name} is not there before `await compute(…)`")
+
+    def of(self, result: Any) -> Any:
+        return operator.attrgetter(".".join(self.of_path))(result) if self.of_path else result
+
+
+@types.coroutine
+def compute_all(placeholders: Iterable[T]) -> Generator[Sequence[Task], Sequence[Any], list[T]]:
+    """As one graph."""
+    wanted = cast(list[Placeholder], list(placeholders))
+    results = (yield [each.of_task for each in wanted]) if wanted else ()
+    return [each.of(result) for each, result in zip(wanted, results, strict=True)]
+
+
+async def compute(placeholder: T) -> T:
+    return (await compute_all([placeholder]))[0]

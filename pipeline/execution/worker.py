@@ -15,18 +15,17 @@ from onnxfit.stages.errors import BadInput, OnnxfitError, explain
 from onnxfit.stages.runtime import children, installed
 from onnxfit.stages.workspace import Workspace
 
-from . import codec
-from .tasks import Stage, Task
+from . import closure, codec
+from .tasks import Task, imported
 
 
 class Request(TypedDict):
-    source: str
+    function: str
     arguments: dict[str, str]
     blobs: list[str]
     files: dict[str, str]
     """Paths by digest."""
     timeout: float
-    python: str | None
 
 
 class Reply(TypedDict, total=False):
@@ -46,15 +45,14 @@ def cache_folder(configured: str | None) -> Path:
     )
 
 
-def request(task: Task[Any], arguments: dict[str, object], timeout: float) -> Request:
+def request(task: Task, arguments: dict[str, object], timeout: float) -> Request:
     encoded = {name: codec.encode(value) for name, value in arguments.items()}
     return Request(
-        source=task.stage.source,
+        function=task.stage.function.__name__,
         arguments={name: each.json.decode() for name, each in encoded.items()},
         blobs=[blob.digest for each in encoded.values() for blob in each.blobs],
         files={file.digest: str(file.path.absolute()) for each in encoded.values() for file in each.files},
         timeout=timeout,
-        python=task.need.python if task.need else None,
     )
 
 
@@ -70,14 +68,12 @@ def execute(request: Request, cache: str | None) -> Reply:
             def locate(digest: str) -> Path:
                 return copies.get(digest) or Path(request["files"][digest])
 
-            function = Stage("", request["source"], object).function()
+            function = imported(request["function"])
             kinds = typing.get_type_hints(function)
             arguments = {
                 name: codec.decode(json.encode(), kinds[name], locate) for name, json in request["arguments"].items()
             }
-            json, blobs, _ = codec.encode(
-                function(Workspace(store.blobs, request["timeout"], request["python"]), **arguments)
-            )
+            json, blobs, _ = codec.encode(function(Workspace(store.blobs, request["timeout"]), **arguments))
             return Reply(result=json.decode(), blobs=[blob.digest for blob in blobs])
     except Exception as error:
         failure = explain(error)
@@ -92,7 +88,7 @@ def lacking(store: Store, digests: list[str]) -> list[str]:
     return [digest for digest in dict.fromkeys(digests) if not store.blobs.claim(Blob(digest))]
 
 
-def result(task: Task[Any], reply: Reply) -> Any:
+def result(task: Task, reply: Reply) -> Any:
     if "error" in reply:
         raise (BadInput if reply["exit_code"] == BadInput.exit_code else OnnxfitError)(reply["error"])
     if "missing" in reply:
@@ -100,12 +96,17 @@ def result(task: Task[Any], reply: Reply) -> Any:
     return codec.decode(reply["result"].encode(), task.stage.returns)
 
 
+def software(module: str, libraries: tuple[str, ...]) -> dict[str, str]:
+    """The versions of all that a stage runs. msgspec is the codec's."""
+    return {"code": closure.digest(module), **installed.versions([*libraries, "msgspec"])}
+
+
 def provider_versions(provider: str, python: str | None) -> dict[str, str]:
     """Empty if the provider is not installed."""
     entry = PROVIDERS[provider]
     packages = list(dict.fromkeys([*entry.packages, "onnxruntime"]))
     found: dict[str, str] = (
-        children.call(python, "installed:versions", {"packages": packages}, 60)
+        children.call(python, "runtime.installed:versions", {"packages": packages}, 60)
         if python
         else installed.versions(packages)
     )

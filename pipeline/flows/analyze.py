@@ -5,12 +5,13 @@ from onnxfit.stages.analyze.records import SupportLevel
 
 from ..config import targets
 from ..config.jobs import Job
-from ..execution.tasks import Together
+from ..execution.tasks import compute, compute_all
 from ..report.records import Report
 from . import catalog
-from .graphs import analyzed, pinned
+from .autoconf import analyzed
+from .graphs import Variant, checked
+from .results import blocks_of
 from .run import Run
-from .steps import blocks_of, opened
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,21 @@ class Analyze:
 
     async def __call__(self, run: Run, job: Job, report: Report) -> None:
         chosen, config = targets.choose(job.config, run.executor), job.config
-        source = await opened(run, job.model, report)
-        model = pinned(source.structure(), job)
-        whole = pinned(source.whole(), job) if config.analyze.compile else None
-        graphs = [await analyzed(run, model, target, config, whole) for target in chosen]
-        report.analysis = await Together(graph.analysis for graph in graphs)
+        source = await run.open(job.model, report)
+        model = source.structure(job)
+        whole = source.whole(job) if config.analyze.compile else None
+        as_it_is = Variant(model, (), [], model)
+        report.analysis = await compute_all([await analyzed(run, as_it_is, each, config, whole) for each in chosen])
         report.exit_code = int(not all(analysis.lint.passed for analysis in report.analysis))
         report.notes += targets.explain_choice(config, chosen[0])
         if self.with_blocks:
             report.partition = await blocks_of(model, config)
-        for target, graph in zip(chosen, graphs, strict=True) if self.save_levels else ():
-            saved = await catalog.offenders(
-                resolved=graph.resolved, patterns=graph.patterns, findings=graph.findings, levels=self.save_levels
+        for target in chosen if self.save_levels else ():
+            graph = await checked(run, model, target, config, whole)
+            saved = await compute(
+                catalog.offenders(
+                    resolved=graph.resolved, patterns=graph.patterns, findings=graph.findings, levels=self.save_levels
+                )
             )
             folder = self.save_to / f"{job.name}.{target.provider}-{target.device}.nodes"
             report.files += [

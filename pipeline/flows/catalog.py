@@ -1,52 +1,96 @@
-"""Every stage: its name in reports, its function under stages/, its result, and the libraries that it calls."""
+"""Every stage: its name in reports, its function, its result, and all that it needs."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from onnxfit.cache.blobs import Blob
-from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Patterns, Resolved
-from onnxfit.stages.model.records import Model, Outline, Summary
+from onnxfit.conf.capabilities import REGISTRY
+from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patterns, Resolved
+from onnxfit.stages.model.records import Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
 from onnxfit.stages.providers.records import Answer, Placement, RuleBook, Survey
-from onnxfit.stages.verify.records import Latency, Samples, Verification
+from onnxfit.stages.samples.records import Samples
+from onnxfit.stages.verify.records import Latency, Verification
 
-from ..execution.tasks import Stage
+from ..execution.tasks import Needs, Stage, Unimported
 
-GRAPH = ("onnx", "onnx-ir", "numpy", "protobuf")
-RUNTIME = (*GRAPH, "onnxruntime")
-LIBRARIES = (*RUNTIME, "onnxscript")
+if TYPE_CHECKING:
+    import onnxfit.stages.analyze.aggregate
+    import onnxfit.stages.analyze.check
+    import onnxfit.stages.analyze.compile
+    import onnxfit.stages.analyze.offenders
+    import onnxfit.stages.analyze.patterns
+    import onnxfit.stages.analyze.resolve
+    import onnxfit.stages.analyze.validators
+    import onnxfit.stages.model.identify
+    import onnxfit.stages.model.load
+    import onnxfit.stages.model.shapes
+    import onnxfit.stages.model.summary
+    import onnxfit.stages.optimize.fusion.pipe
+    import onnxfit.stages.optimize.levels
+    import onnxfit.stages.optimize.ort_graph.pipe
+    import onnxfit.stages.optimize.prepare
+    import onnxfit.stages.optimize.rewrite.pipe
+    import onnxfit.stages.optimize.surgery.pipe
+    import onnxfit.stages.partition.blocks
+    import onnxfit.stages.partition.extract
+    import onnxfit.stages.partition.validate
+    import onnxfit.stages.providers.limits
+    import onnxfit.stages.providers.probe
+    import onnxfit.stages.providers.survey
+    import onnxfit.stages.providers.tables
+    import onnxfit.stages.samples.inputs
+    import onnxfit.stages.samples.outputs
+    import onnxfit.stages.verify.divergence
+    import onnxfit.stages.verify.latency
+    import onnxfit.stages.verify.verify
 
-digest = Stage("digest", "model.identify:digest", str, reads_user_files=True)
-scan = Stage("scan", "model.load:scan", Outline, GRAPH, reads_user_files=True)
-load = Stage("load", "model.load:load", Model, GRAPH, reads_user_files=True)
-weights = Stage("weights", "model.load:weights", Model, GRAPH, reads_user_files=True)
-pin = Stage("pin", "model.shapes:pin", Model, GRAPH)
-summary = Stage("summary", "model.graphs:summarize", Summary, GRAPH)
+    stages = onnxfit.stages
+else:
+    stages = Unimported("onnxfit.stages")
 
-prepare = Stage("prepare", "optimize.prepare:prepare", Model, GRAPH)
-PIPES = {
-    pipe: Stage(pipe, f"optimize.{pipe}.pipe:{pipe}", Step, LIBRARIES)
-    for pipe in ("ort_graph", "rewrite", "fusion", "surgery")
-}
-level = Stage("level", "optimize.levels:level", Model, RUNTIME)
+GRAPH = Needs(("onnx", "onnx-ir", "numpy", "protobuf"))
+RUNTIME = Needs((*GRAPH.libraries, "onnxruntime"))
+PROVIDER = replace(GRAPH, provider=True)
+FILES = replace(GRAPH, user_files=True)
+AT_LEVEL = replace(RUNTIME, this_cpu=lambda given: given["level"] == "all")
+WITH_LAYOUTS = replace(RUNTIME, this_cpu=lambda given: any(REGISTRY[n].machine_specific for n in given["capabilities"]))
 
-resolve = Stage("resolve", "analyze.resolve:resolve", Resolved, RUNTIME)
-patterns = Stage("patterns", "analyze.patterns:patterns", Patterns, GRAPH)
-check = Stage("check", "analyze.check:check", Findings, GRAPH)
-probe = Stage("probe", "providers.probe:probe", Answer, GRAPH)
-compile_whole = Stage("compile", "analyze.compile:compile_whole", Placement, GRAPH)
-inform = Stage("inform", "analyze.inform:inform", Advice, LIBRARIES)
-aggregate = Stage("aggregate", "analyze.aggregate:aggregate", Analysis)
-offenders = Stage("offenders", "analyze.offenders:offenders", dict[str, Blob], GRAPH)
+digest = Stage("digest", stages.model.identify.digest, str, Needs(user_files=True), in_dry_run=True)
+scan = Stage("scan", stages.model.load.scan, Outline, FILES, in_dry_run=True, precedes_runtime=True)
+load = Stage("load", stages.model.load.load, Model, FILES)
+weights = Stage("weights", stages.model.load.weights, Model, FILES)
+pin = Stage("pin", stages.model.shapes.pin, Model, GRAPH)
+summary = Stage("summary", stages.model.summary.summarize, Summary, GRAPH)
 
-inputs = Stage("inputs", "samples.inputs:inputs", Samples, RUNTIME)
-outputs = Stage("outputs", "samples.outputs:outputs", Samples, RUNTIME)
-verify = Stage("verify", "samples.compare:verify", Verification, GRAPH)
-divergence: Stage[str | None] = Stage("divergence", "verify.divergence:divergence", str | None, RUNTIME)
-latency: Stage[Latency | None] = Stage("latency", "verify.latency:latency", Latency | None, RUNTIME, cached=False)
+prepare = Stage("prepare", stages.optimize.prepare.prepare, Model, GRAPH)
+ort_graph = Stage("ort_graph", stages.optimize.ort_graph.pipe.ort_graph, Step, WITH_LAYOUTS)
+rewrite = Stage("rewrite", stages.optimize.rewrite.pipe.rewrite, Step, GRAPH)
+fusion = Stage("fusion", stages.optimize.fusion.pipe.fusion, Step, RUNTIME)
+surgery = Stage("surgery", stages.optimize.surgery.pipe.surgery, Step, GRAPH)
+level = Stage("level", stages.optimize.levels.level, Model, AT_LEVEL)
 
-partition = Stage("partition", "partition.blocks:partition", Partition, RUNTIME)
-validate = Stage("validate", "partition.validate:validate", Validation, RUNTIME)
-extract = Stage("extract", "partition.extract:extract", Model, RUNTIME)
+resolve = Stage("resolve", stages.analyze.resolve.resolve, Resolved, RUNTIME)
+patterns = Stage("patterns", stages.analyze.patterns.patterns, Patterns, GRAPH)
+check = Stage("check", stages.analyze.check.check, Findings, GRAPH)
+probe = Stage("probe", stages.providers.probe.probe, Answer, PROVIDER)
+compile_whole = Stage("compile", stages.analyze.compile.compile_whole, Placement, PROVIDER)
+inform = Stage("inform", stages.analyze.validators.inform, tuple[Information, ...], GRAPH)
+aggregate = Stage("aggregate", stages.analyze.aggregate.aggregate, Analysis)
+offenders = Stage("offenders", stages.analyze.offenders.offenders, dict[str, Blob], GRAPH)
 
-subjects = Stage("subjects", "providers.survey:subjects", tuple[str, ...], GRAPH)
-survey = Stage("survey", "providers.survey:survey", Survey, GRAPH)
-table = Stage("table", "providers.tables:import_table", RuleBook, GRAPH)
+inputs = Stage("inputs", stages.samples.inputs.inputs, Samples, RUNTIME)
+outputs = Stage("outputs", stages.samples.outputs.outputs, Samples, AT_LEVEL)
+verify = Stage("verify", stages.verify.verify.verify, Verification, GRAPH)
+divergence = Stage("divergence", stages.verify.divergence.divergence, str | None, RUNTIME)
+latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIME, cached=False)
+
+partition = Stage("partition", stages.partition.blocks.partition, Partition, GRAPH)
+validate = Stage("validate", stages.partition.validate.validate, Validation, Needs((*GRAPH.libraries, "jsonschema")))
+extract = Stage("extract", stages.partition.extract.extract, Model, RUNTIME)
+
+limits = Stage("limits", stages.providers.limits.limits, Limits)
+subjects = Stage("subjects", stages.providers.survey.subjects, tuple[str, ...], GRAPH)
+survey = Stage("survey", stages.providers.survey.survey, Survey, PROVIDER)
+table = Stage("table", stages.providers.tables.import_table, RuleBook, GRAPH)

@@ -1,107 +1,102 @@
-"""The three fixed parts of every flow.
+"""The three fixed parts of every flow. What they take and give is a placeholder until it is computed.
 
-load → pin → prepare → [ort_graph → rewrite → fusion → surgery]                        optimized
-     → structure → [resolve, patterns → check ⇄ probe → inform → aggregate]            analyzed
-     → [inputs → outputs of each model → verify]                                       compared
+prepare → ort_graph → rewrite → fusion → surgery              optimized
+structure → resolve, patterns → check ⇄ probe → aggregate     checked
+inputs → outputs of each model → verify                       compared
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from onnxfit.conf import capabilities
+from onnxfit.conf.capabilities import of_pipe
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import Analysis, Findings, Patterns, Resolved
+from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Patterns, Resolved
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.verify.records import Samples, Verification
+from onnxfit.stages.samples.records import Samples
+from onnxfit.stages.verify.records import Verification
 
 from ..config import targets
-from ..config.jobs import Job
 from ..config.sources import side_file
-from ..execution import machine
-from ..execution.tasks import Need, Part, Task, Together
+from ..execution.tasks import compute, compute_all
 from . import catalog
 from .run import Run
 
-Pending = Task[Model] | Part
-"""A model that a task will give."""
-
-
-def pinned(model: Task[Model], job: Job) -> Task[Model]:
-    shapes = dict(sorted(job.config.shapes.items()))
-    return catalog.pin(model=model, shapes=shapes, strict=not job.among_others) if shapes else model
-
 
 @dataclass(frozen=True)
-class Optimized:
+class Variant:
+    """What some capabilities make of a model. It depends on them alone, so any flow that tries them shares it."""
+
+    original: Model
     capabilities: tuple[str, ...]
-    steps: list[Task[Step]]
-    model: Pending
+    steps: list[tuple[str, Step]]
+    """Each with the name of its pipe."""
+    model: Model
 
 
-def optimized(original: Task[Model], enabled: tuple[str, ...], config: Config) -> Optimized:
+def optimized(original: Model, enabled: tuple[str, ...], config: Config) -> Variant:
     """Each pipe gets only its own capabilities, and one that has none is left out."""
-    model: Pending = catalog.prepare(model=original)
-    steps = []
-    for pipe, stage in catalog.PIPES.items():
-        own = capabilities.of_pipe(pipe, enabled)
-        extra = {"rules": side_file(config.optim.rules)} if pipe == "rewrite" and config.optim.rules else {}
-        # ONNX Runtime is asked about one capability at a time anyway, and as tasks a sweep's points can share those.
-        for share in [(name,) for name in own] if pipe == "ort_graph" else [own] if own or extra else []:
-            steps.append(step := stage(model=model, capabilities=share, **extra))
-            if any(capabilities.REGISTRY[name].machine_specific for name in share):
-                step.machine = machine.features()
-            model = step.part("model")
-    return Optimized(enabled, steps, model)
+    model, steps = catalog.prepare(model=original), []
+
+    def then(pipe: str, step: Step) -> Model:
+        steps.append((pipe, step))
+        return step.model
+
+    for name in of_pipe("ort_graph", enabled):  # It takes them one at a time, and as tasks sweep points share them.
+        model = then("ort_graph", catalog.ort_graph(model=model, capabilities=(name,)))
+    if (own := of_pipe("rewrite", enabled)) or config.optim.rules:
+        limits, rules = catalog.limits(candidates=targets.limiting_rules(config)), side_file(config.optim.rules)
+        model = then("rewrite", catalog.rewrite(model=model, capabilities=own, limits=limits, rules=rules))
+    for stage in (catalog.fusion, catalog.surgery):
+        if own := of_pipe(stage.name, enabled):
+            model = then(stage.name, stage(model=model, capabilities=own))
+    return Variant(original, enabled, steps, model)
 
 
 @dataclass(frozen=True)
-class Analyzed:
-    resolved: Task[Resolved]
-    patterns: Task[Patterns]
-    findings: Task[Findings]
-    analysis: Task[Analysis]
+class Checked:
+    target: Target
+    resolved: Resolved
+    patterns: Patterns
+    findings: Findings
+
+    def analysis(self, advice: Advice | None = None) -> Analysis:
+        return catalog.aggregate(
+            target=self.target, resolved=self.resolved, patterns=self.patterns, findings=self.findings, advice=advice
+        )
 
 
-async def analyzed(run: Run, model: Pending, target: Target, config: Config, whole: Pending | None = None) -> Analyzed:
-    """Only the compiler is given weights, from `whole`. Nothing is awaited unless there may be probes to make."""
-    settings, structure, rules = config.analyze, model.part("structure"), targets.rules_for(target, config)
-    resolved = catalog.resolve(structure=structure)
-    patterns = catalog.patterns(structure=structure, metadata=side_file(settings.htp_metadata))
-
-    evidence: dict[str, object] = {}
+async def checked(run: Run, model: Model, target: Target, config: Config, whole: Model | None = None) -> Checked:
+    """If `analyze.compile` is set, the compiler is asked about `whole`. Only probes make this wait for anything."""
+    settings, rules = config.analyze, targets.rules_for(target, config)
+    resolved, answers, compiled = catalog.resolve(structure=model.structure), None, None
     # With ep=all, those that are installed are asked and the others are judged by their rules.
-    can_ask = config.ep.name != "all" or bool(run.executor.versions(Need(target, config.ep.python)))
+    can_ask = config.ep.name != "all" or targets.is_installed(target, config, run.executor)
     if can_ask and (settings.run_unknown_op or rules.book is None):
-        need = targets.need(target, config, run.executor)
-        questions = (await catalog.check(resolved=resolved, rules=rules, answers={})).questions
-        answers = await Together(replace(catalog.probe(signature=each, target=target), need=need) for each in questions)
-        evidence["answers"] = {question.digest: answer for question, answer in zip(questions, answers, strict=True)}
-    if can_ask and settings.compile:
-        need = targets.need(target, config, run.executor)
-        evidence["compiled"] = replace(catalog.compile_whole(model=whole or model, target=target), need=need)
-
-    findings = catalog.check(resolved=resolved, rules=rules, **evidence)
-    found = {"resolved": resolved, "patterns": patterns, "findings": findings}
-    advice = catalog.inform(structure=structure, rules=rules, **found) if settings.information else None
-    return Analyzed(resolved, patterns, findings, catalog.aggregate(target=target, advice=advice, **found))
+        provider = targets.installation(target, config, run.executor)
+        questions = await compute(catalog.check(resolved=resolved, rules=rules, answers={}).questions)
+        found = await compute_all(catalog.probe(signature=each, provider=provider) for each in questions)
+        answers = {question.digest: answer for question, answer in zip(questions, found, strict=True)}
+    if can_ask and settings.compile and whole is not None:
+        compiled = catalog.compile_whole(model=whole, provider=targets.installation(target, config, run.executor))
+    patterns = catalog.patterns(structure=model.structure, metadata=side_file(settings.htp_metadata))
+    findings = catalog.check(resolved=resolved, rules=rules, answers=answers, compiled=compiled)
+    return Checked(target, resolved, patterns, findings)
 
 
-def feeds(model: Pending, config: Config) -> Task[Samples]:
+def feeds(model: Model, config: Config) -> Samples:
     settings = config.verify
     return catalog.inputs(model=model, seed=settings.seed, trials=settings.trials, npz=side_file(settings.inputs))
 
 
-def compared(original: Pending, other: Pending, config: Config, level: str = "disable") -> Task[Verification]:
+def compared(original: Model, other: Model, config: Config, level: str = "disable") -> Verification:
     """The reference is always the original with nothing optimized, since even ONNX Runtime's basic level can err."""
     given = feeds(original, config)
     expected = catalog.outputs(model=original, feeds=given, level="disable")
     actual = catalog.outputs(model=other, feeds=given, level=level)
-    if level == "all":
-        actual.machine = machine.features()
     return catalog.verify(expected=expected, actual=actual, atol=config.verify.atol, rtol=config.verify.rtol)
 
 
-def diverging(original: Pending, other: Pending, config: Config) -> Task[str | None]:
-    tolerance = {"atol": config.verify.atol, "rtol": config.verify.rtol}
-    return catalog.divergence(original=original, other=other, feeds=feeds(original, config), **tolerance)
+def diverging(original: Model, other: Model, config: Config) -> str | None:
+    atol, rtol = config.verify.atol, config.verify.rtol
+    return catalog.divergence(original=original, other=other, feeds=feeds(original, config), atol=atol, rtol=rtol)

@@ -4,29 +4,29 @@ from dataclasses import dataclass, field, replace
 
 from onnxfit.conf import capabilities
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import Analysis
+from onnxfit.stages.analyze.records import Analysis, Score
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 
-from ..execution.tasks import Task, Together
+from ..execution.tasks import compute
 from ..report.records import Report, Round
-from .graphs import Optimized, Pending, analyzed, optimized
+from .autoconf import analyzed
+from .bisection import culprit
+from .graphs import Variant, checked, optimized
 from .run import Run
-from .steps import culprit
 
 
 @dataclass(frozen=True)
 class Attempt:
     turned_on: tuple[str, ...]
-    result: Optimized
+    variant: Variant
     analysis: Analysis
 
 
 @dataclass(frozen=True)
 class Loop:
     run: Run
-    original: Task[Model]
-    structure: Task[Model]
+    original: Model
     target: Target
     config: Config
     report: Report
@@ -36,75 +36,68 @@ class Loop:
         self.dropped.add(capability)
         self.report.notes.append(f"Dropped {capability}: {why}")
 
-    async def fit(self) -> Optimized:
-        """The best of the rounds."""
+    async def fit(self) -> Variant:
+        """The best of the rounds, once no capability in it that we chose does harm."""
         while True:
-            attempts = await self._rounds(self.config.optim.selection())
-            best = _best(attempts)
+            best = _best(attempts := await self._rounds(self.config.optim.selection()))
             self.report.rounds = [
                 Round(each.turned_on, each.analysis.partitions, each.analysis.lint, each.analysis.causes, each is best)
                 for each in attempts
             ]
             if best.analysis.lint.passed or not (harmful := await self._harmful(best)):
-                return best.result
+                break
             self.drop(harmful, f"more nodes fall back on {self.target} with it")
+        if self._named and self.report.before and best.analysis.score > self.report.before.score:
+            self.report.notes.append("More nodes fall back than before, because of what was turned on by name.")
+        return best.variant
 
     async def _rounds(self, start: tuple[str, ...]) -> list[Attempt]:
         """Each starts from the original, so that a result depends on its capabilities alone."""
+        off = self.dropped | {name for name, on in self.config.optim.choices().items() if not on}
+        advising = replace(self.config, analyze=replace(self.config.analyze, information=True))
         attempts: list[Attempt] = []
-        new = enabled = self._widened((), start)
-        while not attempts or (new and len(attempts) <= self.config.build.max_optim_iterations):
-            result = optimized(self.original, enabled, self.config)
-            both = [await self._analysis(self.structure), await self._analysis(result.model, advise=True)]
-            self.report.before, analysis = await Together(both)
-            attempts.append(Attempt(new, result, analysis))
-            suggested = analysis.optimization_config or {}
-            enabled = self._widened(
-                enabled, tuple(n for n, each in capabilities.REGISTRY.items() if each.key in suggested)
-            )
-            new = tuple(name for name in enabled if name not in result.capabilities)
+        new = enabled = capabilities.widened((), start, off)
+        for rounds_left in range(self.config.build.max_optim_iterations, -1, -1):
+            variant = optimized(self.original, enabled, self.config)
+            barred = off if rounds_left else ()  # What the last round suggests is for the user to take or leave.
+            analysis = await compute(await analyzed(self.run, variant, self.target, advising, off=barred))
+            attempts.append(Attempt(new, variant, analysis))
+            suggested = [
+                n for n, each in capabilities.REGISTRY.items() if each.key in (analysis.optimization_config or {})
+            ]
+            enabled = capabilities.widened(enabled, suggested, off)
+            if not (new := tuple(name for name in enabled if name not in variant.capabilities)):
+                break
         return attempts
 
-    def _widened(self, enabled: tuple[str, ...], candidates: tuple[str, ...]) -> tuple[str, ...]:
-        on, off = set(enabled), self.dropped | {name for name, on in self.config.optim.choices().items() if not on}
-        for name in candidates:
-            if not capabilities.obstacle(name, on, off):
-                on |= capabilities.with_requirements([name])
-        return capabilities.in_order(on)
-
     async def _harmful(self, best: Attempt) -> str | None:
-        """A capability of the preset that makes things worse here. What the user named stays on whatever it does."""
-        assert self.report.before
-        enabled, reached = best.result.capabilities, _burden(best.analysis)
-        named = capabilities.with_requirements(name for name, on in self.config.optim.choices().items() if on)
+        """A capability without which the result would be better. One that the user named is never blamed.
 
-        async def burden(chosen: tuple[str, ...]) -> tuple[int, int]:
-            return _burden(await (await self._analysis(optimized(self.original, chosen, self.config).model)))
+        There are two humbler selections to compare with: what the loop reaches from the default preset, which shows
+        harm by a larger preset, and only what the user named, which shows harm by the default preset itself.
+        """
+        enabled = best.variant.capabilities
+        from_default = _best(await self._rounds(replace(self.config.optim, preset="default").selection()))
+        for humbler in (from_default.variant.capabilities, self._named):
+            trusted = tuple(name for name in enabled if name in humbler)
+            if (bar := await self._score(trusted)) < best.analysis.score:
+                return await self._first_to_exceed(bar, enabled, trusted)
+        return None
 
+    async def _first_to_exceed(self, bar: Score, enabled: tuple[str, ...], trusted: tuple[str, ...]) -> str | None:
         async def is_worse(chosen: tuple[str, ...]) -> bool:
-            return await burden(chosen) > bar
+            return await self._score(chosen) > bar
 
-        # First against what the default preset reaches, then against the model as it came.
-        plain = _best(await self._rounds(replace(self.config.optim, preset="default").selection()))
-        trusted = tuple(name for name in enabled if name in plain.result.capabilities)
-        if reached <= (bar := await burden(trusted)):
-            if reached <= _burden(self.report.before):
-                return None
-            trusted = capabilities.in_order(named)
-            if reached <= (bar := max(_burden(self.report.before), await burden(trusted))):
-                self.report.notes.append("More nodes fall back than before, because of what was turned on by name.")
-                return None
         return await culprit([name for name in enabled if name not in trusted], trusted, is_worse)
 
-    async def _analysis(self, model: Pending, advise: bool = False) -> Task[Analysis]:
-        """The compiler, if it is wanted, is asked about the final model only."""
-        config = replace(self.config, analyze=replace(self.config.analyze, information=advise, compile=False))
-        return (await analyzed(self.run, model, self.target, config)).analysis
+    async def _score(self, enabled: tuple[str, ...]) -> Score:
+        model = optimized(self.original, enabled, self.config).model
+        return await compute((await checked(self.run, model, self.target, self.config)).findings.score)
+
+    @property
+    def _named(self) -> set[str]:
+        return capabilities.with_requirements(name for name, on in self.config.optim.choices().items() if on)
 
 
 def _best(attempts: list[Attempt]) -> Attempt:
-    return min(attempts, key=lambda each: (_burden(each.analysis), each.analysis.partitions))
-
-
-def _burden(analysis: Analysis) -> tuple[int, int]:
-    return analysis.lint.errors, analysis.fallback
+    return min(attempts, key=lambda each: each.analysis.score)

@@ -8,12 +8,11 @@ from onnxfit.stages.errors import BadInput
 from ..config import targets
 from ..config.jobs import Job
 from ..config.sources import small_file
-from ..execution.tasks import Together
+from ..execution.tasks import compute, compute_all
 from ..report.records import Blocks, Report
 from . import catalog
-from .graphs import analyzed, pinned
+from .graphs import checked
 from .run import Run
-from .steps import opened
 
 FILE = "subgraph_partition.json"
 
@@ -27,14 +26,14 @@ class Partition:
     shows_support: bool
 
     async def __call__(self, run: Run, job: Job, report: Report) -> None:
-        config, source = job.config, await opened(run, job.model, report)
-        model, whole = pinned(source.structure(), job), pinned(source.whole(), job)
+        config, source = job.config, await run.open(job.model, report)
+        model, whole = source.structure(job), source.whole(job)
         if self.validate:
-            validation = await catalog.validate(structure=model.part("structure"), file=small_file(self.validate))
+            validation = await compute(catalog.validate(structure=model.structure, file=small_file(self.validate)))
             found, faults = validation.partition, validation.faults
         else:
             found, faults = (
-                await catalog.partition(structure=model.part("structure"), granularity=config.partition.granularity),
+                await compute(catalog.partition(structure=model.structure, granularity=config.partition.granularity)),
                 (),
             )
             if found.unwritable:
@@ -43,16 +42,13 @@ class Partition:
         report.notes += found.notes
 
         if self.shows_support:
-            lint_only = replace(config, analyze=replace(config.analyze, information=False))
-            graphs = [
-                await analyzed(run, model, target, lint_only, whole) for target in targets.choose(config, run.executor)
-            ]
-            report.analysis = await Together(graph.analysis for graph in graphs)
+            graphs = [await checked(run, model, each, config, whole) for each in targets.choose(config, run.executor)]
+            report.analysis = await compute_all(graph.analysis() for graph in graphs)
         if not self.validate and not run.cached.dry_run and (path := self._path(job)):
             report.files.append(run.outputs.write(path, json.dumps(found.document(), indent=2) + "\n"))
             report.partition = replace(report.partition, path=str(path))
         if self.extract_to and not faults:
-            parts = await Together(catalog.extract(model=whole, nodes=block.nodes) for block in found.blocks)
+            parts = await compute_all(catalog.extract(model=whole, nodes=block.nodes) for block in found.blocks)
             for number, (block, part) in (
                 enumerate(zip(found.blocks, parts, strict=True)) if not run.cached.dry_run else ()
             ):

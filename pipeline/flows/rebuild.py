@@ -10,14 +10,14 @@ from ..config import lock
 from ..config.jobs import Job
 from ..config.sources import side_file
 from ..report.records import Report
-from .graphs import optimized, pinned
+from .graphs import optimized
+from .results import described, versions, written
 from .run import Run
-from .steps import described, opened, written
 
 
 @dataclass(frozen=True)
 class Rebuild:
-    """No loop and no verification: the capabilities are settled, and the same bytes need no second proof."""
+    """No loop and no verification: the capabilities are settled, and the same bytes need no second check."""
 
     locked: lock.Lock
     path: Path
@@ -25,28 +25,28 @@ class Rebuild:
     async def __call__(self, run: Run, job: Job, report: Report) -> None:
         out = job.out
         assert out
-        locked, source = self.locked, await opened(run, job.model, report)
+        locked, source = self.locked, await run.open(job.model, report)
         if unknown := [name for name in locked.capabilities if name not in capabilities.REGISTRY]:
             raise BadInput(f"{self.path}: this onnxfit has no capability {unknown[0]}")
         optim = job.config.optim
         if optim.rules and optim.rules == locked.config.get("optim", {}).get("rules"):  # As typed, in another folder.
             optim = replace(optim, rules=lock.find(locked.input.rewrite_rules_places, self.path) or optim.rules)
             job = replace(job, point=replace(job.point, config=replace(job.config, optim=optim)))
-        found = lock.describe_input(job.model, source, self.path, side_file(optim.rules))
+        found = lock.describe_input(job.model, source.files, self.path, side_file(optim.rules))
         run.outputs.protect([optim.rules])
         if changed := _differences(_inputs(locked.input), _inputs(found)):
             raise OutputsDiffer(f"the input differs from the lock's: {changed}")
 
         # The build may have been one of a batch, with pins for other models too.
-        original = pinned(source.whole(), replace(job, among_others=True))
+        original = source.whole(replace(job, among_others=True))
         model = await described(
-            job, original, optimized(original, capabilities.in_order(locked.capabilities), job.config), report
+            job, optimized(original, capabilities.in_order(locked.capabilities), job.config), report
         )
         # The model's bytes hold the name of its data file, so that name stays.
         data_name = next(iter(locked.output.data_files), None)
         layout = run.outputs.layout(model, out, job.config.save.external_data, data_name)
         made = {"the model" if path == out else path.name: digest(wire.chunks(parts)) for path, parts in layout.items()}
-        drift = _differences(locked.versions, lock.versions())
+        drift = _differences({name: locked.versions.get(name, now) for name, now in versions().items()}, versions())
         if changed := _differences({"the model": locked.output.digest, **locked.output.data_files}, made):
             raise OutputsDiffer(
                 f"the output differs from the lock's: {changed}. Versions that differ: {drift or 'none'}"

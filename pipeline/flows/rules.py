@@ -10,7 +10,7 @@ from onnxfit.stages.providers.records import RULES_FORMAT, RuleBook
 from ..config import fields, targets
 from ..config.jobs import Job
 from ..config.sources import small_file
-from ..execution.tasks import Together
+from ..execution.tasks import compute, compute_all
 from ..report.records import Report
 from . import catalog
 from .run import Run
@@ -26,17 +26,17 @@ class Generate:
 
     async def __call__(self, run: Run, job: Job, report: Report) -> None:
         target = targets.only(job.config, run.executor)
-        need, known = targets.need(target, job.config, run.executor), await catalog.subjects()
+        provider, known = targets.installation(target, job.config, run.executor), await compute(catalog.subjects())
         for subject in set(self.subjects) - set(known):
             raise BadInput(f"the grid has no {subject}; {fields.nearest(subject, known)}")
         subjects = self.subjects or known
-        surveys = await Together(replace(catalog.survey(subject=each, target=target), need=need) for each in subjects)
+        surveys = await compute_all(catalog.survey(subject=each, provider=provider) for each in subjects)
         book = RuleBook(
             format=RULES_FORMAT,
             provider=target.provider,
             devices=[target.device],
             source="measured",
-            basis=", ".join(f"{package} {version}" for package, version in run.executor.versions(need).items()),
+            basis=", ".join(f"{package} {version}" for package, version in run.executor.versions(provider).items()),
             rules={subject: survey.rules for subject, survey in zip(subjects, surveys, strict=True) if survey.rules},
             options=target.options,
             probes=sum(survey.probes for survey in surveys),
@@ -56,7 +56,7 @@ class Import:
 
     async def __call__(self, run: Run, job: Job, report: Report) -> None:
         target = targets.only(job.config, run.executor)
-        book = await catalog.table(target=target, file=small_file(self.table), origin=self.table.name)
+        book = await compute(catalog.table(target=target, file=small_file(self.table), origin=self.table.name))
         _save(run, book, self.folder / (books.find(target) or Path(books.file_name(target))).name, report)
 
 

@@ -6,19 +6,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnxfit.cache.files import aside
+from onnxfit.cache.files import partial_file
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, OnnxfitError, explain
+from onnxfit.stages.model.wire import THIS_FILE
 
 from ..config.jobs import Job
-from ..config.sources import open_source
 from ..execution import executors
 from ..execution.cached import Cached, WouldRun
 from ..execution.graph import Flow, Graph
 from ..execution.worker import cache_folder
 from ..report.outputs import Outputs, real
 from ..report.records import Report
+from .load import Source, open_source
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class Run:
     @property
     def executor(self) -> executors.Executor:
         return self.cached.executor
+
+    async def open(self, model: str, report: Report) -> Source:
+        source = await open_source(model)
+        self.outputs.protect(file.path for file in source.files.values())
+        if model == report.model and (path := source.files[THIS_FILE].path) != Path(model):
+            report.model = str(path)
+        return source
 
     def drive(self, recipe: "Recipe", jobs: Sequence[Job], on_report: "Listener") -> None:
         """`on_report` is called as each job ends, from any thread. A job's failure is in its report."""
@@ -79,12 +87,20 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
             warnings.append(
                 f"The cache {folder} cannot be written ({error.strerror or error}), so this run keeps nothing."
             )
-            (spare := stack.enter_context(aside(Path(tempfile.gettempdir(), "onnxfit")))).mkdir(mode=0o700)
+            (spare := stack.enter_context(partial_file(Path(tempfile.gettempdir(), "onnxfit")))).mkdir(mode=0o700)
             store = stack.enter_context(Store(spare))
-        executor = executors.create(store, config)
+        executor = _executor(store, config)
         stack.callback(executor.close)
         run = Run(Cached(store, executor, config.cache.rebuild, dry_run), Outputs(store), warnings)
         yield run
         if any(record.cached is False for record in run.cached.records.values()):
             with suppress(OSError):  # The jobs are done, and their reports matter more.
                 executor.prune()
+
+
+def _executor(store: Store, config: Config) -> executors.Executor:
+    if config.executor.name == "distributed" or config.executor.address:
+        from ..execution.cluster import Cluster
+
+        return Cluster(store, config)
+    return (executors.Processes if config.executor.name == "processes" else executors.Executor)(store, config)

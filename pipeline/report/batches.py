@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields, replace
 
+from onnxfit.stages.analyze.records import Score
+
 from ..config.compose import Point
 from ..config.jobs import Job
 from .records import Report
@@ -80,9 +82,7 @@ def _merit(report: Report) -> tuple[float, ...]:
     output = report.output
     return (
         report.error is not None,
-        sum(each.lint.errors for each in report.analysis),
-        sum(each.fallback for each in report.analysis),
-        sum(each.partitions for each in report.analysis),
+        *map(sum, zip(astuple(Score()), *(astuple(each.score) for each in report.analysis), strict=True)),
         report.latency.median_ms if report.latency else 0,
         *((not output.portable, output.nodes, output.bytes) if output else (0, 0, 0)),
     )

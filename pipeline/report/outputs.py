@@ -13,7 +13,7 @@ from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model import save, wire
 from onnxfit.stages.model.records import Model
 
-from ..execution.cached import code_digest
+from ..execution import closure
 
 
 class Outputs:
@@ -51,7 +51,7 @@ class Outputs:
 
     def save(self, model: Model, layout: dict[Path, wire.Parts]) -> list[str]:
         """Returns the digest of each file. A file that is as we last wrote it is left alone."""
-        content = [code_digest(), model.graph.digest, *(path.name for path in layout)]
+        content = [closure.digest(save.__name__), model.graph.digest, *(path.name for path in layout)]
         digests = {path: self._known_digest(path, content) for path in layout}
         *data_files, model_file = layout
         ours = {}

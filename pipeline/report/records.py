@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from onnxfit.stages.analyze.records import Analysis, Cause, Lint
+from onnxfit.stages.optimize.records import Decline
 from onnxfit.stages.partition.records import Block
 from onnxfit.stages.verify.records import Latency, Verification
 
@@ -29,6 +30,7 @@ class Change:
     pipe: str
     changes: dict[str, int]
     """How many places each capability changed."""
+    declined: tuple[Decline, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,6 @@
 resolve     the graph and shapes that ONNX Runtime arrives at when it loads the model
 patterns    the known subgraphs in the user's graph, whatever the provider
 check       a verdict on each resolved node, the partitions, and the causes of fallback
-inform      the validators' remarks, and autoconf
+inform      the remarks of the `validators`
 aggregate   all of that in terms of the user's nodes
 """

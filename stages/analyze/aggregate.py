@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from onnxfit.conf.capabilities import REGISTRY
 
@@ -21,7 +22,7 @@ def aggregate(
     findings: Findings,
     advice: Advice | None,
 ) -> Analysis:
-    def spelt(text: str) -> str:
+    def named(text: str) -> str:
         return re.sub(r"@(\d+)@(#\d+)?", lambda found: label(int(found[1])), text)
 
     def label(place: int) -> str:
@@ -51,22 +52,22 @@ def aggregate(
                 target=" ".join(REGISTRY[name].description for name in cures)
                 or found.target
                 or _any_equivalent(found.kind, target),
-                reason=spelt(found.reason),
+                reason=named(found.reason),
                 nodes=len(members),
                 partitions=found.cost,
                 examples=tuple(examples)[:EXAMPLES],
                 fix=tuple(fix),
             )
         )
-    if resolved.namesakes:
+    if resolved.duplicate_names:
         reason = "ONNX Runtime refuses a graph in which nodes share a name. `onnxfit optimize` renames them."
-        for place in resolved.namesakes:
+        for place in resolved.duplicate_names:
             verdicts[place], blame[place] = (
                 records.Verdict(SupportLevel.UNSUPPORTED, findings.source, reason),
                 len(causes),
             )
-        names = tuple(dict.fromkeys(map(label, resolved.namesakes)))[:EXAMPLES]
-        count = len(resolved.namesakes)
+        names = tuple(dict.fromkeys(map(label, resolved.duplicate_names)))[:EXAMPLES]
+        count = len(resolved.duplicate_names)
         causes.append(
             Cause(
                 "error", SupportLevel.UNSUPPORTED, "Duplicate node names", "unique names", reason, count, 0, names, ()
@@ -74,7 +75,7 @@ def aggregate(
         )
 
     nodes = tuple(
-        NodeVerdict(name, op_type, v.level, v.source, spelt(v.reason), patterns.modules.get(place), blame.get(place))
+        NodeVerdict(name, op_type, v.level, v.source, named(v.reason), patterns.modules.get(place), blame.get(place))
         for place, (name, op_type, v) in enumerate(zip(patterns.names, patterns.op_types, verdicts, strict=True))
     )
     counts = Counter(node.level for node in nodes)
@@ -86,6 +87,7 @@ def aggregate(
     ]
     overruled = {place: level for name, level in findings.overruled.items() for place in resolved.origins[name]}
     return Analysis(
+        score=replace(findings.score, errors=findings.score.errors + len(resolved.duplicate_names)),
         ep=target.provider,
         device=target.device,
         source=findings.source,
@@ -105,7 +107,7 @@ def aggregate(
             for found in patterns.found
             if found.reason is None
         ),
-        information=(*(Information(i.validator, spelt(i.message)) for i in advice.information), *recommendations)
+        information=(*(Information(i.validator, named(i.message)) for i in advice.information), *recommendations)
         if advice
         else (),
         optimization_config={REGISTRY[name].key: True for name in advice.cures} if advice else None,
@@ -114,8 +116,8 @@ def aggregate(
             for place, level in sorted(overruled.items())
             if level != nodes[place].level
         ),
-        notes=(f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {spelt(resolved.obstacle)}",)
-        if resolved.obstacle
+        notes=(f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {named(resolved.error)}",)
+        if resolved.error
         else (),
     )
 

@@ -7,21 +7,21 @@ import onnx_ir as ir
 
 from onnxfit.cache.blobs import Blob
 
-from ..model.graphs import all_nodes, read
+from ..model.reading import all_nodes, bodies, is_static
 from ..providers import books
 from ..providers.excerpt import excerpt
-from ..providers.features import is_static
 from ..providers.groups import groups
 from ..providers.records import RULES_FORMAT, Answer, Placement, RuleBook
-from ..providers.units import Unit, bodies, lift_constants, units
+from ..providers.units import Unit, units
 from ..workspace import Workspace
 from .causes import obstructions
 from .compile import overrule
 from .dynamism import SIZED_BY_DATA, Dynamism, Root
 from .judge import Judge, Ruling, Rulings, alone
-from .obstacle import blame
+from .opened import resolved_graph
 from .partitions import Partitioner
 from .records import Findings, Resolved, Rules, SupportLevel, Verdict
+from .unloadable import blame
 
 LEVELS = {
     "takes": SupportLevel.SUPPORTED,
@@ -39,7 +39,7 @@ def check(
     compiled: Placement | None = None,
 ) -> Findings:
     """With `answers`, by signature digest, the findings also list the probes that are still wanted."""
-    model, target = lift_constants(read(workspace, resolved.graph)), rules.target
+    model, target = resolved_graph(workspace, resolved.graph), rules.target
     no_rules = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", "probes alone", {})
     judge = Judge(books.read(rules.book.path) if rules.book else no_rules, model.opset_imports)
     patterns = [unit for unit in groups(model) if unit.subject in judge.book.rules or not rules.book]
@@ -67,9 +67,9 @@ def check(
     for node in partitioner.given_back(_taken(rulings), target.entry.not_alone):
         reason = "The provider gives back a partition of this one node."
         rulings[node] = Ruling("refuses", rulings[node].source, f"{node.op_type} between CPU nodes", reason=reason)
-    if resolved.obstacle:
+    if resolved.error:
         cpu = Judge(books.read(rules.cpu.path), judge.opsets)
-        rulings |= dict(blame(resolved.obstacle, rulings, cpu, dynamism))
+        rulings |= dict(blame(resolved.error, rulings, cpu, dynamism))
     elif target.provider == "cpu":  # The real session has just opened it.
         rulings |= dict.fromkeys(rulings.keys() - _taken(rulings), Ruling("takes", "probe"))
     predicted, rulings = rulings, overrule(rulings, compiled) if compiled else rulings

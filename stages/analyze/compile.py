@@ -6,22 +6,23 @@ import onnx_ir as ir
 
 from ..model.graphs import read_proto
 from ..model.records import Model
-from ..providers.probe import place, plain
-from ..providers.records import Placement, Target
+from ..providers.probe import place
+from ..providers.records import Installation, Placement
+from ..runtime.client import readable
 from ..workspace import Workspace
 from . import origins
 from .judge import Ruling, Rulings
 
 
-def compile_whole(workspace: Workspace, model: Model, target: Target) -> Placement:
+def compile_whole(workspace: Workspace, model: Model, provider: Installation) -> Placement:
     """Open the model, real weights and all, as an application would. Its nodes are named as `resolve` names them."""
-    return place(workspace, origins.as_loaded(read_proto(workspace, model.graph)), target, optimize=True)
+    return place(workspace, origins.as_loaded(read_proto(workspace, model.graph)), provider, "basic")
 
 
 def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
     """The compiler's word on each node, with the rules' explanation where the two agree."""
     if compiled.error:  # It does not say which node, so all are to blame unless the rules know.
-        failure = Ruling("fails", "compiled", "The model", reason=plain(compiled.error))
+        failure = Ruling("fails", "compiled", "The model", reason=readable(compiled.error))
         known = {node: replace(failure, current=r.current) for node, r in rulings.items() if r.outcome == "fails"}
         return rulings | (known or dict.fromkeys(rulings, failure))
     names = {str(node.name): node for node in rulings}
@@ -36,6 +37,8 @@ def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
 
     def rule(node: ir.Node) -> Ruling:
         known = rulings[node] if rulings[node].outcome == "refuses" else Ruling("refuses", "compiled", node.op_type)
-        return replace(known, source="compiled", reason=plain(compiled.reasons.get(str(node.name), "")) or known.reason)
+        return replace(
+            known, source="compiled", reason=readable(compiled.reasons.get(str(node.name), "")) or known.reason
+        )
 
     return {node: rule(node) if node in left else Ruling("takes", "compiled") for node in rulings}

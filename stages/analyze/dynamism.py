@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ..model.reading import bodies, is_static, reads
 from ..model.records import Pins
-from ..providers.features import is_static
-from ..providers.units import bodies, captures
 
 ALL = slice(None)
 SIZED_BY_DATA = {
@@ -40,7 +39,7 @@ class Dynamism:
     def _walk(self, graph: ir.Graph) -> None:
         order = ("dynamic_input", "uninferred_shape", "data_dependent_shape")
         for node in graph:
-            read = [value for value in (*node.inputs, *captures(node)) if value is not None]
+            read = reads(node)
             if node.op_type not in ("Shape", "Size") and not self._from_data.isdisjoint(read):
                 self._from_data.update(node.outputs)
             root = max(

@@ -9,10 +9,11 @@ import onnx.inliner
 import onnx_ir as ir
 
 from ..model.graphs import deserialize
+from ..model.qdq import QUANTIZERS
 from ..providers.excerpt import excerpt, runnable
 from ..providers.features import features, schema_of
 from ..providers.records import Features, Outcome, Rule, RuleBook
-from ..providers.units import QUANTIZERS, Unit, lift_constants, subject_of, units
+from ..providers.units import Unit, lift_constants, subject_of, units
 from .records import Source
 
 

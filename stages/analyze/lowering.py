@@ -92,7 +92,7 @@ def _type_attributes(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
 def _convert(tensor: TensorProto, data_type: int) -> None:
     if protos.is_external(tensor):
         tensor.data_type = data_type
-        protos.set_reference(tensor, protos.whereabouts(tensor)["location"])
+        protos.set_reference(tensor, protos.external_data(tensor)["location"])
     else:
         data = numpy_helper.to_array(tensor).astype(onnx.helper.tensor_dtype_to_np_dtype(data_type)).tobytes()
         tensor.data_type = data_type

@@ -4,11 +4,12 @@ import re
 
 from onnxfit.cache.blobs import Blob
 
-from ..model.graphs import read
+from ..model.reading import bodies
 from ..providers.excerpt import excerpt, runnable
 from ..providers.groups import groups
-from ..providers.units import bodies, lift_constants, units
+from ..providers.units import units
 from ..workspace import Workspace
+from .opened import resolved_graph
 from .records import Findings, Patterns, Resolved, SupportLevel, worst
 
 
@@ -16,7 +17,7 @@ def offenders(
     workspace: Workspace, resolved: Resolved, patterns: Patterns, findings: Findings, levels: tuple[SupportLevel, ...]
 ) -> dict[str, Blob]:
     """By file name. A node inside a body is saved with the node that owns the body, if that offends too."""
-    model = lift_constants(read(workspace, resolved.graph))
+    model = resolved_graph(workspace, resolved.graph)
     saved: dict[str, Blob] = {}
     covered: set[object] = set()
     for unit in (*groups(model), *units(model.graph.all_nodes())):

@@ -21,18 +21,12 @@ def places(name: str | None) -> list[int]:
 
 
 def as_loaded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Numbered, with local functions inlined, and the weights of an IR 3 model no longer inputs."""
+    """Numbered, and with local functions inlined."""
     number(model)
     owners: list[onnx.NodeProto | onnx.OperatorSetIdProto] = [*protos.nodes(model), *model.opset_import]
     for owner in owners:
         if owner.domain == "ai.onnx":  # The default domain's other name.
             owner.domain = ""
-    if model.ir_version < 4:
-        weights = {tensor.name for tensor in model.graph.initializer}
-        inputs = [value for value in model.graph.input if value.name not in weights]
-        model.ir_version = 4
-        model.graph.ClearField("input")
-        model.graph.input.extend(inputs)
     if model.functions:
         for node in protos.nodes(model):  # The inliner hands a call's metadata down to the nodes that replace it.
             node.metadata_props.add(key=CALLER + node.name)

@@ -4,16 +4,13 @@ from collections.abc import Collection, Container, Sequence
 
 import onnx_ir as ir
 
-from ..providers.units import captures
+from ..model.reading import reads
 
 
 class Partitioner:
     def __init__(self, nodes: Sequence[ir.Node]) -> None:
         self._nodes, members = nodes, set(nodes)
-        self._sources = {
-            node: [p for v in (*node.inputs, *captures(node)) if v and (p := v.producer()) and p in members]
-            for node in nodes
-        }
+        self._sources = {node: [p for v in reads(node) if (p := v.producer()) and p in members] for node in nodes}
 
     def groups(self, taken: Container[ir.Node]) -> list[list[ir.Node]]:
         """A partition grows until all that is left waits for a CPU node which itself waits for the partition."""

@@ -11,12 +11,13 @@ from onnxfit.cache.blobs import Blob
 
 from ..errors import BadInput, one_line
 from ..model import protos
-from ..model.graphs import read_proto, to_ir
+from ..model.graphs import read_proto
 from ..model.records import File
 from ..model.structure import MODULE_TAGS
 from ..patterns import catalog
 from ..workspace import Workspace
 from . import origins
+from .opened import users_graph
 from .records import Found, Patterns
 
 # What a module's class name promises, and the operators one of which it must then hold.
@@ -33,12 +34,10 @@ class Sidecar(msgspec.Struct):
 
 
 def patterns(workspace: Workspace, structure: Blob, metadata: File | None) -> Patterns:
-    proto = read_proto(workspace, structure)
-    nodes, tags = list(protos.nodes(proto)), _read_sidecar(metadata)
+    nodes, tags = list(protos.nodes(read_proto(workspace, structure))), _read_sidecar(metadata)
     names, op_types = tuple(node.name for node in nodes), tuple(node.op_type for node in nodes)
     modules = {place: module for place, node in enumerate(nodes) if (module := _module(node, tags))}
-    origins.number(proto)
-    model = to_ir(workspace, proto)
+    model = users_graph(workspace, structure)
     found = [
         Found(match.kind, match.form, tuple(origins.places(node.name)[0] for node in match.nodes), match.reason)
         for match in (*catalog.find(model), *catalog.near_misses(model))

@@ -46,9 +46,9 @@ class Resolved:
     graph: Blob
     origins: dict[str, tuple[int, ...]]
     """For each node of `graph`, the user's nodes that became it."""
-    obstacle: str | None = None
+    error: str | None = None
     """Why ONNX Runtime cannot open the model on the CPU. The shapes are then ONNX's own."""
-    namesakes: tuple[int, ...] = ()
+    duplicate_names: tuple[int, ...] = ()
     """The user's nodes that repeat an earlier one's name."""
 
 
@@ -90,6 +90,19 @@ class Obstruction:
     pins: Pins = field(default_factory=dict)
 
 
+@dataclass(frozen=True, order=True)
+class Score:
+    """The one meaning of "better", for autoconf, the loop and the ranking of a sweep. Less is better, field by field.
+
+    It counts the nodes that a session would have, so merely fusing some that ONNX Runtime fuses anyway gains nothing.
+    """
+
+    errors: int = 0
+    fallback: int = 0
+    """Those that are not known to run on the provider, the errors among them."""
+    partitions: int = 0
+
+
 @dataclass(frozen=True)
 class Findings:
     source: Source
@@ -101,6 +114,11 @@ class Findings:
     """The signatures to probe."""
     overruled: dict[str, SupportLevel] = field(default_factory=dict)
     """What the rules said, where the compiler said otherwise."""
+
+    @property
+    def score(self) -> Score:
+        errors = sum(len(each.nodes) for each in self.obstructions if each.kind == "error")
+        return Score(errors, sum(len(each.nodes) for each in self.obstructions), self.partitions)
 
 
 @dataclass(frozen=True)
@@ -185,6 +203,7 @@ class Analysis:
     optimization_config: dict[str, bool] | None
     disagreements: tuple[Disagreement, ...] = ()
     notes: tuple[str, ...] = ()
+    score: Score = field(default_factory=Score)
 
     @property
     def level(self) -> SupportLevel:

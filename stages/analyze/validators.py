@@ -1,13 +1,19 @@
 """Remarks on the model as a whole. They never change a verdict. A validator is one function and one entry."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import onnx
+import onnx_ir as ir
 
-from ..model import protos
-from .records import Patterns, Resolved
+from onnxfit.cache.blobs import Blob
+
+from ..model.qdq import QUANTIZERS, parameters
+from ..model.reading import all_nodes, bodies, is_static, operand, sizes
+from ..workspace import Workspace
+from .opened import resolved_graph, users_graph
+from .records import Information, Patterns, Resolved
 
 SHOWN = 5
 """Of the places that have the same fault."""
@@ -15,21 +21,24 @@ SHOWN = 5
 
 @dataclass(frozen=True)
 class Subject:
-    model: onnx.ModelProto
-    loaded: onnx.ModelProto
+    model: ir.Model
+    loaded: ir.Model
     """The graph that ONNX Runtime arrives at."""
     resolved: Resolved
     patterns: Patterns
 
 
+def inform(workspace: Workspace, structure: Blob, resolved: Resolved, patterns: Patterns) -> tuple[Information, ...]:
+    subject = Subject(users_graph(workspace, structure), resolved_graph(workspace, resolved.graph), resolved, patterns)
+    return tuple(Information(each.__name__, message) for each in VALIDATORS for message in each(subject))
+
+
 def constant_folding(subject: Subject) -> Iterator[str]:
-    known = {"", *(name for name, _ in protos.constants(subject.model))}
-    known -= {value.name for value in subject.model.graph.input} if subject.model.ir_version >= 4 else set()
-    foldable = Counter[str]()
-    for node in protos.nodes(subject.model):
-        is_opaque = node.op_type.startswith(("Random", "DequantizeLinear")) or protos.subgraphs(node)
-        if known.issuperset(node.input) and not is_opaque:
-            known.update(node.output)
+    known, foldable = set[ir.Value](), Counter[str]()
+    for node in all_nodes(subject.model):
+        is_known = all(v is None or v in known or (v.is_initializer() and not v.is_graph_input()) for v in node.inputs)
+        if is_known and not node.op_type.startswith(("Random", "DequantizeLinear")) and not bodies(node):
+            known.update(node.outputs)
             foldable[node.op_type] += node.op_type != "Constant"
     if foldable := +foldable:
         kinds = ", ".join(f"{count} {op_type}" for op_type, count in foldable.most_common(SHOWN))
@@ -37,12 +46,10 @@ def constant_folding(subject: Subject) -> Iterator[str]:
 
 
 def dynamic_input(subject: Subject) -> Iterator[str]:
-    for value in subject.model.graph.input:
-        if value.type.HasField("tensor_type") and not _is_static(value):
-            sizes = [
-                d.dim_param or (str(d.dim_value) if d.dim_value > 0 else "?") for d in value.type.tensor_type.shape.dim
-            ]
-            yield f"The input {value.name} has the dynamic shape [{', '.join(sizes) or '…'}]."
+    for value in subject.model.graph.inputs:
+        if isinstance(value.type, ir.TensorType) and not is_static(value):
+            shape = ", ".join(str(size or "?") for size in sizes(value.shape) or ())
+            yield f"The input {value.name} has the dynamic shape [{shape or '…'}]."
 
 
 def pattern_matching(subject: Subject) -> Iterator[str]:
@@ -59,29 +66,18 @@ def pattern_matching(subject: Subject) -> Iterator[str]:
 
 
 def qdq(subject: Subject) -> Iterator[str]:
-    nodes, constants = list(protos.nodes(subject.model)), dict(protos.constants(subject.model))
-    quantizers = {node.output[0]: node for node in nodes if node.op_type == "QuantizeLinear" and node.output}
-    read = {name for node in nodes for name in node.input} | {value.name for value in subject.model.graph.output}
-
-    def scalar(node: onnx.NodeProto, place: int) -> float | None:
-        if place >= len(node.input) or not node.input[place]:
-            return 0.0
-        tensor = constants.get(node.input[place])
-        return float(onnx.numpy_helper.to_array(tensor).item()) if tensor and set(tensor.dims) <= {1} else None
-
-    faults = [
-        f"Nothing reads the result of {node.name or name}." for name, node in quantizers.items() if name not in read
-    ]
-    for node in nodes:
-        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and len(node.input) > 1:
-            name, scale = node.name or node.output[0], scalar(node, 1)
-            if scale is not None and not 0 < scale < float("inf"):
-                faults.append(f"{name} has the scale {scale:g}; a scale must be positive and finite.")
-            source = quantizers.get(node.input[0])
-            for place, what in ((1, "scale"), (2, "zero point")):
-                first, second = (scalar(source, place), scalar(node, place)) if source else (None, None)
+    faults = []
+    for node in (node for node in all_nodes(subject.model) if node.op_type in QUANTIZERS):
+        if node.op_type == "QuantizeLinear" and not any(v.uses() or v.is_graph_output() for v in node.outputs):
+            faults.append(f"Nothing reads the result of {node.name}.")
+        if (scale := parameters(node)[0]) is not None and not 0 < scale < math.inf:
+            faults.append(f"{node.name} has the scale {scale:g}; a scale must be positive and finite.")
+        if (x := operand(node, 0)) and (source := x.producer()) and source.op_type == "QuantizeLinear":
+            for what, first, second in zip(("scale", "zero point"), parameters(source), parameters(node), strict=True):
                 if first is not None and second is not None and first != second:
-                    faults.append(f"{name} dequantizes with the {what} {second:g} what was quantized with {first:g}.")
+                    faults.append(
+                        f"{node.name} dequantizes with the {what} {second:g} what was quantized with {first:g}."
+                    )
     yield from faults[:SHOWN]
     if len(faults) > SHOWN:
         yield f"{len(faults) - SHOWN} more quantizers have such faults."
@@ -89,22 +85,18 @@ def qdq(subject: Subject) -> Iterator[str]:
 
 def shape_inference(subject: Subject) -> Iterator[str]:
     graph = subject.loaded.graph
-    if subject.resolved.obstacle:
-        yield f"The shapes are ONNX's own, as ONNX Runtime cannot open the model: {subject.resolved.obstacle}"
-    known = {value.name for value in (*graph.value_info, *graph.output) if _is_static(value)}
-    unknown = [
-        name for node in graph.node if node.op_type != "Constant" for name in node.output if name and name not in known
-    ]
-    if unknown and all(map(_is_static, graph.input)):
+    if subject.resolved.error:
+        yield f"The shapes are ONNX's own, as ONNX Runtime cannot open the model: {subject.resolved.error}"
+    results = (value for node in graph if node.op_type != "Constant" for value in node.outputs)
+    unknown = [value.name for value in results if value.name and not is_static(value)]
+    if unknown and all(map(is_static, graph.inputs)):
         yield f"The inputs are static, yet {len(unknown)} tensors have no known shape at load, from {unknown[0]} on."
 
 
-def _is_static(value: onnx.ValueInfoProto) -> bool:
-    kind = value.type.tensor_type
-    return kind.HasField("shape") and all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in kind.shape.dim)
-
-
-VALIDATORS: Mapping[str, Callable[[Subject], Iterator[str]]] = {
-    validator.__name__: validator
-    for validator in (constant_folding, dynamic_input, pattern_matching, qdq, shape_inference)
-}
+VALIDATORS: tuple[Callable[[Subject], Iterator[str]], ...] = (
+    constant_folding,
+    dynamic_input,
+    pattern_matching,
+    qdq,
+    shape_inference,
+)

@@ -7,38 +7,40 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from .inference import Array, Inference, static
-from .reading import Constants, is_op, operand, producer
+from .constants import Array
+from .inference import Inference
+from .reading import has_references, is_op, operand, producer, static
+from .records import Limits
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 RANDOM = ("Bernoulli", "BiasDropout", "Dropout", "Multinomial", "Random")
 
 
-class Inapplicable(Exception):
-    """A rewrite cannot be made here, so its draft is thrown away."""
+class Declined(Exception):
+    """A rewrite is meant for this place but cannot be made here. The message says why, and `-v` shows it."""
 
 
-def need(condition: object) -> None:
+def need(condition: object, otherwise: str) -> None:
     if not condition:
-        raise Inapplicable
+        raise Declined(otherwise)
 
 
 def given(value: ir.Value | None) -> ir.Value:
     if value is None:
-        raise Inapplicable
+        raise Declined("an input is missing")
     return value
 
 
 def dims(value: ir.Value | None) -> list[int]:
     """A fixed shape, with no dimension of 0, which Reshape reads in its own way."""
     if (shape := static(value)) is None or 0 in shape:
-        raise Inapplicable
+        raise Declined("a shape is not fixed" if shape is None else "a tensor is empty")
     return shape
 
 
 def dtype(value: ir.Value | None) -> ir.DataType:
     if value is None or value.dtype is None:
-        raise Inapplicable
+        raise Declined("a type is not known")
     return value.dtype
 
 
@@ -46,12 +48,12 @@ class Draft:
     """The nodes that are to replace one node: `op.Mul(op.Sigmoid(x), 0.5)`.
 
     A float takes the type of the float operand beside it; ints, and lists of them, are int64. A node that the
-    opset lacks, or lacks for these types, raises `Inapplicable`. One that this pass already made is reused,
+    opset lacks, or lacks for these types, raises `Declined`. One that this pass already made is reused,
     unless it is random.
     """
 
-    def __init__(self, opset: int, read: Constants, inference: Inference, made: dict[Hashable, ir.Node]) -> None:
-        self.opset, self.read, self.nodes = opset, read, list[ir.Node]()
+    def __init__(self, opset: int, inference: Inference, made: dict[Hashable, ir.Node], limits: Limits) -> None:
+        self.opset, self.limits, self.nodes = opset, limits, list[ir.Node]()
         self._inference, self._made = inference, made
 
     def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
@@ -69,7 +71,7 @@ class Draft:
 
     def like(self, node: ir.Node, *inputs: object, **attributes: Any) -> Sequence[ir.Value]:
         """The same operator with other inputs, and with some attributes changed."""
-        need(not any(a.is_ref() for a in node.attributes.values()))
+        need(not has_references(node), "an attribute is left to the function's caller")
         return self.emit(node.op_type, inputs, {**node.attributes, **attributes}, len(node.outputs), node.domain)
 
     def constant(self, numbers: Any, data_type: ir.DataType | None = None) -> ir.Value:
@@ -82,12 +84,12 @@ class Draft:
 
     def numbers(self, value: ir.Value | None) -> list[Any]:
         if (array := self.known(value)) is None:
-            raise Inapplicable
+            raise Declined("a setting is computed at run time")
         return list(array.ravel().tolist())
 
     def axes(self, node: ir.Node) -> list[int]:
         """The axes of a reduction, counted from the front and sorted."""
-        need(node.attributes.get_int("noop_with_empty_axes", 0) == 0)
+        need(node.attributes.get_int("noop_with_empty_axes", 0) == 0, "it has noop_with_empty_axes")
         listed = self.numbers(node.inputs[1]) if operand(node, 1) else node.attributes.get_ints("axes", ())
         rank = len(dims(node.inputs[0]))
         return sorted(axis % rank for axis in listed or range(rank))
@@ -104,17 +106,25 @@ class Draft:
             x = given(before.inputs[0])
         return x if static(x) == list(shape) else self.Reshape(x, list(shape))
 
-    def discard(self) -> None:
-        for node in self.nodes:
-            node.resize_inputs(0)
+    def inline(self, body: ir.Graph) -> list[ir.Value]:
+        """Take over the nodes of a body that has no inputs. Returns its results."""
+        results = list(body.outputs)
+        body.outputs.clear()
+        for weight in list(body.initializers.values()):
+            self.nodes.append(ir.node("Constant", [], {"value": weight.const_value}))
+            weight.replace_all_uses_with(self.nodes[-1].outputs[0])
+            results = [self.nodes[-1].outputs[0] if result is weight else result for result in results]
+        self.nodes += (moved := list(body))
+        body.remove(moved)
+        return results
 
     def _operand(self, item: object, inputs: Sequence[object]) -> ir.Value | None:
         if item is None or isinstance(item, ir.Value):
             return item
         if isinstance(item, float):
             types = (value.dtype for value in inputs if isinstance(value, ir.Value) and value.dtype)
-            if (beside := next((t for t in types if t.is_floating_point()), None)) is None:
-                raise Inapplicable
+            beside = next((each for each in types if each.is_floating_point()), None)
+            need(beside, "it is not known to work on floats")
             return self.constant(item, beside)
         return self.constant(item, None if isinstance(item, np.ndarray) else ir.DataType.INT64)
 
@@ -123,5 +133,6 @@ class Draft:
         if node is None or (node.graph is None and node not in self.nodes):
             node = self._made[key] = make()
             self.nodes.append(node)
-            need(self._inference.visit(node, self.opset) or not is_op(node, node.op_type))
+            is_valid = self._inference.visit(node, self.opset) or not is_op(node, node.op_type)
+            need(is_valid, f"opset {self.opset} has no such {node.op_type}")
         return node

@@ -1,10 +1,12 @@
 """Between stored models and the editable `onnx_ir` ones that stages work on. No weight is read on the way."""
 
+import copy
+import logging
 import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -13,11 +15,14 @@ from onnxfit.cache.blobs import Blob
 
 from ..workspace import Workspace
 from . import protos
-from .records import Model, Summary
+from .mend import name_nodes
+from .reading import all_nodes, reads, upstream
+from .records import Model
 from .structure import ZEROS, stays_in_graph, structure_of
 
 MAP_DOMAIN = "onnxfit.map"
 _growing_zeros = threading.Lock()
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # It warns of the loose ends in a proposal.
 
 
 def read_proto(workspace: Workspace, graph: Blob) -> onnx.ModelProto:
@@ -32,7 +37,7 @@ def read(workspace: Workspace, graph: Blob) -> ir.Model:
 def to_ir(workspace: Workspace, proto: onnx.ModelProto) -> ir.Model:
     model = deserialize(proto)
     folder = weights_folder(workspace, proto)
-    for tensor in _tensors(model):
+    for tensor in tensors(model):
         if isinstance(tensor, ir.ExternalTensor):
             tensor.base_dir = folder
     return model
@@ -40,48 +45,67 @@ def to_ir(workspace: Workspace, proto: onnx.ModelProto) -> ir.Model:
 
 def deserialize(proto: onnx.ModelProto) -> ir.Model:
     """onnx_ir has no map type, which most scikit-learn classifiers give, so there it is an opaque one."""
-    maps = [kind for kind in protos.types(proto) if kind.HasField("map_type")]
-    for kind in maps:
-        kind.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=MAP_DOMAIN, name=kind.SerializeToString().hex()))
-    try:
-        return ir.serde.deserialize_model(proto)
-    finally:
-        _restore_maps(maps)
+    if any(kind.HasField("map_type") for kind in protos.types(proto)):
+        proto = copy.deepcopy(proto)
+        for kind in [kind for kind in protos.types(proto) if kind.HasField("map_type")]:
+            kind.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=MAP_DOMAIN, name=kind.SerializeToString().hex()))
+    model = ir.serde.deserialize_model(proto)
+    model.meta["training_info"] = list(proto.training_info)  # Nor has it a place for these.
+    return model
 
 
 def serialize(model: ir.Model) -> onnx.ModelProto:
     proto = ir.serde.serialize_model(model)
-    _restore_maps(protos.types(proto))
+    for kind in protos.types(proto):
+        if kind.opaque_type.domain == MAP_DOMAIN:
+            kind.ParseFromString(bytes.fromhex(kind.opaque_type.name))
+    proto.training_info.extend(model.meta.get("training_info", ()))
     return proto
 
 
-def _restore_maps(kinds: Iterable[onnx.TypeProto]) -> None:
-    for kind in kinds:
-        if kind.opaque_type.domain == MAP_DOMAIN:
-            kind.ParseFromString(bytes.fromhex(kind.opaque_type.name))
+def part(model: ir.Model, outputs: Sequence[ir.Value], inputs: Sequence[ir.Value] | None = None) -> onnx.ModelProto:
+    """What computes `outputs` from `inputs`, or from the model's own. It may have nodes that are in no graph yet."""
+    nodes = upstream(outputs, set(inputs or ()))
+    inputs = model.graph.inputs if inputs is None else inputs
+    read = dict.fromkeys([*inputs, *(value for node in nodes for value in reads(node)), *outputs])
+    weights = [value for value in read if value.const_value is not None and value.producer() is None]
+    domains = {node.domain: 1 for node in nodes if node.domain} | model.opset_imports
+    name = model.graph.name or "part"
+    view: Any = ir.GraphView(inputs, outputs, nodes=nodes, initializers=weights, opset_imports=domains, name=name)
+    return serialize(ir.Model(view, ir_version=model.ir_version, functions=list(model.functions.values())))
 
 
-def keep(workspace: Workspace, model: ir.Model) -> Model:
+def store(workspace: Workspace, model: ir.Model) -> Model:
     """Store an edited model. Only the weights that are new in it are written."""
-    for graph in model.graphs():
-        for value in graph.initializers.values():
-            tensor = value.const_value
-            # Set aside before serializing, which would copy them and stops at 2 GB.
-            if tensor and not isinstance(tensor, ir.ExternalTensor) and not stays_in_graph(tensor.dtype, tensor.nbytes):
-                blob = workspace.blobs.put(tensor.tobytes())
-                value.const_value = ir.ExternalTensor(
-                    blob.digest, 0, tensor.nbytes, tensor.dtype,
-                    shape=ir.Shape(tensor.shape.numpy()), name=value.name or "", base_dir=workspace.blobs.folder,
-                )  # fmt: skip
-    return keep_proto(workspace, serialize(model))
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        if value.const_value is not None:
+            value.const_value = as_reference(workspace, value.const_value)
+    name_nodes(proto := serialize(model))
+    return store_proto(workspace, proto)
 
 
-def keep_proto(workspace: Workspace, proto: onnx.ModelProto) -> Model:
+def as_reference(workspace: Workspace, tensor: ir.TensorProtocol, is_stand_in: bool = False) -> ir.TensorProtocol:
+    """A large tensor is stored before its model is serialized, which would copy it and stops at 2 GB."""
+    if isinstance(tensor, ir.ExternalTensor) or stays_in_graph(tensor.dtype, tensor.nbytes):
+        return tensor
+    location, shape = ZEROS if is_stand_in else workspace.blobs.put(tensor.tobytes()).digest, tensor.shape.numpy()
+    folder, name = workspace.blobs.folder, tensor.name or ""
+    return ir.ExternalTensor(
+        location, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(shape), name=name, base_dir=folder
+    )
+
+
+def has_stand_ins(model: ir.Model) -> bool:
+    """Whether it is a structure. What is computed from its weights then has to be a stand-in too."""
+    return any(isinstance(tensor, ir.ExternalTensor) and tensor.location == ZEROS for tensor in tensors(model))
+
+
+def store_proto(workspace: Workspace, proto: onnx.ModelProto) -> Model:
     """Store a model whose external tensors, if it has any, are already blobs or stand-ins."""
     locations = set()
     for _, tensor in protos.constants(proto):
         if protos.is_external(tensor):
-            location = protos.whereabouts(tensor)["location"]
+            location = protos.external_data(tensor)["location"]
         elif stays_in_graph(tensor.data_type, protos.byte_count(tensor)):
             continue
         else:
@@ -97,14 +121,14 @@ def keep_proto(workspace: Workspace, proto: onnx.ModelProto) -> Model:
 
 @contextmanager
 def on_disk(workspace: Workspace, proto: onnx.ModelProto) -> Iterator[dict[str, Path]]:
-    """The `model` and `weights` arguments of a `Workspace.runtime` call. The model's folder is free for scratch."""
+    """The `model` and `weights` arguments of a call to a child process. The model's folder is free for scratch."""
     with workspace.blobs.temporary_folder() as folder:
         (path := folder / "model.onnx").write_bytes(proto.SerializeToString())
         yield {"model": path, "weights": weights_folder(workspace, proto)}
 
 
 def weights_folder(workspace: Workspace, proto: onnx.ModelProto) -> Path:
-    external = [protos.whereabouts(tensor) for _, tensor in protos.constants(proto) if protos.is_external(tensor)]
+    external = [protos.external_data(tensor) for _, tensor in protos.constants(proto) if protos.is_external(tensor)]
     if not (stand_ins := [int(where["length"]) for where in external if where["location"] == ZEROS]):
         return workspace.blobs.folder
     with _growing_zeros, (workspace.blobs.lease.scratch() / ZEROS).open("ab") as zeros:
@@ -112,29 +136,7 @@ def weights_folder(workspace: Workspace, proto: onnx.ModelProto) -> Path:
         return Path(zeros.name).parent
 
 
-def summarize(workspace: Workspace, model: Model) -> Summary:
-    proto = read_proto(workspace, model.graph)
-    nodes = list(protos.nodes(proto))
-    local = {(function.domain, function.name) for function in proto.functions}
-    domains = {_domain(n.domain, n.op_type) for n in nodes if (n.domain, n.op_type) not in local}
-    weights = sum(protos.byte_count(tensor) for _, tensor in protos.constants(proto) if protos.is_external(tensor))
-    operators = dict(sorted(Counter(node.op_type for node in nodes).items()))
-    return Summary(len(nodes), operators, tuple(sorted(domains)), proto.ByteSize() + weights)
-
-
-def _domain(domain: str, op_type: str) -> str:
-    """ONNX Runtime files a few operators of its own, such as SimplifiedLayerNormalization, under ONNX's domain."""
-    return domain if domain not in ("", "ai.onnx") else "" if onnx.defs.has(op_type) else "com.microsoft"
-
-
-def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """The nodes of the main graph, of local functions, and of every body inside them."""
-    yield from model.graph.all_nodes()
-    for function in model.functions.values():
-        yield from function.all_nodes()
-
-
-def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol | None]:
+def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol | None]:
     graphs = [model.graph]
     owners: list[ir.Node | ir.Function] = [*all_nodes(model), *model.functions.values()]
     for attribute in (each for owner in owners for each in owner.attributes.values() if each.value is not None):

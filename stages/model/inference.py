@@ -4,20 +4,17 @@ Stock shape inference stops at the first Reshape whose target is computed. Here 
 the way, so a model with fixed inputs gets every shape in one walk. Layers repeat, so each answer is remembered.
 """
 
-import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import NDArray
 
-from .reading import Constants, attribute, is_op, operand, producer
+from .constants import Array, constant, settings
+from .reading import attribute, bodies, has_references, is_op, operand, producer, schema, sizes
 
-Array = NDArray[Any]
 Typed = tuple[ir.TypeProtocol | None, ir.Shape | None]
 
 MAX_KNOWN = 1 << 18
@@ -39,7 +36,7 @@ QUANTIZED = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Inferred:
     types: tuple[Typed, ...]
     arrays: tuple[Array, ...] = ()
 
@@ -47,19 +44,18 @@ class Outcome:
 class Inference:
     """Writes what it finds on the values themselves. `restore` puts back what the file declared."""
 
-    def __init__(self, read: Constants, inputs: Sequence[ir.Value]) -> None:
+    def __init__(self, inputs: Sequence[ir.Value]) -> None:
         self.declared: dict[ir.Value, Typed] = {}
-        self._read = read
         self._arrays: dict[ir.Value, Array | None] = {}
-        self._outcomes: dict[Hashable, Outcome | None] = {}
+        self._answers: dict[Hashable, Inferred | None] = {}
         self._seen: set[ir.Node] = set()
         # A stale shape is noticed where it contradicts a named dimension; an unnamed one contradicts nothing.
-        self._trusts_file = not any(None in (_sizes(value.shape) or ()) for value in inputs)
+        self._trusts_file = not any(None in (sizes(value.shape) or ()) for value in inputs)
 
     def array(self, value: ir.Value | None) -> Array | None:
         """The value's numbers, if every run gives the same ones. Weights are not read."""
         if value is not None and value not in self._arrays:
-            tensor = self._read.tensor(value)
+            tensor = constant(value)
             if tensor is None or isinstance(tensor, ir.ExternalTensor) or tensor.size > MAX_KNOWN:
                 return None
             self._arrays[value] = None if tensor.dtype in (*QUANTIZED, ir.DataType.STRING) else tensor.numpy()
@@ -75,12 +71,12 @@ class Inference:
             for value in attribute(node, "body").inputs[2:]:
                 self.declared.setdefault(value, (value.type, value.shape))
                 value.shape = None
-        if (outcome := self._outcome(node, opset)) is None:
+        if (found := self._answer(node, opset)) is None:
             return False
-        for value, (type_, shape) in zip(node.outputs, outcome.types, strict=False):
+        for value, (type_, shape) in zip(node.outputs, found.types, strict=False):
             self.declared.setdefault(value, (value.type, value.shape))
             value.type, value.shape = type_ or value.type, self._merge(shape, value.shape)
-        self._arrays.update(zip(node.outputs, outcome.arrays or self._dimensions(node), strict=False))
+        self._arrays.update(zip(node.outputs, found.arrays or self._dimensions(node), strict=False))
         return True
 
     def restore(self) -> None:
@@ -91,51 +87,39 @@ class Inference:
         """The file fills the gaps, until it is caught out: shapes outlive edits of a model's inputs."""
         if declared is None or found is None:
             return declared if found is None and self._trusts_file else found
-        pairs = list(zip(_sizes(found) or (), _sizes(declared) or (), strict=False))
+        pairs = list(zip(sizes(found) or (), sizes(declared) or (), strict=False))
         if len(found) != len(declared) or any(isinstance(old, int) and new not in (None, old) for new, old in pairs):
             self._trusts_file = False
         return ir.Shape([old if new is None else new for new, old in pairs]) if self._trusts_file else found
 
-    def _outcome(self, node: ir.Node, opset: int) -> Outcome | None:
+    def _answer(self, node: ir.Node, opset: int) -> Inferred | None:
         if is_op(node, "Constant"):
-            tensor = self._read.tensor(node.outputs[0])
-            return Outcome(() if tensor is None else ((ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())),))
-        schema = _schema(node.op_type, opset) if is_op(node, node.op_type) else None
-        if schema is None:
+            tensor = constant(node.outputs[0])
+            return Inferred(() if tensor is None else ((ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())),))
+        definition = schema(node.op_type, opset) if is_op(node, node.op_type) else None
+        if definition is None:
             if node.op_type in KEEPS_SHAPE and node.domain == "com.microsoft" and (first := operand(node, 0)):
-                return Outcome(((first.type, first.shape),))
-            return None if is_op(node, node.op_type) else Outcome(())
-        attributes = node.attributes.values()
-        if any(a.is_ref() or a.type == ir.AttributeType.GRAPH for a in attributes):
-            return Outcome(())
+                return Inferred(((first.type, first.shape),))
+            return None if is_op(node, node.op_type) else Inferred(())
+        if has_references(node) or bodies(node):
+            return Inferred(())
         if any(value is not None and value.type is None for value in node.inputs):
-            return Outcome(()) if is_well_formed(_anonymous(node), opset) else None
+            return Inferred(()) if is_well_formed(_anonymous(node), opset) else None
         arrays = [self.array(value) for value in node.inputs]
-        key = (
-            schema,
-            opset,
-            tuple(
-                (a.name, _identity(a.value.numpy()) if a.type == a.type.TENSOR else repr(a.value)) for a in attributes
-            ),
-            tuple(
-                v and (repr(v.type), _sizes(v.shape), _identity(a)) for v, a in zip(node.inputs, arrays, strict=True)
-            ),
-            len(node.outputs),
-        )
-        if key not in self._outcomes:
-            self._outcomes[key] = _infer(node, schema, opset, arrays)
-        return self._outcomes[key]
+        inputs = (v and (repr(v.type), sizes(v.shape), _identity(a)) for v, a in zip(node.inputs, arrays, strict=True))
+        key = (definition, opset, len(node.outputs), *settings(node).items(), *inputs)
+        if key not in self._answers:
+            self._answers[key] = _infer(node, definition, opset, arrays)
+        return self._answers[key]
 
     def _dimensions(self, node: ir.Node) -> tuple[Array, ...]:
         """What a Shape gives, or the part of it that is fixed when other dimensions are dynamic."""
         source = node if is_op(node, "Shape", "Size") else producer(operand(node, 0), "Shape")
         x = operand(source, 0) if source else None
-        if source is None or x is None or (sizes := _sizes(x.shape)) is None:
-            return ()
-        if any(a.is_ref() for a in source.attributes.values()):
+        if source is None or x is None or (shape := sizes(x.shape)) is None or has_references(source):
             return ()
         window = slice(attribute(source, "start", 0), attribute(source, "end"))
-        dims = np.array([size if isinstance(size, int) else -1 for size in sizes], np.int64)[window]
+        dims = np.array([size if isinstance(size, int) else -1 for size in shape], np.int64)[window]
         if source is not node:
             rest = [self.array(value) for value in node.inputs[1:]]
             if not is_op(node, "Gather", "Slice") or not rest or any(array is None for array in rest):
@@ -144,25 +128,8 @@ class Inference:
         return () if (dims < 0).any() else (np.array(dims.prod()) if node.op_type == "Size" else dims,)
 
 
-def static(value: ir.Value | None) -> list[int] | None:
-    """The shape, if every dimension is fixed."""
-    sizes = _sizes(value.shape) if value is not None else None
-    fixed = [size for size in sizes or () if isinstance(size, int)]
-    return fixed if sizes is not None and len(fixed) == len(sizes) else None
-
-
-def _sizes(shape: ir.Shape | None) -> tuple[int | str | None, ...] | None:
-    """Some exporters write an unknown dimension as -1."""
-    return None if shape is None else tuple((d if d >= 0 else None) if isinstance(d, int) else d.value for d in shape)
-
-
 def _identity(array: Array | None) -> Hashable:
     return None if array is None else (array.tobytes(), array.dtype, array.shape)
-
-
-@functools.cache
-def _schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
-    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
 
 
 def _anonymous(node: ir.Node) -> onnx.NodeProto:
@@ -182,18 +149,18 @@ def is_well_formed(proto: onnx.NodeProto, opset: int) -> bool:
     return True
 
 
-def _infer(node: ir.Node, schema: onnx.defs.OpSchema, opset: int, arrays: list[Array | None]) -> Outcome | None:
+def _infer(node: ir.Node, definition: onnx.defs.OpSchema, opset: int, arrays: list[Array | None]) -> Inferred | None:
     proto, types, data = _anonymous(node), {}, {}
     for name, value, array in zip(proto.input, node.inputs, arrays, strict=True):
         if value is not None and value.type is not None:
             types[name] = ir.serde.serialize_type(value.type)
-            if (sizes := _sizes(value.shape)) is not None:
-                ir.serde.serialize_shape_into(types[name], ir.Shape(sizes))
+            if (shape := sizes(value.shape)) is not None:
+                ir.serde.serialize_shape_into(types[name], ir.Shape(shape))
             if array is not None and array.size <= MAX_SHAPE:
                 data[name] = onnx.numpy_helper.from_array(array)
     try:
         imports = [onnx.helper.make_opsetid("", opset)]
-        found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
+        found = onnx.shape_inference.infer_node_outputs(definition, proto, types, data, opset_imports=imports)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, IndexError):
         return None
     results = [found.get(name, onnx.TypeProto()) for name in proto.output]
@@ -203,12 +170,12 @@ def _infer(node: ir.Node, schema: onnx.defs.OpSchema, opset: int, arrays: list[A
     is_known = all(array is not None for array, value in zip(arrays, node.inputs, strict=True) if value is not None)
     is_small = all(s is not None and s.is_static() and math.prod(s.numpy()) <= MAX_KNOWN for _, s in typed)
     if not (node.op_type in EVALUATED and is_known and is_small):
-        return Outcome(typed)
+        return Inferred(typed)
     if node.op_type in EXACT_ON_WHOLE_NUMBERS and any(a is not None and (a != np.round(a)).any() for a in arrays):
-        return Outcome(typed)
+        return Inferred(typed)
     computed = _evaluate(proto, opset, arrays)
     agrees = [(ir.TensorType(ir.DataType.from_numpy(a.dtype)), ir.Shape(a.shape)) for a in computed] == list(typed)
-    return Outcome(typed, computed if agrees else ())
+    return Inferred(typed, computed if agrees else ())
 
 
 def _evaluate(proto: onnx.NodeProto, opset: int, arrays: list[Array | None]) -> tuple[Array, ...]:

@@ -17,8 +17,8 @@ from onnxfit.cache.files import read_chunks
 from ..errors import BadInput, one_line
 from ..workspace import Workspace
 from . import protos, wire
-from .graphs import keep_proto
-from .mend import densify, mend_text
+from .graphs import store_proto
+from .mend import densify, mend_text, raise_to_ir4
 from .records import File, Model, Outline
 from .structure import ZEROS, stays_in_graph, structure_of
 from .validate import check_node_count, validate
@@ -60,7 +60,10 @@ def scan(workspace: Workspace, file: File, text: bool) -> Outline:
             raise BadInput(f"not a readable ONNX model: {one_line(cause)}") from None
     densify(proto)
     validate(proto)
-    locations = {protos.whereabouts(t).get("location", "") for _, t in protos.constants(proto) if protos.is_external(t)}
+    raise_to_ir4(proto)
+    locations = {
+        protos.external_data(t).get("location", "") for _, t in protos.constants(proto) if protos.is_external(t)
+    }
     return Outline(workspace.blobs.put(proto.SerializeToString()), tuple(sorted(locations - {wire.THIS_FILE})))
 
 
@@ -73,7 +76,7 @@ def load(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -> M
 
 def weights(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -> Model:
     proto = _gather(workspace, outline, files, lambda span: workspace.blobs.put_chunks(wire.chunks([span])).digest)
-    return keep_proto(workspace, proto)
+    return store_proto(workspace, proto)
 
 
 def _gather(
@@ -95,7 +98,7 @@ def _gather(
 
 
 def _span(name: str, tensor: onnx.TensorProto, sources: Mapping[str, File]) -> wire.Span:
-    where, needed = protos.whereabouts(tensor), protos.byte_count(tensor)
+    where, needed = protos.external_data(tensor), protos.byte_count(tensor)
     path = sources[where["location"]].path
     offset, length = where.get("offset") or "0", where.get("length") or str(needed)
     if not (re.fullmatch(r"\d{1,19} \d{1,19}", f"{offset} {length}") and int(length) == needed):

@@ -1,4 +1,4 @@
-"""What a file may hold and ONNX Runtime takes, but the libraries that edit graphs do not."""
+"""What a file may hold, but ONNX Runtime or the libraries that edit graphs do not take."""
 
 import functools
 import math
@@ -9,6 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 
 from ..errors import BadInput
 from . import protos
+from .names import Names
 from .validate import check_tensor
 
 MAX_DENSE_BYTES = 256 << 20
@@ -44,6 +45,28 @@ def _strict_model() -> type[message.Message]:
     schema.syntax = "proto3"
     (pool := descriptor_pool.DescriptorPool()).Add(schema)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
+
+
+def raise_to_ir4(model: onnx.ModelProto) -> None:
+    """Before IR 4 a weight had to be listed as an input, and could not be overridden for it."""
+    for graph in protos.scopes(model) if model.ir_version < 4 else ():
+        if isinstance(graph, onnx.GraphProto):
+            weights = {tensor.name for tensor in graph.initializer}
+            inputs = [value for value in graph.input if value.name not in weights]
+            del graph.input[:]
+            graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)
+
+
+def name_nodes(model: onnx.ModelProto) -> bool:
+    """Name the nodes that have no name, or an earlier node's. Returns whether there were any."""
+    nodes = list(protos.nodes(model))
+    names, seen, is_renamed = Names(node.name for node in nodes), {""}, False
+    for node in nodes:
+        if node.name in seen:
+            node.name, is_renamed = names.numbered(node.name or node.op_type), True
+        seen.add(node.name)
+    return is_renamed
 
 
 def densify(model: onnx.ModelProto) -> None:

@@ -1,4 +1,4 @@
-"""Walking a `ModelProto`, for the few jobs that touch every node once and need no editable graph."""
+"""Walking a `ModelProto`, where a file is read or written or ONNX Runtime is talked to."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,10 @@ def scopes(model: onnx.ModelProto) -> Iterator[Scope]:
         yield (scope := pending.pop())
         owners = [node.attribute for node in scope.node] + [getattr(scope, "attribute_proto", ())]
         pending += [graph for each in owners if each for a in each if a.type in BODIES for graph in _graphs(a)]
+
+
+def has_bodies(model: onnx.ModelProto) -> bool:
+    return sum(1 for _ in scopes(model)) > 1 + len(model.functions)
 
 
 def attributes(scope: Scope) -> Iterator[tuple[str, onnx.AttributeProto]]:
@@ -69,7 +73,7 @@ def is_external(tensor: TensorProto) -> bool:
     return tensor.data_location == TensorProto.EXTERNAL
 
 
-def whereabouts(tensor: TensorProto) -> dict[str, str]:
+def external_data(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 

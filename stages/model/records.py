@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxfit.cache.blobs import Blob
@@ -31,6 +31,21 @@ class Model:
     weights: tuple[Blob, ...]
     structure: Blob
     """The graph with stand-ins for its weights. This is all that analysis is given."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What new nodes must stay within for a provider to take them, as its rules say."""
+
+    ranks: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """By operator: the highest rank that is always taken for floats, and for other types."""
+
+    def rank(self, op_type: str, is_float: bool) -> int:
+        """An operator that is taken only within a pattern, as Erf is, has the limit of any tensor."""
+        return (self.ranks.get(op_type) or self.ranks.get("Reshape") or (0, 0))[not is_float]
+
+
+NO_LIMITS = Limits()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import onnx
 from ..errors import BadInput
 from ..workspace import Workspace
 from . import protos
-from .graphs import keep_proto, read_proto
+from .graphs import read_proto, store_proto
 from .records import Model, Pins
 
 
@@ -31,7 +31,7 @@ def pin(workspace: Workspace, model: Model, shapes: Pins, strict: bool) -> Model
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_param in sizes:
                 dim.dim_value = sizes[dim.dim_param]
-    return keep_proto(workspace, proto)
+    return store_proto(workspace, proto)
 
 
 def _pin_input(name: str, shape: onnx.TensorShapeProto, sizes: list[int]) -> dict[str, int]:

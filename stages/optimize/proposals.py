@@ -1,146 +1,147 @@
-"""An optimizer's result is only a proposal. This cuts it into independent edits and grafts them onto the model.
+"""An optimizer's result is only a proposal. This cuts it into independent edits of the model.
 
 Tensors keep their names through ONNX Runtime's optimizers, so an edit is a set of changed nodes whose border is
 made of tensors that both graphs have. Whatever is in no edit stays exactly as the user had it.
 """
 
-import functools
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import onnx
+import onnx_ir as ir
 
-from ..model import protos
-from . import wiring
-from .prepare import name_nodes
+from ..model.constants import fingerprint, settings
+from ..model.editor import Editor, discard
+from ..model.reading import bodies, captures, defaults, is_op, opset, reads, schema, upstream
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Edit:
-    old: list[onnx.NodeProto]
-    new: list[onnx.NodeProto]
-    tensors: list[onnx.TensorProto]
-    """The constants that only the new nodes have."""
-    results: list[str]
+    old: list[ir.Node]
+    new: list[ir.Node]
+    """They read the model's own values, and are in no graph yet."""
+    successors: dict[ir.Value, ir.Value]
     """The tensors that both sides give, and must agree on."""
 
 
-def _wires(node: onnx.NodeProto) -> tuple[object, ...]:
-    return node.domain, node.op_type, tuple(filter(None, node.input)), tuple(filter(None, node.output))
+def for_runtime(proto: onnx.ModelProto, exposed: Iterable[ir.Value] = ()) -> onnx.ModelProto:
+    """A copy to optimize or run. What is `exposed` is a graph output in it, and so keeps its name and meaning."""
+    graph = (view := copy.deepcopy(proto)).graph
+    if any(dim.dim_value <= 0 for value in graph.input for dim in value.type.tensor_type.shape.dim):
+        # People make an input dynamic and leave the old sizes behind, which ONNX Runtime would believe.
+        del graph.value_info[:]
+        for value in graph.output:
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+    names = {str(value.name) for value in exposed} - {value.name for value in (*graph.input, *graph.output)}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(names))
+    return view
 
 
-def _identity(node: onnx.NodeProto, opset: int) -> tuple[object, ...]:
-    """ONNX Runtime spells out default attributes in a graph that it changed, and only there."""
-    defaults = {} if node.domain or not node.attribute else _defaults(node.op_type, opset)
-    values = ((a.name, onnx.helper.get_attribute_value(a)) for a in node.attribute if a.type != a.GRAPH)
-    return _wires(node), tuple((name, repr(value)) for name, value in values if value != defaults.get(name))
+def captured(model: ir.Model) -> list[ir.Value]:
+    return [value for node in model.graph if node.attributes for value in captures(node)]
 
 
-@functools.cache
-def _defaults(op_type: str, opset: int) -> dict[str, object]:
-    attributes = onnx.defs.get_schema(op_type, opset).attributes if onnx.defs.has(op_type, opset) else {}
-    return {
-        name: onnx.helper.get_attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type
-    }
-
-
-def between(model: onnx.ModelProto, baseline: onnx.ModelProto, proposal: onnx.ModelProto) -> list[Edit]:
+def differences(editor: Editor, baseline: ir.Model, proposal: ir.Model) -> Iterator[Edit]:
     """`baseline` is what the optimizer makes of the model when asked for nothing: what differs there is lowering."""
-    taken = wiring.names(model) | wiring.names(proposal)
-    tensors = _new_constants(model, baseline, proposal, taken)
-    opset = wiring.opset(model)
-    before, after = ({_identity(node, opset): node for node in side.graph.node} for side in (baseline, proposal))
-    changed = [(node, False) for key, node in before.items() if key not in after and node.op_type != "Constant"]
-    changed += [(node, True) for key, node in after.items() if key not in before]
-    given = {value.name for value in model.graph.input} | {name for name, _ in protos.constants(model)}
-    given.update(node.output[0] for node in model.graph.node if node.op_type == "Constant")
-    computed = [{name for node in side.graph.node for name in node.output if name} for side in (model, proposal)]
-    shared = computed[0] & computed[1]
-    originals = {_wires(node): node for node in model.graph.node}
-    by_name = {node.name: node for node in model.graph.node}
-    readers = Counter(name for node in model.graph.node for name in wiring.reads(node))
-    readers.update(value.name for value in model.graph.output)
-    edits = []
-    for group in _connected([node for node, _ in changed], given | shared | tensors.keys()):
-        old = [originals.get(_wires(changed[place][0])) for place in group if not changed[place][1]]
-        new = [changed[place][0] for place in group if changed[place][1]]
-        made = dict.fromkeys(name for node in new for name in node.output if name)
-        read = dict.fromkeys(name for node in new for name in node.input if name)
-        results = [name for name in made if name in shared]
-        real = [node for node in old if node]
-        replaced = {name for node in real for name in node.output}
-        if not results or len(real) < len(old) or not replaced.issuperset(results):
-            continue
-        # What vanishes must have no reader outside, not even one that lowering removed from both graphs.
-        inside = Counter(name for node in real for name in wiring.reads(node))
-        is_closed = all(n in made or readers[n] == inside[n] for n in replaced)
-        if is_closed and all(n in made or n in shared or n in given or n in tensors for n in read):
-            for node in new:
-                _inherit(node, by_name.get(node.name), real)
-            edits.append(Edit(real, new, [tensors[name] for name in read if name in tensors], results))
-    return edits
+    before, version = baseline.graph.initializers, opset(editor.model.opset_imports)
+    known, unlowered = {_identity(node, version) for node in baseline.graph}, set(map(_wires, baseline.graph))
+    tensors = {
+        value
+        for name, value in proposal.graph.initializers.items()
+        if name not in before or _numbers(before[name]) != _numbers(value)
+    }
+    changed = [n for n in proposal.graph if _identity(n, version) not in known or not tensors.isdisjoint(n.inputs)]
+    for edit in edits(editor, proposal, changed, tensors):
+        if all(_wires(node) in unlowered or is_op(node, "Constant") for node in edit.old):
+            yield edit
+        else:
+            discard(edit.new)
 
 
-def _new_constants(
-    model: onnx.ModelProto, baseline: onnx.ModelProto, proposal: onnx.ModelProto, taken: set[str]
-) -> dict[str, onnx.TensorProto]:
-    """Each gets a name that the model does not use: one changed in place is still needed if its edit is refused."""
-    old, used = {tensor.name: tensor for tensor in baseline.graph.initializer}, wiring.names(model)
-    tensors = [t for t in proposal.graph.initializer if t.name not in used or old.get(t.name) != t]
-    renamed = {tensor.name: wiring.fresh(tensor.name, taken) for tensor in tensors if tensor.name in used}
-    for tensor in tensors:
-        tensor.name = renamed.get(tensor.name, tensor.name)
-    for node in proposal.graph.node if renamed else ():
-        node.input[:] = [renamed.get(name, name) for name in node.input]
-    return {tensor.name: tensor for tensor in tensors}
+def edits(editor: Editor, proposal: ir.Model, changed: Sequence[ir.Node], tensors: set[ir.Value]) -> Iterator[Edit]:
+    """`changed` has the proposal's new nodes, in order, and `tensors` the weights that it made or changed in place."""
+    graph = editor.model.graph
+    own = {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs))}
+    own.pop("", None)
+    nodes = {node.name: node for node in graph}
+    read = (value for node in upstream(proposal.graph.outputs) for value in reads(node))
+    alive = {own[value.name] for value in (*read, *proposal.graph.outputs) if value.name in own}
+    weights: dict[ir.Value, ir.Value] = {}
+    for group in _connected(changed, own):
+        made: dict[ir.Value, ir.Value] = {}
+        inside = set(group)
+        sources = dict.fromkeys(v for node in group for v in node.inputs if v and v.producer() not in inside)
+        for value in sources:
+            if value.const_value is not None and (value in tensors or value.name not in own):
+                made[value] = weights[value] = weights.get(value) or editor.new_value(value.name, value.const_value)
+            elif value.name in own:
+                made[value] = own[value.name]
+        results = [value for node in group for value in node.outputs if value.name in own]
+        if results and len(made) == len(sources) and all(own[value.name].producer() for value in results):
+            new = [_copy(editor, node, made, nodes.get(node.name)) for node in group]
+            successors = {own[value.name]: made[value] for value in results}
+            makers = [node for value in successors if (node := value.producer())]
+            vanished = upstream((value for node in makers for value in reads(node)), alive)
+            yield Edit(list(dict.fromkeys([*vanished, *makers])), new, successors)
 
 
-def _connected(nodes: list[onnx.NodeProto], border: set[str]) -> list[list[int]]:
-    links = [[*filter(None, node.output), *(n for n in node.input if n and n not in border)] for node in nodes]
-    touching = defaultdict(list)
-    for place, names in enumerate(links):
-        for name in names:
-            touching[name].append(place)
-    groups, seen = [], set()
-    for start in range(len(nodes)):
-        group, pending = [], [start]
-        while pending:
-            if (place := pending.pop()) not in seen:
-                seen.add(place)
-                group.append(place)
-                pending += [other for name in links[place] for other in touching.pop(name, ())]
-        if group:
-            groups.append(sorted(group))
-    return groups
+def apply(editor: Editor, accepted: Sequence[Edit]) -> None:
+    for edit in accepted:
+        last = next(reversed(edit.successors)).producer()
+        if last is not None and last.graph is not None:
+            for node in edit.old:
+                if any(bodies(node) == bodies(new) != [] for new in edit.new):  # Or pruning would empty them.
+                    node.attributes.clear()
+            editor.replace(last, edit.new, edit.successors, editor.model.opset_imports)
+    editor.prune_all()
+    editor.sort()
 
 
-def _inherit(node: onnx.NodeProto, namesake: onnx.NodeProto | None, old: list[onnx.NodeProto]) -> None:
-    """A node keeps its own bodies and module tags, or takes the tags of the node whose result it now gives."""
-    if namesake and protos.subgraphs(node):
-        del node.attribute[:]
-        node.attribute.extend(namesake.attribute)
-    if source := namesake or next((o for o in old if o.output[0] == node.output[0]), old[-1] if old else None):
-        del node.metadata_props[:]
-        node.metadata_props.extend(source.metadata_props)
-        node.ClearField("doc_string")
-        if namesake and namesake.doc_string:
-            node.doc_string = namesake.doc_string
+def _copy(editor: Editor, node: ir.Node, made: dict[ir.Value, ir.Value], twin: ir.Node | None) -> ir.Node:
+    """A node that the model has too, by name, keeps its own bodies, tags and description."""
+    source = twin if twin and bodies(twin) else node
+    inputs = [value and made[value] for value in node.inputs]
+    made |= {value: editor.new_value(value.name) for value in node.outputs}
+    new = ir.Node(
+        node.domain, node.op_type, inputs, source.attributes.values(), outputs=[made[v] for v in node.outputs]
+    )
+    new.name, new.overload = node.name, node.overload
+    if twin:
+        new.doc_string = twin.doc_string
+        new.metadata_props.update(twin.metadata_props)
+    return new
 
 
-def import_domains(model: onnx.ModelProto, edits: Sequence[Edit]) -> None:
-    needed = {node.domain for edit in edits for node in edit.new} - {entry.domain for entry in model.opset_import}
-    model.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in sorted(needed - {""}))
+def _connected(nodes: Sequence[ir.Node], shared: dict[str | None, ir.Value]) -> list[list[ir.Node]]:
+    """The groups that tensors of the proposal's own hold together, each in order."""
+    leader = {node: node for node in nodes}
+
+    def find(node: ir.Node) -> ir.Node:
+        while leader[node] is not node:
+            leader[node], node = leader[leader[node]], leader[node]
+        return node
+
+    for node in nodes:
+        for value in node.inputs:
+            if value and value.name not in shared and (source := value.producer()) in leader:
+                leader[find(source)] = find(node)
+    groups: dict[ir.Node, list[ir.Node]] = {}
+    for node in nodes:
+        groups.setdefault(find(node), []).append(node)
+    return list(groups.values())
 
 
-def apply(model: onnx.ModelProto, edits: Sequence[Edit]) -> None:
-    gone = {node.name for edit in edits for node in edit.old}
-    place_of = {node.name: place for place, node in enumerate(model.graph.node)}
-    arriving = {max(place_of[node.name] for node in edit.old): edit.new for edit in edits}
-    nodes: list[onnx.NodeProto] = []
-    for place, node in enumerate(model.graph.node):
-        nodes += arriving.get(place, []) if node.name in gone else [node]
-    model.graph.initializer.extend({tensor.name: tensor for edit in edits for tensor in edit.tensors}.values())
-    import_domains(model, edits)
-    wiring.set_nodes(model.graph, nodes)
-    name_nodes(model)
+def _numbers(weight: ir.Value) -> object:
+    return weight.const_value and fingerprint(weight.const_value)
+
+
+def _wires(node: ir.Node) -> tuple[object, ...]:
+    return node.domain, node.op_type, *(value.name for value in (*node.inputs, *node.outputs) if value and value.name)
+
+
+def _identity(node: ir.Node, version: int) -> tuple[object, ...]:
+    """ONNX Runtime spells out default attributes in a graph that it changed, and only there."""
+    usual = {name: repr(each.value) for name, each in defaults(schema(node.op_type, version, node.domain)).items()}
+    return *_wires(node), *sorted((usual | settings(node)).items())

@@ -7,6 +7,20 @@ LEVELS = ("disable", "basic", "extended", "all")
 
 
 @dataclass(frozen=True)
+class Decline:
+    """Places that a capability was meant for, and left alone for one reason."""
+
+    capability: str
+    reason: str
+    nodes: int
+    first: str
+
+    def __str__(self) -> str:
+        more = f" and {self.nodes - 1:,} more" if self.nodes > 1 else ""
+        return f"{self.capability} left {self.first}{more} alone: {self.reason}"
+
+
+@dataclass(frozen=True)
 class Step:
     """What one pipe made of a model. If it changed nothing, `model` is the very record that it was given."""
 
@@ -15,3 +29,4 @@ class Step:
     """How many places each capability changed; those that changed none are left out."""
     notes: tuple[str, ...] = ()
     """What the user should know, such as why the pipe passed the model through."""
+    declined: tuple[Decline, ...] = ()

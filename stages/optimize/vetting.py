@@ -4,159 +4,145 @@ The new nodes are hung beside the old ones, and the model is run on generated in
 Edits that are alike, as those of a model's layers are, are vetted once, by the first of them.
 """
 
+import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable
 
 import onnx
+import onnx_ir as ir
 
 from onnxfit.conf.capabilities.capability import Capability
 
-from ..model import protos
-from ..model.graphs import keep_proto
+from ..model import graphs
+from ..model.constants import constant, fingerprint, settings
+from ..model.editor import Editor, discard
+from ..model.reading import is_op, operand, opset, producer, schema
 from ..model.records import Model
 from ..runtime.children import Refused
-from ..runtime.values import Trial
+from ..runtime.values import Sample
 from ..samples.compare import Tolerance, difference
 from ..samples.inputs import generate
 from ..samples.outputs import precision
 from ..samples.running import run
 from ..workspace import Workspace
-from . import proposals, wiring
-from .prepare import name_nodes
+from . import proposals
 from .proposals import Edit
 from .records import Step
 
-TRIALS = 3
+SAMPLES = 3
 EDITS_PER_RUN = 64
 ONLY_IN_RUNTIME = "SimplifiedLayerNormalization"
 
 
-@dataclass
-class Draft:
-    """A model on its way through a pipe."""
+class Vetting:
+    """A model, and the edits of it that a run has confirmed."""
 
-    workspace: Workspace
-    proto: onnx.ModelProto
-    changes: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    _feeds: list[Trial] | str | None = None
+    def __init__(self, workspace: Workspace, original: Model) -> None:
+        self._workspace, self._original = workspace, original
+        self.editor = Editor(graphs.read(workspace, original.graph))
+        self.changes, self.notes = Counter[str](), list[str]()
 
-    def step(self, original: Model) -> Step:
-        model = keep_proto(self.workspace, self.proto) if self.changes else original
-        return Step(model, self.changes, tuple(self.notes))
+    def step(self) -> Step:
+        model = graphs.store(self._workspace, self.editor.finish()) if self.changes else self._original
+        return Step(model, dict(self.changes), tuple(self.notes))
 
-    def consider(self, capability: Capability, proposed: Sequence[Edit]) -> bool:
-        """Make those edits that keep the values. Returns whether there were any."""
-        if capability.portable:
-            proposed = [edit for edit in proposed if _adds_only_standard(self.proto, edit)]
-        if not (proposed := _sparing_layer_norms(self.proto, proposed)):
-            return False
-        if self._feeds is None:
-            self._feeds = generate(self.workspace, self.proto, 0, TRIALS)
-        if isinstance(self._feeds, str):
-            self.notes.append(f"{capability.name} was left out, since its matches cannot be checked: {self._feeds}")
-            return False
-        for edit in proposed:
-            wiring.store_weights(self.workspace, self.proto, edit.tensors)
-        kinds = _kinds(self.proto, proposed)
-        samples = list(dict(reversed(list(zip(kinds, proposed, strict=True)))).items())
-        verdicts = self._vet([edit for _, edit in samples], capability.exact, self._feeds)
-        sound = {kind for (kind, _), verdict in zip(samples, verdicts, strict=True) if verdict}
-        accepted = [edit for kind, edit in zip(kinds, proposed, strict=True) if kind in sound]
-        if refused := [edit for kind, edit in zip(kinds, proposed, strict=True) if kind not in sound]:
-            where = f"{len(refused)} of its {len(proposed)} matches, the first at {refused[0].results[0]!r}"
-            self.notes.append(f"{capability.name}: left alone {where}, since a run did not confirm them")
+    def consider(self, capability: Capability, edits: Iterable[Edit]) -> None:
+        """Make those edits that keep the values."""
+        edits, version = list(edits), opset(self.editor.model.opset_imports)
+        wanted = [
+            e for e in edits if not _hides_layer_norm(e) and (not capability.portable or _is_standard(e, version))
+        ]
+        accepted = self._confirmed(capability, wanted) if wanted else []
+        discard(node for edit in set(edits).difference(accepted) for node in edit.new)
         if any(node.op_type == ONLY_IN_RUNTIME for edit in accepted for node in edit.new):
             self.notes.append(f"{ONLY_IN_RUNTIME} is in the default domain, but only ONNX Runtime knows it")
         if accepted:
-            proposals.apply(self.proto, accepted)
-            self.changes[capability.name] = self.changes.get(capability.name, 0) + sum(len(e.results) for e in accepted)
-        return bool(accepted)
+            proposals.apply(self.editor, accepted)
+            self.changes[capability.name] += sum(len(edit.successors) for edit in accepted)
 
-    def _vet(self, batch: list[Edit], exact: bool, feeds: list[Trial]) -> list[bool]:
+    @functools.cached_property
+    def _feeds(self) -> list[Sample] | str:
+        return generate(self._workspace, self.editor.model, 0, SAMPLES)
+
+    def _confirmed(self, capability: Capability, edits: list[Edit]) -> list[Edit]:
+        if isinstance(self._feeds, str):
+            self.notes.append(f"{capability.name} was left out, since its matches cannot be checked: {self._feeds}")
+            return []
+        is_structure = graphs.has_stand_ins(self.editor.model)
+        for value in (value for edit in edits for node in edit.new for value in node.inputs):
+            if value and value.const_value is not None and not value.is_initializer():
+                value.const_value = graphs.as_reference(self._workspace, value.const_value, is_structure)
+        kinds = _kinds(self.editor.model, edits)
+        firsts = {kinds[edit]: edit for edit in reversed(edits)}
+        is_sound = dict(zip(firsts, self._vet(list(firsts.values()), capability.exact, self._feeds), strict=True))
+        if refused := [edit for edit in edits if not is_sound[kinds[edit]]]:
+            where = (
+                f"{len(refused)} of its {len(edits)} matches, the first at {next(iter(refused[0].successors)).name!r}"
+            )
+            self.notes.append(f"{capability.name}: left alone {where}, since a run did not confirm them")
+        return [edit for edit in edits if is_sound[kinds[edit]]]
+
+    def _vet(self, batch: list[Edit], exact: bool, feeds: list[Sample]) -> list[bool]:
         if len(batch) <= EDITS_PER_RUN:
-            twin, pairs = _side_by_side(self.proto, batch)
+            both = [value for edit in batch for pair in edit.successors.items() for value in pair]
+            side_by_side = proposals.for_runtime(graphs.part(self.editor.model, both))
             try:
-                results = run(self.workspace, twin, feeds, "disable")
+                results = run(self._workspace, side_by_side, feeds, "disable")
             except Refused as error:
                 results = [str(error)]
-            trials = [result for result in results if not isinstance(result, str)]
-            if len(trials) == len(feeds):
-                tolerance = Tolerance(None if exact else math.inf, None, precision(self.proto))
+            samples = [result for result in results if not isinstance(result, str)]
+            if len(samples) == len(feeds):
+                tolerance = Tolerance(None if exact else math.inf, None, precision(self.editor.model))
 
-                def agree(old: str, new: str) -> bool:
-                    found = difference([t[old] for t in trials], [t[new] for t in trials], tolerance)
+                def agree(*pair: ir.Value) -> bool:
+                    old, new = ([sample[str(value.name)] for sample in samples] for value in pair)
+                    found = difference(old, new, tolerance)
                     return not found.fault and bool(found.compared or not found.values)
 
-                return [all(agree(old, new) for old, new in names) for names in pairs]
+                return [all(agree(*pair) for pair in edit.successors.items()) for edit in batch]
         if len(batch) == 1:
             return [False]
         half = len(batch) // 2
         return self._vet(batch[:half], exact, feeds) + self._vet(batch[half:], exact, feeds)
 
 
-def _adds_only_standard(proto: onnx.ModelProto, edit: Edit) -> bool:
-    opset = wiring.opset(proto)
-    added = {(node.domain, node.op_type) for node in edit.new} - {(node.domain, node.op_type) for node in edit.old}
-    return all(not domain and onnx.defs.has(op_type, opset) for domain, op_type in added)
+def _is_standard(edit: Edit, version: int) -> bool:
+    had = {(node.domain, node.op_type) for node in edit.old}
+    return all((n.domain, n.op_type) in had or (is_op(n, n.op_type) and schema(n.op_type, version)) for n in edit.new)
 
 
-def _sparing_layer_norms(proto: onnx.ModelProto, proposed: Sequence[Edit]) -> list[Edit]:
+def _hides_layer_norm(edit: Edit) -> bool:
     """The second half of a layer norm is an RMS norm, but fusing it as one would hide the whole."""
-    means = {node.output[0] for node in proto.graph.node if node.op_type == "ReduceMean"}
-    centered = {node.output[0] for node in proto.graph.node if node.op_type == "Sub" and node.input[1] in means}
-    return [e for e in proposed if not any(n.op_type == ONLY_IN_RUNTIME and n.input[0] in centered for n in e.new)]
+    centres = (producer(operand(node, 0), "Sub") for node in edit.new if node.op_type == ONLY_IN_RUNTIME)
+    return any(centre and producer(operand(centre, 1), "ReduceMean") for centre in centres)
 
 
-def _side_by_side(proto: onnx.ModelProto, batch: list[Edit]) -> tuple[onnx.ModelProto, list[list[tuple[str, str]]]]:
-    twin, taken = wiring.for_runtime(proto), wiring.names(proto)
-    nodes, pairs = list(twin.graph.node), []
-    declared = {value.name: value for value in twin.graph.output}
-    del twin.graph.output[:]
-    for edit in batch:
-        new = {name: wiring.fresh(f"{name}/new", taken) for node in edit.new for name in node.output if name}
-        for node in edit.new:
-            nodes.append(onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute))
-            nodes[-1].input.extend(new.get(name, name) for name in node.input)
-            nodes[-1].output.extend(new.get(name, name) for name in node.output)
-        pairs.append([(name, new[name]) for name in edit.results])
-        for old in edit.results:
-            kind = declared[old].type if old in declared and declared[old].HasField("type") else None
-            twin.graph.output.extend(onnx.ValueInfoProto(name=name, type=kind) for name in (old, new[old]))
-    twin.graph.initializer.extend({tensor.name: tensor for edit in batch for tensor in edit.tensors}.values())
-    proposals.import_domains(twin, batch)
-    wiring.set_nodes(twin.graph, nodes)
-    name_nodes(twin)
-    return twin, pairs
-
-
-def _kinds(proto: onnx.ModelProto, proposed: Sequence[Edit]) -> list[tuple[object, ...]]:
+def _kinds(model: ir.Model, edits: list[Edit]) -> dict[Edit, tuple[object, ...]]:
     """Edits are alike if all but their names and weights are. One with a shape that is not known is like no other."""
-    facts: dict[str, object] = {}
     try:
-        inferred = onnx.shape_inference.infer_shapes(proto).graph
+        graph = onnx.shape_inference.infer_shapes(graphs.serialize(model)).graph
     except onnx.shape_inference.InferenceError:
-        inferred = proto.graph
-    for value in (*inferred.input, *inferred.value_info, *inferred.output):
-        if value.type.tensor_type.HasField("shape"):
-            facts[value.name] = value.type.SerializeToString()
-    overridable = {value.name for value in proto.graph.input}
-    for name, tensor in (*protos.constants(proto), *((t.name, t) for edit in proposed for t in edit.tensors)):
-        values = None if protos.is_external(tensor) else onnx.numpy_helper.to_array(tensor).tobytes()
-        facts[name] = name if name in overridable else (tensor.data_type, tuple(tensor.dims), values)
+        graph = onnx.GraphProto()
+    declared = (*graph.input, *graph.value_info, *graph.output)
+    types = {
+        value.name: value.type.SerializeToString() for value in declared if value.type.tensor_type.HasField("shape")
+    }
+
+    def facts(value: ir.Value) -> object:
+        if (tensor := constant(value)) is None:
+            return value if value.const_value is not None else types.get(str(value.name), value)
+        return fingerprint(tensor)[: 2 if isinstance(tensor, ir.ExternalTensor) else None]
 
     def kind(edit: Edit) -> tuple[object, ...]:
-        numbers: dict[str, int] = {}
-        made = {name for node in (*edit.old, *edit.new) for name in node.output}
+        nodes, numbers = dict.fromkeys((*edit.old, *edit.new)), dict[ir.Value | None, int]()
         return tuple(
             (
-                node.op_type,
-                tuple(attribute.SerializeToString() for attribute in node.attribute),
-                tuple(numbers.setdefault(name, len(numbers)) for name in (*node.input, *node.output)),
-                tuple(facts.get(name, name) for name in node.input if name not in made),
+                *(node.op_type, *settings(node).items()),
+                *(numbers.setdefault(value, len(numbers)) for value in (*node.inputs, *node.outputs)),
+                *(facts(value) for value in node.inputs if value and value.producer() not in nodes),
             )
-            for node in (*edit.old, *edit.new)
+            for node in nodes
         )
 
-    return [kind(edit) for edit in proposed]
+    return {edit: kind(edit) for edit in edits}

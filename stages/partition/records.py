@@ -1,7 +1,5 @@
 from dataclasses import dataclass
 
-GRANULARITIES = ("layer", "sublayer")
-
 
 @dataclass(frozen=True)
 class Block:

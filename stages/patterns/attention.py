@@ -8,19 +8,21 @@ from itertools import pairwise
 
 import onnx_ir as ir
 
-from ..model.reading import Constants, attribute, consumer, operand, producer, rank
+from ..model.constants import constant
+from ..model.reading import attribute, consumer, operand, producer, rank
 from .match import Match
+from .numbers import with_scalar
 
 MAX_STEPS = 5
 
 
-def single(node: ir.Node, read: Constants) -> Match:
+def single(node: ir.Node) -> Match:
     named = zip(("query", "key", "value", "mask"), node.inputs, strict=False)
     return Match("attention", "single", (node,), {name: value for name, value in named if value is not None})
 
 
-def decomposed(softmax: ir.Node, read: Constants) -> Match | None:
-    if (before := _scores(operand(softmax, 0), read, MAX_STEPS)) is None:
+def decomposed(softmax: ir.Node) -> Match | None:
+    if (before := _scores(operand(softmax, 0), MAX_STEPS)) is None:
         return None
     nodes, weights = [*before, softmax], softmax.outputs[0]
     while (mix := consumer(weights, "MatMul")) is None:
@@ -39,7 +41,7 @@ def decomposed(softmax: ir.Node, read: Constants) -> Match | None:
     for previous, node in pairwise(before):
         if node.op_type in ("Add", "Where"):
             named["mask"] = next((value for value in node.inputs if value is not previous.outputs[0]), None)
-        elif factor := read.with_scalar(node):
+        elif factor := with_scalar(node):
             scale *= factor[1]
     opset = softmax.graph.opset_imports.get("", 13) if softmax.graph is not None else 13
     axis, dimensions = attribute(softmax, "axis", -1 if opset >= 13 else 1), rank(weights)
@@ -56,15 +58,15 @@ def nan_guard(value: ir.Value) -> tuple[ir.Node, ir.Node] | None:
     return (test, choice) if test and choice and choice.inputs[::2] == (test.outputs[0], value) else None
 
 
-def _scores(value: ir.Value | None, read: Constants, steps: int) -> list[ir.Node] | None:
+def _scores(value: ir.Value | None, steps: int) -> list[ir.Node] | None:
     """The chain of scales and masks from a MatMul to `value`."""
     if product := producer(value, "MatMul"):
-        return [product] if read.tensor(operand(product, 1)) is None else None
+        return [product] if constant(operand(product, 1)) is None else None
     node = producer(value, "Add", "Where", "Mul", "Div", "Cast")
     if node is None or not steps:
         return None
     if node.op_type in ("Mul", "Div"):
-        sources = [scaled[0]] if (scaled := read.with_scalar(node)) else []
+        sources = [scaled[0]] if (scaled := with_scalar(node)) else []
     else:
         sources = [source for source in node.inputs[node.op_type == "Where" :] if source is not None]
-    return next(([*chain, node] for source in sources if (chain := _scores(source, read, steps - 1))), None)
+    return next(([*chain, node] for source in sources if (chain := _scores(source, steps - 1))), None)

@@ -9,12 +9,11 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ..model.graphs import all_nodes
-from ..model.reading import Constants, is_op
+from ..model.reading import all_nodes, is_op
 from . import attention, gelu, layers, norms, qdq
 from .match import Kind, Match
 
-Finder = Callable[[ir.Node, Constants], Match | None]
+Finder = Callable[[ir.Node], Match | None]
 
 ANCHORS: dict[str, tuple[Finder, tuple[str, ...]]] = {
     "Erf": (gelu.gelu, ("gelu",)),
@@ -51,12 +50,12 @@ def near_misses(model: ir.Model) -> list[Match]:
 
 
 def _candidates(model: ir.Model, kinds: Collection[str] | None) -> Iterator[Match]:
-    wanted, read = set(KINDS if kinds is None else kinds), Constants(model.ir_version)
+    wanted = set(KINDS if kinds is None else kinds)
     finders = {anchor: finder for anchor, (finder, found) in ANCHORS.items() if wanted.intersection(found)}
     place = {node: index for index, node in enumerate(all_nodes(model))}
     for node in place:
         if node.op_type in finders and is_op(node, node.op_type) and node.inputs and node.outputs:
-            match = finders[node.op_type](node, read)
+            match = finders[node.op_type](node)
             if match and match.kind in wanted and all(member.graph is node.graph for member in match.nodes):
                 yield replace(match, nodes=tuple(sorted(set(match.nodes), key=place.__getitem__)))
 

@@ -6,22 +6,22 @@ Numbers: epsilon, and axis, the first of the normalized axes, counted from the e
 
 import onnx_ir as ir
 
-from ..model.reading import Constants, attribute, consumer, is_op, operand, other, producer, rank
+from ..model.constants import axes_of, constant, scalar, shape_of
+from ..model.reading import attribute, consumer, is_op, operand, other, producer, rank
 from .match import Match
+from .numbers import widening, with_scalar
 
 
-def norm(root: ir.Node, read: Constants) -> Match | None:
+def norm(root: ir.Node) -> Match | None:
     add = producer(operand(root, 0), "Add")
-    if add is None or (shifted := read.with_scalar(add)) is None:
+    if add is None or (shifted := with_scalar(add)) is None:
         return None
     spread = producer(shifted[0], "ReduceMean")
     square = spread and producer(operand(spread, 0), "Pow", "Mul")
     if not spread or not square or (squared := operand(square, 0)) is None:
         return None
-    power = (
-        read.scalar(operand(square, 1)) if square.op_type == "Pow" else 2 if other(square, squared) is squared else None
-    )
-    if power is None or (division := _division(root.outputs[0], read)) is None:
+    power = scalar(operand(square, 1)) if square.op_type == "Pow" else 2 if other(square, squared) is squared else None
+    if power is None or (division := _division(root.outputs[0])) is None:
         return None
     x, one, dividing = division
     nodes, means = [square, spread, add, root, *dividing], [spread]
@@ -40,17 +40,17 @@ def norm(root: ir.Node, read: Constants) -> Match | None:
     else:
         return None
 
-    axes = [_from_end(read.axes(node), rank(x)) for node in means]
+    axes = [_from_end(axes_of(node), rank(x)) for node in means]
     reason = (
         _wrong_axes(means, axes)
         or (None if power == 2 else f"the exponent is {power:g}, not 2")
         or (None if one == 1 else f"the reciprocal's numerator is {one:g}, not 1")
-        or read.widening(nodes, x)
+        or widening(nodes, x)
     )
     values, result = {"x": x}, dividing[-1].outputs[0]
     for name, op_type in (("scale", "Mul"), ("bias", "Add"))[: 2 if kind == "layer_norm" else 1]:
         node = consumer(result, op_type) if len(result.uses()) == 1 and not result.is_graph_output() else None
-        if node is None or (weight := other(node, result)) is None or not _spans(weight, x, len(axes[0]), read):
+        if node is None or (weight := other(node, result)) is None or not _spans(weight, x, len(axes[0])):
             break
         values[name], result = weight, node.outputs[0]
         nodes.append(node)
@@ -58,12 +58,12 @@ def norm(root: ir.Node, read: Constants) -> Match | None:
     return Match(kind, square.op_type.lower(), tuple(nodes), values, numbers, reason)
 
 
-def _division(root: ir.Value, read: Constants) -> tuple[ir.Value, float, list[ir.Node]] | None:
+def _division(root: ir.Value) -> tuple[ir.Value, float, list[ir.Node]] | None:
     """What is divided by `root`, directly or through a reciprocal, and that reciprocal's numerator."""
     node = consumer(root, "Div", "Reciprocal")
     if node is None or node.inputs[-1] is not root or (dividend := operand(node, 0)) is None:
         return None
-    one = 1.0 if is_op(node, "Reciprocal") else read.scalar(dividend)
+    one = 1.0 if is_op(node, "Reciprocal") else scalar(dividend)
     if one is None:
         return dividend, 1, [node]
     product = consumer(node.outputs[0], "Mul")
@@ -84,12 +84,12 @@ def _wrong_axes(means: list[ir.Node], axes: list[list[int]]) -> str | None:
     return None
 
 
-def _spans(weight: ir.Value, x: ir.Value, count: int, read: Constants) -> bool:
+def _spans(weight: ir.Value, x: ir.Value, count: int) -> bool:
     """Whether this is a weight with one number for each normalized position."""
-    shape = read.shape(weight)
+    shape = shape_of(weight)
     if shape is None or len(shape) != count or not shape.is_static():
         return False
-    if weight.producer() is not None and read.tensor(weight) is None:
+    if weight.producer() is not None and constant(weight) is None:
         return False
     sizes = list(x.shape)[-count:] if x.shape is not None and len(x.shape) >= count else [None] * count
     return all(own == size if isinstance(size, int) else own != 1 for own, size in zip(shape, sizes, strict=True))

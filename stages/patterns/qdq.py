@@ -7,31 +7,24 @@ that feeds no group. Neighbouring matches can share a DequantizeLinear.
 
 import onnx_ir as ir
 
-from ..model.reading import Constants, consumer, operand, producer
+from ..model.constants import constant
+from ..model.qdq import group
+from ..model.reading import consumer, operand
 from .match import Match
 
 
-def quantized(quantize: ir.Node, read: Constants) -> Match | None:
-    x = operand(quantize, 0)
-    operator = x.producer() if x is not None else None
-    if operator is not None and (sources := _sources(operator, read)):
-        return _match("group", *sources, operator, quantize)
+def quantized(quantize: ir.Node) -> Match | None:
+    last = x.producer() if (x := operand(quantize, 0)) else None
+    before = x.producer() if last and last.op_type in ("Relu", "Clip") and (x := operand(last, 0)) else None
+    if nodes := next((each for node in (last, before) if node and quantize in (each := group(node) or ())), None):
+        return _match("group", *nodes) if nodes[-1] is quantize else None
     back = consumer(quantize.outputs[0], "DequantizeLinear")
     return _match("pair", quantize, back) if back else None
 
 
-def weight(dequantize: ir.Node, read: Constants) -> Match | None:
-    if read.tensor(operand(dequantize, 0)) is None or any(_sources(n, read) for n in dequantize.outputs[0].consumers()):
-        return None
-    return _match("weight", dequantize)
-
-
-def _sources(operator: ir.Node, read: Constants) -> list[ir.Node]:
-    """The DequantizeLinear nodes of this operator's group, if it has one."""
-    if not operator.outputs or consumer(operator.outputs[0], "QuantizeLinear") is None:
-        return []
-    sources = [producer(v, "DequantizeLinear") for v in operator.inputs if v is not None and read.tensor(v) is None]
-    return [source for source in sources if source] if all(sources) else []
+def weight(dequantize: ir.Node) -> Match | None:
+    is_alone = constant(operand(dequantize, 0)) is not None and not any(map(group, dequantize.outputs[0].consumers()))
+    return _match("weight", dequantize) if is_alone else None
 
 
 def _match(form: str, *nodes: ir.Node) -> Match | None:

@@ -7,9 +7,11 @@ import onnx
 import onnx_ir as ir
 
 from ..model import protos
+from ..model.constants import constant
+from ..model.reading import reads
 from ..model.structure import structure_of
 from .neighbours import NEIGHBOUR, surround
-from .units import captures, constant, kind
+from .units import kind
 
 IR_VERSION = 10
 
@@ -17,7 +19,7 @@ IR_VERSION = 10
 def excerpt(nodes: Sequence[ir.Node], opsets: Mapping[str, int], in_context: bool) -> bytes:
     """A structure with canonical names, so that equal nodes give equal bytes in whatever model they stand."""
     made = [value for node in nodes for value in node.outputs if value.name]
-    read = dict.fromkeys(value for node in nodes for value in (*node.inputs, *captures(node)) if value is not None)
+    read = dict.fromkeys(value for node in nodes for value in reads(node))
     given = [value for value in read if value not in made]
     results = [v for v in made if v not in read or v.is_graph_output() or not set(v.consumers()) <= set(nodes)]
 

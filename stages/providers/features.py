@@ -12,15 +12,18 @@ outputs                 how many it has
 any attribute           by its own name
 """
 
-import functools
 import string
 from collections.abc import Callable, Mapping
 
 import onnx
 import onnx_ir as ir
 
+from ..model import reading
+from ..model.constants import constant
+from ..model.qdq import QUANTIZERS, is_setting
+from ..model.reading import captures, is_static
 from .records import Features
-from .units import QUANTIZERS, Unit, captures, constant, is_setting, kind
+from .units import Unit, kind
 
 # These say how much, not what, or they repeat what a type or a shape already says.
 UNSEEN_ATTRIBUTES = {
@@ -56,7 +59,7 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
     found["out.rank"] = _rank(outputs[0]) if outputs else "none"
     found["out.kind"] = "output" if any(value.is_graph_output() for value in last.outputs) else "inner"
     found["outputs"] = str(len(outputs)) if len(outputs) < 3 else "many"
-    defaults = _defaults(schema)
+    defaults = reading.defaults(schema)
     for name in sorted({*defaults, *node.attributes} - UNSEEN_ATTRIBUTES):
         found[name] = _attribute(node, node.attributes.get(name) or defaults[name], defaults.get(name))
     found["opset"] = str(schema.since_version) if schema else "none"
@@ -65,26 +68,8 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
 
 def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     if node.domain and node.op_type in QUANTIZERS:  # ONNX Runtime's own, for the types that opset 21 brought.
-        return _schema(node.op_type, "", 21)
-    return _schema(node.op_type, node.domain, opsets.get(node.domain, 1))
-
-
-def is_static(value: ir.Value) -> bool:
-    return value.shape is not None and all(isinstance(size, int) and size >= 0 for size in value.shape)
-
-
-@functools.cache
-def _schema(op_type: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-@functools.cache
-def _defaults(schema: onnx.defs.OpSchema | None) -> Mapping[str, ir.Attr]:
-    given = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type} if schema else {}
-    return {name: ir.serde.deserialize_attribute(default) for name, default in given.items()}
+        return reading.schema(node.op_type, 21)
+    return reading.schema(node.op_type, opsets.get(node.domain, 1), node.domain)
 
 
 def _shapes(values: list[ir.Value]) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from ..model.graphs import all_nodes
-from ..model.reading import consumer, operand, producer
+from ..model.constants import constant
+from ..model.qdq import dequantizer, quantizer, without_quantizers
+from ..model.reading import all_nodes, consumer, operand, producer
 from ..patterns import catalog
-from .units import QUANTIZERS, Unit, constant
+from .units import Unit
 
 KINDS = ("gelu", "layer_norm", "rms_norm", "reshape_transpose_reshape")
 
@@ -16,9 +17,9 @@ def groups(model: ir.Model) -> Iterator[Unit]:
     """Node names must be unique."""
     nodes = {node.name: node for node in all_nodes(model)}
     is_quantized = any(node.op_type == "QuantizeLinear" for node in nodes.values())
-    plain = _without_quantizers(model) if is_quantized else model
+    bare = without_quantizers(model) if is_quantized else model
     # A provider that looks at the topology and not at the constants takes a near miss too.
-    for match in (*catalog.find(plain, KINDS), *(each for each in catalog.near_misses(plain) if each.kind == "gelu")):
+    for match in (*catalog.find(bare, KINDS), *(each for each in catalog.near_misses(bare) if each.kind == "gelu")):
         members = [nodes[node.name] for node in match.nodes]
         core = next((node for node in members if node.op_type == "Transpose"), members[0])
         yield Unit(
@@ -61,25 +62,8 @@ def _dynamically_quantized(product: ir.Node) -> Unit | None:
 FINDERS = {"Gather": _unfolded, "MatMulInteger": _dynamically_quantized, "ConvInteger": _dynamically_quantized}
 
 
-def _without_quantizers(model: ir.Model) -> ir.Model:
-    """A copy in which patterns show through their Q and DQ nodes."""
-    plain = model.clone()
-    for node in list(all_nodes(plain)):
-        if node.op_type in QUANTIZERS and node.graph is not None and (x := node.inputs[0]) is not None:
-            tensors = [constant(value) if value else None for value in node.inputs]
-            if numbers := [float(t.numpy().item()) for t in tensors if t is not None and t.size == 1 and tensors[0]]:
-                stored, scale, zero = (*numbers, 0.0, 0.0)[:3]
-                x = ir.val(f"{node.name}_value", const_value=ir.tensor((stored - zero) * scale, ir.DataType.FLOAT))
-                node.graph.register_initializer(x)
-            if not node.outputs[0].is_graph_output():
-                node.outputs[0].replace_all_uses_with(x)
-                node.graph.remove(node, safe=True)
-    return plain
-
-
 def _around(members: list[ir.Node]) -> tuple[ir.Node, ...]:
     found: list[ir.Node | None] = []
     for node in members:
-        found += [producer(value, "DequantizeLinear") for value in node.inputs]
-        found += [node, consumer(node.outputs[0], "QuantizeLinear")]
+        found += [*map(dequantizer, node.inputs), node, *quantizer(node.outputs[0])]
     return tuple(dict.fromkeys(node for node in found if node))

@@ -3,20 +3,23 @@
 import functools
 import re
 import sys
+from typing import Any
 
 import onnx
 import onnx.parser
 
 from onnxfit.cache.blobs import Blob
 
-from ..errors import OnnxfitError, one_line
+from ..errors import OnnxfitError
 from ..model.graphs import on_disk
 from ..runtime import children
+from ..runtime.client import readable
 from ..workspace import Workspace
 from .excerpt import runnable
 from .neighbours import NEIGHBOUR, apart
-from .records import Answer, Placement, Target
+from .records import Answer, Installation, Placement
 
+FILES = ("../runtime/placements.py",)
 NO_KERNEL = ("Could not find an implementation", "Failed to find kernel")
 NOT_A_MODEL = (
     "INVALID_GRAPH",
@@ -29,30 +32,23 @@ NOT_A_MODEL = (
     "zero graph inputs",
 )
 
-# What a person has no use for in a message: status codes, source locations, repetition and internal names.
-NOISE = {
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ (?:.*?\) (?:const )?(?=\[|\w+ was))?": "",
-    r"(?<=QNN EP\.)\w+ node .*": "",
-    r"Node '.*' OpType:\w+ with domain:com.ms.internal.nhwc .*": "It is claimed, then refused in NHWC.",
-}
 
-
-def probe(workspace: Workspace, signature: Blob, target: Target) -> Answer:
+def probe(workspace: Workspace, signature: Blob, provider: Installation) -> Answer:
     """Compile one excerpt. Its digest is the signature: operator, attributes, types, shapes and constants."""
-    return ask(workspace, runnable(workspace.blobs.read(signature)), target)
+    return ask(workspace, runnable(workspace.blobs.read(signature)), provider)
 
 
-def ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
-    answer = _ask(workspace, model, target)
+def ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation) -> Answer:
+    answer = _ask(workspace, model, provider)
     neighbours = apart(model, neighbours=True) if answer.outcome == "fails" else None
-    if neighbours and neighbours.graph.node and place(workspace, neighbours, target, optimize=False).error:
-        return _ask(workspace, apart(model, neighbours=False), target)  # They fail by themselves, so ask without.
+    if neighbours and neighbours.graph.node and place(workspace, neighbours, provider, "disable").error:
+        return _ask(workspace, apart(model, neighbours=False), provider)  # They fail by themselves, so ask without.
     return answer
 
 
-def _ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
+def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation) -> Answer:
     # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
-    placement = place(workspace, model, target, optimize=False)
+    placement = place(workspace, model, provider, "disable")
     reasons = [_general(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)]
     if any(not name.startswith(NEIGHBOUR) for name in placement.left) or lacks_kernel(placement.error):
         return Answer("refuses", next(iter(reasons), ""))
@@ -63,19 +59,23 @@ def _ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer
     return Answer("fails", _general(placement.error))
 
 
-def place(workspace: Workspace, model: onnx.ModelProto, target: Target, optimize: bool) -> Placement:
-    entry, python = target.entry, workspace.provider_python or sys.executable
-    session = {
-        "provider": entry.runtime_name,
-        "options": {**entry.device_options.get(target.device, {}), **target.options},
-    }
-    try:
-        children.call(python, "placements:start", {**session, "trivial": _trivial()}, workspace.timeout)
-    except children.Refused as error:
-        raise OnnxfitError(f"{target} cannot start: {plain(str(error))}. {target.install_hint}") from None
+def place(workspace: Workspace, model: onnx.ModelProto, provider: Installation, level: str) -> Placement:
     with on_disk(workspace, model) as files:
-        arguments = {**files, **session, "optimize": optimize}
-        return Placement(**children.call(python, "placements:place", arguments, workspace.timeout))
+        return Placement(
+            **call(workspace, provider, "place", **files, level=level, tracing=provider.target.entry.tracing)
+        )
+
+
+def call(workspace: Workspace, provider: Installation, function: str, **arguments: object) -> Any:
+    """Call a function of runtime/placements.py where the provider is, once it is known to work there."""
+    target, entry, python = provider.target, provider.target.entry, provider.python or sys.executable
+    options = {**entry.device_options.get(target.device, {}), **target.options}
+    given = {"name": entry.runtime_name, "options": options, "plugin": entry.plugin, "plugin_paths": entry.plugin_paths}
+    try:
+        children.call(python, "runtime.placements:start", {"provider": given, "trivial": _trivial()}, workspace.timeout)
+    except children.Refused as error:
+        raise OnnxfitError(f"{target} cannot start: {readable(error)}. {target.install_hint}") from None
+    return children.call(python, f"runtime.placements:{function}", {"provider": given, **arguments}, workspace.timeout)
 
 
 def lacks_kernel(error: str | None) -> bool:
@@ -83,15 +83,9 @@ def lacks_kernel(error: str | None) -> bool:
     return any(sign in (error or "") for sign in NO_KERNEL)
 
 
-def plain(message: str) -> str:
-    for pattern, replacement in NOISE.items():
-        message = re.sub(pattern, replacement, message)
-    return one_line(message, limit=200)
-
-
 def _general(message: str) -> str:
     """Without the names that only one probe has, so that equal causes read alike."""
-    return re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*|\S+->\S+", "…", plain(message))
+    return re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*|\S+->\S+", "…", readable(message))
 
 
 @functools.cache

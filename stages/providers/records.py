@@ -29,6 +29,15 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Installation:
+    """A target for a stage to call. A key has the versions of its packages in place of the path."""
+
+    target: Target
+    python: str | None = None
+    """The Python that has the provider, if this one does not."""
+
+
+@dataclass(frozen=True)
 class Answer:
     outcome: Outcome
     reason: str = ""

@@ -18,7 +18,7 @@ from .grid.seeds import seeds
 from .groups import groups
 from .neighbours import NEIGHBOUR, surround
 from .probe import ask
-from .records import Answer, Observation, Survey, Target
+from .records import Answer, Installation, Observation, Survey
 from .units import Unit, lift_constants, units
 
 NO_BUILDER = "are not supported by"
@@ -29,12 +29,12 @@ def subjects(workspace: Workspace) -> tuple[str, ...]:
     return tuple(sorted({*seeds(), *composites.subjects()}))
 
 
-def survey(workspace: Workspace, subject: str, target: Target) -> Survey:
-    observations = observe(workspace, subject, target)
+def survey(workspace: Workspace, subject: str, provider: Installation) -> Survey:
+    observations = observe(workspace, subject, provider)
     return Survey(condense(observations), len(observations))
 
 
-def observe(workspace: Workspace, subject: str, target: Target) -> list[Observation]:
+def observe(workspace: Workspace, subject: str, provider: Installation) -> list[Observation]:
     observations, asked = [], Counter[str]()
     for model in _models(subject):
         if (unit := _unit(model, subject)) is None:
@@ -44,7 +44,7 @@ def observe(workspace: Workspace, subject: str, target: Target) -> list[Observat
         asked[str(seen)] += 1
         if asked[str(seen)] > 1 and not unit.is_pattern:
             continue
-        answer = _ask(workspace, model, target)
+        answer = _ask(workspace, model, provider)
         if answer.outcome != "unknown":
             observations.append(Observation(seen, answer))
         if (
@@ -56,11 +56,11 @@ def observe(workspace: Workspace, subject: str, target: Target) -> list[Observat
     return observations
 
 
-def _ask(workspace: Workspace, model: onnx.ModelProto, target: Target) -> Answer:
+def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation) -> Answer:
     """One crash says nothing, but a sample that kills a fresh process too has its answer."""
     for _ in range(2):
         with suppress(Died):
-            return ask(workspace, model, target)
+            return ask(workspace, model, provider)
     return Answer("fails", "The compiler crashes.")
 
 

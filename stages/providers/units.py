@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
-QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
-FLOAT_SETTINGS = ("Clip", "Pad", "Resize", "Upsample")
-"""Their later inputs are settings, which may stay float in a quantized model."""
+from ..model.constants import constant
+from ..model.qdq import group
 
 
 @dataclass(frozen=True)
@@ -29,30 +28,13 @@ def subject_of(node: ir.Node) -> str:
 
 
 def units(nodes: Iterable[ir.Node]) -> Iterator[Unit]:
-    """Every node in exactly one unit."""
+    """Every node in a unit. Only a DequantizeLinear that is shared can be in several."""
     nodes = list(nodes)
-    groups = {node: group for node in nodes if (group := _with_quantizers(node))}
-    grouped = {member for group in groups.values() for member in group}
+    groups = {node: members for node in nodes if (members := group(node))}
+    grouped = {member for members in groups.values() for member in members}
     for node in nodes:
         if node in groups or node not in grouped:
             yield Unit(subject_of(node), node, groups.get(node, (node,)))
-
-
-def captures(node: ir.Node) -> list[ir.Value]:
-    """The values that a node's bodies read from outside."""
-    inner = [child for body in bodies(node) for child in ir.traversal.RecursiveGraphIterator(body)]
-    graphs = {child.graph for child in inner} | set(bodies(node))
-    read = [value for child in inner for value in child.inputs] + [v for body in bodies(node) for v in body.outputs]
-    return list(dict.fromkeys(value for value in read if value is not None and value.graph not in graphs))
-
-
-def bodies(node: ir.Node) -> list[ir.Graph]:
-    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-
-
-def constant(value: ir.Value) -> ir.TensorProtocol | None:
-    """An initializer that is also an input can be overridden, so it is no constant."""
-    return None if value.is_graph_input() else value.const_value
 
 
 def kind(value: ir.Value) -> str:
@@ -66,45 +48,6 @@ def kind(value: ir.Value) -> str:
     return "quantized" if source.op_type == "QuantizeLinear" else "computed"
 
 
-def is_setting(node: ir.Node, place: int) -> bool:
-    return place > 0 and node.op_type in FLOAT_SETTINGS
-
-
 def lift_constants(model: ir.Model) -> ir.Model:
     """Constant nodes become initializers, as they do when ONNX Runtime loads a model."""
     return LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model).model
-
-
-def _with_quantizers(node: ir.Node) -> tuple[ir.Node, ...] | None:
-    """The QDQ group around `node`, if all its float inputs are dequantized and all its float outputs quantized."""
-    if node.op_type in QUANTIZERS:
-        return None
-    before = []
-    for place, value in enumerate(node.inputs):
-        if value is not None and _is_float(value):
-            source = value.producer()
-            if source is not None and source.op_type == "DequantizeLinear" and _sole_consumer(value) is node:
-                before.append(source)
-            elif not is_setting(node, place):
-                return None
-    after = []
-    for value in filter(_is_float, node.outputs) if before else ():
-        user = _sole_consumer(value)
-        if user is not None and user.op_type in ("Relu", "Clip"):  # The quantizer's range makes it redundant.
-            after.append(user)
-            user = _sole_consumer(user.outputs[0])
-        if user is None or user.op_type != "QuantizeLinear":
-            return None
-        after.append(user)
-    return (*dict.fromkeys(before), node, *after) if before else None
-
-
-def _is_float(value: ir.Value) -> bool:
-    return value.dtype is not None and value.dtype.is_floating_point()
-
-
-def _sole_consumer(value: ir.Value) -> ir.Node | None:
-    if value.is_graph_output() or len(value.uses()) > 8:
-        return None
-    consumers = value.consumers()
-    return consumers[0] if len(consumers) == 1 else None

@@ -17,6 +17,7 @@ from typing import Any
 
 from ..errors import OnnxfitError, one_line
 
+FILES = ("serve.py",)
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 # Such a failure is about the machine at this moment, not about the model, so it must not become a result.
 OUT_OF_RESOURCES = (

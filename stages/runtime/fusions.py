@@ -12,8 +12,8 @@ import onnxruntime.transformers  # noqa: F401 - makes its modules importable by 
 _to_array = onnx.numpy_helper.to_array
 
 
-def fuse(model: str, weights: str, out: str, fusions: Sequence[str]) -> str:
-    """Apply fusions, each named as module.Class, and return the operator that the last one makes."""
+def fuse(model: str, weights: str, out: str, fusions: Sequence[str]) -> None:
+    """Apply fusions, each named as module.Class. The result's doc_string is the operator that the last one makes."""
     logging.disable()
     graph = importlib.import_module("onnx_model").OnnxModel(onnx.load(model, load_external_data=False))
     graph.disable_shape_inference()  # It only guards matches, and each of those is run before it is taken.
@@ -33,8 +33,8 @@ def fuse(model: str, weights: str, out: str, fusions: Sequence[str]) -> str:
         module, kind = name.split(".")
         fusion = _make(getattr(importlib.import_module(module), kind), graph)
         fusion.apply()
+    graph.model.doc_string = fusion.fused_op_type
     Path(out).write_bytes(graph.model.SerializeToString())
-    return str(fusion.fused_op_type)
 
 
 def _make(kind: Any, graph: Any) -> Any:

@@ -5,6 +5,6 @@ from pathlib import Path
 import onnx
 
 
-def infer_shapes(model: str, out: str) -> None:
+def infer_shapes(model: str, weights: str, out: str) -> None:
     inferred = onnx.shape_inference.infer_shapes(Path(model).read_bytes(), data_prop=True)
     Path(out).write_bytes(inferred.SerializeToString())

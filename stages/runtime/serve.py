@@ -11,6 +11,8 @@ import queue
 import signal
 import sys
 import threading
+import types
+from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
 
@@ -30,6 +32,8 @@ def main() -> None:
         os._exit(0)  # The parent is gone, so nobody wants the call in progress.
 
     threading.Thread(target=listen, daemon=True).start()
+    sys.modules["runtime"] = package = types.ModuleType("runtime")  # This folder, under a name that needs no onnxfit.
+    package.__path__ = [str(Path(__file__).parent)]
     importlib.import_module(sys.argv[1])
     while True:
         request = json.loads(requests.get())

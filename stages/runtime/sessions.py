@@ -1,15 +1,18 @@
 """What the child process does with ONNX Runtime. Arguments and results are JSON; bulk travels in files.
 
-This module imports only onnxruntime as it loads, so that a provider's own environment can run it.
 `model` is always the path of a graph, and `weights` the folder that its external data is in.
 """
 
+import functools
+import importlib
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import onnxruntime as ort
+
+from .values import decode, encode
 
 LEVELS = {
     "disable": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -19,55 +22,76 @@ LEVELS = {
 }
 
 
-def _options(weights: str, level: str, config: Mapping[str, str] | None = None) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.log_severity_level = 3
-    options.graph_optimization_level = LEVELS[level]
+class Provider(TypedDict):
+    name: str
+    options: Mapping[str, str]
+    plugin: str | None
+    """The module that brings it, if it is not built into ONNX Runtime."""
+    plugin_paths: Mapping[str, str]
+    """The options whose values that module's functions give."""
+
+
+CPU = Provider(name="CPUExecutionProvider", options={}, plugin=None, plugin_paths={})
+
+
+def open_session(
+    model: str | bytes,
+    weights: str,
+    level: str,
+    provider: Provider = CPU,
+    config: Mapping[str, str] | None = None,
+    disabled: Sequence[str] = (),
+    **settings: object,
+) -> ort.InferenceSession:
+    """Every session is opened here. `settings` are attributes of `SessionOptions`, and `config` its entries."""
+    options, name = ort.SessionOptions(), provider["name"]
+    for attribute, value in {"log_severity_level": 4, "graph_optimization_level": LEVELS[level], **settings}.items():
+        setattr(options, attribute, value)
     # Prepacking would read and copy every weight, and embed the weights in a saved model.
     entries = {"session.disable_prepacking": "1", "session.model_external_initializers_file_folder_path": weights}
-    for key, value in {**entries, **(config or {})}.items():
-        options.add_session_config_entry(key, value)
-    return options
+    for key, entry in {**entries, **(config or {})}.items():
+        options.add_session_config_entry(key, entry)
+    built_in = None
+    if provider["plugin"]:
+        plugin = _register(name, provider["plugin"])
+        paths = {option: getattr(plugin, function)() for option, function in provider["plugin_paths"].items()}
+        devices = [device for device in ort.get_ep_devices() if device.ep_name == name]
+        options.add_provider_for_devices(devices, {**paths, **provider["options"]})
+    elif name in ort.get_available_providers():
+        built_in = [(name, dict(provider["options"]))]
+    else:
+        raise RuntimeError(f"this build of ONNX Runtime has only {', '.join(ort.get_available_providers())}")
+    data = model if isinstance(model, bytes) else Path(model).read_bytes()
+    return ort.InferenceSession(data, options, built_in, enable_fallback=0, disabled_optimizers=set(disabled))
 
 
-def _open(model: str, options: ort.SessionOptions, **more: Any) -> ort.InferenceSession:
-    return ort.InferenceSession(Path(model).read_bytes(), options, enable_fallback=0, **more)
+@functools.cache
+def _register(name: str, module: str) -> Any:
+    plugin = importlib.import_module(module)
+    ort.register_execution_provider_library(name, plugin.get_library_path())
+    return plugin
 
 
 def save_optimized(
-    model: str,
-    weights: str,
-    out: str,
-    level: str,
-    disabled: Sequence[str] = (),
-    config: Mapping[str, str] | None = None,
+    model: str, weights: str, out: str, level: str, disabled: Sequence[str], config: Mapping[str, str] | None
 ) -> None:
     """Write the graph that a CPU session arrives at. Untouched weights keep their references."""
-    options = _options(weights, level, config)
-    options.intra_op_num_threads = 1
-    options.optimized_model_filepath = out
-    _open(model, options, providers=["CPUExecutionProvider"], disabled_optimizers=set(disabled))
+    open_session(model, weights, level, CPU, config, disabled, intra_op_num_threads=1, optimized_model_filepath=out)
 
 
 def output_types(model: str, weights: str) -> dict[str, tuple[str, list[int | str | None]]]:
     """The type and shape that ONNX Runtime infers for each graph output."""
-    options = _options(weights, "disable")
-    options.intra_op_num_threads = 1
-    session = _open(model, options, providers=["CPUExecutionProvider"])
+    session = open_session(model, weights, "disable", intra_op_num_threads=1)
     return {output.name: (output.type, output.shape) for output in session.get_outputs()}
 
 
-def run(model: str, weights: str, level: str, trials: Sequence[str]) -> list[str | None]:
-    """Replace the inputs in each trial's file by the outputs that they give. Returns each trial's error, if any."""
-    from onnxfit.stages.runtime.values import decode, encode
-
-    options = _options(weights, level)
-    options.log_severity_level = 4
-    options.enable_cpu_mem_arena = False  # An arena keeps its peak, and this process lives on.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = _open(model, options, providers=["CPUExecutionProvider"])
+def run(model: str, weights: str, level: str, samples: Sequence[str]) -> list[str | None]:
+    """Replace the inputs in each sample's file by the outputs that they give. Returns each one's error, if any."""
+    # An arena keeps its peak, and this process lives on.
+    config = {"session.intra_op.allow_spinning": "0"}
+    session = open_session(model, weights, level, CPU, config, enable_cpu_mem_arena=False)
     errors: list[str | None] = []
-    for path in map(Path, trials):
+    for path in map(Path, samples):
         try:
             results = session.run(None, decode(path.read_bytes()))
         except Exception as error:
@@ -80,14 +104,10 @@ def run(model: str, weights: str, level: str, trials: Sequence[str]) -> list[str
     return errors
 
 
-def milliseconds(model: str, weights: str, level: str, trials: Sequence[str], runs: int) -> list[float]:
+def milliseconds(model: str, weights: str, level: str, samples: Sequence[str], runs: int) -> list[float]:
     """The time of each run, after two to warm up, in a session such as an application would open."""
-    from onnxfit.stages.runtime.values import decode
-
-    options = _options(weights, level, {"session.disable_prepacking": "0"})
-    session = _open(model, options, providers=["CPUExecutionProvider"])
-    feed = decode(Path(trials[0]).read_bytes())
-    times = []
+    session = open_session(model, weights, level, CPU, {"session.disable_prepacking": "0"})
+    feed, times = decode(Path(samples[0]).read_bytes()), []
     for _ in range(2 + runs):
         start = time.perf_counter()
         session.run(None, feed)

@@ -1,29 +1,46 @@
-"""The bytes of one trial: values by name, where a value is an array, a sequence, a map or an absent optional."""
+"""The bytes of one sample: values by name, where a value is an array, a sequence, a map or an absent optional.
 
+A line of JSON describes them, and the arrays' own bytes follow it.
+"""
+
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from msgspec import msgpack
 
-Trial = dict[str, Any]
-
-
-def encode(trial: Mapping[str, Any]) -> bytes:
-    return msgpack.encode(trial, enc_hook=_pack)
+Sample = dict[str, Any]
 
 
-def decode(data: bytes) -> Trial:
-    return dict(msgpack.decode(data, ext_hook=_unpack))
+def encode(sample: Mapping[str, Any]) -> bytes:
+    data: list[bytes] = []
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {"map": [[key, describe(item)] for key, item in value.items()]}
+        if isinstance(value, list):
+            return [describe(item) for item in value]
+        if not isinstance(value, np.ndarray | np.generic):
+            return value
+        if value.dtype.kind in "OU":
+            return {"strings": value.ravel().tolist(), "shape": value.shape}
+        data.append(value.tobytes())
+        return {"dtype": value.dtype.str, "shape": value.shape, "at": sum(map(len, data[:-1])), "count": value.size}
+
+    return b"".join([json.dumps(describe(sample)).encode(), b"\n", *data])
 
 
-def _pack(value: Any) -> msgpack.Ext:
-    array = np.asarray(value)
-    if array.dtype.kind in "OU":
-        return msgpack.Ext(0, msgpack.encode(("object", array.shape, array.ravel().tolist())))
-    return msgpack.Ext(0, msgpack.encode((array.dtype.name, array.shape, array.tobytes())))
+def decode(encoded: bytes) -> Sample:
+    start = encoded.index(b"\n") + 1
 
+    def build(entry: dict[str, Any]) -> Any:
+        if "map" in entry:
+            return dict(entry["map"])
+        if "strings" in entry:
+            return np.array(entry["strings"], object).reshape(entry["shape"])
+        # A copy, so that the numbers are aligned.
+        return (
+            np.frombuffer(encoded, entry["dtype"], entry["count"], start + entry["at"]).reshape(entry["shape"]).copy()
+        )
 
-def _unpack(code: int, data: memoryview) -> Any:
-    dtype, shape, content = msgpack.decode(data)
-    return (np.array(content, object) if dtype == "object" else np.frombuffer(content, dtype)).reshape(shape)
+    return dict(json.loads(encoded[:start], object_hook=build))

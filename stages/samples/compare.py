@@ -1,22 +1,19 @@
-"""Whether two models gave the same outputs. docs/verification.md has the basis of the tolerances."""
+"""How two runs differ. docs/verification.md has the basis of the tolerances."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..runtime.values import decode
-from ..verify.records import Jitter, Samples, Verification
-from ..workspace import Workspace
+from .records import Noise
 
 RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
-STRAYS, STRAY_FACTOR = 1e-3, 100
+OUTLIER_SHARE, OUTLIER_FACTOR = 1e-3, 100
 """A deep model amplifies rounding at a few places, so this share of float32 values may exceed the default so far."""
-JITTERS, TIPPED = 2, 10
-"""A quantized model's output may move this many times as far, and in this many times as many values, as its jitter."""
-NO_JITTER = Jitter()
+NOISE_SIZE_FACTOR, NOISE_SHARE_FACTOR = 2, 10
+"""A quantized model's output may move this many times as far, and in this many times as many values, as its noise."""
+NO_NOISE = Noise()
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Tolerance:
     atol: float | None = None
     rtol: float | None = None
     precision: str | None = None
-    jitter: Jitter = NO_JITTER
+    noise: Noise = NO_NOISE
 
 
 @dataclass(frozen=True)
@@ -38,36 +35,8 @@ class Difference:
     values: int = 0
 
 
-def verify(
-    workspace: Workspace, expected: Samples, actual: Samples, atol: float | None, rtol: float | None
-) -> Verification:
-    for ours, theirs in itertools.zip_longest(expected.interface, actual.interface, fillvalue="nothing"):
-        if ours != theirs:
-            return Verification(False, reason=f"the interfaces differ: {theirs} is in the place of {ours}")
-    was_broken = expected.opens and not actual.opens and actual.blames_model  # That needs no inputs to show.
-    if expected.obstacle and not was_broken:
-        return Verification(None, reason=expected.obstacle)
-    if actual.obstacle:
-        return Verification(False if actual.blames_model else None, reason=f"the other model: {actual.obstacle}")
-    before, after = ([decode(workspace.blobs.read(blob)) for blob in side.trials] for side in (expected, actual))
-    found = {}
-    for name in before[0] if before else ():
-        tolerance = Tolerance(atol, rtol, expected.precision, expected.jitter.get(name, NO_JITTER))
-        found[name] = difference([trial[name] for trial in before], [trial[name] for trial in after], tolerance)
-    largest, trials = max((d.largest for d in found.values()), default=0.0), len(before)
-    for name, one in found.items():
-        if one.fault:
-            return Verification(False, largest, trials, f"output {name!r} {one.fault}")
-    for name, one in found.items():
-        if one.values and not one.compared:
-            return Verification(None, None, trials, f"output {name!r} is all NaN or infinite, in both models")
-    if not any(one.values for one in found.values()):
-        return Verification(None, None, trials, "the outputs are empty for these inputs, in both models")
-    return Verification(True, largest, trials)
-
-
 def difference(expected: Sequence[Any], actual: Sequence[Any], tolerance: Tolerance) -> Difference:
-    """Compare one output over all trials."""
+    """Compare one output over all samples."""
     left, right = list(_leaves(list(expected))), list(_leaves(list(actual)))
     if [path for path, _ in left] != [path for path, _ in right]:
         return Difference(fault="has other elements or keys")
@@ -102,13 +71,14 @@ def _numbers(a: Any, b: Any, tolerance: Tolerance) -> Difference:
         atol = rtol * _typical(a[finite])
     else:
         rtol, gaps = tolerance.rtol or 0.0, np.maximum(gaps, 1)  # A float64 loses the last bits of an int64.
+    noisy = (OUTLIER_SHARE + NOISE_SHARE_FACTOR * tolerance.noise.share) * a.size + 2
     if tolerance.atol is not None:
         atol = tolerance.atol
-    elif np.count_nonzero(gaps > atol + rtol * np.abs(old)) <= (STRAYS + TIPPED * tolerance.jitter.share) * a.size + 2:
-        atol += JITTERS * tolerance.jitter.largest
+    elif np.count_nonzero(gaps > atol + rtol * np.abs(old)) <= noisy:
+        atol += NOISE_SIZE_FACTOR * tolerance.noise.largest
     limits, fault = atol + rtol * np.abs(old), None
-    if a.dtype == np.float32 and tolerance == Tolerance() and np.count_nonzero(gaps > limits) <= STRAYS * a.size:
-        limits *= STRAY_FACTOR
+    if a.dtype == np.float32 and tolerance == Tolerance() and np.count_nonzero(gaps > limits) <= OUTLIER_SHARE * a.size:
+        limits *= OUTLIER_FACTOR
     if odd := np.count_nonzero(unequal & ~finite):
         fault = f"differs in {odd:,} values that are NaN or infinite"
     elif wrong := np.count_nonzero(gaps > limits):

@@ -4,18 +4,19 @@ import re
 from dataclasses import replace
 
 import numpy as np
-import onnx
-from onnx import TensorProto
+import onnx_ir as ir
 
 from ..errors import one_line
-from ..model import protos
-from ..model.graphs import read_proto
+from ..model import graphs
+from ..model.constants import constant, scalar
+from ..model.draft import Draft
+from ..model.editor import Editor, Replacement
+from ..model.reading import all_nodes, attribute, is_op, operand
 from ..model.records import Model
-from ..optimize.prepare import name_nodes
 from ..runtime.children import Refused
-from ..runtime.values import Trial, decode, encode
-from ..verify.records import Jitter, Samples
+from ..runtime.values import Sample, decode, encode
 from ..workspace import Workspace
+from .records import Noise, Samples
 from .running import run
 
 RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
@@ -31,63 +32,58 @@ BEYOND_RUNTIME = re.compile(
 
 
 def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str) -> Samples:
-    proto = read_proto(workspace, model.graph)
-    name_nodes(proto)
-    samples = Samples(interface=_interface(proto), precision=precision(proto))
-    obstacle = feeds.obstacle or randomness(proto)
-    given = [] if obstacle else [decode(workspace.blobs.read(blob)) for blob in feeds.trials]
+    opened = graphs.to_ir(workspace, proto := graphs.read_proto(workspace, model.graph))
+    samples = Samples(interface=_interface(opened.graph), precision=precision(opened))
+    problem = feeds.error or randomness(opened)
+    given = [] if problem else [decode(workspace.blobs.read(blob)) for blob in feeds.samples]
     try:  # With nothing to feed, it still shows whether the model opens.
         results = run(workspace, proto, given, level)
     except Refused as error:
         results, samples = [str(error)], replace(samples, opens=False)
-    if obstacle and samples.opens:
-        return replace(samples, obstacle=obstacle)
+    if problem and samples.opens:
+        return replace(samples, error=problem)
     for result in results:
         if isinstance(result, str):
             cause = one_line(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", result))
             blames_model = not BEYOND_RUNTIME.search(result)
-            return replace(samples, obstacle=f"ONNX Runtime cannot run it: {cause}", blames_model=blames_model)
-    trials = [result for result in results if not isinstance(result, str)]
-    blobs = tuple(workspace.blobs.put(encode(trial)) for trial in trials)
-    return replace(samples, trials=blobs, jitter=jitter(workspace, proto, given, trials) if level == "disable" else {})
+            return replace(samples, error=f"ONNX Runtime cannot run it: {cause}", blames_model=blames_model)
+    found = [result for result in results if not isinstance(result, str)]
+    is_quantized = level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
+    blobs = tuple(workspace.blobs.put(encode(sample)) for sample in found)
+    return replace(samples, samples=blobs, noise=noise(workspace, model, given, found) if is_quantized else {})
 
 
-def randomness(proto: onnx.ModelProto) -> str | None:
+def randomness(model: ir.Model) -> str | None:
     """Why two runs of the model differ, if they do."""
-    off = {
-        name
-        for name, tensor in protos.constants(proto)
-        if tensor.data_type == TensorProto.BOOL and not protos.is_external(tensor)
-        if not onnx.numpy_helper.to_array(tensor).any()
-    }
-    for node in protos.nodes(proto):
-        mode = node.input[TRAINING_MODE_INPUT[node.op_type] :] if node.op_type in TRAINING_MODE_INPUT else []
-        if (node.op_type in RANDOM and node.domain in ("", "ai.onnx")) or (mode and mode[0] and mode[0] not in off):
+    for node in all_nodes(model):
+        mode = operand(node, TRAINING_MODE_INPUT[node.op_type]) if node.op_type in TRAINING_MODE_INPUT else None
+        if is_op(node, *RANDOM) or (mode and scalar(mode) != 0):
             return f"its outputs are random: it has a {node.op_type} node"
     return None
 
 
-def precision(proto: onnx.ModelProto) -> str | None:
+def precision(model: ir.Model) -> str | None:
     """The half-precision type that the model computes in, if any. Weights that are only stored in one don't count."""
-    types = {value.type.tensor_type.elem_type for value in proto.graph.input}
-    halves = {name: tensor.data_type for name, tensor in protos.constants(proto)}
-    for node in protos.nodes(proto):
+    types = {value.type.dtype for value in model.graph.inputs if isinstance(value.type, ir.TensorType)}
+    for node in all_nodes(model):
         if node.op_type == "Cast":
-            types.update(attribute.i for attribute in node.attribute if attribute.name == "to")
-        else:
-            types.update(halves.get(name, 0) for name in node.input)
-    return "bfloat16" if TensorProto.BFLOAT16 in types else "float16" if TensorProto.FLOAT16 in types else None
+            types.add(attribute(node, "to"))
+        elif node.op_type != "Identity":
+            types.update(tensor.dtype for value in node.inputs if (tensor := constant(value)) is not None)
+    return "bfloat16" if ir.DataType.BFLOAT16 in types else "float16" if ir.DataType.FLOAT16 in types else None
 
 
-def jitter(workspace: Workspace, proto: onnx.ModelProto, feeds: list[Trial], results: list[Trial]) -> dict[str, Jitter]:
+def noise(workspace: Workspace, model: Model, feeds: list[Sample], results: list[Sample]) -> dict[str, Noise]:
     """How far each output moves when every quantizer's input is off by a rounding error.
 
     A value at the edge of a step then lands on the next, and in a deep model that tips ever more of them.
     """
-    moved: dict[str, Jitter] = {}
-    for amount in (NUDGE, -NUDGE) if any(node.op_type in QUANTIZERS for node in proto.graph.node) else ():
+    moved: dict[str, Noise] = {}
+    for amount in (NUDGE, -NUDGE):
         try:
-            nudged = run(workspace, _nudged(proto, amount), feeds, "disable")
+            nudged = run(
+                workspace, graphs.serialize(_nudged(graphs.read(workspace, model.graph), amount)), feeds, "disable"
+            )
         except Refused:
             break
         for before, after in zip(results, nudged, strict=True):
@@ -95,50 +91,30 @@ def jitter(workspace: Workspace, proto: onnx.ModelProto, feeds: list[Trial], res
                 if isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.shape == before[name].shape:
                     gaps = np.nan_to_num(np.abs(value.astype(float) - before[name]), posinf=0)
                     if gaps.any():
-                        seen, share = moved.get(name, Jitter()), np.count_nonzero(gaps) / gaps.size
-                        moved[name] = Jitter(max(seen.largest, float(gaps.max())), max(seen.share, float(share)))
+                        seen, share = moved.get(name, Noise()), np.count_nonzero(gaps) / gaps.size
+                        moved[name] = Noise(max(seen.largest, float(gaps.max())), max(seen.share, float(share)))
     return moved
 
 
-def _nudged(proto: onnx.ModelProto, amount: float) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    model.CopyFrom(proto)
-    del model.graph.node[:]
-    exact = {value.name for value in proto.graph.input} | {tensor.name for tensor in proto.graph.initializer}
-    opset = max(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
-    make = onnx.helper.make_node
-    for node in proto.graph.node:
-        if node.op_type not in QUANTIZERS or node.input[0] in exact:
-            model.graph.node.append(node)
-            continue
-        x = node.input[0]
-        size, top, share, like, step, moved = (f"{node.output[0]}/nudge{number}" for number in range(6))
-        model.graph.node.extend([
-            make("Abs", [x], [size]),
-            make("ReduceMax", [size], [top], keepdims=0),
-            make("Constant", [], [share], value=onnx.numpy_helper.from_array(np.array(amount, np.float32))),
-            make("CastLike", [share, x], [like]) if opset >= 19 else make("Identity", [share], [like]),
-            make("Mul", [top, like], [step]),
-            make("Add", [x, step], [moved]),
-            node,
-        ])  # fmt: skip
-        model.graph.node[-1].input[0] = moved
-    return model
+def _nudged(model: ir.Model, amount: float) -> ir.Model:
+    def nudge(node: ir.Node, op: Draft) -> Replacement:
+        x, share = node.inputs[0], op.constant(amount, ir.DataType.FLOAT)
+        step = op.Mul(op.ReduceMax(op.Abs(x), keepdims=0), op.CastLike(share, x) if op.opset >= 19 else share)
+        return op.like(node, op.Add(x, step), *node.inputs[1:])
+
+    computed = (node for node in model.graph if node.op_type in QUANTIZERS and (x := node.inputs[0]) and x.producer())
+    (editor := Editor(model)).rewrite(dict.fromkeys(computed, nudge).get)
+    return editor.finish()
 
 
-def _interface(proto: onnx.ModelProto) -> tuple[str, ...]:
-    """Before IR 4 every weight is listed as an input, though none can be fed."""
-    defaults = {tensor.name for tensor in proto.graph.initializer}
-    inputs = [value for value in proto.graph.input if proto.ir_version >= 4 or value.name not in defaults]
+def _interface(graph: ir.Graph) -> tuple[str, ...]:
     return (
-        *(f"input {v.name!r} ({_type_name(v.type)}{', with a default' * (v.name in defaults)})" for v in inputs),
-        *(f"output {value.name!r} ({_type_name(value.type)})" for value in proto.graph.output),
+        *(f"input {v.name!r} ({_type_name(v.type)}{', with a default' * v.is_initializer()})" for v in graph.inputs),
+        *(f"output {value.name!r} ({_type_name(value.type)})" for value in graph.outputs),
     )
 
 
-def _type_name(kind: onnx.TypeProto) -> str:
-    case = kind.WhichOneof("value") or "untyped"
-    if case in ("sequence_type", "optional_type"):
-        return f"{case.removesuffix('_type')} of {_type_name(getattr(kind, case).elem_type)}"
-    name = TensorProto.DataType.Name(kind.tensor_type.elem_type) if case == "tensor_type" else case
-    return name.lower().removesuffix("_type")
+def _type_name(kind: ir.TypeProtocol | None) -> str:
+    if isinstance(kind, ir.SequenceType | ir.OptionalType):
+        return f"{'sequence' if isinstance(kind, ir.SequenceType) else 'optional'} of {_type_name(kind.elem_type)}"
+    return kind.dtype.name.lower() if isinstance(kind, ir.TensorType) else "map" if kind else "untyped"

@@ -1,5 +1,6 @@
-"""Running a graph on trials, in the child process, whatever the types of its inputs and outputs."""
+"""Running a graph on samples, in the child process, whatever the types of its inputs and outputs."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,9 @@ import onnx
 from onnx import TensorProto
 
 from ..model.graphs import on_disk
-from ..runtime.values import Trial, decode, encode
+from ..model.mend import name_nodes
+from ..runtime import client
+from ..runtime.values import Sample, decode, encode
 from ..workspace import Workspace
 
 NATIVE = {
@@ -23,40 +26,34 @@ def numpy_type(element: int) -> np.dtype[Any]:
     return onnx.helper.tensor_dtype_to_np_dtype(element if element in NATIVE else TensorProto.FLOAT)
 
 
-def required_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    defaults = {tensor.name for tensor in graph.initializer}
-    return [value for value in graph.input if value.name not in defaults]
-
-
-def run(workspace: Workspace, proto: onnx.ModelProto, feeds: Sequence[Trial], level: str) -> list[Trial | str]:
+def run(workspace: Workspace, proto: onnx.ModelProto, feeds: Sequence[Sample], level: str) -> list[Sample | str]:
     """For each feed, the outputs or why it failed. Raises `children.Refused` if the model does not open."""
     names = [value.name for value in proto.graph.output]
     with staged(workspace, proto, feeds) as arguments:
-        errors = workspace.runtime("run", level=level, **arguments)
+        errors = client.call(workspace, "sessions:run", level=level, **arguments)
         return [
             error or dict(zip(names, decode(path.read_bytes())["outputs"], strict=True))
-            for path, error in zip(arguments["trials"], errors, strict=True)
+            for path, error in zip(arguments["samples"], errors, strict=True)
         ]
 
 
 @contextmanager
-def staged(workspace: Workspace, proto: onnx.ModelProto, feeds: Sequence[Trial]) -> Iterator[dict[str, Any]]:
-    """The `model`, `weights` and `trials` arguments of a call that runs the model."""
+def staged(workspace: Workspace, proto: onnx.ModelProto, feeds: Sequence[Sample]) -> Iterator[dict[str, Any]]:
+    """The `model`, `weights` and `samples` arguments of a call that runs the model."""
     runnable, aliases = _with_native_interface(proto)
     with on_disk(workspace, runnable) as arguments:
-        paths = [arguments["model"].with_name(f"trial{number}") for number in range(len(feeds))]
+        paths = [arguments["model"].with_name(f"sample{number}") for number in range(len(feeds))]
         for path, feed in zip(paths, feeds, strict=True):
             path.write_bytes(encode({aliases.get(name, name): value for name, value in feed.items()}))
-        yield {**arguments, "trials": paths}
+        yield {**arguments, "samples": paths}
 
 
 def _with_native_interface(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, str]]:
-    model = onnx.ModelProto()
-    model.CopyFrom(proto)
-    aliases = {}
-    for is_input, values in ((True, required_inputs(model.graph)), (False, model.graph.output)):
+    model, aliases, defaults = copy.deepcopy(proto), {}, {tensor.name for tensor in proto.graph.initializer}
+    name_nodes(model)
+    for is_input, values in ((True, model.graph.input), (False, model.graph.output)):
         for value in values:
-            if (element := value.type.tensor_type.elem_type) in NATIVE:
+            if (element := value.type.tensor_type.elem_type) in NATIVE or (is_input and value.name in defaults):
                 continue
             name, alias = value.name, f"{value.name}/{'from' if is_input else 'to'}_float"
             value.name, value.type.tensor_type.elem_type = alias, TensorProto.FLOAT

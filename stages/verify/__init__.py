@@ -1,1 +1,1 @@
-"""The proof that two models give the same outputs."""
+"""Checking that two models give the same outputs, and finding where they begin not to."""

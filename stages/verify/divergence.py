@@ -1,17 +1,16 @@
 """Where two models that disagree begin to."""
 
-import onnx
+import onnx_ir as ir
 
-from ..model.graphs import read_proto
+from ..model import graphs
 from ..model.records import Model
-from ..optimize.prepare import name_nodes
 from ..runtime.children import Refused
-from ..runtime.values import Trial, decode
+from ..runtime.values import Sample, decode
 from ..samples.compare import Tolerance, difference
 from ..samples.outputs import precision
+from ..samples.records import Samples
 from ..samples.running import run
 from ..workspace import Workspace
-from .records import Samples
 
 TENSORS_PER_RUN = 200
 """Each one that is watched stays in memory until the run ends."""
@@ -21,38 +20,31 @@ def divergence(
     workspace: Workspace, original: Model, other: Model, feeds: Samples, atol: float | None, rtol: float | None
 ) -> str | None:
     """The first tensor of the original's main graph that the other has too, with another value."""
-    pair = [read_proto(workspace, model.graph) for model in (original, other)]
-    for proto in pair:
-        name_nodes(proto)
-    theirs = {name for node in pair[1].graph.node for name in node.output}
-    theirs.update(tensor.name for tensor in pair[1].graph.initializer)
-    computed = [name for node in pair[0].graph.node if node.op_type != "Constant" for name in node.output]
-    shared = [name for name in computed if name and name in theirs]
-    given = [decode(workspace.blobs.read(blob)) for blob in feeds.trials]
-    tolerance = Tolerance(atol, rtol, precision(pair[0]))
+    ours, theirs = (graphs.read(workspace, model.graph) for model in (original, other))
+    twins = {value.name: value for node in theirs.graph for value in node.outputs} | dict(theirs.graph.initializers)
+    computed = (value for node in ours.graph if node.op_type != "Constant" for value in node.outputs)
+    shared = [value for value in computed if value.name and value.name in twins]
+    given = [decode(workspace.blobs.read(blob)) for blob in feeds.samples]
+    tolerance = Tolerance(atol, rtol, precision(ours))
     for start in range(0, len(shared), TENSORS_PER_RUN):
-        names, first = shared[start : start + TENSORS_PER_RUN], None
+        watched, first = shared[start : start + TENSORS_PER_RUN], None
         for feed in given:
-            before, after = (_watch(workspace, proto, names, feed) for proto in pair)
-            for place, name in enumerate(names if before and after else ()):
+            before = _watch(workspace, ours, watched, feed)
+            after = _watch(workspace, theirs, [twins[value.name] for value in watched], feed)
+            for place, name in enumerate(before if after else ()):
                 if difference([before[name]], [after[name]], tolerance).fault:
-                    names, first = names[:place], name
+                    watched, first = watched[:place], name
                     break
-            if not names:
+            if not watched:
                 break
         if first:
             return first
     return None
 
 
-def _watch(workspace: Workspace, proto: onnx.ModelProto, names: list[str], feed: Trial) -> Trial:
-    watched = onnx.ModelProto()
-    watched.CopyFrom(proto)
-    declared = {value.name: value for value in proto.graph.output}
-    del watched.graph.output[:]
-    watched.graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in names)
+def _watch(workspace: Workspace, model: ir.Model, values: list[ir.Value], feed: Sample) -> Sample:
     try:
-        [result] = run(workspace, watched, [feed], "disable")
+        [result] = run(workspace, graphs.part(model, values), [feed], "disable")
     except Refused:
         return {}
     return {} if isinstance(result, str) else result

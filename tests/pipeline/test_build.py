@@ -10,6 +10,8 @@ from command import console, onnxfit, spawn
 from models import CASES, EXAMPLE, saved
 from placement import placement
 
+from onnxfit.stages.providers import books
+
 NO_KERNEL = "g (bfloat16[2] x) => (bfloat16[2] y) { [t] y = Tanh(x) }"
 SIX_NODES = """g (float[2,2] x) => (float[2,2] y)
     <float[2,2] w = {1,2,3,4}, float[2] a = {1,2}, float[2] b = {3,4}, float two = {2}>
@@ -227,3 +229,35 @@ def test_partition_writes_validates_extracts_and_shows_support():
     Path("bad.json").write_text(json.dumps(document))
     invalid = onnxfit("partition", EXAMPLE, "--validate", "bad.json")
     assert invalid.status == 1 and "no such node" in invalid.job["partition"]["faults"][0]
+
+
+def test_autoconfs_trials_are_tasks_that_the_next_round_finds_done():
+    model = saved("g (float[2] x) => (float[2] y) { a = Relu(x) e = Erf(a) y = Tanh(e) }")
+    assert "rewrite" in console("analyze", model, "ep=qnn", "--explain", "cache.dir=other").stdout
+    assert "rewrite" in onnxfit("build", model, "ep=qnn", "--no-verify", "--max-optim-iterations=0").ran
+    result = onnxfit("build", model, "ep=qnn", "--no-verify")
+    assert result.analysis["lint"]["passed"] and not {"rewrite", "resolve", "check"} & set(result.ran)
+
+
+@pytest.mark.parametrize("words", [["--run-unknown-op"], ["ep.soc_model=57", "ep.htp_arch=75"]])
+def test_autoconf_works_from_probes_too(words):
+    model = saved("g (float[2] x) => (float[2] y) { a = Relu(x) e = Erf(a) y = Tanh(e) }")
+    assert onnxfit("analyze", model, "ep=qnn", *words).analysis["optimization_config"] == {"expand_erf": True}
+
+
+def test_a_rewrite_says_why_it_left_a_match_alone():
+    model = saved('g (float[4,4] x) => (float[4] y) { a = Relu(x) [trace] y = Einsum<equation="ii->i">(a) }')
+    why = "einsum-to-matmul left trace alone: it takes a diagonal"
+    assert why in console("optimize", model, "--enable-einsum-to-matmul", "-v").stdout
+    assert why not in console("optimize", model, "--enable-einsum-to-matmul").stdout
+    assert all(why in console(command, model, "ep=qnn", "-v").stdout for command in ("analyze", "build"))
+
+
+def test_the_limit_on_ranks_comes_from_the_providers_rules():
+    model = saved("g (float[1,2,2,2,2] x) => (float[1,2,2,2,2] y) { y = Relu(x) }")
+    words = ("optimize", model, "ep=qnn", "--enable-lower-tensor-rank")
+    assert onnxfit(*words).job["output"]["nodes"] == 1
+    book = json.loads((books.SHIPPED / "qnn-npu.json").read_text())
+    book["rules"]["Relu"].insert(0, {"outcome": "refuses", "when": {"rank": ["5"]}})
+    Path("qnn-npu.json").write_text(json.dumps(book))
+    assert onnxfit(*words, "analyze.rules=.").job["output"]["nodes"] == 3

@@ -34,7 +34,7 @@ def test_sparse_tensors_survive_an_edit(workspace, indices, in_node):
         proto.graph.node.insert(0, helper.make_node("Constant", [], ["w"], sparse_value=sparse(indices)))
     else:
         proto.graph.sparse_initializer.append(sparse(indices))
-    edited = graphs.keep(workspace, graphs.read(workspace, load(workspace, proto).graph))
+    edited = graphs.store(workspace, graphs.read(workspace, load(workspace, proto).graph))
     assert run(whole(workspace, edited)).tolist() == [[1, 6, 1], [1, 1, 8]]
 
 
@@ -76,7 +76,7 @@ def test_how_weights_were_saved_does_not_change_the_model(workspace):
 
 def test_map_types_survive_an_edit(workspace):
     proto = parse("g (map(int64, float) x) => (seq(map(int64, float)) y) { y = com.microsoft.Own(x) }")
-    edited = whole(workspace, graphs.keep(workspace, graphs.to_ir(workspace, proto)))
+    edited = whole(workspace, graphs.store(workspace, graphs.to_ir(workspace, proto)))
     assert (edited.graph.input, edited.graph.output) == (proto.graph.input, proto.graph.output)
     assert edited.graph.input[0].type.map_type.key_type == TensorProto.INT64
 

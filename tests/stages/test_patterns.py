@@ -5,6 +5,7 @@ import pytest
 from models import case, parse, stored
 
 from onnxfit.stages.model import graphs
+from onnxfit.stages.model.mend import raise_to_ir4
 from onnxfit.stages.patterns.catalog import KINDS, find, near_misses
 
 NUMBERS = (
@@ -79,7 +80,8 @@ def test_a_default_that_callers_can_override_is_no_constant_except_in_ir_3():
     graph = model(GELU, "float[4] x, float half")
     assert not find(graph)
     graph.ir_version = 3
-    assert find(graph)
+    raise_to_ir4(proto := ir.to_proto(graph))
+    assert find(ir.from_proto(proto))
 
 
 def test_constants_may_be_nodes_behind_identity_or_cast():

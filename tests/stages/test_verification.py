@@ -22,7 +22,7 @@ def verdict(workspace, first, second, **tolerance):
 
 def feeds(workspace, model, npz=None):
     samples = inputs(workspace, stored(workspace, model), 0, 3, npz and File(Path(npz), "", ""))
-    return [decode(workspace.blobs.read(blob)) for blob in samples.trials]
+    return [decode(workspace.blobs.read(blob)) for blob in samples.samples]
 
 
 def test_inputs_are_valid_and_varied(workspace):
@@ -121,7 +121,7 @@ def test_a_quantized_model_may_tip_a_step_but_not_lose_its_quantizer(workspace):
     text = head + "{ %s q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z) }"
     original = text % "t = Tanh(x)"
     model = stored(workspace, original)
-    assert outputs(workspace, model, inputs(workspace, model, 0, 3, None), "disable").jitter
+    assert outputs(workspace, model, inputs(workspace, model, 0, 3, None), "disable").noise
     assert verdict(workspace, original, text % "h = Tanh(x) m = Mul(h, k) t = Div(m, k)").passed
     assert verdict(workspace, original, head + "{ y = Tanh(x) }").passed is False
 

@@ -69,7 +69,7 @@ def test_a_valid_model_comes_back_the_same_by_every_way(workspace, seed):
     expected, record = by_value(model(seed)), stored(workspace, path)
     assert by_value(whole(workspace, record)) == expected
 
-    edited = graphs.keep(workspace, graphs.read(workspace, record.graph))
+    edited = graphs.store(workspace, graphs.read(workspace, record.graph))
     assert edited.weights == record.weights
 
     for name, parts in zip(

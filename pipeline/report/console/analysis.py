@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from onnxfit.stages.analyze.records import Analysis, Cause, Lint, SupportLevel
+from onnxfit.stages.analyze.records import Analysis, Cause, Information, Lint, SupportLevel
 
 from ...config.jobs import Job
 from .text import Piece, Printer, command, count, table
@@ -48,19 +48,21 @@ def details(say: Printer, job: Job, analysis: Analysis, verbose: bool) -> None:
     causes(say, analysis.causes, verbose)
     if analysis.source == "compiled":
         disagreements(say, analysis, verbose)
-    remarks = [
-        each for each in analysis.information if each.validator not in ("recommendation", "dynamic_input") or verbose
-    ]
-    for place, remark in enumerate(remarks if verbose else remarks[:SHOWN]):
-        if not place:
-            say()
-        say((f"{remark.validator}: ", "cyan"), remark.message)
+    remarks(say, analysis.information, verbose)
     if verbose and not analysis.lint.passed:
         offenders = [node for node in analysis.nodes if node.level != SupportLevel.SUPPORTED]
         rows = [[node.name, node.op_type, str(node.level), node.source, node.module or ""] for node in offenders]
         say()
         say.show(table(["node", "operator", "level", "source", "module"], rows))
     next_step(say, job, analysis)
+
+
+def remarks(say: Printer, found: Sequence[Information], verbose: bool) -> None:
+    brief = [each for each in found if each.validator not in ("recommendation", "dynamic_input", "declined")][:SHOWN]
+    for place, remark in enumerate(found if verbose else brief):
+        if not place:
+            say()
+        say((f"{remark.validator}: ", "cyan"), remark.message)
 
 
 def causes(say: Printer, found: Sequence[Cause], verbose: bool) -> None:

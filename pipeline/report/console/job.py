@@ -51,11 +51,14 @@ def details(say: Printer, job: Job, report: Report, command: str, verbose: bool)
             analyses.headline(say, job.model, analysis)
             analyses.details(say, job, analysis, verbose)
     if report.output:
-        _output(say, report)
+        _output(say, report, verbose)
     if report.rounds and report.analysis and report.analysis[0].causes:
         say()
         say(("What remains", "bold"))
         analyses.causes(say, report.analysis[0].causes, verbose)
+        analyses.remarks(
+            say, [each for each in report.analysis[0].information if each.validator == "declined"], verbose
+        )
         analyses.next_step(say, job, report.analysis[0])
     if report.levels:
         _levels(say, report.levels)
@@ -92,13 +95,15 @@ def _rounds(say: Printer, report: Report) -> None:
             say((f"{cause.nodes} × {cause.current}", "dim"), indent=11)
 
 
-def _output(say: Printer, report: Report) -> None:
+def _output(say: Printer, report: Report, verbose: bool) -> None:
     output = report.output
     assert output
     say()
     for pipe in report.pipes:
         changed = ", ".join(f"{name} × {number}" for name, number in pipe.changes.items())
         say((f"{pipe.pipe:<10} ", "dim"), changed or "no change")
+        for decline in pipe.declined if verbose else ():
+            say((str(decline), "dim"), indent=11)
     kind = ("portable", "") if output.portable else (f"not portable: {output.why_not_portable}", "yellow")
     say(
         ("model      ", "dim"),

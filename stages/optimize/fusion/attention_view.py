@@ -6,77 +6,74 @@ Softmax(Q·K / scale) with no mask, and the mask is then given to the fused node
 
 from collections.abc import Sequence
 
-import onnx
+import onnx_ir as ir
 
-from ...model import protos
-from .. import wiring
+from ...model.constants import constant, small_array
+from ...model.editor import Editor
+from ...model.reading import consumer, producer
 
 
-def simplify(view: onnx.ModelProto) -> dict[str, str]:
+def simplify(view: ir.Model) -> dict[str | None, str | None]:
     """Returns the bias of each attention, if it has one, by the name of the tensor that a fusion gives."""
-    nodes, taken = list(view.graph.node), wiring.names(view)
-    source = {name: node for node in nodes for name in node.output}
-    reader = {node.input[0]: node for node in nodes if node.input and node.op_type in ("Transpose", "Reshape")}
-    constants = dict(protos.constants(view))
-
-    def made_by(name: str, *op_types: str) -> onnx.NodeProto | None:
-        return source[name] if name in source and source[name].op_type in op_types else None
-
-    def unscaled(name: str) -> str:
-        node = made_by(name, "Mul", "Div")
-        return node.input[node.input[0] in constants] if node else name
-
-    def count_heads(queries: str) -> None:
-        """Exporters write -1 for the number of heads, which the matcher does not work out."""
-        turn = made_by(queries, "Transpose")
-        split = made_by(turn.input[0], "Reshape") if turn else None
-        if not split or not (add := made_by(split.input[0], "Add")):
-            return
-        concat = made_by(split.input[1], "Concat")
-        shape = constants.get(concat.input[-1] if concat else split.input[1])
-        if shape and (bias := constants.get(add.input[0]) or constants.get(add.input[1])) and bias.dims:
-            size = max(int(onnx.numpy_helper.to_array(shape).flat[-1]), 1)
-            split.input[1] = name = wiring.fresh(f"{split.name}/heads", taken)
-            sizes = [0, 0, bias.dims[-1] // size, size]
-            view.graph.initializer.append(onnx.helper.make_tensor(name, onnx.TensorProto.INT64, [4], sizes))
-
-    found = {}
-    for mix in (node for node in list(nodes) if node.op_type == "MatMul"):
-        guard = made_by(mix.input[0], "Where")
-        if not (softmax := made_by(guard.input[2] if guard else mix.input[0], "Softmax")):
+    editor, found = Editor(view), {}
+    for mix in [node for node in view.graph if node.op_type == "MatMul"]:
+        guard = producer(mix.inputs[0], "Where")
+        if not (softmax := producer(guard.inputs[2] if guard else mix.inputs[0], "Softmax")):
             continue
-        scores, bias = softmax.input[0], ""
-        if add := made_by(scores, "Add"):
-            scores, bias = add.input if made_by(unscaled(add.input[0]), "MatMul") else reversed(add.input)
-        turn = reader.get(mix.output[0])
-        turn = reader.get(turn.output[0]) if turn and turn.op_type == "Reshape" else turn  # One to the same shape.
-        merge = reader.get(turn.output[0]) if turn else None
-        if not (product := made_by(unscaled(scores), "MatMul")) or not turn or not merge:
+        scores, bias = softmax.inputs[0], None
+        if add := producer(scores, "Add"):
+            scores, bias = add.inputs if producer(_unscaled(add.inputs[0]), "MatMul") else reversed(add.inputs)
+        same_shape = consumer(mix.outputs[0], "Reshape")
+        turn = consumer((same_shape or mix).outputs[0], "Transpose")
+        merge = turn and consumer(turn.outputs[0], "Reshape")
+        if not (product := producer(_unscaled(scores), "MatMul")) or not turn or not merge:
             continue
-        turn.input[0] = mix.output[0]
-        product.input[:] = [unscaled(name) for name in product.input]
-        count_heads(product.input[0])
-        scaled = wiring.fresh(f"{softmax.name}/scaled", taken)
-        nodes.append(onnx.helper.make_node("Div", [product.output[0]] * 2, [scaled], name=scaled))
-        softmax.input[0], mix.input[0] = scaled, softmax.output[0]
-        found[merge.output[0]] = bias
-    wiring.set_nodes(view.graph, nodes)
+        turn.replace_input_with(0, mix.outputs[0])
+        for place, value in enumerate(product.inputs):
+            product.replace_input_with(place, _unscaled(value))
+        _count_heads(editor, product.inputs[0])
+        scaled = ir.node("Div", [product.outputs[0]] * 2, outputs=[editor.new_value(f"{softmax.name}/scaled")])
+        view.graph.insert_before(softmax, scaled)
+        softmax.replace_input_with(0, scaled.outputs[0])
+        mix.replace_input_with(0, softmax.outputs[0])
+        found[merge.outputs[0].name] = bias.name if bias else None
+    editor.prune_all()
     return found
 
 
-def restore(proposal: onnx.ModelProto, fused: Sequence[onnx.NodeProto], biases: dict[str, str]) -> None:
+def restore(proposal: ir.Model, fused: Sequence[ir.Node], biases: dict[str | None, str | None]) -> None:
     """Give each Attention node its bias, whose last two dimensions must both be the sequence's length."""
-    make, graph = onnx.helper.make_node, proposal.graph
+    editor = Editor(proposal)
+
+    def make(op_type: str, *inputs: ir.Value | None, **attributes: int) -> ir.Value:
+        result = editor.new_value(f"{node.outputs[0].name}/{op_type}")
+        proposal.graph.insert_before(node, ir.node(op_type, inputs, attributes, outputs=[result], name=result.name))
+        return result
+
     for node in fused:
-        if not (bias := biases.get(node.output[0])):
-            continue
-        dims, places, square, ones, shape, full = (f"{node.output[0]}/bias{number}" for number in range(6))
-        graph.initializer.append(onnx.helper.make_tensor(places, onnx.TensorProto.INT64, [2], [1, 1]))
-        graph.initializer.append(onnx.helper.make_tensor(ones, onnx.TensorProto.INT64, [2], [1, 1]))
-        graph.node.extend([
-            make("Shape", [node.input[0]], [dims]),
-            make("Gather", [dims, places], [square]),
-            make("Concat", [ones, square], [shape], axis=0),
-            make("Expand", [bias, shape], [full]),
-        ])  # fmt: skip
-        node.input[3:] = ["", "", full]
+        if bias := biases.get(node.outputs[0].name):
+            ones = editor.new_value(f"{node.outputs[0].name}/ones", ir.tensor([1, 1], ir.DataType.INT64))
+            shape = make("Concat", ones, make("Gather", make("Shape", node.inputs[0]), ones), axis=0)
+            node.resize_inputs(3)
+            node.resize_inputs(6)
+            node.replace_input_with(5, make("Expand", ir.Value(name=bias), shape))
+
+
+def _unscaled(value: ir.Value | None) -> ir.Value | None:
+    node = producer(value, "Mul", "Div")
+    return node.inputs[constant(node.inputs[0]) is not None] if node else value
+
+
+def _count_heads(editor: Editor, queries: ir.Value | None) -> None:
+    """Exporters write -1 for the number of heads, which the matcher does not work out."""
+    turn = producer(queries, "Transpose")
+    split = turn and producer(turn.inputs[0], "Reshape")
+    if not split or not (add := producer(split.inputs[0], "Add")):
+        return
+    concat = producer(split.inputs[1], "Concat")
+    shape, bias = small_array((concat or split).inputs[-1]), constant(add.inputs[0]) or constant(add.inputs[1])
+    if shape is not None and bias is not None and bias.shape:
+        size = max(int(shape.flat[-1]), 1)
+        heads = ir.tensor([0, 0, bias.shape.numpy()[-1] // size, size], ir.DataType.INT64)
+        editor.model.graph.register_initializer(value := editor.new_value(f"{split.name}/heads", heads))
+        split.replace_input_with(1, value)

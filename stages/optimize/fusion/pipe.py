@@ -1,78 +1,70 @@
-"""The third pipe: ONNX Runtime's Python transformer optimizer. Each match in the main graph is vetted, then grafted."""
+"""Each match of a fusion in the main graph is vetted, then grafted onto the model."""
 
-import sys
+from collections.abc import Iterable
 
-import onnx
+import onnx_ir as ir
 
 from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.conf.capabilities.capability import Capability
 
 from ...errors import one_line
-from ...model import protos
-from ...model.graphs import on_disk, read_proto
+from ...model import graphs
+from ...model.editor import Editor
+from ...model.reading import upstream
 from ...model.records import Model
-from ...runtime import children
+from ...runtime import client
+from ...runtime.children import Refused
 from ...workspace import Workspace
-from .. import proposals, wiring
+from .. import proposals
 from ..records import Step
-from ..vetting import Draft
+from ..vetting import Vetting
 from . import attention_view
 
+FILES = ("../../runtime/fusions.py",)
 # Every pattern of that optimizer has one of these. Without them, starting it is not worth the time.
 ANCHORS = {"ReduceMean", "LayerNormalization", "SkipLayerNormalization"}
 
 
 def fusion(workspace: Workspace, model: Model, capabilities: tuple[str, ...]) -> Step:
-    if not capabilities:
+    if ANCHORS.isdisjoint(node.op_type for node in graphs.read_proto(workspace, model.graph).graph.node):
         return Step(model)
-    draft = Draft(workspace, read_proto(workspace, model.graph))
-    if ANCHORS.isdisjoint(node.op_type for node in draft.proto.graph.node):
-        return Step(model)
+    vetting = Vetting(workspace, model)
     for capability in map(REGISTRY.__getitem__, capabilities):
         try:
-            draft.consider(capability, _proposed(draft, capability))
-            if capability.name == "attention-fusion":
-                draft.consider(capability, _proposed(draft, capability, textbook=True))
-        except children.Refused as error:
-            draft.notes.append(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}")
-    return draft.step(model)
+            for is_simplified in (False, True) if capability.name == "attention-fusion" else (False,):
+                vetting.consider(capability, _proposed(workspace, vetting.editor, capability, is_simplified))
+        except Refused as error:
+            vetting.notes.append(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}")
+    return vetting.step()
 
 
-def _proposed(draft: Draft, capability: Capability, textbook: bool = False) -> list[proposals.Edit]:
-    proto, view = draft.proto, wiring.for_runtime(draft.proto)
-    biases = attention_view.simplify(view) if textbook else {}
-    if textbook and not biases:
-        return []
-    with on_disk(draft.workspace, view) as arguments:
-        out = arguments["model"].with_name("fused.onnx")
-        request = {**arguments, "out": out, "fusions": capability.transformers}
-        fused = children.call(sys.executable, "fusions:fuse", request, draft.workspace.timeout)
-        proposal = onnx.ModelProto.FromString(out.read_bytes())
-    known = {node.SerializeToString() for node in proto.graph.node}
-    wanted = [node for node in proposal.graph.node if node.op_type == fused and node.SerializeToString() not in known]
-    _restore_names(proto, proposal, wanted)
-    if textbook:
+def _proposed(
+    workspace: Workspace, editor: Editor, capability: Capability, is_simplified: bool
+) -> Iterable[proposals.Edit]:
+    model = shown = editor.model
+    if is_simplified and not (biases := attention_view.simplify(shown := model.clone())):
+        return ()
+    view = proposals.for_runtime(graphs.serialize(shown), proposals.captured(shown))
+    fused = client.written_by(workspace, "fusions:fuse", view, fusions=capability.transformers)
+    known = {node.SerializeToString() for node in view.graph.node}
+    names = {n.name for n in fused.graph.node if n.op_type == fused.doc_string and n.SerializeToString() not in known}
+    if not names:
+        return ()
+    proposal = graphs.to_ir(workspace, fused)
+    wanted = [node for node in proposal.graph if node.name in names]
+    computed = {value.name for node in model.graph for value in node.outputs}
+    _restore_names(model, wanted, computed)
+    if is_simplified:
         attention_view.restore(proposal, wanted, biases)
     # Only the fused nodes and their new helpers are taken: a fusion may also remove a node that others still read.
-    made = {name for node in wanted for name in node.output if name}
-    computed = {name for node in proto.graph.node for name in node.output}
-    helpers = [n for n in proposal.graph.node if computed.isdisjoint(n.output) and made.isdisjoint(n.output)]
-    result = wiring.copy(proto)
-    present = {name for name, _ in protos.constants(proto)}
-    result.graph.initializer.extend(tensor for tensor in proposal.graph.initializer if tensor.name not in present)
-    wiring.set_nodes(result.graph, [*(n for n in proto.graph.node if made.isdisjoint(n.output)), *helpers, *wanted])
-    return proposals.between(proto, proto, result)
+    own = {value for node in set(proposal.graph).difference(wanted) for value in node.outputs if value.name in computed}
+    return proposals.edits(editor, proposal, upstream((node.outputs[0] for node in wanted), own), set())
 
 
-def _restore_names(proto: onnx.ModelProto, proposal: onnx.ModelProto, fused: list[onnx.NodeProto]) -> None:
+def _restore_names(model: ir.Model, fused: list[ir.Node], computed: set[str | None]) -> None:
     """Some fusions give their result a new name, and rewire its readers."""
-    originals = {node.name: node for node in proto.graph.node}
-    was = {
-        new: old
-        for node in proposal.graph.node
-        if node.name in originals
-        for new, old in zip(node.input, originals[node.name].input, strict=False)
-    }
-    known = wiring.names(proto)
-    for node in fused:
-        node.output[:] = [name if name in known or not name else was.get(name, name) for name in node.output]
+    originals = {node.name: node for node in model.graph}
+    for value in (value for node in fused for value in node.outputs if value.name not in computed):
+        for reader, place in value.uses():
+            if reader.name in originals and (old := originals[reader.name].inputs[place : place + 1]) and old[0]:
+                value.name = old[0].name

@@ -3,44 +3,73 @@
 It covers the main graph, where an If with a known condition gives way to its branch. Other bodies stay as they are.
 """
 
-from collections import Counter
-
 import onnx
-from onnx import TensorProto
+import onnx_ir as ir
 
-from ...model import protos
+from ...model import graphs
+from ...model.constants import constant
+from ...model.editor import Editor, taken_branch
+from ...model.qdq import QUANTIZERS
+from ...model.reading import attribute, bodies, is_op, operand, producer, reads
+from ...model.records import Model
 from ...workspace import Workspace
-from .. import wiring
-from ..prepare import name_nodes
+from ..proposals import captured, for_runtime
 from .transformers import transformed
 
 LIMITS = (256 << 10, 4 << 10, 256)
 """On the bytes of one result. A lower one is tried when the model would grow by more than it may."""
 MIN_ALLOWANCE, ALLOWED_SHARE, BYTES_PER_NODE = 32 << 10, 0.01, 64
-QUANTIZED = {TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4}
-FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16}
+QUANTIZED = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT4, ir.DataType.UINT4}
+MOVES = ("Transpose", "Reshape", "Identity", "Unsqueeze", "Squeeze")
+Tensors = dict[ir.Value, ir.TensorProtocol]
 
 
-def fold(workspace: Workspace, proto: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
+def fold(workspace: Workspace, original: Model) -> tuple[Model, int]:
     """The folded model, and how many of its nodes are gone."""
+    proto = graphs.read_proto(workspace, original.graph)
     if _has_nothing_to_fold(proto.graph):
-        return proto, 0
-    before = {node.name for node in proto.graph.node}
-    size = _bytes(proto)
-    allowed = size + max(MIN_ALLOWANCE, ALLOWED_SHARE * size, BYTES_PER_NODE * len(before))
+        return original, 0
+    editor = Editor(model := graphs.to_ir(workspace, proto))
+    before, is_structure = set(model.graph), graphs.has_stand_ins(model)
+    size = sum(tensor.nbytes for tensor in graphs.tensors(model) if tensor is not None)
+    room = max(MIN_ALLOWANCE, ALLOWED_SHARE * size, BYTES_PER_NODE * len(before))
+
+    def take(tensors: Tensors) -> None:
+        for value, tensor in tensors.items():
+            editor.fold(value, graphs.as_reference(workspace, tensor, is_structure))
+        editor.prune(node for value in tensors if (node := value.producer()))
+
     while True:
+        held, ifs = _held(model.graph), [node for node in model.graph if is_op(node, "If")]
+        view = for_runtime(proto, [*captured(model), *(value for node in ifs for value in node.inputs if value)])
+        # To ONNX Runtime an initializer that is also an input is no constant.
+        view.graph.input.extend(_as_input(v) for v in model.graph.initializers.values() if v in held and constant(v))
         for limit in LIMITS:
-            if _bytes(folded := _fold_small(workspace, proto, limit)) <= allowed:
-                proto = folded
+            tensors, growth = _needed(model.graph, _values(workspace, view, limit), held)
+            if growth <= room:
+                take(tensors)
+                editor.prune_all()
+                room -= growth
                 break
-        if not _take_branches(proto):
+        decided = {node for node in ifs if node.graph and constant(node.inputs[0]) is not None}
+        if not decided or not editor.rewrite(dict.fromkeys(decided, taken_branch).get)[0]:
             break
-    _fold_weights(workspace, proto)
-    return proto, len(before - {node.name for node in proto.graph.node})
+        proto = graphs.serialize(editor.finish())
+
+    # One at a time, the large results that take the place of their inputs, such as a transposed weight.
+    held = _held(model.graph)
+    for node in list(model.graph):
+        if node.graph and (freed := _freed(node, held)) > LIMITS[-1]:
+            results = [value for value in node.outputs if value.name]
+            values = _values(workspace, graphs.part(model, results, ()), freed)
+            if all(value.name in values for value in results):
+                take({value: values[str(value.name)] for value in results})
+    count = sum(node.graph is None for node in before)
+    return graphs.store(workspace, editor.finish()) if count else original, count
 
 
 def _has_nothing_to_fold(graph: onnx.GraphProto) -> bool:
-    """Whether it is plain, without opening a session, that every node is a standard one that waits for an input."""
+    """Whether it is clear, without opening a session, that every node is a standard one that waits for an input."""
     constants = {"", *(tensor.name for tensor in graph.initializer)}
     return not any(
         node.domain or node.op_type in ("Shape", "Size", "CastLike") or constants.issuperset(node.input)
@@ -48,126 +77,56 @@ def _has_nothing_to_fold(graph: onnx.GraphProto) -> bool:
     )
 
 
-def _bytes(proto: onnx.ModelProto) -> int:
-    return sum(protos.byte_count(tensor) for _, tensor in protos.constants(proto))
+def _as_input(weight: ir.Value) -> onnx.ValueInfoProto:
+    assert weight.name and weight.const_value is not None
+    return onnx.helper.make_tensor_value_info(weight.name, weight.const_value.dtype, weight.const_value.shape.numpy())
 
 
-def _values(workspace: Workspace, view: onnx.ModelProto, limit: int) -> dict[str, TensorProto]:
+def _values(workspace: Workspace, view: onnx.ModelProto, limit: int) -> dict[str, ir.TensorProtocol]:
     config = {"optimization.constant_folding_max_output_size_in_bytes": str(limit)}
-    saved = transformed(workspace, view, ["ConstantFolding"], "basic", config)
-    return {tensor.name: tensor for tensor in saved.graph.initializer}
-
-
-def _fold_small(workspace: Workspace, proto: onnx.ModelProto, limit: int) -> onnx.ModelProto:
-    held = _held(proto)
-    pinned = [node.input[0] for node in proto.graph.node if node.op_type == "If"]
-    view = wiring.for_runtime(proto, pinned)
-    model = wiring.copy(proto)
-    # To ONNX Runtime an initializer that is also an input is no constant.
-    known = {value.name for value in view.graph.input}
-    view.graph.input.extend(
-        onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-        for tensor in proto.graph.initializer
-        if tensor.name in held and tensor.name not in known
+    saved, folder = (
+        transformed(workspace, view, ["ConstantFolding"], "basic", config),
+        graphs.weights_folder(workspace, view),
     )
-    _replace(workspace, model, _values(workspace, view, limit), held)
-    return model
+    return {tensor.name: ir.serde.deserialize_tensor(tensor, folder) for tensor in saved.graph.initializer}
 
 
-def _replace(workspace: Workspace, model: onnx.ModelProto, values: dict[str, TensorProto], held: set[str]) -> None:
-    graph, nodes, tensors = model.graph, [], []
-    wanted = {value.name for value in graph.output}
-    for node in reversed(graph.node):
-        needed = [name for name in node.output if name in wanted]
-        if all(name in values and (name not in held or node.op_type == "Constant") for name in needed):
-            tensors += [values[name] for name in needed]
+def _needed(graph: ir.Graph, values: dict[str, ir.TensorProtocol], held: set[ir.Value]) -> tuple[Tensors, int]:
+    """Those of the values that the remaining nodes read, and by how many bytes the model would grow with them."""
+    tensors: Tensors = {}
+    wanted, growth = set(graph.outputs), 0
+    for node in reversed(graph):
+        needed = [value for value in node.outputs if value in wanted]
+        if all(value.name in values and (value not in held or is_op(node, "Constant")) for value in needed):
+            tensors |= {value: values[str(value.name)] for value in needed}
+            growth -= sum(each.value.nbytes for each in node.attributes.values() if each.type == each.type.TENSOR)
         else:
-            nodes.append(node)
-            wanted.update(wiring.reads(node))
-    wiring.store_weights(workspace, model, tensors)
-    graph.initializer.extend(reversed(tensors))
-    wiring.set_nodes(graph, nodes[::-1])
+            wanted.update(reads(node))
+    unread = (constant(value) for value in graph.initializers.values() if value not in wanted)
+    growth += sum(tensor.nbytes for tensor in tensors.values()) - sum(t.nbytes for t in unread if t is not None)
+    return dict(reversed(tensors.items())), growth
 
 
-def _held(proto: onnx.ModelProto) -> set[str]:
+def _held(graph: ir.Graph) -> set[ir.Value]:
     """Narrow weights that a Cast widens, and whatever comes of such a Cast or of a quantizer."""
-    constants = dict(protos.constants(proto))
-    held: set[str] = set()
-    for node in proto.graph.node:
-        source = constants.get(node.input[0]) if node.input else None
-        if source and node.op_type in ("Transpose", "Reshape", "Identity", "Unsqueeze", "Squeeze"):
-            constants[node.output[0]] = source
-        to = next((attribute.i for attribute in node.attribute if attribute.name == "to"), None)
-        if source and node.op_type == "Cast" and to in FLOATS and source.dims:
-            is_narrow = protos.byte_count(source) < protos.byte_count(TensorProto(dims=source.dims, data_type=to))
-            if source.data_type in QUANTIZED or (is_narrow and protos.byte_count(source) > 64):
-                held.update([source.name, *node.output])
-        elif node.op_type == "QuantizeLinear" or (node.op_type != "Shape" and not held.isdisjoint(node.input)):
-            held.update(node.output)
+    held: set[ir.Value] = set()
+    for node in graph:
+        weight = operand(node, 0) if is_op(node, "Cast") else None
+        while move := producer(weight, *MOVES):
+            weight = move.inputs[0]
+        tensor, to = (weight.const_value or constant(weight)) if weight else None, attribute(node, "to")
+        if weight and tensor is not None and tensor.shape and ir.DataType(to).is_floating_point():
+            if tensor.dtype in QUANTIZED or (tensor.nbytes > 64 and tensor.dtype.bitwidth < ir.DataType(to).bitwidth):
+                held.update([weight, *node.outputs])
+        elif node.op_type == "QuantizeLinear" or (node.op_type != "Shape" and not held.isdisjoint(node.inputs)):
+            held.update(node.outputs)
     return held
 
 
-def _fold_weights(workspace: Workspace, proto: onnx.ModelProto) -> None:
-    """Fold, one at a time, the large results that take the place of their inputs, such as a transposed weight."""
-    graph = proto.graph
-    fixed = _held(proto) | {value.name for value in (*graph.input, *graph.output)}
-    constants = {tensor.name: tensor for tensor in graph.initializer if tensor.name not in fixed}
-    readers = Counter(name for node in graph.node for name in wiring.reads(node))
-    values: dict[str, TensorProto] = {}
-    for node in graph.node:
-        if node.op_type.endswith("uantizeLinear") or protos.subgraphs(node):
-            continue
-        if not all(name in constants for name in node.input if name):
-            continue
-        tensors = [constants[name] for name in dict.fromkeys(node.input) if name]
-        if (freed := sum(protos.byte_count(t) for t in tensors if readers[t.name] == 1)) <= LIMITS[-1]:
-            continue
-        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        alone = onnx.ModelProto(ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions)
-        alone.graph.CopyFrom(onnx.helper.make_graph([node], "weight", [], outputs, tensors))
-        found = _values(workspace, alone, freed)
-        results = [found[name] for name in node.output if name in found]
-        wiring.store_weights(workspace, proto, results)
-        # A copy, since a message keeps the whole model that it was parsed with alive.
-        values |= {tensor.name: TensorProto.FromString(tensor.SerializeToString()) for tensor in results}
-        constants |= {tensor.name: values[tensor.name] for tensor in results}
-    if values:
-        _replace(workspace, proto, values, set())
-
-
-def _take_branches(proto: onnx.ModelProto) -> bool:
-    graph, overridable = proto.graph, {value.name for value in proto.graph.input}
-    flags = {t.name: t for t in graph.initializer if t.data_type == TensorProto.BOOL and t.name not in overridable}
-    if not any(node.op_type == "If" and node.input[0] in flags for node in graph.node):
-        return False
-    nodes, taken = [], wiring.names(proto)
-    for node in graph.node:
-        if node.op_type != "If" or node.input[0] not in flags:
-            nodes.append(node)
-            continue
-        side = "then_branch" if onnx.numpy_helper.to_array(flags[node.input[0]]).item() else "else_branch"
-        branch = next(attribute.g for attribute in node.attribute if attribute.name == side)
-        own = [name for inner in branch.node for name in inner.output if name] + [t.name for t in branch.initializer]
-        results = {value.name: name for value, name in zip(branch.output, node.output, strict=True) if name}
-        renamed = {name: results.get(name) or wiring.fresh(f"{node.name}/{name}", taken) for name in own}
-        _rename(branch, renamed)
-        graph.initializer.extend(branch.initializer)
-        nodes += branch.node
-        for value, name in zip(branch.output, node.output, strict=True):
-            if name not in ("", value.name):
-                nodes.append(onnx.helper.make_node("Identity", [value.name], [name]))
-    wiring.set_nodes(graph, nodes)
-    name_nodes(proto)
-    return True
-
-
-def _rename(graph: onnx.GraphProto, new: dict[str, str]) -> None:
-    for value in (*graph.input, *graph.output, *graph.value_info):
-        value.name = new.get(value.name, value.name)
-    for tensor in graph.initializer:
-        tensor.name = new.get(tensor.name, tensor.name)
-    for node in graph.node:
-        node.input[:] = [new.get(name, name) for name in node.input]
-        node.output[:] = [new.get(name, name) for name in node.output]
-        for body in protos.subgraphs(node):
-            _rename(body, new)
+def _freed(node: ir.Node, held: set[ir.Value]) -> int:
+    """The bytes of the weights that only this node reads, if it reads nothing but weights."""
+    inputs = dict.fromkeys(value for value in node.inputs if value is not None)
+    is_free = all(v.is_initializer() and not (v in held or v.is_graph_input() or v.is_graph_output()) for v in inputs)
+    if not is_free or node.op_type.endswith(QUANTIZERS) or bodies(node):
+        return 0
+    return sum(value.const_value.nbytes for value in inputs if value.const_value and len(value.uses()) == 1)

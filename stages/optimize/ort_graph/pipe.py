@@ -1,4 +1,4 @@
-"""The first pipe: ONNX Runtime's graph optimizer, with just the chosen transformers.
+"""One capability at a time, each by the transformers that its entry names.
 
 What a CPU session saves is never the result, since it is lowered for the CPU. Its changes to the main graph are
 vetted and grafted onto the user's model instead; bodies and local functions stay as they are.
@@ -13,14 +13,14 @@ from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.conf.capabilities.capability import Capability
 
 from ...errors import one_line
-from ...model.graphs import read_proto
+from ...model import graphs, protos
 from ...model.records import Model
 from ...runtime.children import Refused
 from ...workspace import Workspace
-from .. import proposals, wiring
+from .. import passes, proposals
 from ..records import Step
-from ..vetting import Draft
-from . import concat_slice
+from ..vetting import Vetting
+from .concat_slice import CONCAT_SLICE_ELIMINATION
 from .folding import fold
 from .transformers import transformed
 
@@ -29,36 +29,40 @@ def ort_graph(workspace: Workspace, model: Model, capabilities: tuple[str, ...])
     whole = Step(model)
     for name in capabilities:
         step = _apply(workspace, whole.model, REGISTRY[name])
-        whole = Step(step.model, whole.changes | step.changes, tuple(dict.fromkeys(whole.notes + step.notes)))
+        notes = tuple(dict.fromkeys(whole.notes + step.notes))
+        whole = Step(step.model, whole.changes | step.changes, notes, whole.declined + step.declined)
     return whole
 
 
 def _apply(workspace: Workspace, model: Model, capability: Capability) -> Step:
-    draft = Draft(workspace, read_proto(workspace, model.graph))
+    if capability.name == "concat-slice-elimination":
+        return passes.apply(workspace, model, [(capability.name, CONCAT_SLICE_ELIMINATION)])
     try:
         if capability.name == "constant-folding":
-            draft.proto, count = fold(workspace, draft.proto)
-            draft.changes |= {capability.name: count} if count else {}
-            return draft.step(model)
-        baseline = _baseline(workspace, model.graph)
+            folded, count = fold(workspace, model)
+            return Step(folded, {capability.name: count} if count else {})
+        view, baseline = _baseline(workspace, model.graph)
     except Refused as error:
         return Step(model, notes=(f"passed through, since ONNX Runtime cannot open the model: {one_line(error, 200)}",))
     try:
-        draft.consider(capability, _proposed(draft, baseline, capability))
+        level = "all" if capability.machine_specific else "extended"
+        proposal = transformed(workspace, view, capability.transformers, level)
     except Refused as error:
-        draft.notes.append(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}")
-    return draft.step(model)
+        return Step(
+            model, notes=(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}",)
+        )
+    if proposal.graph == baseline.graph:
+        return Step(model)
+    vetting = Vetting(workspace, model)
+    before, after = (graphs.to_ir(workspace, each) for each in (baseline, proposal))
+    vetting.consider(capability, proposals.differences(vetting.editor, before, after))
+    return vetting.step()
 
 
 @functools.lru_cache(maxsize=2)
-def _baseline(workspace: Workspace, graph: Blob) -> onnx.ModelProto:
-    """What a session saves with no transformer on. Most capabilities change nothing, so the next needs it again."""
-    return transformed(workspace, wiring.for_runtime(read_proto(workspace, graph)), ())
-
-
-def _proposed(draft: Draft, baseline: onnx.ModelProto, capability: Capability) -> list[proposals.Edit]:
-    if capability.name == "concat-slice-elimination":
-        return proposals.between(draft.proto, draft.proto, concat_slice.propose(draft.proto))
-    level = "all" if capability.machine_specific else "extended"
-    proposal = transformed(draft.workspace, wiring.for_runtime(draft.proto), capability.transformers, level)
-    return [] if proposal.graph == baseline.graph else proposals.between(draft.proto, baseline, proposal)
+def _baseline(workspace: Workspace, graph: Blob) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """What a session is given, and what it saves with no transformer on. Most capabilities change nothing."""
+    proto = graphs.read_proto(workspace, graph)
+    captured = proposals.captured(graphs.deserialize(proto)) if protos.has_bodies(proto) else ()
+    view = proposals.for_runtime(proto, captured)
+    return view, transformed(workspace, view, ())

@@ -6,8 +6,8 @@ import onnx
 
 from onnxfit.conf.capabilities.ort_graph import CAPABILITIES
 
+from ...runtime import client
 from ...workspace import Workspace
-from ..levels import saved_by_runtime
 
 # ONNX Runtime can only be told what not to run. A test compares this list with its log.
 UNOFFERED = """
@@ -31,7 +31,7 @@ def transformed(
 ) -> onnx.ModelProto:
     """What a CPU session saves, without the Casts by which it computes float16 in float32."""
     settings = {"optimization.enable_gelu_approximation": str(int("GeluApproximation" in chosen)), **(config or {})}
-    saved = saved_by_runtime(workspace, view, level, KNOWN.difference(chosen), settings)
+    saved = client.optimized(workspace, view, level, sorted(KNOWN.difference(chosen)), settings)
     nodes = [node for node in saved.graph.node if not node.name.startswith(CAST_PREFIX)]
     if len(nodes) < len(saved.graph.node):
         for node in nodes:

@@ -1,20 +1,22 @@
-"""The Attention operator, spelt out with no tensor above rank 4."""
+"""The Attention operator, written out with no tensor above rank 4."""
 
 import onnx_ir as ir
 
-from ...model.draft import Draft, Inapplicable, dtype, given, need
-from ...model.reading import attribute, operand, rank
+from ...model.draft import Declined, Draft, dtype, given, need
+from ...model.editor import Replacement
+from ...model.reading import attribute, has_references, operand, rank
 from ...patterns.match import Match
-from ..passes import Replacement
 from .fit.indexing import as_bias
 
 
 def expanded(match: Match, op: Draft) -> Replacement:
-    """Batch and sequence lengths may be dynamic. Sliding windows, padded caches and the scores output are left."""
+    """Batch and sequence lengths may be dynamic."""
     node = match.nodes[-1]
-    need(match.form == "single" and not any(a.is_ref() for a in node.attributes.values()))
-    need(operand(node, 6) is None and not any(scores.name for scores in node.outputs[3:]))
-    need(attribute(node, "left_window_size", -1) == attribute(node, "right_window_size", -1) == -1)
+    if match.form != "single" or has_references(node):
+        return None
+    need(operand(node, 6) is None, "its cache is padded")
+    need(not any(scores.name for scores in node.outputs[3:]), "it gives its scores too")
+    need(all(attribute(node, f"{side}_window_size", -1) == -1 for side in ("left", "right")), "it has a window")
     query, key, value = (given(operand(node, index)) for index in range(3))
     data_type, is_packed = dtype(query), rank(query) == 3
     if is_packed:
@@ -29,14 +31,13 @@ def expanded(match: Match, op: Draft) -> Replacement:
 
     # As in the operator, each side takes the scale's root, which keeps the product within float16.
     scale = attribute(node, "scale") or _size(query, 3) ** -0.5
-    need(scale > 0)
+    need(scale > 0, "its scale is negative")
     scores = op.MatMul(op.Mul(query, scale**0.5), op.Mul(op.Transpose(key, perm=[0, 1, 3, 2]), scale**0.5))
     if (cap := attribute(node, "softcap", 0.0)) > 0:
         scores = op.Mul(op.Tanh(op.Div(scores, cap)), cap)
     mask = operand(node, 3)
     if mask is not None:
-        # From opset 24 a mask may be shorter than the keys.
-        need(op.opset < 24 or _size(mask, -1) == _size(key, 2))
+        need(op.opset < 24 or _size(mask, -1) == _size(key, 2), "its mask may be shorter than its keys")
         mask = as_bias(mask, data_type, op) if dtype(mask) == ir.DataType.BOOL else mask
     bias = mask
     if attribute(node, "is_causal", 0):
@@ -57,7 +58,7 @@ def expanded(match: Match, op: Draft) -> Replacement:
 
 def _size(value: ir.Value, axis: int) -> int:
     if value.shape is None or not isinstance(size := value.shape[axis], int):
-        raise Inapplicable
+        raise Declined("the number or size of its heads is not fixed")
     return size
 
 

@@ -4,18 +4,17 @@ import numpy as np
 import onnx_ir as ir
 
 from ...model.draft import Draft, dims, dtype, need
-from ...model.inference import static
-from ...model.reading import attribute, rank
+from ...model.editor import Replacement
+from ...model.reading import attribute, rank, static
 from ...patterns.match import Match
-from ..passes import Replacement
 from .fit.ranks import transposed
 
 
 def single_layer_norm(match: Match, op: Draft) -> Replacement:
     x, axis = match.values["x"], int(match.numbers["axis"])
-    need(x.dtype != ir.DataType.DOUBLE)  # The operator keeps its statistics in float.
+    need(x.dtype != ir.DataType.DOUBLE, "the operator keeps its statistics in float, not double")
     if (scale := match.values.get("scale")) is None:
-        need(x.shape is not None and ir.Shape(x.shape[axis:]).is_static())
+        need(x.shape is not None and ir.Shape(x.shape[axis:]).is_static(), "its width is not fixed")
         scale = op.constant(np.ones(ir.Shape((x.shape or ())[axis:]).numpy()), dtype(x))
     bias = [match.values["bias"]] if "bias" in match.values else []
     return op.LayerNormalization(x, scale, *bias, axis=axis, epsilon=match.numbers["epsilon"])
@@ -23,7 +22,7 @@ def single_layer_norm(match: Match, op: Draft) -> Replacement:
 
 def reshape_gemm(match: Match, op: Draft) -> Replacement:
     x, weight, bias = (match.values[name] for name in ("x", "weight", "bias"))
-    need(dtype(x).is_floating_point())
+    need(dtype(x).is_floating_point(), "it is not of floats")
     inner, width = dims(weight)
     y = op.Gemm(x if rank(x) == 2 else op.Reshape(x, [-1, inner]), weight, op.reshape(bias, [width]))
     if rank(x) == 2:
@@ -36,7 +35,9 @@ def reshape_gemm(match: Match, op: Draft) -> Replacement:
 def conv(dimensions: int, match: Match, op: Draft) -> Replacement:
     """The weight is transposed by a node, which a runtime folds at load, so it is neither read nor stored again."""
     x, weight, bias = (match.values[name] for name in ("x", "weight", "bias"))
-    need(rank(x) == dimensions and dtype(x) in (ir.DataType.FLOAT, ir.DataType.FLOAT16))
+    if rank(x) != dimensions:
+        return None
+    need(dtype(x) in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "it is not of float or float16")
     inner, width = dims(weight)
     kernel = op.Reshape(op.Transpose(weight, perm=[1, 0]), [width, inner, 1, 1])
     if dimensions > 2:

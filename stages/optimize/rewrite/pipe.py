@@ -1,8 +1,8 @@
-"""The rewrite pipe: the rules of conf/rewrites, a user's own rules, the fusions for GPUs, and the fit rewrites."""
+"""Every pass of the rewrite pipe, in order."""
 
 from onnxfit.conf import rewrites
 
-from ...model.records import File, Model
+from ...model.records import NO_LIMITS, File, Limits, Model
 from ...workspace import Workspace
 from ..passes import Pass, apply
 from ..records import Step
@@ -33,7 +33,15 @@ PASSES: dict[str, Pass] = {
 }
 
 
-def rewrite(workspace: Workspace, model: Model, capabilities: tuple[str, ...], rules: File | None = None) -> Step:
+def rewrite(
+    workspace: Workspace,
+    model: Model,
+    capabilities: tuple[str, ...],
+    rules: File | None = None,
+    limits: Limits = NO_LIMITS,
+) -> Step:
     """A user's rules go first, since they were written for the graph as it comes."""
     own = rule_files.read(rules) if rules else []
-    return apply(workspace, model, own + [(name, each) for name, each in PASSES.items() if name in capabilities])
+    return apply(
+        workspace, model, own + [(name, each) for name, each in PASSES.items() if name in capabilities], limits
+    )

@@ -10,10 +10,11 @@ from onnxfit.conf.rewrites import Builder, Pattern, Rule
 
 from ...errors import BadInput, one_line
 from ...model.draft import Draft, need
+from ...model.editor import Replacement
 from ...model.records import File
 from ...patterns import catalog
 from ...patterns.match import Match
-from ..passes import Pass, Replacement, on_matches
+from ..passes import Pass, on_matches
 from . import attention, layers, text
 
 # Each with the pattern that it starts from.
@@ -62,8 +63,7 @@ def to_pass(rule: Rule) -> Pass:
         offered = set(catalog.KINDS[source.pattern].names)
 
         def from_match(match: Match, op: Draft) -> Replacement:
-            # A target that left out a weight or a mask would silently drop it.
-            need(OPTIONAL.intersection(match.values) <= text.names(graph))
+            need(OPTIONAL.intersection(match.values) <= text.names(graph), "the target would drop a weight or a mask")
             numbers = {f"@{name}": number for name, number in match.numbers.items()}
             return text.build(graph, match.values | numbers, match.output, op)
 

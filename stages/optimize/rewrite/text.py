@@ -14,9 +14,11 @@ import onnx_ir as ir
 
 from ...errors import BadInput, one_line
 from ...model.draft import Draft, given, need
+from ...model.editor import Replacement
 from ...model.inference import is_well_formed
-from ...model.reading import FLOAT_ROUNDING, ROUNDING, is_op, rank
-from ..passes import Pass, Replacement, on_nodes
+from ...model.reading import defaults, has_references, is_op, rank, schema
+from ...patterns.numbers import FLOAT_ROUNDING, ROUNDING
+from ..passes import Pass, on_nodes
 
 COMMUTATIVE = ("Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Sum", "Xor")
 MAX_NODES = 64
@@ -73,13 +75,13 @@ def names(graph: ir.Graph) -> set[str]:
 
 
 def build(target: ir.Graph, bindings: Bindings, old: ir.Value, op: Draft) -> Replacement:
-    need(names(target) <= bindings.keys())
+    need(names(target) <= bindings.keys(), "the target needs something that this match lacks")
     values: dict[ir.Value | None, ir.Value | None] = {value: bindings.get(str(value.name)) for value in target.inputs}
     types = [value.dtype for value in (old, *values.values()) if value and value.dtype]
     floats = next((each for each in types if each.is_floating_point()), None)
     for value in (*target.initializers.values(), *(node.outputs[0] for node in target)):
         if (tensor := value.const_value) is not None:
-            need(floats or not tensor.dtype.is_floating_point())
+            need(floats or not tensor.dtype.is_floating_point(), "the target has floats, and the match none")
             values[value] = op.constant(tensor.numpy(), floats if tensor.dtype.is_floating_point() else None)
         elif node := value.producer():
             attributes = {
@@ -87,7 +89,7 @@ def build(target: ir.Graph, bindings: Bindings, old: ir.Value, op: Draft) -> Rep
             }
             (values[value],) = op.emit(node.op_type, [values.get(v) for v in node.inputs], attributes, 1, node.domain)
     new = given(values[target.outputs[0]])
-    need(None in (new.dtype, old.dtype) or new.dtype == old.dtype)
+    need(None in (new.dtype, old.dtype) or new.dtype == old.dtype, "the target gives another type")
     return new
 
 
@@ -159,12 +161,8 @@ def _is_constant(wanted: ir.Value, value: ir.Value, op: Draft) -> bool:
 
 def _attributes(pattern: ir.Node, node: ir.Node, bindings: Bindings, opset: int) -> Bindings | None:
     """An attribute that is left out, on either side, has its default."""
-    schema = (
-        onnx.defs.get_schema(node.op_type, opset) if not node.domain and onnx.defs.has(node.op_type, opset) else None
-    )
-    defaults = [a.default_value for a in schema.attributes.values() if a.default_value.type] if schema else []
-    usual = {proto.name: ir.serde.deserialize_attribute(proto).value for proto in defaults}
-    if any(a.is_ref() for a in node.attributes.values()):
+    usual = {name: each.value for name, each in defaults(schema(node.op_type, opset, node.domain)).items()}
+    if has_references(node):
         return None
     actual, bound = usual | {a.name: a.value for a in node.attributes.values()}, dict(bindings)
     for name in (*actual, *pattern.attributes):

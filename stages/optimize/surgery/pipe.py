@@ -1,4 +1,4 @@
-"""The surgery pipe: repairs to attention masks, in every scope. It runs last, on what the other pipes leave."""
+"""Repairs to attention masks, in every scope."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ...model.draft import RESHAPES, Draft, Inapplicable, dtype, given, need
-from ...model.inference import Array
+from ...model.constants import Array, constant
+from ...model.draft import RESHAPES, Declined, Draft, dtype, given, need
+from ...model.editor import Replacement
 from ...model.reading import attribute, is_op, producer
 from ...model.records import Model
 from ...patterns.attention import nan_guard
 from ...workspace import Workspace
-from ..passes import Pass, Replacement, apply, on_nodes
+from ..passes import Pass, apply, on_nodes
 from ..records import Step
 
 NEARLY_INFINITE = 1e9
@@ -21,6 +22,7 @@ MASKING = 1e4
 """exp(-MASKING) is 0 in every float type, yet several such masks add up within float16."""
 MAX_MASK_BYTES = 16 << 20
 MAX_DEPTH = 12
+UNBOUNDED = "its masks are not known to be finite"
 
 BOUNDING = ("Clip", "Max", "Min")
 MOVING = ("Expand", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
@@ -30,7 +32,7 @@ SCORING = ("Einsum", "FusedMatMul", "Gemm", "MatMul", "Tanh")
 
 def _floats(value: ir.Value | None, op: Draft) -> Array | None:
     """A float constant that could be a mask."""
-    tensor = op.read.tensor(value)
+    tensor = constant(value)
     is_mask = tensor is not None and tensor.dtype.is_floating_point() and 0 < tensor.nbytes <= MAX_MASK_BYTES
     return tensor.numpy() if tensor is not None and is_mask else None
 
@@ -47,53 +49,53 @@ def _clamped(array: Array | None, limit: float) -> Array | None:
 def clamp_inputs(node: ir.Node, op: Draft) -> Replacement:
     limit = float(ir.DataType.FLOAT16.max) if node.op_type in BOUNDING else MASKING
     arrays = [_clamped(_floats(value, op), limit) for value in node.inputs]
-    need(any(array is not None for array in arrays))
+    if all(array is None for array in arrays):
+        return None
     return op.like(node, *(old if new is None else new for old, new in zip(node.inputs, arrays, strict=True)))
 
 
 def clamp_filler(node: ir.Node, op: Draft) -> Replacement:
     filler = attribute(node, "value")
-    need(filler is not None and filler.dtype.is_floating_point())
-    array = _clamped(filler.numpy(), MASKING)
+    array = _clamped(filler.numpy(), MASKING) if filler is not None and filler.dtype.is_floating_point() else None
     return None if array is None else op.like(node, *node.inputs, value=ir.tensor(array))
 
 
 @dataclass(frozen=True)
-class Range:
+class Bounds:
     low: float
     high: float
     scores: int = 0
     """How many of its terms are taken on trust. One is the scores; a second would be a mask that can be anything."""
 
 
-def _range(value: ir.Value, op: Draft, depth: int) -> Range:
+def _bounds(value: ir.Value, op: Draft, depth: int) -> Bounds:
     """Bounds that hold for all inputs whose attention scores are finite and moderate."""
     data_type, node = dtype(value), value.producer()
     if (array := _floats(value, op)) is not None:
-        found = Range(float(array.min()), float(array.max()))
+        found = Bounds(float(array.min()), float(array.max()))
     elif not data_type.is_floating_point():
-        return Range(0, 1) if data_type == ir.DataType.BOOL else Range(float(data_type.min), float(data_type.max))
+        return Bounds(0, 1) if data_type == ir.DataType.BOOL else Bounds(float(data_type.min), float(data_type.max))
     elif node is None or node.op_type in SCORING:
-        found = Range(-math.sqrt(data_type.max), math.sqrt(data_type.max), 1)
+        found = Bounds(-math.sqrt(data_type.max), math.sqrt(data_type.max), 1)
     elif depth and is_op(node, "Cast", "Gather", *MOVING):
-        found = _range(given(node.inputs[0]), op, depth - 1)
+        found = _bounds(given(node.inputs[0]), op, depth - 1)
     elif depth and is_op(node, "Add", "Concat", "Div", "Mul", "Sub", "Where"):
-        operands = [_range(given(each), op, depth - 1) for each in node.inputs[node.op_type == "Where" :]]
+        operands = [_bounds(given(each), op, depth - 1) for each in node.inputs[node.op_type == "Where" :]]
         found = _combined(node.op_type, operands)
     else:
-        raise Inapplicable
-    need(float(data_type.min) <= found.low and found.high <= float(data_type.max))
+        raise Declined(UNBOUNDED)
+    need(float(data_type.min) <= found.low and found.high <= float(data_type.max), UNBOUNDED)
     return found
 
 
-def _combined(op_type: str, ranges: list[Range]) -> Range:
+def _combined(op_type: str, operands: list[Bounds]) -> Bounds:
     if op_type in ("Concat", "Where"):
-        return Range(min(r.low for r in ranges), max(r.high for r in ranges), sum(r.scores for r in ranges))
-    a, b = ranges
-    need(op_type != "Div" or b.low * b.high > 0)
+        return Bounds(min(r.low for r in operands), max(r.high for r in operands), sum(r.scores for r in operands))
+    a, b = operands
+    need(op_type != "Div" or b.low * b.high > 0, UNBOUNDED)
     operation = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[op_type]
     corners = operation.outer([a.low, a.high], [b.low, b.high])
-    return Range(float(corners.min()), float(corners.max()), a.scores + b.scores)
+    return Bounds(float(corners.min()), float(corners.max()), a.scores + b.scores)
 
 
 def remove_guard(choice: ir.Node, op: Draft) -> Replacement:
@@ -103,12 +105,16 @@ def remove_guard(choice: ir.Node, op: Draft) -> Replacement:
     if guard is None or guard[1] is not choice or softmax is None:
         return None
     logits, filler = given(softmax.inputs[0]), op.known(choice.inputs[1])
-    need(filler is not None and filler.size == 1 and filler.ndim <= len(weights.shape or [None]))
+    need(
+        filler is not None and filler.size == 1 and filler.ndim <= len(weights.shape or [None]),
+        "its filler is no scalar",
+    )
     source = logits
     while node := producer(source, "Cast", "Div", "Gather", "Mul", *MOVING):
         source = given(node.inputs[0])
-    need(source.producer())  # An input that gets no mask here may have got one from the caller.
-    return weights if _range(logits, op, MAX_DEPTH).scores <= 1 else None
+    need(source.producer(), "its scores are an input, which the caller may have masked")
+    need(_bounds(logits, op, MAX_DEPTH).scores <= 1, UNBOUNDED)
+    return weights
 
 
 PASSES = {

@@ -9,9 +9,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from ...model.qdq import FLOAT_SETTINGS
 from ..excerpt import IR_VERSION
 from ..neighbours import surround
-from ..units import FLOAT_SETTINGS
 
 CORE = "core"
 """The name of the node that a sample is about."""

@@ -6,8 +6,9 @@ from collections import Counter
 import onnx_ir as ir
 
 from ....model.draft import Draft, dims, dtype, given, need
+from ....model.editor import Replacement
 from ....model.reading import attribute
-from ...passes import Replacement, on_nodes
+from ...passes import on_nodes
 from .ranks import transposed
 
 ELLIPSIS = "0123456789"
@@ -16,13 +17,13 @@ ELLIPSIS = "0123456789"
 
 def einsum(node: ir.Node, op: Draft) -> Replacement:
     values = [given(value) for value in node.inputs]
-    need(dtype(values[0]).is_floating_point())
+    need(dtype(values[0]).is_floating_point(), "it is not of floats")
     terms, result = _labels(attribute(node, "equation"), [len(dims(value)) for value in values])
     size: dict[str, int] = {}
     for term, value in zip(terms, values, strict=True):
-        need(len(set(term)) == len(term) == len(dims(value)))  # A repeated label is a diagonal.
+        need(len(set(term)) == len(term) == len(dims(value)), "it takes a diagonal")
         for label, length in zip(term, dims(value), strict=True):
-            need(length == 1 or size.setdefault(label, length) == length)
+            need(length == 1 or size.setdefault(label, length) == length, "an axis has two lengths")
     # An axis of length 1 is as good as absent, which also covers broadcasting.
     terms = ["".join(c for c, n in zip(t, dims(v), strict=True) if n > 1) for t, v in zip(terms, values, strict=True)]
 
@@ -51,7 +52,7 @@ def einsum(node: ir.Node, op: Draft) -> Replacement:
 def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     """One label for each axis of each operand, and of the result."""
     written, arrow, result = equation.replace(" ", "").partition("->")
-    need(written.count(",") + 1 == len(ranks))
+    need(written.count(",") + 1 == len(ranks), "its equation does not fit its inputs")
     pairs = zip(written.split(","), ranks, strict=True)
     terms = [term.replace("...", ELLIPSIS[len(ELLIPSIS) - (rank - len(term) + 3) :]) for term, rank in pairs]
     counts = Counter("".join(terms))

@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from ....model.constants import constant
 from ....model.draft import Draft, dims, dtype, given, need
+from ....model.editor import Editor, Replacement, Rewrite
 from ....model.reading import attribute, operand
-from ...passes import Editor, Pass, Replacement, Rewrite, on_nodes
+from ...passes import Pass, matches, on_nodes
 from .ranks import transposed
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
@@ -21,7 +23,7 @@ ERF_COEFFICIENTS = (0.000588247584, -0.00585105205, 0.0225366145, -0.0397594803,
 
 
 def erf(node: ir.Node, op: Draft) -> Replacement:
-    need(dtype(node.inputs[0]) != ir.DataType.DOUBLE)
+    need(dtype(node.inputs[0]) != ir.DataType.DOUBLE, "the polynomial is too coarse for double")
     x = op.Clip(node.inputs[0], -ERF_LIMIT, ERF_LIMIT)
     # In terms of (x/2)², no coefficient is too small for float16.
     square = op.Mul(op.Mul(x, x), 0.25)
@@ -33,14 +35,14 @@ def erf(node: ir.Node, op: Draft) -> Replacement:
 
 def _lone_erfs(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
     """An Erf inside a GELU is better served by the NPU's own GELU."""
-    in_gelu = {node for match in editor.find("gelu") for node in match.nodes}
+    in_gelu = {node for match in matches(editor, "gelu") for node in match.nodes}
     choose = on_nodes({"Erf": erf}).start(editor)
     return lambda node: None if node in in_gelu else choose(node)
 
 
 def _of_floats(formula: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
     def rewrite(node: ir.Node, op: Draft) -> Replacement:
-        need(dtype(node.inputs[0]) in (ir.DataType.FLOAT, ir.DataType.FLOAT16))
+        need(dtype(node.inputs[0]) in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "it is not of float or float16")
         return formula(given(node.inputs[0]), op)
 
     return rewrite
@@ -58,7 +60,7 @@ def celu(node: ir.Node, op: Draft) -> Replacement:
 
 def shrink(node: ir.Node, op: Draft) -> Replacement:
     x, limit = node.inputs[0], attribute(node, "lambd", 0.5)
-    need(limit >= 0)
+    need(limit >= 0, "its lambd is negative")
     return op.Where(op.Greater(op.Abs(x), limit), op.Sub(x, op.Mul(op.Sign(x), attribute(node, "bias", 0.0))), 0.0)
 
 
@@ -68,15 +70,17 @@ def is_inf(node: ir.Node, op: Draft) -> Replacement:
 
 
 def dropout(node: ir.Node, op: Draft) -> Replacement:
-    need(op.opset >= 7 and not (operand(node, 2) and op.numbers(node.inputs[2])[0]))
-    need(not any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:]))
+    need(op.opset >= 7 and not (operand(node, 2) and op.numbers(node.inputs[2])[0]), "it may be training")
+    need(not any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:]), "its mask is read")
     return node.inputs[0]
 
 
 def clip(node: ir.Node, op: Draft) -> Replacement:
     """With bounds that are computed."""
     x, low, high = (operand(node, index) for index in range(3))
-    need(dtype(x).is_floating_point() and any(bound and op.known(bound) is None for bound in (low, high)))
+    if not any(bound and op.known(bound) is None for bound in (low, high)):
+        return None
+    need(dtype(x).is_floating_point(), "it is not of floats")
     x = op.Max(x, low) if low else x
     return op.Min(x, high) if high else x
 
@@ -84,7 +88,8 @@ def clip(node: ir.Node, op: Draft) -> Replacement:
 def gemm(node: ir.Node, op: Draft) -> Replacement:
     """With factors other than 1."""
     alpha, beta, bias = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0), operand(node, 2)
-    need(alpha != 1 or beta != 1)
+    if alpha == beta == 1:
+        return None
     (y,) = op.like(node, *node.inputs[:2], alpha=1.0, beta=1.0)
     y = y if alpha == 1 else op.Mul(y, alpha)
     return op.Add(y, op.Mul(bias, beta)) if bias and beta else y
@@ -101,9 +106,10 @@ def _summing(before: Callable[[ir.Value, Draft], ir.Value], after: str | None = 
 
 def reduce_prod(node: ir.Node, op: Draft) -> Replacement:
     x = given(node.inputs[0])
-    need(op.known(x) is None)
+    if op.known(x) is not None:
+        return None
     for axis in op.axes(node):
-        need(dims(x)[axis] <= MAX_FACTORS)
+        need(dims(x)[axis] <= MAX_FACTORS, f"it has more than {MAX_FACTORS} factors")
         x = functools.reduce(op.Mul, [op.Slice(x, [at], [at + 1], [axis]) for at in range(dims(x)[axis])])
     return op.reshape(x, dims(node.outputs[0]))
 
@@ -111,8 +117,10 @@ def reduce_prod(node: ir.Node, op: Draft) -> Replacement:
 def cumsum(node: ir.Node, op: Draft) -> Replacement:
     """Exclusive or reversed."""
     x, axis = given(node.inputs[0]), op.numbers(node.inputs[1])[0]
-    shape, is_exclusive, is_reversed = dims(x), attribute(node, "exclusive", 0), attribute(node, "reverse", 0)
-    need(is_exclusive or is_reversed)
+    is_exclusive, is_reversed = attribute(node, "exclusive", 0), attribute(node, "reverse", 0)
+    if not (is_exclusive or is_reversed):
+        return None
+    shape = dims(x)
     length, shape[axis] = shape[axis], 1
 
     def flipped(value: ir.Value) -> ir.Value:
@@ -124,25 +132,27 @@ def cumsum(node: ir.Node, op: Draft) -> Replacement:
     return flipped(op.CumSum(x, axis))
 
 
-def _of_type(is_wanted: Callable[[ir.DataType], bool], rewrite: Rewrite) -> Rewrite:
-    """For values that are computed at run time; the others are folded at load anyway."""
+def _of_type(data_types: tuple[ir.DataType, ...], rewrite: Rewrite, at_edge: bool = False) -> Rewrite:
+    """For values that are computed at run time; the others are folded at load. `at_edge` wants an output."""
 
     def guarded(node: ir.Node, op: Draft) -> Replacement:
-        return rewrite(node, op) if is_wanted(dtype(node.inputs[0])) and op.known(node.outputs[0]) is None else None
+        is_meant = given(node.inputs[0]).dtype in data_types and (not at_edge or node.outputs[0].is_graph_output())
+        return rewrite(node, op) if is_meant and op.known(node.outputs[0]) is None else None
 
     return guarded
 
 
 def integer_power(node: ir.Node, op: Draft) -> Replacement:
     exponent, *others = op.numbers(node.inputs[1])
-    need(not others and exponent in range(1, MAX_FACTORS) and dims(node.inputs[0]) == dims(node.outputs[0]))
+    need(not others and exponent in range(1, MAX_FACTORS), f"its exponent is not one of 1 to {MAX_FACTORS - 1}")
+    need(dims(node.inputs[0]) == dims(node.outputs[0]), "its exponent adds dimensions")
     return functools.reduce(op.Mul, [given(node.inputs[0])] * int(exponent))
 
 
 def integer_transpose(node: ir.Node, op: Draft) -> Replacement:
     """It is refused only as an output. A Gather, in an order worked out at load, loses no large numbers."""
     shape = dims(node.inputs[0])
-    need(node.outputs[0].is_graph_output() and op.read.tensor(node.inputs[0]) is None)
+    need(constant(node.inputs[0]) is None, "it is folded at load")
     positions = op.reshape(op.Range(0, math.prod(shape), 1), shape)
     order = op.reshape(transposed(positions, attribute(node, "perm") or range(len(shape))[::-1], op), [-1])
     return op.reshape(op.Gather(op.reshape(node.inputs[0], [math.prod(shape)]), order), dims(node.outputs[0]))
@@ -150,7 +160,8 @@ def integer_transpose(node: ir.Node, op: Draft) -> Replacement:
 
 def integer_gather(node: ir.Node, op: Draft) -> Replacement:
     """With a scalar index it is refused as an output."""
-    need(node.outputs[0].is_graph_output() and dims(node.inputs[1]) == [])
+    if dims(node.inputs[1]):
+        return None
     return op.reshape(op.like(node, node.inputs[0], op.reshape(node.inputs[1], [1]))[0], dims(node.outputs[0]))
 
 
@@ -158,7 +169,7 @@ def one_hot(node: ir.Node, op: Draft) -> Replacement:
     """From opset 11, an index below zero counts from the end."""
     indices, values = given(node.inputs[0]), node.inputs[2]
     depth, shape = int(op.numbers(node.inputs[1])[0]), dims(indices)
-    need(op.opset >= 11 and dtype(values) in (INT32, INT64))
+    need(op.opset >= 11 and dtype(values) in (INT32, INT64), "its values are no integers, or its opset is below 11")
     axis = attribute(node, "axis", -1) % (len(shape) + 1)
     classes = op.reshape(op.Cast(op.Range(0, depth, 1), to=dtype(indices)), [depth] + [1] * (len(shape) - axis))
     x = op.reshape(indices, [*shape[:axis], 1, *shape[axis:]])
@@ -173,8 +184,7 @@ def integer_sign(node: ir.Node, op: Draft) -> Replacement:
 
 def boolean_cast(node: ir.Node, op: Draft) -> Replacement:
     """It is refused only as an output."""
-    need(attribute(node, "to") == INT64 and node.outputs[0].is_graph_output())
-    return op.Cast(op.Cast(node.inputs[0], to=INT32), to=INT64)
+    return op.Cast(op.Cast(node.inputs[0], to=INT32), to=INT64) if attribute(node, "to") == INT64 else None
 
 
 def boolean_reduction(node: ir.Node, op: Draft) -> Replacement:
@@ -208,19 +218,19 @@ EXPAND_REDUCTIONS = on_nodes(
         "ReduceSumSquare": _summing(lambda x, op: op.Mul(x, x)),
     }
 )
-_integer = functools.partial(_of_type, lambda data_type: data_type in (INT32, INT64))
-_boolean = functools.partial(_of_type, lambda data_type: data_type == BOOL)
+_integer = functools.partial(_of_type, (INT32, INT64))
+_boolean = functools.partial(_of_type, (BOOL,))
 LOWER_INTEGER_OPERATORS = on_nodes(
     {
-        "Cast": _boolean(boolean_cast),
+        "Cast": _boolean(boolean_cast, at_edge=True),
         "Equal": _boolean(lambda node, op: op.Not(op.Xor(*node.inputs))),
-        "Gather": _of_type(lambda data_type: data_type == INT64, integer_gather),
+        "Gather": _of_type((INT64,), integer_gather, at_edge=True),
         "Neg": _integer(lambda node, op: op.Mul(node.inputs[0], op.constant(-1, dtype(node.inputs[0])))),
         "OneHot": _integer(one_hot),
         "Pow": _integer(integer_power),
         "ReduceMax": _boolean(boolean_reduction),
         "ReduceMin": _boolean(boolean_reduction),
         "Sign": _integer(integer_sign),
-        "Transpose": _of_type(lambda data_type: data_type == INT64, integer_transpose),
+        "Transpose": _of_type((INT64,), integer_transpose, at_edge=True),
     }
 )

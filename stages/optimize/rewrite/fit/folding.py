@@ -2,10 +2,11 @@
 
 import onnx_ir as ir
 
-from ....model.draft import Draft, Inapplicable, dims, dtype, given, need
+from ....model.draft import Declined, Draft, dims, dtype, given
+from ....model.editor import Replacement, taken_branch
 from ....model.inference import EVALUATED, MAX_SHAPE
 from ....model.reading import attribute, is_op, operand, producer
-from ...passes import Replacement, on_nodes
+from ...passes import on_nodes
 
 SHAPED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
 
@@ -13,11 +14,11 @@ SHAPED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
 def fold(node: ir.Node, op: Draft) -> Replacement:
     """Only what is small enough to be a shape, so the file does not grow; the rest folds at load from there."""
     arrays = [array for value in node.outputs if (array := op.known(value)) is not None and array.size <= MAX_SHAPE]
-    need(len(arrays) == len(node.outputs))
     first = node.outputs[0]
-    need(not dtype(first).is_floating_point() or any(is_op(use.node, *SHAPED_BY_FLOATS) for use in first.uses()))
-    need(not (node.op_type == "Identity" and first.is_graph_output()))
-    return [op.constant(array) for array in arrays]
+    if len(arrays) < len(node.outputs) or (node.op_type == "Identity" and first.is_graph_output()):
+        return None
+    is_shape = not dtype(first).is_floating_point() or any(is_op(use.node, *SHAPED_BY_FLOATS) for use in first.uses())
+    return [op.constant(array) for array in arrays] if is_shape else None
 
 
 def comparison(node: ir.Node, op: Draft) -> Replacement:
@@ -32,20 +33,6 @@ def comparison(node: ir.Node, op: Draft) -> Replacement:
     return op.Not(op.Less(a, b)) if dtype(a).is_integer() else op.Or(op.Greater(a, b), op.Equal(a, b))
 
 
-def branch(node: ir.Node, op: Draft) -> Replacement:
-    """An If on a shape, which is how exporters write squeeze(), becomes the branch that it takes."""
-    body: ir.Graph = attribute(node, "then_branch" if op.numbers(node.inputs[0])[0] else "else_branch")
-    results = list(body.outputs)
-    body.outputs.clear()
-    for weight in list(body.initializers.values()):
-        op.nodes.append(ir.node("Constant", [], {"value": weight.const_value}))
-        weight.replace_all_uses_with(op.nodes[-1].outputs[0])
-        results = [op.nodes[-1].outputs[0] if result is weight else result for result in results]
-    op.nodes += (moved := list(body))
-    body.remove(moved)
-    return results
-
-
 def _items(sequence: ir.Value | None, op: Draft) -> list[ir.Value]:
     """The tensors of a sequence whose length is fixed."""
     appended: list[ir.Value] = []
@@ -56,7 +43,7 @@ def _items(sequence: ir.Value | None, op: Draft) -> list[ir.Value]:
     if node := producer(sequence, "SequenceConstruct", "SequenceEmpty"):
         return [*map(given, node.inputs), *appended]
     if (node := producer(sequence, "SplitToSequence")) is None:
-        raise Inapplicable
+        raise Declined("the length of the sequence is not fixed")
     x, split, axis = node.inputs[0], operand(node, 1), attribute(node, "axis", 0)
     shape, sizes = dims(x), op.numbers(split) if split else [1]
     if split is None or not dims(split):
@@ -90,7 +77,7 @@ FOLD_SHAPE_ARITHMETIC = on_nodes(
     | {
         "GreaterOrEqual": comparison,
         "LessOrEqual": comparison,
-        "If": branch,
+        "If": taken_branch,
         "SequenceAt": sequence_at,
         "SequenceLength": sequence_length,
         "ConcatFromSequence": concat_from_sequence,

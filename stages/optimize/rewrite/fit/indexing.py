@@ -5,10 +5,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from ....model.constants import constant
 from ....model.draft import Draft, dims, dtype, given, need
-from ....model.inference import static
-from ....model.reading import attribute, operand
-from ...passes import Replacement, on_nodes
+from ....model.editor import Replacement
+from ....model.reading import attribute, operand, static
+from ...passes import on_nodes
 
 
 def as_bias(mask: ir.Value, data_type: ir.DataType, op: Draft) -> ir.Value:
@@ -17,8 +18,8 @@ def as_bias(mask: ir.Value, data_type: ir.DataType, op: Draft) -> ir.Value:
 
 
 def additive_mask(node: ir.Node, op: Draft) -> Replacement:
-    mask = given(operand(node, 3))
-    need(dtype(mask) == ir.DataType.BOOL)
+    if (mask := operand(node, 3)) is None or dtype(mask) != ir.DataType.BOOL:
+        return None
     return op.like(node, *node.inputs[:3], as_bias(mask, dtype(node.inputs[0]), op), *node.inputs[4:])
 
 
@@ -33,12 +34,12 @@ def gather_nd(node: ir.Node, op: Draft) -> Replacement:
     rows = batches * math.prod(sizes)
     order = None
     if (known := op.known(indices)) is not None:
-        need((known < sizes).all() and (-known <= sizes).all())
+        need((known < sizes).all() and (-known <= sizes).all(), "an index is out of range")
         order = ((known % sizes @ strides).reshape(batches, -1) + offsets).ravel()
         if count == rows and (order == np.arange(rows)).all():
             return op.reshape(data, outer + rest)
     # Indices that the file computes stay computed, or it would grow.
-    if order is not None and op.read.tensor(indices) is not None:
+    if order is not None and constant(indices) is not None:
         flat = op.constant(order)
     else:
         tuples = op.reshape(indices, [count, depth])
@@ -52,7 +53,7 @@ def gather_nd(node: ir.Node, op: Draft) -> Replacement:
 def trilu(node: ir.Node, op: Draft) -> Replacement:
     """The triangle is computed from two ranges, at load, so it takes no room in the file."""
     x, shift = given(node.inputs[0]), operand(node, 1)
-    need(op.known(x) is None and op.read.tensor(x) is None)
+    need(op.known(x) is None and constant(x) is None, "it is folded at load")
     rows, columns = dims(x)[-2:]
     diagonal = op.Sub(op.Range(0, columns, 1), op.reshape(op.Range(0, rows, 1), [rows, 1]))
     keep = op.Not((op.Less if attribute(node, "upper", 1) else op.Greater)(diagonal, shift or 0))
@@ -66,10 +67,9 @@ def pad(node: ir.Node, op: Draft) -> Replacement:
     listed = [axis % len(shape) for axis in op.numbers(axes)] if axes else range(len(shape))
     margins = {axis: (pads[index], pads[index + len(listed)]) for index, axis in enumerate(listed)}
     if is_float and mode != "wrap":
-        need(axes)
         every = [margins.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(len(shape))]
-        return op.like(node, x, every, operand(node, 2))
-    need(min(pads) >= 0 and op.read.tensor(x) is None)
+        return op.like(node, x, every, operand(node, 2)) if axes else None
+    need(min(pads) >= 0 and constant(x) is None, "it crops, or is folded at load")
     for axis, (before, after) in margins.items():
         if mode == "constant" and (before or after):
             filler = op.reshape(operand(node, 2) or op.constant(0, dtype(x)), [1])
@@ -85,7 +85,9 @@ def pad(node: ir.Node, op: Draft) -> Replacement:
 def concat(node: ir.Node, op: Draft) -> Replacement:
     """An empty cache, or an empty slice, adds nothing to a Concat."""
     kept = [value for value in node.inputs if 0 not in (static(value) or ())]
-    need(0 < len(kept) < len(node.inputs) and all(static(value) is not None for value in kept))
+    if not 0 < len(kept) < len(node.inputs):
+        return None
+    need(all(static(value) is not None for value in kept), "a shape is not fixed")
     return kept[0] if len(kept) == 1 else op.like(node, *kept)
 
 

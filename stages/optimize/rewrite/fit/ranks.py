@@ -11,17 +11,12 @@ from itertools import groupby
 import onnx_ir as ir
 
 from ....model.draft import RESHAPES, Draft, dims, dtype, given, need
+from ....model.editor import Replacement, Rewrite
 from ....model.reading import attribute, operand, producer, rank
-from ....patterns.layers import MAX_RANK
-from ...passes import Replacement, Rewrite, on_nodes
+from ...passes import on_nodes
 
 LOW_RANK = 4
-"""Every operator is taken at this rank. At `MAX_RANK`, only those of `TAKEN_AT_MAX_RANK` are, and only on floats."""
-TAKEN_AT_MAX_RANK = frozenset(
-    "Abs Add Cast Clip Concat DequantizeLinear Div Erf Exp Expand Flatten Gather Gelu MatMul Mul Pad Pow "  # noqa: SIM905
-    "QuantizeLinear ReduceMax ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax Split Squeeze Sub Tile "
-    "Transpose Unsqueeze".split()
-)
+"""The rank of the views. It cannot go lower, since moving one axis past others takes four."""
 BROADCASTING = (
     "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor"
 )
@@ -33,6 +28,10 @@ POINTWISE = (
 SEPARABLE = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"
 
 
+def _highest(op_type: str, data: ir.Value, op: Draft) -> int:
+    return max(LOW_RANK, op.limits.rank(op_type, is_float=data.dtype is not None and data.dtype.is_floating_point()))
+
+
 def transposed(x: ir.Value | None, perm: Sequence[int], op: Draft) -> ir.Value:
     """Axes that stay neighbours move as one. While too many are left, one at a time is moved into place."""
     x, shape = given(x), dims(x)
@@ -41,7 +40,7 @@ def transposed(x: ir.Value | None, perm: Sequence[int], op: Draft) -> ir.Value:
     runs = [[axis for _, axis in run] for _, run in groupby(enumerate(moving), lambda pair: place[pair[1]] - pair[0])]
     sizes = [math.prod(shape[axis] for axis in run) for run in sorted(runs)]
     order = [sorted(runs).index(run) for run in runs]
-    if len(order) > (MAX_RANK if dtype(x).is_floating_point() else LOW_RANK):
+    if len(order) > _highest("Transpose", x, op):
         to = next(index for index, axis in enumerate(order) if index != axis)
         at = order[to]
         view = [math.prod(sizes[:to]), math.prod(sizes[to:at]), sizes[at], math.prod(sizes[at + 1 :])]
@@ -107,12 +106,12 @@ def broadcasting(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 def pointwise(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     x = given(node.inputs[0])
-    need(all(math.prod(dims(value)) == 1 for value in node.inputs[1:] if value))
+    need(all(math.prod(dims(value)) == 1 for value in node.inputs[1:] if value), "it works per channel")
     return op.like(node, *_broadcast([x], dims(x), 0, op), *node.inputs[1:])
 
 
 def matmul(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    need(all(len(dims(value)) >= 2 for value in node.inputs))
+    need(all(len(dims(value)) >= 2 for value in node.inputs), "an operand is a vector")
     a, b = map(given, node.inputs)
     if len(dims(b)) == 2:
         return op.like(node, _view(a, -1, op), b)
@@ -124,8 +123,10 @@ def transpose(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 
 def reshape(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    need(len(dims(node.inputs[0])) > LOW_RANK and producer(node.inputs[0], *RESHAPES))
-    return [given(node.inputs[0])]
+    """It ends a chain of them, or else it goes with the operator beside it."""
+    return [given(node.inputs[0])] * (
+        len(dims(node.inputs[0])) > LOW_RANK and bool(producer(node.inputs[0], *RESHAPES))
+    )
 
 
 def concat(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
@@ -134,7 +135,7 @@ def concat(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 def on_one_axis(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     is_softmax = node.op_type.endswith("Softmax")
-    need(op.opset >= 13 or not is_softmax)
+    need(op.opset >= 13 or not is_softmax, "before opset 13 it works on all later axes too")
     axis = attribute(node, "axis", -1 if is_softmax or node.op_type == "TopK" else 0)
     rest = [op.reshape(node.inputs[1], [math.prod(dims(node.inputs[1]))])] if node.op_type == "Gather" else None
     return op.like(node, _view(node.inputs[0], axis, op), *(rest or node.inputs[1:]), axis=1)
@@ -147,14 +148,15 @@ def cumsum(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 def normalization(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     shape, axis = dims(node.inputs[0]), attribute(node, "axis", -1)
     weights, size = [value for value in node.inputs[1:] if value], math.prod(shape[axis:])
-    need(len(node.outputs) == 1 and all(dims(weight) == shape[axis:] for weight in weights))
+    need(len(node.outputs) == 1, "it gives its statistics too")
+    need(all(dims(weight) == shape[axis:] for weight in weights), "its weights are broadcast")
     x = op.reshape(node.inputs[0], [1, math.prod(shape[:axis]), size])
     return op.like(node, x, *(op.reshape(weight, [size]) for weight in weights), axis=-1)
 
 
 def reduction(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     x = given(node.inputs[0])
-    need(node.op_type not in ("ReduceMean", "ReduceL2") or dtype(x).is_floating_point())
+    need(node.op_type not in ("ReduceMean", "ReduceL2") or dtype(x).is_floating_point(), "integers round in steps")
     for _, pairs in groupby(enumerate(op.axes(node)), lambda pair: pair[1] - pair[0]):
         run = [axis for _, axis in pairs]
         shape = [1 if axis in run else size for axis, size in enumerate(dims(x))]
@@ -184,7 +186,7 @@ def slice_(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 def pad(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     x, pads = given(node.inputs[0]), op.numbers(operand(node, 1))
-    need(operand(node, 3) is None)
+    need(operand(node, 3) is None, "it lists its axes; see simplify-pad")
     for axis, margins in enumerate(zip(pads, pads[len(pads) // 2 :], strict=False)):
         if any(margins):
             each = [number for margin in margins for number in _in_view(x, axis, margin, 0)]
@@ -194,19 +196,18 @@ def pad(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 def _when_too_high(lower: Callable[[ir.Node, Draft], Sequence[ir.Value]]) -> Rewrite:
     def rewrite(node: ir.Node, op: Draft) -> Replacement:
-        highest = max(rank(value) or 0 for value in (*node.inputs, *node.outputs))
-        need(highest > LOW_RANK)
         data = node.outputs[0] if node.op_type == "DequantizeLinear" else node.inputs[0]
-        need(highest > MAX_RANK or node.op_type not in TAKEN_AT_MAX_RANK or not dtype(data).is_floating_point())
-        return [op.reshape(new, dims(old)) for new, old in zip(lower(node, op), node.outputs, strict=True)]
+        if max(rank(value) or 0 for value in (*node.inputs, *node.outputs)) <= _highest(node.op_type, given(data), op):
+            return None
+        return [op.reshape(new, dims(old)) for new, old in zip(lower(node, op), node.outputs, strict=False)] or None
 
     return rewrite
 
 
 def over_several_axes(node: ir.Node, op: Draft) -> Replacement:
-    shape = dims(node.inputs[0])
-    need(len(shape[attribute(node, "axis", -1) :]) > 1)
-    return op.reshape(normalization(node, op)[0], shape)
+    if attribute(node, "axis", -1) in (-1, (rank(node.inputs[0]) or 0) - 1):
+        return None
+    return op.reshape(normalization(node, op)[0], dims(node.inputs[0]))
 
 
 LOWERINGS: dict[str, Callable[[ir.Node, Draft], Sequence[ir.Value]]] = {

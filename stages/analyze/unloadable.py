@@ -11,13 +11,13 @@ from .dynamism import Dynamism
 from .judge import Judge, Ruling, Rulings, alone
 
 
-def blame(obstacle: str, rulings: Rulings, cpu: Judge, dynamism: Dynamism) -> Iterator[tuple[ir.Node, Ruling]]:
+def blame(error: str, rulings: Rulings, cpu: Judge, dynamism: Dynamism) -> Iterator[tuple[ir.Node, Ruling]]:
     """The rulings that change."""
     strangers = {node for node in rulings if node.domain and alone(node).subject not in cpu.book.rules}
-    mentioned = set(origins.places(obstacle))
+    mentioned = set(origins.places(error))
     named = {node for node in rulings if not mentioned.isdisjoint(origins.places(node.name))}
     named = named or {node for node in rulings if cpu.rule(alone(node)).outcome == "fails"}
-    reason = f"ONNX Runtime cannot open the model: {obstacle}"
+    reason = f"ONNX Runtime cannot open the model: {error}"
     for node, ruling in rulings.items():
         root, is_taken = dynamism.roots.get(node), ruling.outcome == "takes"
         if node in strangers:
@@ -32,7 +32,7 @@ def blame(obstacle: str, rulings: Rulings, cpu: Judge, dynamism: Dynamism) -> It
                     reason="Its input has no known type or shape.",
                 ),
             )
-        elif lacks_kernel(obstacle):  # That is no matter for a node which the provider takes.
+        elif lacks_kernel(error):  # That is no matter for a node which the provider takes.
             if not is_taken and (node in named or cpu.rule(alone(node)).outcome in ("refuses", "fails")):
                 yield (
                     node,

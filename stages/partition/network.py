@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-import onnx
+import onnx_ir as ir
 
-from ..model import protos
+from ..model.reading import attribute, reads, required_inputs
 
 QDQ = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 QDQ |= {"ExtendedQuantizeLinear", "ExtendedDequantizeLinear", "BFPQuantizeDequantize", "MXQuantizeDequantize"}
@@ -18,23 +18,16 @@ ACTIVATIONS = {"Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Sigmoid", "HardSigm
 ACTIVATIONS |= {"Gelu", "FastGelu", "QuickGelu", "Mish", "Softplus", "Clip", "Softmax", "LogSoftmax"}
 
 
-def reads(node: onnx.NodeProto) -> list[str]:
-    """A node's inputs and every name that its bodies read, their own values among them."""
-    names = list(node.input)
-    for body in protos.subgraphs(node):
-        names += [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
-    return [name for name in names if name]
-
-
-class Flow:
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self.nodes = list(graph.node)
+class Network:
+    def __init__(self, graph: ir.Graph) -> None:
+        self.nodes = list(graph)
+        self.names = [node.name or "" for node in self.nodes]
         self.ops = [node.op_type for node in self.nodes]
         self.quantized = any(op in QDQ or op.startswith("QLinear") or "Integer" in op for op in self.ops)
-        source = {name: i for i, node in enumerate(self.nodes) for name in node.output if name}
+        source = {value: i for i, node in enumerate(self.nodes) for value in node.outputs}
 
         # Quark's edges: it does not see what the body of an If or a Loop captures.
-        self.producers = [sorted({source[name] for name in node.input if name in source}) for node in self.nodes]
+        self.producers = [sorted({source[v] for v in node.inputs if v in source}) for node in self.nodes]
         self.consumers = _reversed(self.producers)
 
         self.variable: list[bool] = []
@@ -45,26 +38,25 @@ class Flow:
         """The most compute nodes on a path from an input up to and including the node."""
         self.weighted: list[bool] = []
         """Whether it is a compute node with a weight, unlike the products inside attention."""
-        given = {tensor.name for tensor in graph.initializer}
-        variable = {value.name for value in graph.input} - given
-        data, features = set(variable), set[str]()
+        variable = set(required_inputs(graph))
+        data, features = set(variable), set[ir.Value]()
         for node, op in zip(self.nodes, self.ops, strict=True):
-            names = reads(node)
-            is_variable = not variable.isdisjoint(names)
-            is_data = op not in ("Shape", "Size") and not data.isdisjoint(names)
-            is_lookup = op == "Gather" and bool(names) and names[0] not in variable
-            before = sorted({source[name] for name in names if name in features}) if is_data else []
+            read = reads(node)
+            is_variable = not variable.isdisjoint(read)
+            is_data = op not in ("Shape", "Size") and not data.isdisjoint(read)
+            is_lookup = op == "Gather" and bool(read) and read[0] not in variable
+            before = sorted({source[value] for value in read if value in features}) if is_data else []
             is_compute = is_data and op in COMPUTE
             if is_variable:
-                variable.update(node.output)
+                variable.update(node.outputs)
             if is_data:
-                data.update(node.output)
+                data.update(node.outputs)
                 if before or is_compute or is_lookup:
-                    features.update(node.output)
+                    features.update(node.outputs)
             self.variable.append(is_variable)
             self.before.append(before)
             self.depth.append(max((self.depth[i] for i in before), default=0) + is_compute)
-            self.weighted.append(is_compute and (op in CONVS or not data.issuperset(names)))
+            self.weighted.append(is_compute and (op in CONVS or not data.issuperset(read)))
         self.after = _reversed(self.before)
 
     def __len__(self) -> int:
@@ -75,7 +67,8 @@ class Flow:
         return max(self.before[node], key=lambda i: (self.depth[i], i), default=None)
 
     def ints(self, node: int, name: str) -> list[int]:
-        return next((list(a.ints) or [a.i] for a in self.nodes[node].attribute if a.name == name), [])
+        value = attribute(self.nodes[node], name, ())
+        return [value] if isinstance(value, int) else list(value)
 
     def is_lone_activation(self, nodes: Iterable[int]) -> bool:
         ops = [self.ops[i] for i in nodes if self.ops[i] not in NO_BOUNDARY]

@@ -1,0 +1,96 @@
+"""What follows once a flow has settled on a variant: it is verified, described and saved."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from onnxfit.conf import capabilities
+from onnxfit.conf.schema import Config
+from onnxfit.stages.model.records import Model, Summary
+from onnxfit.stages.runtime import installed
+from onnxfit.stages.verify.records import Latency, Verification
+
+from ..config.jobs import Job
+from ..execution import closure
+from ..execution.tasks import compute, compute_all
+from ..report.records import Blocks, Change, Output, Report
+from . import catalog
+from .bisection import culprit
+from .graphs import Variant, compared, diverging, feeds, optimized
+from .run import Run
+
+
+async def verified(variant: Variant, config: Config) -> Verification | None:
+    """Where the outputs differ, the verification names the capability to blame and the first tensor to go wrong."""
+    if not config.verify.enabled:
+        return None
+    original = variant.original
+    verification = await compute(compared(original, variant.model, config))
+    if verification.passed is not False:
+        return verification
+
+    async def differs(enabled: tuple[str, ...]) -> bool:
+        return await compute(compared(original, optimized(original, enabled, config).model, config).passed) is False
+
+    guilty = await culprit(variant.capabilities, (), differs) or config.optim.rules
+    first = await compute(diverging(original, variant.model, config))
+    return replace(verification, capability=guilty, first_divergence=first)
+
+
+def difference(verification: Verification) -> str:
+    blame = f"{verification.capability} changes the outputs" if verification.capability else "the outputs differ"
+    where = f", first at the tensor {verification.first_divergence}" if verification.first_divergence else ""
+    return f"{blame}{where}: {verification.reason}"
+
+
+async def described(job: Job, variant: Variant, report: Report) -> Model:
+    """Put what the pipes did, and what came of it, in the report."""
+    before, after = await compute_all(catalog.summary(model=each) for each in (variant.original, variant.model))
+    steps, pipes = await compute_all(step for _, step in variant.steps), dict[str, Change]()
+    for (pipe, _), step in zip(variant.steps, steps, strict=True):
+        so_far = pipes.get(pipe, Change(pipe, {}))
+        pipes[pipe] = Change(pipe, so_far.changes | step.changes, so_far.declined + step.declined)
+    report.pipes = list(pipes.values())
+    report.notes += dict.fromkeys(note for step in steps for note in step.notes)
+    acted = [capabilities.REGISTRY[name] for step in steps for name in step.changes if name in capabilities.REGISTRY]
+    model, why = await compute(variant.model), why_not_portable(after, any(each.machine_specific for each in acted))
+    figures = (after.nodes, after.bytes, after.domains, not why, why, variant.capabilities, before.nodes)
+    report.output = Output(None, model.graph.digest, *figures)
+    if job.config.latency.enabled:
+        report.latency = await compute(timed(variant.original, variant.model, "all", job.config))
+    return model
+
+
+def timed(original: Model, model: Model, level: str, config: Config) -> Latency | None:
+    return catalog.latency(model=model, feeds=feeds(original, config), level=level, runs=config.latency.runs)
+
+
+def why_not_portable(summary: Summary, is_machine_specific: bool) -> str | None:
+    reasons = []
+    if summary.foreign_domains:
+        reasons.append(f"it has nodes of {' and '.join(summary.foreign_domains)}, which other runtimes may lack")
+    if is_machine_specific:
+        reasons.append("its layout is made for this machine's CPU")
+    return "; ".join(reasons) or None
+
+
+def written(run: Run, model: Model, job: Job, report: Report, data_name: str | None = None) -> dict[Path, str]:
+    """Save the model if the job has somewhere to. Returns the digest of each file."""
+    if job.out is None or report.output is None or run.cached.dry_run:
+        return {}
+    layout = run.outputs.layout(model, job.out, job.config.save.external_data, data_name)
+    digests = run.outputs.save(model, layout)
+    report.output = replace(report.output, path=str(job.out))
+    report.files += map(str, reversed(layout))
+    return dict(zip(layout, digests, strict=True))
+
+
+def versions() -> dict[str, str]:
+    """Of all that decides the bytes of a result, for its lock."""
+    stages = (catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery)
+    code = closure.digest(*(stage.module for stage in stages), "onnxfit.stages.model.save")
+    return {**installed.versions(["onnxfit", *catalog.RUNTIME.libraries]), "onnxfit's stages": code[:16]}
+
+
+async def blocks_of(model: Model, config: Config) -> Blocks:
+    found = await compute(catalog.partition(structure=model.structure, granularity=config.partition.granularity))
+    return Blocks(tuple(found.blocks), found.quantized)

@@ -1,0 +1,24 @@
+"""The two graphs that analysis reads, each opened once for the stages that follow one another. None may edit them."""
+
+import functools
+
+import onnx_ir as ir
+
+from onnxfit.cache.blobs import Blob
+
+from ..model import graphs
+from ..providers.units import lift_constants
+from ..workspace import Workspace
+from . import origins
+
+
+@functools.lru_cache(maxsize=2)
+def users_graph(workspace: Workspace, structure: Blob) -> ir.Model:
+    """Its nodes are named after their places."""
+    origins.number(proto := graphs.read_proto(workspace, structure))
+    return graphs.to_ir(workspace, proto)
+
+
+@functools.lru_cache(maxsize=2)
+def resolved_graph(workspace: Workspace, graph: Blob) -> ir.Model:
+    return lift_constants(graphs.read(workspace, graph))

@@ -1,0 +1,70 @@
+"""Reading what is the same in every run. Each function answers None for a value that is not."""
+
+from typing import Any
+
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from .reading import attribute, has_references, operand, producer
+
+Array = NDArray[Any]
+
+
+def constant(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """An initializer that callers cannot override, or a Constant. Its data is not read."""
+    while node := producer(value, "Identity"):
+        value = operand(node, 0)
+    if value is None or value.is_graph_input():
+        return None
+    if value.const_value is not None or (node := producer(value, "Constant")) is None:
+        return value.const_value
+    if has_references(node) or "sparse_value" in node.attributes:
+        return None
+    # The general call checks types at run time, which is slow.
+    return attribute(node, "value") or ir.convenience.get_const_tensor(value)
+
+
+def small_array(value: ir.Value | None, limit: int = 64) -> Array | None:
+    """A constant of at most `limit` numbers, perhaps behind a Cast."""
+    cast = producer(value, "Cast")
+    tensor = constant(operand(cast, 0) if cast else value)
+    if tensor is None or tensor.size > limit or tensor.dtype == ir.DataType.STRING:
+        return None
+    if cast is None:
+        return tensor.numpy()
+    to = attribute(cast, "to")
+    return None if to in (None, ir.DataType.STRING) else tensor.numpy().astype(ir.DataType(to).numpy())
+
+
+def scalar(value: ir.Value | None) -> float | None:
+    array = small_array(value, 1)
+    return None if array is None or not array.size else float(array.item())
+
+
+def axes_of(node: ir.Node) -> list[int] | None:
+    """They are an attribute in older opsets and the second input in newer ones. Empty if there are none."""
+    listed = small_array(given) if (given := operand(node, 1)) else attribute(node, "axes", ())
+    return None if listed is None else [int(axis) for axis in getattr(listed, "flat", listed)]
+
+
+def shape_of(value: ir.Value | None) -> ir.Shape | None:
+    """A constant's own, or else the declared one."""
+    if (tensor := constant(value)) is not None:
+        return ir.Shape(tensor.shape.numpy())
+    return None if value is None else value.shape
+
+
+def fingerprint(tensor: ir.TensorProtocol) -> tuple[object, ...]:
+    """Equal for equal tensors. A weight is not read, since its location is its digest."""
+    if isinstance(tensor, ir.ExternalTensor):
+        return tensor.dtype, tensor.shape.numpy(), tensor.location
+    data = tuple(tensor.numpy().flat) if tensor.dtype == ir.DataType.STRING else tensor.tobytes()
+    return tensor.dtype, tensor.shape.numpy(), data
+
+
+def settings(node: ir.Node) -> dict[str, object]:
+    """Its attributes, in a form that can be compared and hashed. Bodies are left out."""
+    kinds, own = ir.AttributeType, node.attributes.values()
+    return {
+        a.name: fingerprint(a.value) if a.type == kinds.TENSOR else repr(a.value) for a in own if a.type != kinds.GRAPH
+    }

@@ -1,0 +1,74 @@
+"""Reading QuantizeLinear and DequantizeLinear nodes, in ONNX's domain or ONNX Runtime's."""
+
+import onnx_ir as ir
+
+from .constants import constant, scalar
+from .reading import all_nodes, operand
+
+QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+FLOAT_SETTINGS = ("Clip", "Pad", "Resize", "Upsample")
+"""Their later inputs are settings, which may stay float in a quantized model."""
+
+
+def is_setting(node: ir.Node, place: int) -> bool:
+    return place > 0 and node.op_type in FLOAT_SETTINGS
+
+
+def dequantizer(value: ir.Value | None) -> ir.Node | None:
+    """The DequantizeLinear that gives a value."""
+    node = value.producer() if value is not None else None
+    return node if node is not None and node.op_type == "DequantizeLinear" else None
+
+
+def quantizer(value: ir.Value) -> tuple[ir.Node, ...]:
+    """The QuantizeLinear that alone reads a value, after the Relu or Clip that its range makes redundant, if any."""
+    nodes = _sole_reader(value)
+    if nodes and nodes[0].op_type in ("Relu", "Clip"):
+        nodes += _sole_reader(nodes[0].outputs[0])
+    return nodes if nodes and nodes[-1].op_type == "QuantizeLinear" else ()
+
+
+def group(node: ir.Node) -> tuple[ir.Node, ...] | None:
+    """The QDQ group around a node, in order, if all its float inputs are dequantized and its float outputs quantized.
+
+    Providers run such a group in integers. Neighbouring groups can share a DequantizeLinear.
+    """
+    before = [source for value in node.inputs if (source := dequantizer(value))]
+    if not before or node.op_type in QUANTIZERS:
+        return None
+    floats = [value for place, value in enumerate(node.inputs) if _may_be_float(value) and not is_setting(node, place)]
+    after = [quantizer(value) for value in node.outputs if _may_be_float(value)]
+    if not all(map(dequantizer, floats)) or not all(after):
+        return None
+    return (*dict.fromkeys(before), node, *(each for nodes in after for each in nodes))
+
+
+def parameters(node: ir.Node) -> tuple[float | None, float | None]:
+    """A quantizer's scale and zero point, each if it is one constant number."""
+    return scalar(operand(node, 1)), scalar(zero) if (zero := operand(node, 2)) else 0.0
+
+
+def without_quantizers(model: ir.Model) -> ir.Model:
+    """A copy in which patterns show through their Q and DQ nodes."""
+    copy = model.clone()
+    for node in list(all_nodes(copy)):
+        if node.op_type in QUANTIZERS and node.graph is not None and (x := node.inputs[0]) is not None:
+            stored, (scale, zero) = scalar(x), parameters(node)
+            if stored is not None and scale is not None and zero is not None:
+                x = ir.val(f"{node.name}_value", const_value=ir.tensor((stored - zero) * scale, ir.DataType.FLOAT))
+                node.graph.register_initializer(x)
+            if not node.outputs[0].is_graph_output():
+                node.outputs[0].replace_all_uses_with(x)
+                node.graph.remove(node, safe=True)
+    return copy
+
+
+def _sole_reader(value: ir.Value) -> tuple[ir.Node, ...]:
+    return tuple(value.consumers()) if len(value.uses()) == 1 and not value.is_graph_output() else ()
+
+
+def _may_be_float(value: ir.Value | None) -> bool:
+    if value is None or not value.name:
+        return False
+    dtype = tensor.dtype if (tensor := constant(value)) is not None else value.dtype
+    return dtype is None or dtype.is_floating_point()
