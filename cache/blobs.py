@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import total_ordering
 from pathlib import Path
 
 from blake3 import blake3
@@ -23,7 +22,6 @@ from .leases import POLL, Lease
 DIGEST = re.compile("[0-9a-f]{64}")
 
 
-@total_ordering
 class Blob:
     """A reference to stored bytes. Not a dataclass, so that an encoder's hook sees each one."""
 
@@ -36,9 +34,6 @@ class Blob:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Blob) and other.digest == self.digest
-
-    def __lt__(self, other: "Blob") -> bool:
-        return self.digest < other.digest
 
     def __hash__(self) -> int:
         return hash(self.digest)

@@ -77,11 +77,7 @@ def pages() -> dict[str, str]:
         if "doc" in field.metadata:
             choices = ", ".join(f"`{choice}`" for choice in field.metadata.get("choices", ()))
             default = "{}" if key == "shapes" else json.dumps(field.default).strip('"')
-            flags = (
-                ["--shape"]
-                if key == "shapes"
-                else [flag.name for flag in FLAGS if key in (flag.key, f"{flag.key}.name")]
-            )
+            flags = [flag.name for flag in FLAGS if key in (flag.key, f"{flag.key}.name")]
             meaning = field.metadata["doc"] + (f" One of {choices}." if choices else "")
             keys.append([f"`{key}`", f"`{default}`", meaning, ", ".join(f"`{flag}`" for flag in flags)])
     capabilities = CAPABILITIES

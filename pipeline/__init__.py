@@ -2,37 +2,17 @@
 
 The names in `__all__` are the public API. Everything else may change between releases.
 """
+# ruff: noqa: F405
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .api import (
-        AnalysisResult,
-        BadInput,
-        DoesNotFit,
-        OnnxfitError,
-        ONNXStaticAnalyzer,
-        OutputsDiffer,
-        Report,
-        SupportLevel,
-        analyze_onnx,
-        build,
-        optimize_onnx,
-    )
+    from .api import *  # noqa: F403
 
 __all__ = [
-    "AnalysisResult",
-    "BadInput",
-    "DoesNotFit",
-    "ONNXStaticAnalyzer",
-    "OnnxfitError",
-    "OutputsDiffer",
-    "Report",
-    "SupportLevel",
-    "analyze_onnx",
-    "build",
-    "optimize_onnx",
-]
+    "AnalysisResult", "BadInput", "DoesNotFit", "ONNXStaticAnalyzer", "OnnxfitError", "OutputsDiffer", "Report",
+    "SupportLevel", "analyze_onnx", "build", "optimize_onnx",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> object:

@@ -16,15 +16,16 @@ from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDif
 
 from .config import compose, jobs
 from .flows import run
-from .flows.analyze import Analyze
-from .flows.build import Build
+from .flows.analyze import analyze
+from .flows.build import build as build_flow
 from .flows.optimize import optimize
 from .report.records import Report
 
 if TYPE_CHECKING:
     import onnx
 
-__all__ = ["BadInput", "DoesNotFit", "OnnxfitError", "OutputsDiffer", "Report", "SupportLevel"]
+__all__ = ["AnalysisResult", "BadInput", "DoesNotFit", "ONNXStaticAnalyzer", "OnnxfitError", "OutputsDiffer", "Report"]
+__all__ += ["SupportLevel", "analyze_onnx", "build", "optimize_onnx"]
 
 PathLike = str | os.PathLike[str]
 Shapes = Mapping[str, int | Sequence[int]]
@@ -84,12 +85,9 @@ def analyze_onnx(
     overrides: Sequence[str] = (),
 ) -> AnalysisResult:
     """What will fall back on a provider, and why. A finding is a result, never an exception."""
-    settings = {
-        "analyze.information": autoconf,
-        "analyze.run_unknown_op": run_unknown_op,
-        "analyze.htp_metadata": htp_metadata,
-    }
-    report = _run(Analyze(), model, None, {"ep": ep, "device": device, **settings}, shapes, overrides)
+    keys = {"information": autoconf, "run_unknown_op": run_unknown_op, "htp_metadata": htp_metadata}
+    settings = {"ep": ep, "device": device} | {f"analyze.{key}": value for key, value in keys.items()}
+    report = _run(analyze, model, None, settings, shapes, overrides)
     return AnalysisResult(report.model, tuple(report.analysis))
 
 
@@ -136,7 +134,7 @@ def build(
 
     Raises `DoesNotFit` if UNSUPPORTED nodes remain, and `OutputsDiffer` if verification fails. Both are RuntimeErrors.
     """
-    return _run(Build(), model, output, {"ep": ep, "device": device, "verify.enabled": verify}, shapes, overrides)
+    return _run(build_flow, model, output, {"ep": ep, "device": device, "verify.enabled": verify}, shapes, overrides)
 
 
 def _run(
@@ -159,9 +157,7 @@ def _run(
     composer, ends = compose.Composer(), []
     try:
         points = composer.points([*given, *map(composer.parse, overrides)])
-        planned = jobs.plan(
-            [os.fspath(model)], points, Path(output) if output else None, writes=not isinstance(recipe, Analyze)
-        )
+        planned = jobs.plan([os.fspath(model)], points, Path(output) if output else None, writes=recipe is not analyze)
         if len(planned) > 1:
             raise BadInput(f"{model} holds several models; pass them one at a time")
         with run.start(points[0].config) as running:

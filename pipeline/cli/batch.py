@@ -50,7 +50,7 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
                 cause = str(failure).removeprefix(f"{job.model}: ")
                 print(printable(f"error: {' '.join([job.model, *job.point.swept])}: {cause}"), file=sys.stderr)
 
-    with run.start(jobs[0].config, bool(arguments.dry_run)) as running:
+    with run.start(jobs[0].config, bool(arguments.dry_run), bool(arguments.html) and len(jobs) == 1) as running:
         outputs = running.outputs
         outputs.protect([arguments.config, arguments.validate, *also_read, *{job.model for job in jobs}])
         outputs.protect({fields.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
@@ -82,8 +82,7 @@ def _write_summaries(
         folder = arguments.output or Path()
         table = table or folder / "sweep.csv"
         if best := batches.best_point(entries):
-            settings = fields.document(best.config, complete=False)
-            written.append(_write_config(outputs, folder / "sweep.best.yaml", settings))
+            written.append(_write_config(outputs, folder / "sweep.best.yaml", fields.portable(best.config, False)))
     if table:
         written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
     if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):
@@ -99,10 +98,5 @@ def _write_summaries(
 
 
 def _write_config(outputs: Outputs, path: Path, settings: dict[str, object]) -> str:
-    portable = {key: value for key, value in settings.items() if key not in fields.MACHINE_KEYS}
-    return outputs.write(
-        path,
-        json.dumps(portable, indent=2) + "\n"
-        if path.suffix.lower() == ".json"
-        else yaml.safe_dump(portable, sort_keys=False),
-    )
+    as_json = json.dumps(settings, indent=2) + "\n"
+    return outputs.write(path, as_json if path.suffix.lower() == ".json" else yaml.safe_dump(settings, sort_keys=False))

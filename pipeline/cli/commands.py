@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -10,14 +11,14 @@ from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput
 
 from ..config import compose, fields, jobs, lock
-from ..flows.analyze import Analyze
-from ..flows.build import Build
+from ..flows.analyze import analyze
+from ..flows.build import build
 from ..flows.levels import levels
 from ..flows.optimize import optimize
 from ..flows.partition import Partition
-from ..flows.rebuild import Rebuild
+from ..flows.rebuild import rebuild
 from ..flows.run import Recipe
-from ..flows.verify import Verify
+from ..flows.verify import verify
 from . import parser
 from .batch import run_jobs
 
@@ -55,31 +56,23 @@ def dispatch(arguments: Namespace) -> int:
         case "rebuild":
             model = words[1] if len(words) > 1 else lock.find_model(locked, path)
             out = out or path.with_name(path.name.removesuffix(".json").removesuffix(".lock"))
-            return run_jobs(
-                arguments, Rebuild(locked, path), jobs.plan([model], [replace(points[0], overrides=())], out), [path]
-            )
+            planned = jobs.plan([model], [replace(points[0], overrides=())], out)
+            return run_jobs(arguments, partial(rebuild, locked=locked, path=path), planned, [path])
         case "verify":
             if len(words) != 2:
                 raise BadInput("verify takes two models: the original and the other")
-            return run_jobs(arguments, Verify(words[1]), jobs.plan(words[:1], points))
+            planned, recipe = jobs.plan(words[:1], points), partial(verify, other=words[1])
         case "partition":
-            names_provider = (
-                any(each.key.startswith(("ep", "device")) for each in settings) or points[0].config.ep.name != "auto"
-            )
-            planned = jobs.plan(words, points, out)
-            if len(planned) > 1 and (arguments.validate or arguments.extract):
+            has_ep = points[0].config.ep.name != "auto" or any(s.key.startswith(("ep", "device")) for s in settings)
+            if len(planned := jobs.plan(words, points, out)) > 1 and (arguments.validate or arguments.extract):
                 raise BadInput("--validate and --extract work on one model")
-            return run_jobs(
-                arguments,
-                Partition(out, len(planned) > 1, arguments.validate, arguments.extract, names_provider),
-                planned,
-            )
+            recipe = Partition(out, len(planned) > 1, arguments.validate, arguments.extract, has_ep)
         case "optimize" | "build":
             planned = jobs.plan(words, points, out, writes=True, is_sweep=arguments.multirun)
-            recipe = Build(with_blocks=bool(arguments.html) and len(planned) == 1) if command == "build" else optimize
+            recipe = build if command == "build" else optimize
+        case "analyze":
+            saved = [SupportLevel(level.upper()) for level in arguments.save_node or ()]
+            planned, recipe = jobs.plan(words, points), partial(analyze, saved=saved, folder=(out or Path()).parent)
         case _:
-            planned = jobs.plan(words, points)
-            saved = tuple(SupportLevel(level.upper()) for level in arguments.save_node or ())
-            with_blocks = bool(arguments.html) and len(planned) == 1
-            recipe = Analyze(saved, out.parent if out else Path(), with_blocks) if command == "analyze" else levels
+            planned, recipe = jobs.plan(words, points), levels
     return run_jobs(arguments, recipe, planned)

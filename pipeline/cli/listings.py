@@ -6,35 +6,20 @@ from onnxfit.conf.capabilities import PIPES, PRESETS, Capability, select
 from ..report.console.text import Cell, Printer, table
 from ..report.envelope import without_jobs
 
-LISTED = (
-    "name",
-    "category",
-    "default",
-    "requires",
-    "description",
-    "conflicts",
-    "exact",
-    "portable",
-    "machine_specific",
-)
+UNLISTED = ("alternative", "cures", "transformers")
 
 
 def list_capabilities(as_json: bool) -> int:
     everything = [(pipe, capability) for pipe, own in PIPES.items() for capability in own]
     if as_json:
-        print(
-            without_jobs(
-                capabilities=[
-                    {name: getattr(each, name) for name in LISTED} | {"pipe": pipe} for pipe, each in everything
-                ]
-            )
-        )
-        return 0
-    rows: list[list[Cell]] = [
-        [each.category, (each.name, "bold"), first_preset(each), remarks(each)] for _, each in everything
-    ]
-    say = Printer()
-    say.show(table(["category", "--enable-…", "on in", "what it does"], sorted(rows, key=lambda row: str(row[0]))))
+        listed = [
+            {k: v for k, v in vars(each).items() if k not in UNLISTED} | {"pipe": pipe} for pipe, each in everything
+        ]
+        print(without_jobs(capabilities=listed))
+    else:
+        in_order = sorted((each for _, each in everything), key=lambda each: each.category)
+        rows: list[list[Cell]] = [[c.category, (c.name, "bold"), first_preset(c), remarks(c)] for c in in_order]
+        Printer().show(table(["category", "--enable-…", "on in", "what it does"], rows))
     return 0
 
 
@@ -53,18 +38,10 @@ def remarks(capability: Capability) -> str:
 
 
 def list_rewrites(as_json: bool) -> int:
-    rules = [(group.name, rule) for group in rewrites.groups() for rule in group.rules]
+    rules = [(group.name, rule.name, rule.description) for group in rewrites.groups() for rule in group.rules]
     if as_json:
-        print(
-            without_jobs(
-                rewrites=[{"group": group, "name": rule.name, "description": rule.description} for group, rule in rules]
-            )
-        )
+        print(without_jobs(rewrites=[dict(zip(("group", "name", "description"), each, strict=True)) for each in rules]))
     else:
-        Printer().show(
-            table(
-                ["group", "flag", "what it does"],
-                [[group, (f"--enable-{rule.name}", "bold"), rule.description] for group, rule in rules],
-            )
-        )
+        rows: list[list[Cell]] = [[group, (f"--enable-{name}", "bold"), what] for group, name, what in rules]
+        Printer().show(table(["group", "flag", "what it does"], rows))
     return 0

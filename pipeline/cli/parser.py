@@ -12,7 +12,7 @@ from onnxfit.stages.runtime import installed
 
 from ..config.compose import Composer, Setting, is_override, setting
 from ..config.fields import FIELDS, nearest
-from .tables import ACTIONS, COMMANDS, FLAGS, POSITIONALS
+from .tables import ACTIONS, COMMANDS, FLAGS, MODELLED, OPTIONS, POSITIONALS
 
 EXIT_STATUS = "exit status: 0 all is well, 1 a finding, 2 bad input, 3 onnxfit or a provider failed"
 WORDS = "models (an .onnx, .onnxtxt or .textproto file, a folder, or hf://owner/repo/file) and Hydra overrides"
@@ -50,14 +50,13 @@ def root() -> tuple[Parser, dict[str, Parser]]:
     commands = {}
     for name, (summary, *examples) in COMMANDS.items():
         action = f"{{{','.join(ACTIONS[name])}}} " if name in ACTIONS else ""
+        shown = "".join(f"  onnxfit {name} {example}\n" for example in examples)
         commands[name] = subparsers.add_parser(
             name,
             help=summary,
             description=summary,
             usage=f"onnxfit {name} {action}{POSITIONALS.get(name, 'MODEL...')} [key=value ...] [flags]",
-            epilog="examples:\n"
-            + "".join(f"  onnxfit {name} {example}\n" for example in examples)
-            + f"\n{EXIT_STATUS}",
+            epilog=f"examples:\n{shown}\n{EXIT_STATUS}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
@@ -65,107 +64,20 @@ def root() -> tuple[Parser, dict[str, Parser]]:
 
 
 def add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
-    def add(commands: str, *names: str, **keywords: Any) -> None:
-        if command in commands.split():
-            parser.add_argument(*names, **keywords)
-        else:
-            parser.set_defaults(**{keywords.get("dest") or names[-1].lstrip("-").replace("-", "_"): None})
-
-    everyone, modelled = " ".join(COMMANDS), "analyze optimize build verify levels partition"
-    working = f"{modelled} rebuild rules"
     parser.set_defaults(command=command, settings=[])
     if command in ACTIONS:
         parser.add_argument("action", choices=ACTIONS[command], metavar="ACTION", help=", ".join(ACTIONS[command]))
-    parser.add_argument("words", nargs="*", metavar="WORD", help=WORDS if command in modelled else "see the examples")
-    add(
-        modelled,
-        "-m",
-        "--model",
-        action="append",
-        metavar="PATH",
-        help="A model. Before an override, -m is --multirun.",
-    )
-    add(
-        "optimize build rebuild partition rules",
-        "-o",
-        "--output",
-        type=Path,
-        metavar="OUT",
-        help="Where to write; with several jobs, a folder.",
-    )
-    if command == "analyze":
-        parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="Save the JSON report.")
-    for flag in FLAGS:
-        if command in flag.commands.split():
-            shown = f"{flag.key}={str(flag.value).lower() if flag.value is not None else '…'}"
-            keywords: dict[str, Any] = {"metavar": flag.metavar} if flag.value is None else {"nargs": 0}
-            doc = flag.help or FIELDS[flag.key].metadata["doc"]
-            parser.add_argument(
-                flag.name, action=Sets, const=(flag.key, flag.value), help=f"{doc} ({shown})", **keywords
-            )
-    add(
-        modelled,
-        "--shape",
-        action=Sets,
-        const=("shapes", None),
-        metavar="DIM=SIZE",
-        help="Pin a dimension. (+shapes.DIM=SIZE)",
-    )
-    for switch, verb in (("--enable-NAME", "on"), ("--disable-NAME", "off")):
-        add(
-            "optimize build",
-            switch,
-            action="store_true",
-            help=f"Turn a capability {verb}. (optim.NAME={str(verb == 'on').lower()})",
-        )
-    add("optimize build", "--list-capabilities", action="store_true", help="List the capabilities.")
-    add("optimize build", "--list-rewrites", action="store_true", help="List the rewrite rules.")
-    add(
-        "analyze",
-        "--save-node",
-        action="append",
-        type=str.lower,
-        choices=("partial", "unsupported", "unknown"),
-        help="Write each such node as a model of its own. Repeatable.",
-    )
-    add("analyze", "--optim-config", type=Path, metavar="FILE", help="Save autoconf's suggestions as a config file.")
-    add("partition", "--validate", type=Path, metavar="FILE", help="Check a partition file instead of writing one.")
-    add("partition", "--extract", type=Path, metavar="FOLDER", help="Write each block as a runnable model.")
-    add(
-        "analyze optimize build levels",
-        "--html",
-        type=Path,
-        metavar="FILE",
-        help="Write the report as one self-contained page.",
-    )
-    add("analyze optimize build", "--csv", type=Path, metavar="FILE", help="Write the ranked table of the jobs.")
-    add(
-        "analyze optimize build levels partition",
-        "--multirun",
-        action="store_true",
-        help="Sweep over lists, range() and glob().",
-    )
-    add(
-        everyone,
-        "-c",
-        "--config",
-        type=Path,
-        metavar="FILE",
-        help="A YAML or JSON file of keys. The command line wins over it.",
-    )
-    add(
-        everyone,
-        "--config-dir",
-        type=Path,
-        metavar="FOLDER",
-        help="Your own choices for the groups ep, optim and executor.",
-    )
-    add(everyone, "--cfg", choices=("job",), help="Print the composed config, and stop.")
-    add(working, "--dry-run", action="store_true", help="Show the task graph and what would run.")
-    add(working, "--explain", action="store_true", help="Say why each task ran.")
-    add(everyone, "--json", action="store_true", help="Print one JSON document and nothing else.")
-    add(everyone, "-v", "--verbose", action="store_true", help="Show every cause, node and remark.")
-    add(everyone, "-q", "--quiet", action="store_true", help="Show only verdicts and errors.")
+    parser.add_argument("words", nargs="*", metavar="WORD", help=WORDS if command in MODELLED else "see the examples")
+    for flag in (flag for flag in FLAGS if command in flag.commands.split()):
+        shown = f"{flag.key}={str(flag.value).lower() if flag.value is not None else '…'}"
+        doc = f"{flag.help or FIELDS[flag.key].metadata['doc']} ({shown})"
+        takes: dict[str, Any] = {"metavar": flag.metavar} if flag.value is None else {"nargs": 0}
+        parser.add_argument(flag.name, action=Sets, const=(flag.key, flag.value), help=doc, **takes)
+    for names, commands, keywords, doc in OPTIONS:
+        if command in commands.split():
+            parser.add_argument(*names.split(), help=doc, **keywords)
+        else:
+            parser.set_defaults(**{names.rpartition("--")[2].replace("-", "_"): None})
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace | None:
@@ -174,7 +86,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace | None:
     if argv and argv[0] in commands:
         add_arguments(argv[0], commands[argv[0]])
         return commands[argv[0]].parse_intermixed_args(
-            _respelt(argv[1:], has_capabilities=argv[0] in ("optimize", "build"))
+            _with_overrides(argv[1:], has_capabilities=argv[0] in ("optimize", "build"))
         )
     if argv and not argv[0].startswith("-"):
         raise BadInput(f"no such command: {argv[0]}; {nearest(argv[0], commands)}")
@@ -195,7 +107,7 @@ def settings(arguments: argparse.Namespace, composer: Composer) -> list[Setting]
     return [*map(composer.parse, overrides), *arguments.settings]
 
 
-def _respelt(argv: Sequence[str], has_capabilities: bool) -> list[str]:
+def _with_overrides(argv: Sequence[str], has_capabilities: bool) -> list[str]:
     words = list(argv)
     for place, word in enumerate(words):
         following = words[place + 1] if place + 1 < len(words) else "-"
@@ -219,10 +131,6 @@ def _completion(parser: Parser, commands: dict[str, Parser], shell: str) -> str:
             if action.type is Path or action.dest in ("words", "model"):
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
         for capability in REGISTRY.values() if name in ("optimize", "build") else ():
-            command.add_argument(
-                f"--enable-{capability.name}",
-                f"--disable-{capability.name}",
-                action="store_true",
-                help=capability.description,
-            )
+            switches = (f"--enable-{capability.name}", f"--disable-{capability.name}")
+            command.add_argument(*switches, action="store_true", help=capability.description)
     return shtab.complete(parser, shell)

@@ -1,6 +1,8 @@
 """`onnxfit rules`."""
 
 from argparse import Namespace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from onnxfit.stages.errors import BadInput
@@ -11,8 +13,8 @@ from ..config.compose import Point
 from ..config.fields import nearest
 from ..config.jobs import Job
 from ..flows import run
-from ..flows.rules import Generate, Import
-from ..report.console.text import Printer, table
+from ..flows.rules import generate, import_table
+from ..report.console.text import Cell, Printer, table
 from ..report.envelope import without_jobs
 from .batch import run_jobs
 
@@ -22,11 +24,11 @@ COLOURS = {"takes": "green", "refuses": "yellow", "fails": "red", "unknown": "ma
 def rules(arguments: Namespace, point: Point) -> int:
     folder, job = arguments.output or Path("rules"), Job(f"rules for {point.config.ep.name}", point)
     if arguments.action == "generate":
-        return run_jobs(arguments, Generate(tuple(arguments.words), folder), [job])
+        return run_jobs(arguments, partial(generate, only=arguments.words, folder=folder), [job])
     if arguments.action == "import":
         if len(arguments.words) != 1:
             raise BadInput("rules import takes one file: the vendor's operator table")
-        return run_jobs(arguments, Import(Path(arguments.words[0]), folder), [job])
+        return run_jobs(arguments, partial(import_table, table=Path(arguments.words[0]), folder=folder), [job])
 
     with run.start(point.config) as running:
         chosen = [targets.rules_for(target, point.config) for target in targets.choose(point.config, running.executor)]
@@ -38,11 +40,10 @@ def rules(arguments: Namespace, point: Point) -> int:
             raise BadInput(f"no rule is about {word}; {nearest(word, known.values())}")
     subjects = [known[word.lower()] for word in arguments.words]
     if arguments.json:
-        shown = {
-            name: {**vars(book), "rules": {s: book.rules.get(s, []) for s in subjects or book.rules}}
-            for name, book in shelf.items()
+        asked = {
+            name: {each: book.rules.get(each, []) for each in subjects or book.rules} for name, book in shelf.items()
         }
-        print(without_jobs(rules=shown))
+        print(without_jobs(rules={name: replace(book, rules=asked[name]) for name, book in shelf.items()}))
         return 0
 
     say = Printer()
@@ -50,20 +51,11 @@ def rules(arguments: Namespace, point: Point) -> int:
         probes = f" in {book.probes:,} probes" if book.probes else ""
         say((name, "bold"), f": {len(book.rules)} subjects, {book.source}{probes}", (f" ({book.basis})", "dim"))
         if not subjects:
-            say(
-                "It takes some form of ",
-                ", ".join(s for s, own in book.rules.items() if any(r.outcome == "takes" for r in own)),
-                indent=2,
-            )
+            taken = (subject for subject, own in book.rules.items() if any(rule.outcome == "takes" for rule in own))
+            say("It takes some form of ", ", ".join(taken), indent=2)
         for subject in subjects:
-            rows = [
-                [(rule.outcome, COLOURS[rule.outcome]), books.conditions(rule) or "always", rule.reason]
-                for rule in book.rules.get(subject, [])
-            ]
-            otherwise = "unknown" if rows else book.unlisted
-            say.show(
-                table(
-                    [subject, "when", "the provider says"], [*rows, [(otherwise, COLOURS[otherwise]), "otherwise", ""]]
-                )
-            )
+            own = [(rule.outcome, books.conditions(rule), rule.reason) for rule in book.rules.get(subject, [])]
+            own.append(("unknown" if own else book.unlisted, ["otherwise"], ""))
+            rows: list[list[Cell]] = [[(what, COLOURS[what]), when or "always", why] for what, when, why in own]
+            say.show(table([subject, "when", "the provider says"], rows))
     return 0

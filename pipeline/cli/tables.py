@@ -1,6 +1,8 @@
-"""The commands, and the flags that are another spelling of an override."""
+"""The commands, the flags that are another way to write an override, and the options that are not."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -14,22 +16,39 @@ class Flag:
     help: str | None = None
 
 
+# fmt: off
+COMMANDS = {
+    "analyze": ("Say which nodes will fall back to the CPU, and why.",
+                "model.onnx ep=qnn", "zoo/ ep=all --html zoo.html"),
+    "optimize": ("Apply the chosen capabilities, and prove that the outputs match.",
+                 "model.onnx optim=portable -o out.onnx", "model.onnx --enable-gelu-fusion"),
+    "build": ("Rewrite a model until it fits a provider; write it and its lock file.",
+              "model.onnx ep=qnn +shapes.batch_size=1 -o out.onnx",
+              "model.onnx ep=qnn --multirun optim=default,portable,max"),
+    "rebuild": ("Make the same bytes again from a lock file.",
+                "out.onnx.lock.json", "out.onnx.lock.json moved.onnx -o again.onnx"),
+    "verify": ("Compare the outputs of two models.", "model.onnx out.onnx"),
+    "levels": ("Show what each of ONNX Runtime's optimization levels does.", "model.onnx --time"),
+    "partition": ("Split a model into named blocks, as AMD Quark reads them.",
+                  "model.onnx ep=qnn", "model.onnx --validate blocks.json"),
+    "rules": ("Show, measure or import a provider's rules.",
+              "show Transpose ep=qnn", "generate ep=qnn -o rules/", "import operators.md ep=tensorrt -o rules/"),
+    "cache": ("Inspect or trim the cache.", "info", "prune cache.size_limit_gb=5"),
+}
+ACTIONS = {"rules": ("show", "generate", "import"), "cache": ("info", "verify", "prune", "clear")}
+POSITIONALS = {"rebuild": "LOCK [MODEL]", "verify": "MODEL OTHER", "rules": "[OP...|TABLE]", "cache": ""}
+ALL, MODELLED = " ".join(COMMANDS), "analyze optimize build verify levels partition"
+WORKING, JUDGING = f"{MODELLED} rebuild rules", "analyze build partition"
+
 FLAGS = (
-    Flag(
-        "--ep",
-        "ep",
-        "analyze build partition rules",
-        metavar="NAME",
-        help="The provider: qnn, openvino, cuda, …, auto or all.",
-    ),
-    Flag("--device", "device", "analyze build partition rules", metavar="cpu|gpu|npu|auto|all"),
+    Flag("--ep", "ep", f"{JUDGING} rules", metavar="NAME", help="The provider: qnn, openvino, cuda, …, auto or all."),
+    Flag("--device", "device", f"{JUDGING} rules", metavar="cpu|gpu|npu|auto|all"),
+    Flag("--shape", "shapes", MODELLED, metavar="DIM=SIZE"),
     Flag("--information", "analyze.information", "analyze build", True),
     Flag("--no-information", "analyze.information", "analyze build", False, help="Lint only."),
-    Flag("--run-unknown-op", "analyze.run_unknown_op", "analyze build partition", True),
-    Flag(
-        "--no-run-unknown-op", "analyze.run_unknown_op", "analyze build partition", False, help="Leave those UNKNOWN."
-    ),
-    Flag("--compile", "analyze.compile", "analyze build partition", True),
+    Flag("--run-unknown-op", "analyze.run_unknown_op", JUDGING, True),
+    Flag("--no-run-unknown-op", "analyze.run_unknown_op", JUDGING, False, help="Leave those UNKNOWN."),
+    Flag("--compile", "analyze.compile", JUDGING, True),
     Flag("--htp-metadata", "analyze.htp_metadata", "analyze build", metavar="FILE"),
     Flag("--max-optim-iterations", "build.max_optim_iterations", "build", metavar="N"),
     Flag("--no-analyze", "build.analyze", "build", False, help="One pass of the optimizer, without the loop."),
@@ -39,43 +58,34 @@ FLAGS = (
     Flag("--time", "latency.enabled", "optimize build levels", True),
     Flag("--external-data", "save.external_data", "optimize build partition", True),
     Flag("--granularity", "partition.granularity", "partition", metavar="layer|sublayer"),
-    Flag("--rebuild", "cache.rebuild", "analyze optimize build rebuild verify levels partition rules", True),
+    Flag("--rebuild", "cache.rebuild", WORKING, True),
 )
-COMMANDS = {
-    "analyze": (
-        "Say which nodes will fall back to the CPU, and why.",
-        "model.onnx ep=qnn",
-        "zoo/ ep=all --html zoo.html",
-    ),
-    "optimize": (
-        "Apply the chosen capabilities, and prove that the outputs match.",
-        "model.onnx optim=portable -o out.onnx",
-        "model.onnx --enable-gelu-fusion",
-    ),
-    "build": (
-        "Rewrite a model until it fits a provider; write it and its lock file.",
-        "model.onnx ep=qnn +shapes.batch_size=1 -o out.onnx",
-        "model.onnx ep=qnn --multirun optim=default,portable,max",
-    ),
-    "rebuild": (
-        "Make the same bytes again from a lock file.",
-        "out.onnx.lock.json",
-        "out.onnx.lock.json moved.onnx -o again.onnx",
-    ),
-    "verify": ("Compare the outputs of two models.", "model.onnx out.onnx"),
-    "levels": ("Show what each of ONNX Runtime's optimization levels does.", "model.onnx --time"),
-    "partition": (
-        "Split a model into named blocks, as AMD Quark reads them.",
-        "model.onnx ep=qnn",
-        "model.onnx --validate blocks.json",
-    ),
-    "rules": (
-        "Show, measure or import a provider's rules.",
-        "show Transpose ep=qnn",
-        "generate ep=qnn -o rules/",
-        "import operators.md ep=tensorrt -o rules/",
-    ),
-    "cache": ("Inspect or trim the cache.", "info", "prune cache.size_limit_gb=5"),
-}
-ACTIONS = {"rules": ("show", "generate", "import"), "cache": ("info", "verify", "prune", "clear")}
-POSITIONALS = {"rebuild": "LOCK [MODEL]", "verify": "MODEL OTHER", "rules": "[OP...|TABLE]", "cache": ""}
+
+SWITCH, FILE, FOLDER = {"action": "store_true"}, {"type": Path, "metavar": "FILE"}, {"type": Path, "metavar": "FOLDER"}
+LEVELS = {"action": "append", "type": str.lower, "choices": ("partial", "unsupported", "unknown")}
+OPTIONS: tuple[tuple[str, str, dict[str, Any], str], ...] = (
+    ("-m --model", MODELLED, {"action": "append", "metavar": "PATH"}, "A model. Before an override, -m is --multirun."),
+    ("-o --output", "analyze", FILE, "Save the JSON report."),
+    ("-o --output", "optimize build rebuild partition rules", FILE, "Where to write; with several jobs, a folder."),
+    ("--enable-NAME", "optimize build", SWITCH, "Turn a capability on. (optim.NAME=true)"),
+    ("--disable-NAME", "optimize build", SWITCH, "Turn a capability off. (optim.NAME=false)"),
+    ("--list-capabilities", "optimize build", SWITCH, "List the capabilities."),
+    ("--list-rewrites", "optimize build", SWITCH, "List the rewrite rules."),
+    ("--save-node", "analyze", LEVELS, "Write each such node as a model of its own. Repeatable."),
+    ("--optim-config", "analyze", FILE, "Save autoconf's suggestions as a config file."),
+    ("--validate", "partition", FILE, "Check a partition file instead of writing one."),
+    ("--extract", "partition", FOLDER, "Write each block as a runnable model."),
+    ("--html", "analyze optimize build levels", FILE, "Write the report as one self-contained page."),
+    ("--csv", "analyze optimize build", FILE, "Write the ranked table of the jobs."),
+    ("--multirun", "analyze optimize build levels partition", SWITCH, "Sweep over lists, range() and glob()."),
+    ("-c --config", ALL, FILE, "A YAML or JSON file of keys. The command line wins over it."),
+    ("--config-dir", ALL, FOLDER, "Your own choices for the groups ep, optim and executor."),
+    ("--cfg", ALL, {"choices": ("job",)}, "Print the composed config, and stop."),
+    ("--dry-run", WORKING, SWITCH, "Show the task graph and what would run."),
+    ("--explain", WORKING, SWITCH, "Say why each task ran."),
+    ("--json", ALL, SWITCH, "Print one JSON document and nothing else."),
+    ("-v --verbose", ALL, SWITCH, "Show every cause, node and remark."),
+    ("-q --quiet", ALL, SWITCH, "Show only verdicts and errors."),
+)
+"""Its names, the commands that have it, what argparse is told, and its help."""
+# fmt: on

@@ -24,17 +24,8 @@ from omegaconf.errors import OmegaConfBaseException
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, one_line
 
-from .fields import (
-    CONFIG_FORMAT,
-    FIELDS,
-    GROUPS,
-    MACHINE_KEYS,
-    MAPPINGS,
-    as_text,
-    document,
-    mapping_of,
-    typed_config,
-)
+from . import fields
+from .fields import CONFIG_FORMAT, FIELDS, GROUPS, MACHINE_KEYS, MAPPINGS, as_text, mapping_of
 from .groups import Groups
 
 MAX_POINTS = 10_000
@@ -124,7 +115,7 @@ class Composer:
                 values |= {f"{each.key}.{name}": value for name, value in each.values[0].items()}
             elif each.key not in GROUPS:
                 values[each.key if mapping_of(each.key) else each.key.replace("-", "_")] = each.values[0]
-        return typed_config(_interpolated(values))
+        return fields.typed_config(_interpolated(values))
 
 
 def setting(key: str, value: object) -> Setting:
@@ -173,7 +164,7 @@ def _interpolated(values: dict[str, Any]) -> dict[str, Any]:
     """With OmegaConf's `${...}` resolved, against the other keys and their defaults."""
     if not (pending := [key for key in values if key in FIELDS and "${" in str(values[key])]):
         return values
-    tree = OmegaConf.create(document(Config()))
+    tree = OmegaConf.create(fields.document(Config()))
     try:
         for key in values.keys() & FIELDS.keys():
             OmegaConf.update(tree, key, values[key])

@@ -102,6 +102,11 @@ def document(config: Config, complete: bool = True) -> dict[str, Any]:
     return tree
 
 
+def portable(config: Config, complete: bool = True) -> dict[str, Any]:
+    """The document for a file that others will use."""
+    return {key: value for key, value in document(config, complete).items() if key not in MACHINE_KEYS}
+
+
 def nearest(word: str, options: Iterable[str]) -> str:
     options = list(options)
     close = difflib.get_close_matches(word, options, 1, cutoff=0.6 if len(options) <= 12 else 0.0)

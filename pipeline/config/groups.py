@@ -22,10 +22,7 @@ from onnxfit.stages.errors import BadInput, one_line
 from .fields import FIELDS, GROUPS, nearest
 
 # Hydra's own groups are for `hydra.main`, and composing them takes as long as all the rest.
-UNUSED = [
-    f"~hydra/{each}"
-    for each in ("output", "launcher", "sweeper", "help", "hydra_help", "hydra_logging", "job_logging", "env")
-]
+UNUSED = ("output", "launcher", "sweeper", "help", "hydra_help", "hydra_logging", "job_logging", "env")
 _one_at_a_time = threading.Lock()
 
 
@@ -44,16 +41,11 @@ class Groups:
         usual = {group: FIELDS[f"{group}.{key}"].default for group, key in GROUPS.items()}
         overrides = tuple(f"+{group}={self._choice(group, choice)}" for group, choice in {**usual, **chosen}.items())
         if overrides not in self._composed:
-            ours = [f"hydra.searchpath=[pkg://{conf.__name__}]"] * (len(self._folders) > 1)
+            words = [*overrides, *(f"~hydra/{each}" for each in UNUSED)]
+            words += [f"hydra.searchpath=[pkg://{conf.__name__}]"] * (len(self._folders) > 1)
             try:
-                with (
-                    _one_at_a_time,
-                    _callers_hydra_set_aside(),
-                    hydra.initialize_config_dir(str(self._folders[0]), version_base=None),
-                ):
-                    self._composed[overrides] = OmegaConf.to_container(
-                        hydra.compose(None, [*overrides, *ours, *UNUSED])
-                    )
+                with _callers_hydra_set_aside(), hydra.initialize_config_dir(str(self._folders[0]), version_base=None):
+                    self._composed[overrides] = OmegaConf.to_container(hydra.compose(None, words))
             except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
                 raise BadInput(f"the config groups do not compose: {one_line(error)}") from None
         return self._composed[overrides]
@@ -68,10 +60,11 @@ class Groups:
 @contextmanager
 def _callers_hydra_set_aside() -> Iterator[None]:
     """A process has one Hydra, and the program that calls our API may be using it."""
-    theirs = copy.deepcopy(Singleton.get_state()) if GlobalHydra.instance().is_initialized() else None
-    GlobalHydra.instance().clear()
-    try:
-        yield
-    finally:
-        if theirs:
-            Singleton.set_state(theirs)
+    with _one_at_a_time:
+        theirs = copy.deepcopy(Singleton.get_state()) if GlobalHydra.instance().is_initialized() else None
+        GlobalHydra.instance().clear()
+        try:
+            yield
+        finally:
+            if theirs:
+                Singleton.set_state(theirs)

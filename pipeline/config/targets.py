@@ -73,16 +73,10 @@ def is_installed(target: Target, config: Config, executor: Executor) -> bool:
 
 def limiting_rules(config: Config) -> tuple[File, ...]:
     """The rule files that may have limits for a rewrite: the named provider's, and then the first of the table's."""
-    folder, named = (
-        Path(config.analyze.rules) if config.analyze.rules else None,
-        providers.PROVIDERS.get(config.ep.name),
-    )
-    entries = [
-        (each, config.device if config.device in each.devices else each.devices[0])
-        for each in (named, providers.TABLE[0])
-        if each
-    ]
-    paths = dict.fromkeys(books.find(Target(entry.name, str(device)), folder) for entry, device in entries)
+    folder = Path(config.analyze.rules) if config.analyze.rules else None
+    entries = [each for each in providers.TABLE if each.name == config.ep.name] + [providers.TABLE[0]]
+    devices = [config.device if config.device in each.devices else each.devices[0] for each in entries]
+    paths = dict.fromkeys(books.find(Target(e.name, str(d)), folder) for e, d in zip(entries, devices, strict=True))
     return tuple(small_file(path) for path in paths if path)
 
 

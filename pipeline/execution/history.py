@@ -19,18 +19,9 @@ def why(index: Index, stage: Stage[..., Any], parts: dict[str, str], rebuild: bo
         return "--rebuild ignores stored results" if rebuild else "it is never cached"
     if not (earlier := index.get(f"history:{stage.name}")):
         return "this cache has no result of this stage"
-    changes = min(
-        (
-            [
-                _change(name, old.get(name), parts.get(name))
-                for name in {**old, **parts}
-                if old.get(name) != parts.get(name)
-            ]
-            for old in earlier
-        ),
-        key=len,
-    )
-    return "; ".join(changes) or "its stored result was evicted or damaged"
+    old = min(earlier, key=lambda each: len(each.items() ^ parts.items()))
+    names = [name for name in old | parts if old.get(name) != parts.get(name)]
+    return "; ".join(_change(n, old.get(n), parts.get(n)) for n in names) or "its stored result was evicted or damaged"
 
 
 def _change(name: str, old: str | None, new: str | None) -> str:

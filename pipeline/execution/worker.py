@@ -38,11 +38,8 @@ class Reply(TypedDict, total=False):
 
 
 def cache_folder(configured: str | None) -> Path:
-    return (
-        Path(configured or os.environ.get("ONNXFIT_CACHE") or platformdirs.user_cache_dir("onnxfit"))
-        .expanduser()
-        .absolute()
-    )
+    folder = configured or os.environ.get("ONNXFIT_CACHE") or platformdirs.user_cache_dir("onnxfit")
+    return Path(folder).expanduser().absolute()
 
 
 def request(task: Task, arguments: dict[str, object], timeout: float) -> Request:

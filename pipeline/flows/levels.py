@@ -15,26 +15,14 @@ async def levels(run: Run, job: Job, report: Report) -> None:
     config, original = job.config, (await run.open(job.model, report)).whole(job)
     saved = [catalog.level(model=catalog.prepare(model=original), level=level) for level in LEVELS]
     summaries = await compute_all(catalog.summary(model=model) for model in (original, *saved))
-    proofs = await compute_all(compared(original, original, config, level) for level in LEVELS if config.verify.enabled)
+    checks = await compute_all(compared(original, original, config, level) for level in LEVELS if config.verify.enabled)
     for place, level in enumerate(LEVELS):
-        summary, proof = summaries[place + 1], proofs[place] if proofs else None
+        summary, check = summaries[place + 1], checks[place] if checks else None
         before, after = Counter(summaries[place].operators), Counter(summary.operators)
         why = why_not_portable(summary, is_machine_specific=level == "all" and before != after)
         latency = await compute(timed(original, original, level, config)) if config.latency.enabled else None
-        difference, passed = (proof.max_abs_diff, proof.passed) if proof else (None, None)
-        report.levels.append(
-            Level(
-                level,
-                summary.nodes,
-                summary.domains,
-                not why,
-                why,
-                difference,
-                passed,
-                dict(after - before),
-                dict(before - after),
-                latency,
-            )
-        )
-    report.notes += dict.fromkeys(f"Unverified: {proof.reason}" for proof in proofs if proof.passed is None)
+        difference, passed = (check.max_abs_diff, check.passed) if check else (None, None)
+        figures = (summary.nodes, summary.domains, not why, why, difference, passed)
+        report.levels.append(Level(level, *figures, dict(after - before), dict(before - after), latency))
+    report.notes += dict.fromkeys(f"Unverified: {check.reason}" for check in checks if check.passed is None)
     report.exit_code = int(any(level.passed is False for level in report.levels))

@@ -1,20 +1,23 @@
 from onnxfit.stages.errors import OutputsDiffer
 
 from ..config.jobs import Job
+from ..execution.tasks import compute
 from ..report.records import Report
-from .graphs import optimized
-from .results import described, difference, verified, written
+from .graphs import Variant, optimized
+from .load import Source
+from .results import describe, difference, differs, written
 from .run import Run
 
 
 async def optimize(run: Run, job: Job, report: Report) -> None:
-    source = await run.open(job.model, report)
-    if job.out:
-        run.outputs.permit(job.out)
-    original = source.whole(job)
-    variant = optimized(original, job.config.optim.selection(), job.config)
-    model = await described(job, variant, report)
-    report.verification = await verified(variant, job.config)
-    if report.verification and report.verification.passed is False:
-        raise OutputsDiffer(difference(report.verification))
-    written(run, model, job, report)
+    _, variant = await one_pass(run, job, report)
+    written(run, await compute(variant.model), job, report)
+
+
+async def one_pass(run: Run, job: Job, report: Report) -> tuple[Source, Variant]:
+    source = await run.open(job.model, report, job.out)
+    variant = optimized(source.whole(job), job.config.optim.selection(), job.config)
+    await describe(job, variant, report)
+    if failed := await differs(variant, job.config, report):
+        raise OutputsDiffer(difference(failed))
+    return source, variant

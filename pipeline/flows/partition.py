@@ -32,10 +32,8 @@ class Partition:
             validation = await compute(catalog.validate(structure=model.structure, file=small_file(self.validate)))
             found, faults = validation.partition, validation.faults
         else:
-            found, faults = (
-                await compute(catalog.partition(structure=model.structure, granularity=config.partition.granularity)),
-                (),
-            )
+            cut = catalog.partition(structure=model.structure, granularity=config.partition.granularity)
+            found, faults = await compute(cut), ()
             if found.unwritable:
                 raise BadInput(found.unwritable)
         report.partition, report.exit_code = Blocks(found.blocks, found.quantized, None, faults), int(bool(faults))
@@ -49,13 +47,9 @@ class Partition:
             report.partition = replace(report.partition, path=str(path))
         if self.extract_to and not faults:
             parts = await compute_all(catalog.extract(model=whole, nodes=block.nodes) for block in found.blocks)
-            for number, (block, part) in (
-                enumerate(zip(found.blocks, parts, strict=True)) if not run.cached.dry_run else ()
-            ):
-                name = re.sub(r"[^A-Za-z0-9]+", "_", block.name)[:80]
-                layout = run.outputs.layout(
-                    part, self.extract_to / f"{number:03}_{name}.onnx", config.save.external_data
-                )
+            for number, part in enumerate(() if run.cached.dry_run else parts):
+                name = f"{number:03}_{re.sub(r'[^A-Za-z0-9]+', '_', found.blocks[number].name)[:80]}.onnx"
+                layout = run.outputs.layout(part, self.extract_to / name, config.save.external_data)
                 run.outputs.save(part, layout)
                 report.files += map(str, layout)
 

@@ -19,21 +19,20 @@ from .graphs import Variant, compared, diverging, feeds, optimized
 from .run import Run
 
 
-async def verified(variant: Variant, config: Config) -> Verification | None:
-    """Where the outputs differ, the verification names the capability to blame and the first tensor to go wrong."""
-    if not config.verify.enabled:
-        return None
+async def differs(variant: Variant, config: Config, report: Report) -> Verification | None:
+    """Verify, and return the verification if it fails. It names the capability to blame and the first wrong tensor."""
     original = variant.original
-    verification = await compute(compared(original, variant.model, config))
-    if verification.passed is not False:
-        return verification
+    report.verification = await compute(compared(original, variant.model, config)) if config.verify.enabled else None
+    if not report.verification or report.verification.passed is not False:
+        return None
 
-    async def differs(enabled: tuple[str, ...]) -> bool:
+    async def is_wrong(enabled: tuple[str, ...]) -> bool:
         return await compute(compared(original, optimized(original, enabled, config).model, config).passed) is False
 
-    guilty = await culprit(variant.capabilities, (), differs) or config.optim.rules
+    guilty = await culprit(variant.capabilities, (), is_wrong) or config.optim.rules
     first = await compute(diverging(original, variant.model, config))
-    return replace(verification, capability=guilty, first_divergence=first)
+    report.verification = replace(report.verification, capability=guilty, first_divergence=first)
+    return report.verification
 
 
 def difference(verification: Verification) -> str:
@@ -42,7 +41,7 @@ def difference(verification: Verification) -> str:
     return f"{blame}{where}: {verification.reason}"
 
 
-async def described(job: Job, variant: Variant, report: Report) -> Model:
+async def describe(job: Job, variant: Variant, report: Report) -> Model:
     """Put what the pipes did, and what came of it, in the report."""
     before, after = await compute_all(catalog.summary(model=each) for each in (variant.original, variant.model))
     steps, pipes = await compute_all(step for _, step in variant.steps), dict[str, Change]()

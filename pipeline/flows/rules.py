@@ -1,6 +1,7 @@
 """Making rule books: by probing a provider over the grid, or from a vendor's table."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnxfit.stages.errors import BadInput
@@ -16,48 +17,30 @@ from . import catalog
 from .run import Run
 
 
-@dataclass(frozen=True)
-class Generate:
-    """One task for each subject, so an interrupted run resumes where it was."""
-
-    subjects: tuple[str, ...]
-    """Only these, in place of all."""
-    folder: Path
-
-    async def __call__(self, run: Run, job: Job, report: Report) -> None:
-        target = targets.only(job.config, run.executor)
-        provider, known = targets.installation(target, job.config, run.executor), await compute(catalog.subjects())
-        for subject in set(self.subjects) - set(known):
-            raise BadInput(f"the grid has no {subject}; {fields.nearest(subject, known)}")
-        subjects = self.subjects or known
-        surveys = await compute_all(catalog.survey(subject=each, provider=provider) for each in subjects)
-        book = RuleBook(
-            format=RULES_FORMAT,
-            provider=target.provider,
-            devices=[target.device],
-            source="measured",
-            basis=", ".join(f"{package} {version}" for package, version in run.executor.versions(provider).items()),
-            rules={subject: survey.rules for subject, survey in zip(subjects, surveys, strict=True) if survey.rules},
-            options=target.options,
-            probes=sum(survey.probes for survey in surveys),
-        )
-        # Some subjects alone update the book that is in use, if it was measured in the same way.
-        if self.subjects and (path := books.find(target, self.folder)):
-            old = books.read(path)
-            if (old.basis, old.options) == (book.basis, book.options):
-                book = replace(old, rules=old.rules | book.rules)
-        _save(run, book, self.folder / books.file_name(target), report)
+async def generate(run: Run, job: Job, report: Report, only: Sequence[str], folder: Path) -> None:
+    """One task for each subject, or for `only` some, so an interrupted run resumes where it was."""
+    target = targets.only(job.config, run.executor)
+    provider, known = targets.installation(target, job.config, run.executor), await compute(catalog.subjects())
+    for subject in set(only) - set(known):
+        raise BadInput(f"the grid has no {subject}; {fields.nearest(subject, known)}")
+    subjects = only or known
+    surveys = await compute_all(catalog.survey(subject=each, provider=provider) for each in subjects)
+    basis = ", ".join(f"{package} {version}" for package, version in run.executor.versions(provider).items())
+    rules = {subject: survey.rules for subject, survey in zip(subjects, surveys, strict=True) if survey.rules}
+    probes = sum(survey.probes for survey in surveys)
+    book = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", basis, rules, target.options, probes)
+    # Some subjects alone update the book that is in use, if it was measured in the same way.
+    if only and (path := books.find(target, folder)):
+        old = books.read(path)
+        if (old.basis, old.options) == (book.basis, book.options):
+            book = replace(old, rules=old.rules | book.rules)
+    _save(run, book, folder / books.file_name(target), report)
 
 
-@dataclass(frozen=True)
-class Import:
-    table: Path
-    folder: Path
-
-    async def __call__(self, run: Run, job: Job, report: Report) -> None:
-        target = targets.only(job.config, run.executor)
-        book = await compute(catalog.table(target=target, file=small_file(self.table), origin=self.table.name))
-        _save(run, book, self.folder / (books.find(target) or Path(books.file_name(target))).name, report)
+async def import_table(run: Run, job: Job, report: Report, table: Path, folder: Path) -> None:
+    target = targets.only(job.config, run.executor)
+    book = await compute(catalog.table(target=target, file=small_file(table), origin=table.name))
+    _save(run, book, folder / (books.find(target) or Path(books.file_name(target))).name, report)
 
 
 def _save(run: Run, book: RuleBook, path: Path, report: Report) -> None:

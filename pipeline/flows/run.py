@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from onnxfit.cache.files import partial_file
@@ -26,17 +26,21 @@ from .load import Source, open_source
 class Run:
     cached: Cached
     outputs: Outputs
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
+    shows_blocks: bool
+    """The report will be a page with a picture of the model."""
 
     @property
     def executor(self) -> executors.Executor:
         return self.cached.executor
 
-    async def open(self, model: str, report: Report) -> Source:
+    async def open(self, model: str, report: Report, out: Path | None = None) -> Source:
         source = await open_source(model)
         self.outputs.protect(file.path for file in source.files.values())
         if model == report.model and (path := source.files[THIS_FILE].path) != Path(model):
             report.model = str(path)
+        if out:
+            self.outputs.permit(out)
         return source
 
     def drive(self, recipe: "Recipe", jobs: Sequence[Job], on_report: "Listener") -> None:
@@ -75,7 +79,7 @@ Listener = Callable[[Job, Report, OnnxfitError | None], None]
 
 
 @contextmanager
-def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
+def start(config: Config, dry_run: bool = False, shows_blocks: bool = False) -> Iterator[Run]:
     folder, warnings = cache_folder(config.cache.dir), []
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"the cache folder {folder} is a file")
@@ -91,7 +95,7 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
             store = stack.enter_context(Store(spare))
         executor = _executor(store, config)
         stack.callback(executor.close)
-        run = Run(Cached(store, executor, config.cache.rebuild, dry_run), Outputs(store), warnings)
+        run = Run(Cached(store, executor, config.cache.rebuild, dry_run), Outputs(store), warnings, shows_blocks)
         yield run
         if any(record.cached is False for record in run.cached.records.values()):
             with suppress(OSError):  # The jobs are done, and their reports matter more.

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from onnxfit.stages.errors import BadInput
 
@@ -9,20 +9,12 @@ from .graphs import compared, diverging
 from .run import Run
 
 
-@dataclass(frozen=True)
-class Verify:
-    other: str
-
-    async def __call__(self, run: Run, job: Job, report: Report) -> None:
-        original = (await run.open(job.model, report)).whole(job)
-        try:  # The other model may have been pinned already.
-            other = (await run.open(self.other, report)).whole(replace(job, among_others=True))
-            await compute(other)
-        except BadInput as error:
-            raise BadInput(f"{self.other}: {str(error).removeprefix(f'{self.other}: ')}") from None
-        report.verification = await compute(compared(original, other, job.config))
-        if report.verification.passed is False:
-            report.verification = replace(
-                report.verification, first_divergence=await compute(diverging(original, other, job.config))
-            )
-        report.exit_code = int(not report.verification.passed)
+async def verify(run: Run, job: Job, report: Report, other: str) -> None:
+    original = (await run.open(job.model, report)).whole(job)
+    try:  # The other model may have been pinned already.
+        await compute(model := (await run.open(other, report)).whole(replace(job, among_others=True)))
+    except BadInput as error:
+        raise BadInput(f"{other}: {str(error).removeprefix(f'{other}: ')}") from None
+    found = await compute(compared(original, model, job.config))
+    first = await compute(diverging(original, model, job.config)) if found.passed is False else None
+    report.verification, report.exit_code = replace(found, first_divergence=first), int(not found.passed)

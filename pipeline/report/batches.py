@@ -3,10 +3,10 @@
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, field, fields, replace
 
-from onnxfit.stages.analyze.records import Score
+from onnxfit.stages.analyze.records import Analysis, Score
 
 from ..config.compose import Point
 from ..config.jobs import Job
@@ -94,8 +94,25 @@ def as_csv(rows: Sequence[Row]) -> str:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
     text = io.StringIO()
-    csv.writer(text).writerows([[field.name for field in fields(Row)], *(map(inert, astuple(row)) for row in rows)])
+    csv.writer(text).writerows([[each.name for each in fields(Row)], *(map(inert, astuple(row)) for row in rows)])
     return text.getvalue()
+
+
+@dataclass
+class Line:
+    cells: dict[str, Analysis] = field(default_factory=dict)
+    has_failed: bool = False
+
+
+def matrix(entries: Sequence[Entry], name: Callable[[Job], str]) -> tuple[list[str], dict[str, Line]]:
+    """The providers, and a line for each model at each point."""
+    lines: dict[str, Line] = {}
+    for job, report in entries:
+        words = [word for word in job.point.swept if not word.startswith(("ep=", "device=", "model="))]
+        line = lines.setdefault(" ".join([name(job), *words]), Line())
+        line.cells |= {f"{each.ep}/{each.device}": each for each in report.analysis}
+        line.has_failed |= report.error is not None
+    return list(dict.fromkeys(provider for line in lines.values() for provider in line.cells)), lines
 
 
 @dataclass(frozen=True)

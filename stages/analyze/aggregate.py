@@ -43,36 +43,19 @@ def aggregate(
         members = sorted({member for name in found.nodes for member in resolved.origins[name]})
         cures = [name for name, eased in advice.cures.items() if place in eased] if advice else []
         examples = dict.fromkeys(patterns.modules.get(member) or label(member) for member in members)
-        fix = [*map(_pin, found.pins.items()), *(f"--enable-{name}" for name in cures)]
-        causes.append(
-            Cause(
-                kind=found.kind,
-                level=records.worst(findings.verdicts[name].level for name in found.nodes),
-                current=found.summary,
-                target=" ".join(REGISTRY[name].description for name in cures)
-                or found.target
-                or _any_equivalent(found.kind, target),
-                reason=named(found.reason),
-                nodes=len(members),
-                partitions=found.cost,
-                examples=tuple(examples)[:EXAMPLES],
-                fix=tuple(fix),
-            )
+        fix = (*map(_pin, found.pins.items()), *(f"--enable-{name}" for name in cures))
+        remedy = (
+            " ".join(REGISTRY[name].description for name in cures) or found.target or _any_equivalent(found, target)
         )
-    if resolved.duplicate_names:
+        level = records.worst(findings.verdicts[name].level for name in found.nodes)
+        sizes = (len(members), found.cost, tuple(examples)[:EXAMPLES])
+        causes.append(Cause(found.kind, level, found.summary, remedy, named(found.reason), *sizes, fix))
+    if twins := resolved.duplicate_names:
         reason = "ONNX Runtime refuses a graph in which nodes share a name. `onnxfit optimize` renames them."
-        for place in resolved.duplicate_names:
-            verdicts[place], blame[place] = (
-                records.Verdict(SupportLevel.UNSUPPORTED, findings.source, reason),
-                len(causes),
-            )
-        names = tuple(dict.fromkeys(map(label, resolved.duplicate_names)))[:EXAMPLES]
-        count = len(resolved.duplicate_names)
-        causes.append(
-            Cause(
-                "error", SupportLevel.UNSUPPORTED, "Duplicate node names", "unique names", reason, count, 0, names, ()
-            )
-        )
+        level, names = SupportLevel.UNSUPPORTED, tuple(dict.fromkeys(map(label, twins)))[:EXAMPLES]
+        for place in twins:
+            verdicts[place], blame[place] = records.Verdict(level, findings.source, reason), len(causes)
+        causes.append(Cause("error", level, "Duplicate node names", "unique names", reason, len(twins), 0, names, ()))
 
     nodes = tuple(
         NodeVerdict(name, op_type, v.level, v.source, named(v.reason), patterns.modules.get(place), blame.get(place))
@@ -87,7 +70,7 @@ def aggregate(
     ]
     overruled = {place: level for name, level in findings.overruled.items() for place in resolved.origins[name]}
     return Analysis(
-        score=replace(findings.score, errors=findings.score.errors + len(resolved.duplicate_names)),
+        score=replace(findings.score, errors=findings.score.errors + len(twins)),
         ep=target.provider,
         device=target.device,
         source=findings.source,
@@ -127,5 +110,5 @@ def _pin(item: tuple[str, int | list[int]]) -> str:
     return f"+shapes.{name}={size}" if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else f"--shape={name}={size}"
 
 
-def _any_equivalent(kind: str, target: Target) -> str:
-    return "" if kind == "unknown" else f"an equivalent made of operators that {target.provider} takes"
+def _any_equivalent(found: records.Obstruction, target: Target) -> str:
+    return "" if found.kind == "unknown" else f"an equivalent made of operators that {target.provider} takes"

@@ -17,28 +17,19 @@ def blame(error: str, rulings: Rulings, cpu: Judge, dynamism: Dynamism) -> Itera
     mentioned = set(origins.places(error))
     named = {node for node in rulings if not mentioned.isdisjoint(origins.places(node.name))}
     named = named or {node for node in rulings if cpu.rule(alone(node)).outcome == "fails"}
-    reason = f"ONNX Runtime cannot open the model: {error}"
+    refusal = f"ONNX Runtime cannot open the model: {error}"
     for node, ruling in rulings.items():
         root, is_taken = dynamism.roots.get(node), ruling.outcome == "takes"
         if node in strangers:
             yield node, ruling if is_taken or ruling.source == "probe" else replace(ruling, outcome="unknown")
         elif root and root.node in strangers:
-            yield (
-                node,
-                Ruling(
-                    "unknown",
-                    ruling.source,
-                    "What follows an unknown operator",
-                    reason="Its input has no known type or shape.",
-                ),
-            )
+            reason = "Its input has no known type or shape."
+            yield node, Ruling("unknown", ruling.source, "What follows an unknown operator", reason=reason)
         elif lacks_kernel(error):  # That is no matter for a node which the provider takes.
             if not is_taken and (node in named or cpu.rule(alone(node)).outcome in ("refuses", "fails")):
-                yield (
-                    node,
-                    replace(ruling, outcome="fails", reason=f"{ruling.reason} The CPU has no kernel for it.".strip()),
-                )
+                reason = f"{ruling.reason} The CPU has no kernel for it.".strip()
+                yield node, replace(ruling, outcome="fails", reason=reason)
         elif node in named:
-            yield node, Ruling("fails", ruling.source, node.op_type, reason=reason)
+            yield node, Ruling("fails", ruling.source, node.op_type, reason=refusal)
         elif not named and not strangers:
-            yield node, Ruling("unknown", ruling.source, "The model", reason=reason)
+            yield node, Ruling("unknown", ruling.source, "The model", reason=refusal)

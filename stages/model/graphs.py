@@ -75,12 +75,14 @@ def part(model: ir.Model, outputs: Sequence[ir.Value], inputs: Sequence[ir.Value
     return serialize(ir.Model(view, ir_version=model.ir_version, functions=list(model.functions.values())))
 
 
-def store(workspace: Workspace, model: ir.Model) -> Model:
-    """Store an edited model. Only the weights that are new in it are written."""
+def store(workspace: Workspace, model: ir.Model, imports: Sequence[onnx.OperatorSetIdProto] = ()) -> Model:
+    """Store an edited model, writing only its new weights. `imports` has its opsets byte for byte, as locks expect."""
     for value in (value for graph in model.graphs() for value in graph.initializers.values()):
         if value.const_value is not None:
             value.const_value = as_reference(workspace, value.const_value)
     name_nodes(proto := serialize(model))
+    for entry, as_it_came in zip(proto.opset_import, imports, strict=False):
+        entry.CopyFrom(as_it_came)
     return store_proto(workspace, proto)
 
 

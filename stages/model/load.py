@@ -26,14 +26,7 @@ from .validate import check_node_count, validate
 MAX_TEXT_NESTING = 200  # ONNX's text parser recurses without a limit of its own.
 LFS_POINTER = b"version https://git-lfs"
 # The text parsers let the errors of their number conversions through.
-UNREADABLE = (
-    wire.Malformed,
-    message.DecodeError,
-    text_format.ParseError,
-    onnx.parser.ParseError,
-    ValueError,
-    IndexError,
-)
+UNREADABLE = (message.DecodeError, text_format.ParseError, onnx.parser.ParseError, ValueError, IndexError)
 
 
 def scan(workspace: Workspace, file: File, text: bool) -> Outline:

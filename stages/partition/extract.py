@@ -16,12 +16,7 @@ def extract(workspace: Workspace, model: Model, nodes: tuple[int, ...]) -> Model
     whole = graphs.read(workspace, model.graph)
     net = Network(whole.graph)
     inside = {net.nodes[i] for i in nodes}
-    outside = {
-        v
-        for node, is_variable in zip(net.nodes, net.variable, strict=True)
-        if is_variable and node not in inside
-        for v in node.outputs
-    }
+    outside = {v for i, node in enumerate(net.nodes) if net.variable[i] and node not in inside for v in node.outputs}
     made = [value for i in sorted(nodes) for value in net.nodes[i].outputs if value.name]
     outputs = [value for value in made if value.is_graph_output() or not inside.issuperset(value.consumers())]
     outputs = outputs or [value for value in made if not value.uses()]

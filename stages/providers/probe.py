@@ -21,15 +21,9 @@ from .records import Answer, Installation, Placement
 
 FILES = ("../runtime/placements.py",)
 NO_KERNEL = ("Could not find an implementation", "Failed to find kernel")
-NOT_A_MODEL = (
-    "INVALID_GRAPH",
-    "INVALID_PROTOBUF",
-    "Load model",
-    "invalid model",
-    "InferenceError",
-    "Type Error",
-    "ValidateOpsetForDomain",
-    "zero graph inputs",
+NOT_A_MODEL = re.compile(
+    "INVALID_GRAPH|INVALID_PROTOBUF|Load model|invalid model|InferenceError|Type Error|ValidateOpsetForDomain"
+    "|zero graph inputs"
 )
 
 
@@ -54,7 +48,7 @@ def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation) -
         return Answer("refuses", next(iter(reasons), ""))
     if placement.error is None:
         return Answer("takes")
-    if any(sign in placement.error for sign in NOT_A_MODEL):
+    if NOT_A_MODEL.search(placement.error):
         return Answer("unknown", f"ONNX Runtime does not load it: {_general(placement.error)}")
     return Answer("fails", _general(placement.error))
 

@@ -33,24 +33,15 @@ def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
 
 
 def matrix(say: Printer, entries: Sequence[batches.Entry]) -> None:
-    cells: dict[str, dict[str, Piece]] = {}
-    for job, report in entries:
-        name = " ".join(
-            [job.model, *(word for word in job.point.swept if not word.startswith(("ep=", "device=", "model=")))]
-        )
-        cells.setdefault(name, {}).update({_column(analysis): _cell(analysis) for analysis in report.analysis})
-    providers = list(dict.fromkeys(column for row in cells.values() for column in row))
-    if len(cells) == 1:  # Many providers fit better down the page.
-        (row,) = cells.values()
-        say.show(table(["provider", *cells], [[provider, row[provider]] for provider in providers]))
+    providers, lines = batches.matrix(entries, lambda job: job.model)
+    documented = {key for line in lines.values() for key, each in line.cells.items() if each.source == "documented"}
+    headers = [each + "*" * (each in documented) for each in providers]
+    rows: list[list[Cell]] = [[name, *(_cell(line.cells.get(p)) for p in providers)] for name, line in lines.items()]
+    if len(rows) == 1:  # Many providers fit better down the page.
+        say.show(table(["provider", *lines], zip(headers, rows[0][1:], strict=True)))
     else:
-        say.show(
-            table(
-                ["model", *providers],
-                [[name, *(row.get(each, ("failed", "red")) for each in providers)] for name, row in cells.items()],
-            )
-        )
-    if any(provider.endswith("*") for provider in providers):
+        say.show(table(["model", *headers], rows))
+    if documented:
         say(("* From the vendor's table, not measured.", "dim"))
 
 
@@ -65,13 +56,9 @@ def causes(say: Printer, entries: Sequence[batches.Entry], verbose: bool) -> Non
             say((f"-v shows {count(len(rows) - SHOWN, 'more cause')}.", "dim"))
 
 
-def _column(analysis: Analysis) -> str:
-    return f"{analysis.ep}/{analysis.device}{'*' if analysis.source == 'documented' else ''}"
-
-
-def _cell(analysis: Analysis) -> Piece:
-    lint = analysis.lint
-    counts = {"cannot run": lint.errors, "on CPU": lint.warnings, "unknown": lint.unknown}
-    return ", ".join(f"{number:,} {what}" for what, number in counts.items() if number) or "fits", LABELS[
-        analysis.level
-    ][1]
+def _cell(analysis: Analysis | None) -> Piece:
+    if analysis is None:
+        return "failed", "red"
+    counts = {"cannot run": analysis.lint.errors, "on CPU": analysis.lint.warnings, "unknown": analysis.lint.unknown}
+    found = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
+    return found or "fits", LABELS[analysis.level][1]

@@ -2,13 +2,14 @@
 
 from rich.filesize import decimal
 
-from onnxfit.stages.analyze.records import SupportLevel, worst
+from onnxfit.stages.analyze.records import Analysis, SupportLevel, worst
+from onnxfit.stages.partition.records import Block
 from onnxfit.stages.verify.records import Latency, Verification
 
 from ...config.jobs import Job
 from ..records import Blocks, Level, Report
 from . import analysis as analyses
-from .text import Piece, Printer, count, table
+from .text import Cell, Piece, Printer, count, table
 
 
 def verdict(say: Printer, job: Job, report: Report) -> None:
@@ -17,27 +18,20 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
     for analysis in report.analysis:
         analyses.headline(say, name, analysis)
     if report.analysis or report.error:
-        return
+        return None
+    heading, is_bad = "Done", report.exit_code > 0
     if report.output:
-        say(
-            ("Done", "bold green"), f"  {name}: {report.output.original_nodes:,} → {count(report.output.nodes, 'node')}"
-        )
+        figures = f"{report.output.original_nodes:,} → {count(report.output.nodes, 'node')}"
     elif report.verification:
-        say(verification(report.verification))
+        return say(verification(report.verification))
     elif report.partition:
-        faults, blocks = len(report.partition.faults), len(report.partition.blocks)
-        say(
-            ("Invalid", "bold red") if faults else ("Done", "bold green"),
-            f"  {name}: ",
-            count(faults, "fault") if faults else count(blocks, "block"),
-        )
+        heading, faults = "Invalid", report.partition.faults
+        figures = count(len(faults), "fault") if faults else count(len(report.partition.blocks), "block")
     elif report.levels:
-        say(
-            ("Outputs differ", "bold red") if report.exit_code else ("Done", "bold green"),
-            f"  {name}: ",
-            " → ".join(str(level.nodes) for level in report.levels),
-            " nodes",
-        )
+        heading, figures = "Outputs differ", " → ".join(str(level.nodes) for level in report.levels) + " nodes"
+    else:
+        return None
+    return say((heading, "bold red") if is_bad else ("Done", "bold green"), f"  {name}: {figures}")
 
 
 def details(say: Printer, job: Job, report: Report, command: str, verbose: bool) -> None:
@@ -142,26 +136,15 @@ def _levels(say: Printer, levels: list[Level]) -> None:
 
 
 def _blocks(say: Printer, report: Report, partition: Blocks) -> None:
-    def support(nodes: tuple[int, ...], place: int) -> Piece:
-        offenders = [
-            node.level
-            for index in nodes
-            if (node := report.analysis[place].nodes[index]).level != SupportLevel.SUPPORTED
-        ]
-        label, style = analyses.LABELS[worst(offenders)]
-        return label + (f" ({len(offenders)})" if offenders else ""), style
+    def support(block: Block, analysis: Analysis) -> Piece:
+        levels = [level for at in block.nodes if (level := analysis.nodes[at].level) != SupportLevel.SUPPORTED]
+        label, style = analyses.LABELS[worst(levels)]
+        return label + (f" ({len(levels)})" if levels else ""), style
 
     providers = [f"{each.ep}/{each.device}" for each in report.analysis]
-    rows = [
-        [
-            block.name,
-            block.kind,
-            len(block.nodes),
-            list(block.start_nodes),
-            list(block.end_nodes),
-            *(support(block.nodes, place) for place in range(len(providers))),
-        ]
-        for block in partition.blocks
+    rows: list[list[Cell]] = [
+        [b.name, b.kind, len(b.nodes), [*b.start_nodes], [*b.end_nodes], *(support(b, a) for a in report.analysis)]
+        for b in partition.blocks
     ]
     for fault in partition.faults:
         say((fault, "red"), indent=2)

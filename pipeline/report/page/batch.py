@@ -1,9 +1,8 @@
 """A sweep or a zoo: the rows of its tables, and what is plotted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from onnxfit.stages.analyze.records import Analysis, worst
+from onnxfit.stages.analyze.records import worst
 
 from ...config.jobs import Job
 from .. import batches
@@ -13,26 +12,9 @@ from .plot import Sample
 Ranked = tuple[batches.Row, Job, Report]
 
 
-@dataclass
-class Line:
-    cells: dict[str, Analysis] = field(default_factory=dict)
-    has_failed: bool = False
-
-
 def ranking(entries: Sequence[batches.Entry]) -> list[Ranked]:
     by_name = {(report.model, " ".join(job.point.swept)): (job, report) for job, report in entries}
     return [(row, *by_name[row.model, row.overrides]) for row in batches.ranked(entries)]
-
-
-def matrix(entries: Sequence[batches.Entry]) -> tuple[list[str], dict[str, Line]]:
-    """The providers, and a line for each model at each point."""
-    lines: dict[str, Line] = {}
-    for job, report in entries:
-        words = [word for word in job.point.swept if not word.startswith(("ep=", "device=", "model="))]
-        line = lines.setdefault(" ".join([job.name, *words]), Line())
-        line.cells |= {f"{each.ep}/{each.device}": each for each in report.analysis}
-        line.has_failed |= report.error is not None
-    return list(dict.fromkeys(provider for line in lines.values() for provider in line.cells)), lines
 
 
 def failures(entries: Sequence[batches.Entry]) -> dict[str, list[str]]:
@@ -63,7 +45,7 @@ def samples(entries: Sequence[batches.Entry], ranked: Sequence[Ranked]) -> list[
             for row, job, report in ranked
             if not row.error
         ]
-    providers, lines = matrix(entries)
+    providers, lines = batches.matrix(entries, lambda job: job.name)
     return [
         Sample(
             name if len(providers) == 1 else provider if len(lines) == 1 else f"{name} {provider}",

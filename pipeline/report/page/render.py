@@ -31,7 +31,7 @@ def render(command: str, entries: Sequence[batches.Entry], tasks: Sequence[TaskR
         models=list(dict.fromkeys(job.name for job, _ in entries)),
         ranking=ranking,
         errors=batch.failures(entries),
-        matrix=batch.matrix(entries) if command == "analyze" else None,
+        matrix=batches.matrix(entries, lambda job: job.name) if command == "analyze" else None,
         causes=batches.shared_causes(entries),
         plot=plot.drawn(batch.samples(entries, ranking), with_front=bool(ranking) and not job.among_others),
     )

@@ -30,7 +30,7 @@ def fold(workspace: Workspace, original: Model) -> tuple[Model, int]:
     if _has_nothing_to_fold(proto.graph):
         return original, 0
     editor = Editor(model := graphs.to_ir(workspace, proto))
-    before, is_structure = set(model.graph), graphs.has_stand_ins(model)
+    before, is_structure, imports = set(model.graph), graphs.has_stand_ins(model), proto.opset_import
     size = sum(tensor.nbytes for tensor in graphs.tensors(model) if tensor is not None)
     room = max(MIN_ALLOWANCE, ALLOWED_SHARE * size, BYTES_PER_NODE * len(before))
 
@@ -65,7 +65,7 @@ def fold(workspace: Workspace, original: Model) -> tuple[Model, int]:
             if all(value.name in values for value in results):
                 take({value: values[str(value.name)] for value in results})
     count = sum(node.graph is None for node in before)
-    return graphs.store(workspace, editor.finish()) if count else original, count
+    return graphs.store(workspace, editor.finish(), imports) if count else original, count
 
 
 def _has_nothing_to_fold(graph: onnx.GraphProto) -> bool:

@@ -5,7 +5,6 @@ import onnx_ir as ir
 from ...model.draft import Declined, Draft, dtype, given, need
 from ...model.editor import Replacement
 from ...model.reading import attribute, operand, producer, rank
-from ..passes import on_nodes
 
 MICROSOFT = "com.microsoft"
 NO_KERNEL = "the kernel does not take these shapes and types"
@@ -65,8 +64,3 @@ def matmul_activation(softmax: ir.Node, op: Draft) -> Replacement:
     _can_fuse(softmax, product, op)
     attributes = {**product.attributes, "activation": "Softmax", "activation_axis": -1}
     return op.emit("FusedMatMulActivation", product.inputs, attributes, 1, MICROSOFT)
-
-
-BIAS_SOFTMAX = on_nodes({"Softmax": bias_softmax})
-BIAS_DROPOUT = on_nodes({"Dropout": bias_dropout})
-MATMUL_ACTIVATION = on_nodes({"Softmax": matmul_activation})

@@ -8,7 +8,6 @@ import onnx_ir as ir
 from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Replacement
 from ....model.reading import attribute
-from ...passes import on_nodes
 from .ranks import transposed
 
 ELLIPSIS = "0123456789"
@@ -59,6 +58,3 @@ def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     if not arrow:
         result = "..." + "".join(sorted(label for label in counts if counts[label] == 1 and label.isalpha()))
     return terms, result.replace("...", "".join(label for label in ELLIPSIS if label in counts))
-
-
-EINSUM_TO_MATMUL = on_nodes({"Einsum": einsum})

@@ -10,7 +10,7 @@ from ....model.constants import constant
 from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Editor, Replacement, Rewrite
 from ....model.reading import attribute, operand
-from ...passes import Pass, matches, on_nodes
+from ...passes import matches, on_nodes
 from .ranks import transposed
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
@@ -33,7 +33,7 @@ def erf(node: ir.Node, op: Draft) -> Replacement:
     return op.Tanh(op.Mul(x, total))
 
 
-def _lone_erfs(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
+def lone_erfs(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
     """An Erf inside a GELU is better served by the NPU's own GELU."""
     in_gelu = {node for match in matches(editor, "gelu") for node in match.nodes}
     choose = on_nodes({"Erf": erf}).start(editor)
@@ -191,46 +191,39 @@ def boolean_reduction(node: ir.Node, op: Draft) -> Replacement:
     return op.Cast(op.like(node, op.Cast(node.inputs[0], to=INT32), *node.inputs[1:])[0], to=BOOL)
 
 
-EXPAND_ERF = Pass(["Erf"], _lone_erfs)
-EXPAND_ELEMENTWISE = on_nodes(
-    {
-        "Acos": _of_floats(lambda x, op: op.Sub(math.pi / 2, _asin(x, op))),
-        "Asin": _of_floats(_asin),
-        "Atanh": _of_floats(lambda x, op: op.Mul(op.Log(op.Div(op.Add(x, 1.0), op.Sub(1.0, x))), 0.5)),
-        "Celu": celu,
-        "Clip": clip,
-        "Cosh": _of_floats(lambda x, op: op.Mul(op.Add(op.Exp(x), op.Exp(op.Neg(x))), 0.5)),
-        "Dropout": dropout,
-        "Gemm": gemm,
-        "IsInf": is_inf,
-        "Mish": _of_floats(lambda x, op: op.Mul(x, op.Tanh(op.Softplus(x)))),
-        "Shrink": shrink,
-        "Sinh": _of_floats(lambda x, op: op.Mul(op.Sub(op.Exp(x), op.Exp(op.Neg(x))), 0.5)),
-        "Softsign": _of_floats(lambda x, op: op.Div(x, op.Add(op.Abs(x), 1.0))),
-    }
-)
-EXPAND_REDUCTIONS = on_nodes(
-    {
-        "CumSum": cumsum,
-        "ReduceL1": _summing(lambda x, op: op.Abs(x)),
-        "ReduceLogSum": _summing(lambda x, op: x, "Log"),
-        "ReduceProd": reduce_prod,
-        "ReduceSumSquare": _summing(lambda x, op: op.Mul(x, x)),
-    }
-)
+ELEMENTWISE: dict[str, Rewrite] = {
+    "Acos": _of_floats(lambda x, op: op.Sub(math.pi / 2, _asin(x, op))),
+    "Asin": _of_floats(_asin),
+    "Atanh": _of_floats(lambda x, op: op.Mul(op.Log(op.Div(op.Add(x, 1.0), op.Sub(1.0, x))), 0.5)),
+    "Celu": celu,
+    "Clip": clip,
+    "Cosh": _of_floats(lambda x, op: op.Mul(op.Add(op.Exp(x), op.Exp(op.Neg(x))), 0.5)),
+    "Dropout": dropout,
+    "Gemm": gemm,
+    "IsInf": is_inf,
+    "Mish": _of_floats(lambda x, op: op.Mul(x, op.Tanh(op.Softplus(x)))),
+    "Shrink": shrink,
+    "Sinh": _of_floats(lambda x, op: op.Mul(op.Sub(op.Exp(x), op.Exp(op.Neg(x))), 0.5)),
+    "Softsign": _of_floats(lambda x, op: op.Div(x, op.Add(op.Abs(x), 1.0))),
+}
+REDUCTIONS: dict[str, Rewrite] = {
+    "CumSum": cumsum,
+    "ReduceL1": _summing(lambda x, op: op.Abs(x)),
+    "ReduceLogSum": _summing(lambda x, op: x, "Log"),
+    "ReduceProd": reduce_prod,
+    "ReduceSumSquare": _summing(lambda x, op: op.Mul(x, x)),
+}
 _integer = functools.partial(_of_type, (INT32, INT64))
 _boolean = functools.partial(_of_type, (BOOL,))
-LOWER_INTEGER_OPERATORS = on_nodes(
-    {
-        "Cast": _boolean(boolean_cast, at_edge=True),
-        "Equal": _boolean(lambda node, op: op.Not(op.Xor(*node.inputs))),
-        "Gather": _of_type((INT64,), integer_gather, at_edge=True),
-        "Neg": _integer(lambda node, op: op.Mul(node.inputs[0], op.constant(-1, dtype(node.inputs[0])))),
-        "OneHot": _integer(one_hot),
-        "Pow": _integer(integer_power),
-        "ReduceMax": _boolean(boolean_reduction),
-        "ReduceMin": _boolean(boolean_reduction),
-        "Sign": _integer(integer_sign),
-        "Transpose": _of_type((INT64,), integer_transpose, at_edge=True),
-    }
-)
+INTEGER_OPERATORS: dict[str, Rewrite] = {
+    "Cast": _boolean(boolean_cast, at_edge=True),
+    "Equal": _boolean(lambda node, op: op.Not(op.Xor(*node.inputs))),
+    "Gather": _of_type((INT64,), integer_gather, at_edge=True),
+    "Neg": _integer(lambda node, op: op.Mul(node.inputs[0], op.constant(-1, dtype(node.inputs[0])))),
+    "OneHot": _integer(one_hot),
+    "Pow": _integer(integer_power),
+    "ReduceMax": _boolean(boolean_reduction),
+    "ReduceMin": _boolean(boolean_reduction),
+    "Sign": _integer(integer_sign),
+    "Transpose": _of_type((INT64,), integer_transpose, at_edge=True),
+}

@@ -3,10 +3,9 @@
 import onnx_ir as ir
 
 from ....model.draft import Declined, Draft, dims, dtype, given
-from ....model.editor import Replacement, taken_branch
+from ....model.editor import Replacement, Rewrite, taken_branch
 from ....model.inference import EVALUATED, MAX_SHAPE
 from ....model.reading import attribute, is_op, operand, producer
-from ...passes import on_nodes
 
 SHAPED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
 
@@ -72,14 +71,11 @@ def concat_from_sequence(node: ir.Node, op: Draft) -> Replacement:
     return op.Concat(*items, axis=axis)
 
 
-FOLD_SHAPE_ARITHMETIC = on_nodes(
-    dict.fromkeys((*EVALUATED, "Shape", "Size"), fold)
-    | {
-        "GreaterOrEqual": comparison,
-        "LessOrEqual": comparison,
-        "If": taken_branch,
-        "SequenceAt": sequence_at,
-        "SequenceLength": sequence_length,
-        "ConcatFromSequence": concat_from_sequence,
-    }
-)
+SHAPE_ARITHMETIC: dict[str, Rewrite] = {
+    **dict.fromkeys((*EVALUATED, "Shape", "Size"), fold),
+    **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), comparison),
+    "If": taken_branch,
+    "SequenceAt": sequence_at,
+    "SequenceLength": sequence_length,
+    "ConcatFromSequence": concat_from_sequence,
+}

@@ -9,7 +9,6 @@ from ....model.constants import constant
 from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Replacement
 from ....model.reading import attribute, operand, static
-from ...passes import on_nodes
 
 
 def as_bias(mask: ir.Value, data_type: ir.DataType, op: Draft) -> ir.Value:
@@ -89,10 +88,3 @@ def concat(node: ir.Node, op: Draft) -> Replacement:
         return None
     need(all(static(value) is not None for value in kept), "a shape is not fixed")
     return kept[0] if len(kept) == 1 else op.like(node, *kept)
-
-
-ADDITIVE_ATTENTION_MASK = on_nodes({"Attention": additive_mask})
-GATHERND_TO_GATHER = on_nodes({"GatherND": gather_nd})
-TRILU_TO_WHERE = on_nodes({"Trilu": trilu})
-SIMPLIFY_PAD = on_nodes({"Pad": pad})
-DROP_EMPTY_TENSORS = on_nodes({"Concat": concat})

@@ -5,7 +5,6 @@ import onnx_ir as ir
 from ....model.draft import Declined, Draft, dims, dtype, given, need
 from ....model.editor import Replacement
 from ....model.reading import attribute, is_op, operand, producer, static
-from ...passes import Pass, on_nodes
 from .ranks import BROADCASTING, POINTWISE
 
 MAX_DEPTH = 12
@@ -56,6 +55,3 @@ def _everywhere(value: ir.Value, mask: ir.Value, op: Draft, depth: int) -> ir.Va
     # Outside the mask a float can at worst become NaN, which the Where drops. An integer division could trap.
     need(is_op(node, *BROADCASTING.split(), *POINTWISE.split()) and dtype(value).is_floating_point(), NOT_ELEMENTWISE)
     return op.like(node, *(each and _everywhere(each, mask, op, depth - 1) for each in node.inputs))[0]
-
-
-MASKED_SCATTER_TO_WHERE = Pass(["NonZero"], on_nodes({"ScatterND": masked_scatter}).start)

@@ -13,7 +13,6 @@ import onnx_ir as ir
 from ....model.draft import RESHAPES, Draft, dims, dtype, given, need
 from ....model.editor import Replacement, Rewrite
 from ....model.reading import attribute, operand, producer, rank
-from ...passes import on_nodes
 
 LOW_RANK = 4
 """The rank of the views. It cannot go lower, since moving one axis past others takes four."""
@@ -24,6 +23,7 @@ POINTWISE = (
     "Abs Asin Atan Cast Ceil Clip Cos DequantizeLinear Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsNaN "
     "LeakyRelu Log Neg Not QuantizeLinear Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Sqrt Tan Tanh"
 )
+NORMS = ("LayerNormalization", "RMSNormalization")
 # Reducing some axes and then the others gives the same as reducing all at once.
 SEPARABLE = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"
 
@@ -216,7 +216,7 @@ LOWERINGS: dict[str, Callable[[ir.Node, Draft], Sequence[ir.Value]]] = {
     **dict.fromkeys(SEPARABLE.split(), reduction),
     **dict.fromkeys(RESHAPES, reshape),
     **dict.fromkeys(("ArgMax", "ArgMin", "Gather", "LogSoftmax", "Softmax", "Split", "TopK"), on_one_axis),
-    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), normalization),
+    **dict.fromkeys(NORMS, normalization),
     "Concat": concat,
     "CumSum": cumsum,
     "Expand": expand,
@@ -226,5 +226,4 @@ LOWERINGS: dict[str, Callable[[ir.Node, Draft], Sequence[ir.Value]]] = {
     "Tile": tile,
     "Transpose": transpose,
 }
-LOWER_TENSOR_RANK = on_nodes({op_type: _when_too_high(lower) for op_type, lower in LOWERINGS.items()})
-FLATTEN_NORMALIZED_AXES = on_nodes(dict.fromkeys(("LayerNormalization", "RMSNormalization"), over_several_axes))
+TOO_HIGH = {op_type: _when_too_high(lower) for op_type, lower in LOWERINGS.items()}
