@@ -44,7 +44,7 @@ class Groups:
             words = [*overrides, *(f"~hydra/{each}" for each in UNUSED)]
             words += [f"hydra.searchpath=[pkg://{conf.__name__}]"] * (len(self._folders) > 1)
             try:
-                with _callers_hydra_set_aside(), hydra.initialize_config_dir(str(self._folders[0]), version_base=None):
+                with _own_hydra(), hydra.initialize_config_dir(str(self._folders[0]), version_base=None):
                     self._composed[overrides] = OmegaConf.to_container(hydra.compose(None, words))
             except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
                 raise BadInput(f"the config groups do not compose: {one_line(error)}") from None
@@ -58,7 +58,7 @@ class Groups:
 
 
 @contextmanager
-def _callers_hydra_set_aside() -> Iterator[None]:
+def _own_hydra() -> Iterator[None]:
     """A process has one Hydra, and the program that calls our API may be using it."""
     with _one_at_a_time:
         theirs = copy.deepcopy(Singleton.get_state()) if GlobalHydra.instance().is_initialized() else None

@@ -262,13 +262,13 @@ def _onnx_cases() -> Iterator[Sample]:
             continue
         node, opset = case.model.graph.node[0], case.model.opset_import[0].version
         arrays = dict(zip((value.name for value in case.model.graph.input), case.data_sets[0][0], strict=True))
-        is_plain = all(isinstance(array, np.ndarray | np.generic) and array.size < 100_000 for array in arrays.values())
+        is_small = all(isinstance(array, np.ndarray | np.generic) and array.size < 100_000 for array in arrays.values())
         versions = [version for version in schemas(node.op_type) if version <= max(opset, 7)]
         if (
             node.domain
             or node.op_type == "Constant"
             or not versions
-            or not is_plain
+            or not is_small
             or any(a.type == a.GRAPH for a in node.attribute)
         ):
             continue

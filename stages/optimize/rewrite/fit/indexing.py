@@ -55,8 +55,8 @@ def trilu(node: ir.Node, op: Draft) -> Replacement:
     need(op.known(x) is None and constant(x) is None, "it is folded at load")
     rows, columns = dims(x)[-2:]
     diagonal = op.Sub(op.Range(0, columns, 1), op.reshape(op.Range(0, rows, 1), [rows, 1]))
-    keep = op.Not((op.Less if attribute(node, "upper", 1) else op.Greater)(diagonal, shift or 0))
-    return op.And(keep, x) if dtype(x) == ir.DataType.BOOL else op.Where(keep, x, op.constant(0, dtype(x)))
+    triangle = op.Not((op.Less if attribute(node, "upper", 1) else op.Greater)(diagonal, shift or 0))
+    return op.And(triangle, x) if dtype(x) == ir.DataType.BOOL else op.Where(triangle, x, op.constant(0, dtype(x)))
 
 
 def pad(node: ir.Node, op: Draft) -> Replacement:
