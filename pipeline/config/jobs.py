@@ -81,11 +81,7 @@ def _find(models: Sequence[str]) -> Iterator[tuple[str, str]]:
         elif (folder := Path(os.path.expanduser(model))).is_dir():  # noqa: PTH111 - that one raises for ~stranger
             # Hidden files are other tools' business, such as the ._NAME.onnx that macOS leaves.
             paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES]
-            paths = [
-                path
-                for path in paths
-                if not any(part.startswith(".") for part in path.parts) and not (folder / path).is_dir()
-            ]
+            paths = [p for p in paths if "/." not in f"/{p.as_posix()}" and not (folder / p).is_dir()]
             if not paths:
                 raise BadInput(f"{model}: no {', '.join(SUFFIXES)} file in this folder")
             yield from ((str(folder / path), path.with_suffix("").as_posix()) for path in paths)

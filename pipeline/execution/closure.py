@@ -5,20 +5,19 @@ A module lists as `FILES` what it reads or has a child process run, by paths rel
 """
 
 import functools
-import os
+import os.path
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import onnxfit.cache
 import onnxfit.conf
 import onnxfit.stages
 from onnxfit.cache import files
 
-ROOTS = {each.__name__: Path(str(each.__file__)).parent for each in (onnxfit.stages, onnxfit.conf, onnxfit.cache)}
-IMPORT = re.compile(r"^ *(?:from ([\w.]+) import (\([^)]*\)|.*)|import (onnxfit[\w.]*))", re.MULTILINE)
-FILES = re.compile(r"^FILES = \(([^)]*)\)", re.MULTILINE)
-CODEC = Path(__file__).with_name("codec.py")
+ROOTS = {each.__name__: os.path.dirname(str(each.__file__)) for each in (onnxfit.stages, onnxfit.conf, onnxfit.cache)}
+IMPORT = re.compile(r"from ((?:\.|onnxfit)[\w.]*) import (\([^)]*\)|.*)")
+FILES = re.compile(r"\nFILES = \(([^)]*)\)")
+CODEC = os.path.join(os.path.dirname(__file__), "codec.py")
 """Every argument and result goes through it."""
 
 
@@ -27,8 +26,8 @@ def digest(*modules: str) -> str:
     return files.digest(sorted(_read(path)[0] for path in closure(*modules)))
 
 
-def closure(*modules: str) -> set[Path]:
-    found, pending = set[Path](), [CODEC, *(path for module in modules for path in _modules(CODEC, module))]
+def closure(*modules: str) -> set[str]:
+    found, pending = set[str](), [CODEC, *(path for module in modules for path in _modules("", module))]
     while pending:
         if (path := pending.pop()) not in found:
             found.add(path)
@@ -37,33 +36,33 @@ def closure(*modules: str) -> set[Path]:
 
 
 @functools.cache
-def _read(path: Path) -> tuple[bytes, list[Path]]:
+def _read(path: str) -> tuple[bytes, list[str]]:
     """A digest of the file, and the files that it needs."""
-    text = path.read_text(encoding="utf-8")  # Which evens out the line ends of a checkout on Windows.
+    with open(path, encoding="utf-8") as file:  # As text, since a checkout on Windows may have other line ends.
+        text, (folder, name) = file.read(), os.path.split(path)
     needed = [
-        Path(os.path.normpath(path.parent / name)) for listed in FILES.findall(text) for name in listed.split('"')[1::2]
+        os.path.normpath(f"{folder}/{each}") for listed in FILES.findall(text) for each in listed.split('"')[1::2]
     ]
-    for origin, names, module in IMPORT.findall(text):
-        if (origin or module).startswith((".", "onnxfit")):
-            needed += _modules(path, origin or module, *re.findall(r"\w+", names))
-    return files.digest([f"{path.parent.name}/{path.name}\0{text}".encode()]).encode(), needed
+    for module, names in IMPORT.findall(text):
+        needed += _modules(folder, module, *re.findall(r"\b[a-z_]+\b", names))
+    return files.digest([f"{name}\0{text}".encode()]).encode(), needed
 
 
-def _modules(importer: Path, module: str, *names: str) -> Iterator[Path]:
+def _modules(folder: str, module: str, *names: str) -> Iterator[str]:
     """What `from module import names` runs: each package on the way, the module, and the names that are modules."""
     parts = module.lstrip(".").split(".")
     if dots := len(module) - len(module.lstrip(".")):
-        place = importer.parents[dots - 1]
-    elif root := ROOTS.get(".".join(parts[:2])):
-        place, parts = root, parts[2:]
+        place = folder + "/.." * (dots - 1)
+    elif place := ROOTS.get(".".join(parts[:2]), ""):
+        del parts[:2]
     else:
         return
-    for part in ["", *parts]:
-        yield from _source(place := place / part)
-    for name in names if place.is_dir() else ():
-        yield from _source(place / name)
+    for part in filter(None, [".", *parts]):
+        yield from (last := _source(place := os.path.normpath(f"{place}/{part}")))
+    for name in names if last[0].endswith("__init__.py") else ():
+        yield from _source(os.path.join(place, name))
 
 
 @functools.cache
-def _source(place: Path) -> list[Path]:
-    return [path for path in (place / "__init__.py", place.with_suffix(".py")) if path.is_file()][:1]
+def _source(place: str) -> list[str]:
+    return [path for path in (os.path.join(place, "__init__.py"), f"{place}.py") if os.path.isfile(path)][:1]

@@ -167,11 +167,8 @@ class Cluster(Executor):
             }
             if not able:
                 raise OnnxfitError(f"no worker has {provider.target}. {provider.target.install_hint}")
-        return {
-            address: found["platform"]
-            for address, found in self._ask_all(remote.system).items()
-            if address in able and found
-        }
+        systems = self._ask_all(remote.system)
+        return {address: systems[address]["platform"] for address in able if systems.get(address)}
 
     def _call(self, workers: Collection[str], function: Callable[..., T], *arguments: object, name: str = "") -> T:
         """On one of the workers. A transfer, which has no name, goes before the stages that wait there."""

@@ -68,7 +68,7 @@ class Graph(Generic[T]):
     def _resume(self, flow: Flow[T], *results: Result) -> None:
         error = next((result.error for result in results if result.error), None)
         try:
-            awaited = flow.throw(error) if error else flow.send([each.value for each in results] or None)
+            awaited = flow.throw(error) if error else flow.send(None)
             self._ready.append((flow, awaited))
         except StopIteration as end:
             self._on_result(end.value)
@@ -80,20 +80,24 @@ class Wave:
         self._cached = cached
         self.nodes: dict[str, Node] = {}
         self._names: dict[Task, str] = {}
+        self._equal: dict[str, list[Task]] = {}
 
     def add(self, task: Task) -> str:
         """Put a task and all beneath it into the graph, named by its stage and arguments."""
         if task not in self._names:
             feeds = {name: self.add(feed.of_task) for name, feed in task.feeds.items() if not task.result}
             self._names[task] = name = f"{task.stage.name}-{task.result.key if task.result else _token(task, feeds)}"
+            self._equal.setdefault(name, []).append(task)
             if name not in self.nodes:
-                self.nodes[name] = Node(name, self._result, task, *map(TaskRef, feeds.values()))
+                self.nodes[name] = Node(name, self._result, self._equal[name], *map(TaskRef, feeds.values()))
         return self._names[task]
 
-    def _result(self, task: Task, *feeds: Result) -> Result:
-        """It is kept, so that a later wave does not even look the task up."""
-        task.result = task.result or self._compute(task, feeds)
-        return task.result
+    def _result(self, tasks: list[Task], *feeds: Result) -> Result:
+        """Equal tasks keep it, so that a later wave does not even look them up."""
+        result = tasks[0].result or self._compute(tasks[0], feeds)
+        for task in tasks:
+            task.result = result
+        return result
 
     def _compute(self, task: Task, feeds: Sequence[Result]) -> Result:
         key, inputs = self._names[task], tuple(dict.fromkeys(feed.key for feed in feeds))
@@ -102,7 +106,7 @@ class Wave:
                 self._cached.records[key] = TaskRecord(task.stage.name, key, None, 0.0, inputs, "if its input changes")
             return Result(key, error=failed.error)
         arguments = task.arguments | {
-            name: each.of(feed.value) for (name, each), feed in zip(task.feeds.items(), feeds, strict=True)
+            name: each.value_in(feed) for (name, each), feed in zip(task.feeds.items(), feeds, strict=True)
         }
         try:
             key, parts = self._cached.key(task, arguments)

@@ -114,16 +114,17 @@ class Placeholder:
     def __bool__(self) -> NoReturn:
         raise TypeError(f"the result of {self.of_task.stage.name} is not there before `await compute(…)`")
 
-    def of(self, result: Any) -> Any:
-        return operator.attrgetter(".".join(self.of_path))(result) if self.of_path else result
+    def value_in(self, result: Result) -> Any:
+        return operator.attrgetter(".".join(self.of_path))(result.value) if self.of_path else result.value
 
 
 @types.coroutine
-def compute_all(placeholders: Iterable[T]) -> Generator[Sequence[Task], Sequence[Any], list[T]]:
-    """As one graph."""
+def compute_all(placeholders: Iterable[T]) -> Generator[Sequence[Task], None, list[T]]:
+    """As one graph. The first error among them is raised."""
     wanted = cast(list[Placeholder], list(placeholders))
-    results = (yield [each.of_task for each in wanted]) if wanted else ()
-    return [each.of(result) for each, result in zip(wanted, results, strict=True)]
+    if not all(each.of_task.result and not each.of_task.result.error for each in wanted):
+        yield [each.of_task for each in wanted]
+    return [each.value_in(cast(Result, each.of_task.result)) for each in wanted]
 
 
 async def compute(placeholder: T) -> T:

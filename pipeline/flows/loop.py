@@ -37,9 +37,9 @@ class Loop:
         self.report.notes.append(f"Dropped {capability}: {why}")
 
     async def fit(self) -> Variant:
-        """The best of the rounds, once no capability in it that we chose does harm."""
+        """The last round, once no capability in it that we chose does harm."""
         while True:
-            best = _best(attempts := await self._rounds(self.config.optim.selection()))
+            *_, best = attempts = await self._rounds(self.config.optim.selection())
             self.report.rounds = [
                 Round(each.turned_on, each.analysis.partitions, each.analysis.lint, each.analysis.causes, each is best)
                 for each in attempts
@@ -52,7 +52,7 @@ class Loop:
         return best.variant
 
     async def _rounds(self, start: tuple[str, ...]) -> list[Attempt]:
-        """Each starts from the original, so that a result depends on its capabilities alone."""
+        """Each starts from the original. It is autoconf's last good trial, and so better than the one before."""
         off = self.dropped | {name for name, on in self.config.optim.choices().items() if not on}
         advising = replace(self.config, analyze=replace(self.config.analyze, information=True))
         attempts: list[Attempt] = []
@@ -77,7 +77,7 @@ class Loop:
         harm by a larger preset, and only what the user named, which shows harm by the default preset itself.
         """
         enabled = best.variant.capabilities
-        from_default = _best(await self._rounds(replace(self.config.optim, preset="default").selection()))
+        *_, from_default = await self._rounds(replace(self.config.optim, preset="default").selection())
         for humbler in (from_default.variant.capabilities, self._named):
             trusted = tuple(name for name in enabled if name in humbler)
             if (bar := await self._score(trusted)) < best.analysis.score:
@@ -97,7 +97,3 @@ class Loop:
     @property
     def _named(self) -> set[str]:
         return capabilities.with_requirements(name for name, on in self.config.optim.choices().items() if on)
-
-
-def _best(attempts: list[Attempt]) -> Attempt:
-    return min(attempts, key=lambda each: each.analysis.score)

@@ -13,18 +13,6 @@ from .records import Obstruction
 MAX_COSTED = 40
 """Each cost is a walk over the graph, so only the causes with the most nodes get one."""
 KINDS = {"refuses": "operator", "fails": "error", "unknown": "unknown"}
-SHAPE_CAUSES = {
-    "data_dependent_shape": (
-        "Shapes that depend on the data",
-        "No pin can fix a size that is known only when the model runs.",
-        "a fixed size, with a mask",
-    ),
-    "uninferred_shape": (
-        "Shapes that are not inferred",
-        "ONNX Runtime does not work this shape out at load, so the provider sees it as dynamic.",
-        "shape arithmetic folded to constants",
-    ),
-}
 
 
 def obstructions(
@@ -56,5 +44,10 @@ def _shape_cause(graph: ir.Graph, root: Root) -> tuple[str, str, str, str]:
         names = ", ".join(example_pins(graph)) or "an input of unknown rank"
         reason = "The provider takes only tensors of fixed shape. Pin each dimension to the size that you will run."
         return root.kind, f"Dynamic input dimensions: {names}", reason, "fixed input shapes"
-    summary, reason, target = SHAPE_CAUSES[root.kind]
-    return root.kind, f"{summary}, from {root.node.op_type}", reason, target
+    if root.kind == "data_dependent_shape":
+        summary = f"Shapes that depend on the data, from {root.node.op_type}"
+        reason = "No pin can fix a size that is known only when the model runs."
+        return root.kind, summary, reason, "a fixed size, with a mask"
+    summary = f"Shapes that are not inferred, from {root.node.op_type}"
+    reason = "ONNX Runtime does not work this shape out at load, so the provider sees it as dynamic."
+    return root.kind, summary, reason, "shape arithmetic folded to constants"

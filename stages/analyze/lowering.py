@@ -60,11 +60,8 @@ def restore_expanded(resolved: onnx.ModelProto, original: onnx.ModelProto) -> No
         parts = {name: place for place, node in enumerate(scope.node) if not node.name for name in node.output}
         gone: set[int] = set()
         for operator in {makers[name].name: makers[name] for name in parts if name in makers}.values():
-            region, sources, pending = (
-                set[int](),
-                dict[str, None](),
-                [name for name in reversed(operator.output) if name in parts],
-            )
+            region, sources = set[int](), dict[str, None]()
+            pending = [name for name in reversed(operator.output) if name in parts]
             while pending:
                 if (place := parts[pending.pop()]) not in region:
                     region.add(place)

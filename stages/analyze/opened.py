@@ -1,6 +1,7 @@
 """The two graphs that analysis reads, each opened once for the stages that follow one another. None may edit them."""
 
 import functools
+import threading
 
 import onnx_ir as ir
 
@@ -11,14 +12,21 @@ from ..providers.units import lift_constants
 from ..workspace import Workspace
 from . import origins
 
+_opening = threading.Lock()
 
-@functools.lru_cache(maxsize=2)
+
+@functools.lru_cache(maxsize=4)
 def users_graph(workspace: Workspace, structure: Blob) -> ir.Model:
     """Its nodes are named after their places."""
     origins.number(proto := graphs.read_proto(workspace, structure))
     return graphs.to_ir(workspace, proto)
 
 
-@functools.lru_cache(maxsize=2)
 def resolved_graph(workspace: Workspace, graph: Blob) -> ir.Model:
+    with _opening:  # `check` and `inform` want it at the same moment.
+        return _resolved_graph(workspace, graph)
+
+
+@functools.lru_cache(maxsize=4)
+def _resolved_graph(workspace: Workspace, graph: Blob) -> ir.Model:
     return lift_constants(graphs.read(workspace, graph))

@@ -40,7 +40,7 @@ def patterns(workspace: Workspace, structure: Blob, metadata: File | None) -> Pa
     model = users_graph(workspace, structure)
     found = [
         Found(match.kind, match.form, tuple(origins.places(node.name)[0] for node in match.nodes), match.reason)
-        for match in (*catalog.find(model), *catalog.near_misses(model))
+        for match in catalog.with_near_misses(model)
     ]
     found += _by_module(modules, op_types, found)
     return Patterns(names, op_types, {place: path for place, (path, _) in modules.items()}, tuple(found))

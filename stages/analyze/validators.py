@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -93,10 +93,4 @@ def shape_inference(subject: Subject) -> Iterator[str]:
         yield f"The inputs are static, yet {len(unknown)} tensors have no known shape at load, from {unknown[0]} on."
 
 
-VALIDATORS: tuple[Callable[[Subject], Iterator[str]], ...] = (
-    constant_folding,
-    dynamic_input,
-    pattern_matching,
-    qdq,
-    shape_inference,
-)
+VALIDATORS = (constant_folding, dynamic_input, pattern_matching, qdq, shape_inference)

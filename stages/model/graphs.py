@@ -36,10 +36,10 @@ def read(workspace: Workspace, graph: Blob) -> ir.Model:
 
 def to_ir(workspace: Workspace, proto: onnx.ModelProto) -> ir.Model:
     model = deserialize(proto)
-    folder = weights_folder(workspace, proto)
-    for tensor in tensors(model):
-        if isinstance(tensor, ir.ExternalTensor):
-            tensor.base_dir = folder
+    external = [tensor for tensor in tensors(model) if isinstance(tensor, ir.ExternalTensor)]
+    folder = _folder(workspace, [tensor.nbytes for tensor in external if tensor.location == ZEROS])
+    for tensor in external:
+        tensor.base_dir = folder
     return model
 
 
@@ -131,7 +131,11 @@ def on_disk(workspace: Workspace, proto: onnx.ModelProto) -> Iterator[dict[str, 
 
 def weights_folder(workspace: Workspace, proto: onnx.ModelProto) -> Path:
     external = [protos.external_data(tensor) for _, tensor in protos.constants(proto) if protos.is_external(tensor)]
-    if not (stand_ins := [int(where["length"]) for where in external if where["location"] == ZEROS]):
+    return _folder(workspace, [int(where["length"]) for where in external if where["location"] == ZEROS])
+
+
+def _folder(workspace: Workspace, stand_ins: list[int]) -> Path:
+    if not stand_ins:
         return workspace.blobs.folder
     with _growing_zeros, (workspace.blobs.lease.scratch() / ZEROS).open("ab") as zeros:
         zeros.truncate(max(zeros.tell(), *stand_ins))

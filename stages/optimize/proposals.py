@@ -47,11 +47,8 @@ def differences(editor: Editor, baseline: ir.Model, proposal: ir.Model) -> Itera
     """`baseline` is what the optimizer makes of the model when asked for nothing: what differs there is lowering."""
     before, version = baseline.graph.initializers, opset(editor.model.opset_imports)
     known, unlowered = {_identity(node, version) for node in baseline.graph}, set(map(_wires, baseline.graph))
-    tensors = {
-        value
-        for name, value in proposal.graph.initializers.items()
-        if name not in before or _numbers(before[name]) != _numbers(value)
-    }
+    after = proposal.graph.initializers.items()
+    tensors = {value for name, value in after if name not in before or _numbers(before[name]) != _numbers(value)}
     changed = [n for n in proposal.graph if _identity(n, version) not in known or not tensors.isdisjoint(n.inputs)]
     for edit in edits(editor, proposal, changed, tensors):
         if all(_wires(node) in unlowered or is_op(node, "Constant") for node in edit.old):

@@ -44,9 +44,10 @@ def find(model: ir.Model, kinds: Collection[str] | None = None) -> list[Match]:
     return [match for match in _candidates(model, kinds) if match.reason is None and _is_closed(match)]
 
 
-def near_misses(model: ir.Model) -> list[Match]:
-    """The places that have a pattern's topology but a wrong constant or axis, each with its `reason`."""
-    return [match for match in _candidates(model, None) if match.reason is not None]
+def with_near_misses(model: ir.Model, kinds: Collection[str] | None = None) -> list[Match]:
+    """The true matches, and after them the places with a pattern's topology but a wrong constant or axis."""
+    found = (match for match in _candidates(model, kinds) if match.reason or _is_closed(match))
+    return sorted(found, key=lambda match: match.reason is not None)
 
 
 def _candidates(model: ir.Model, kinds: Collection[str] | None) -> Iterator[Match]:

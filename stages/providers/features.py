@@ -126,11 +126,9 @@ def _attribute(node: ir.Node, attribute: ir.Attr, default: ir.Attr | None) -> st
 
 def _setting(node: ir.Node, name: str, place: int) -> list[float]:
     """The numbers of an attribute, or of the constant input that took its place."""
-    if name in node.attributes:
-        return list(node.attributes[name].value)
-    value = node.inputs[place] if place < len(node.inputs) else None
-    tensor = constant(value) if value else None
-    return [] if tensor is None or isinstance(tensor, ir.ExternalTensor) else list(tensor.numpy().flat)
+    tensor = constant(reading.operand(node, place))
+    given = [] if tensor is None or isinstance(tensor, ir.ExternalTensor) else [*tensor.numpy().flat]
+    return list(reading.attribute(node, name, given))
 
 
 def _equation(node: ir.Node) -> Features:
@@ -175,12 +173,9 @@ def _scaled(unit: Unit) -> Features:
 def _transposed(unit: Unit) -> Features:
     perm, dims = list(unit.core.attributes.get_ints("perm", ())), _dims(unit.core.inputs[0])
     moves_blocks = perm in ([0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 2, 4])  # SpaceToDepth's two orders
-    return {
-        "keeps a unit axis": _flag(
-            any(size == 1 and perm[axis] == axis for axis, size in enumerate(dims[: len(perm)]))
-        ),
-        "space to depth": _flag(moves_blocks and len(dims) == 6 and dims[3] == dims[5]),
-    }
+    keeps_unit = any(size == 1 and perm[axis] == axis for axis, size in enumerate(dims[: len(perm)]))
+    is_space_to_depth = moves_blocks and len(dims) == 6 and dims[3] == dims[5]
+    return {"keeps a unit axis": _flag(keeps_unit), "space to depth": _flag(is_space_to_depth)}
 
 
 PARTICULARS: Mapping[str, Callable[[ir.Node], Features]] = {

@@ -19,15 +19,11 @@ def groups(model: ir.Model) -> Iterator[Unit]:
     is_quantized = any(node.op_type == "QuantizeLinear" for node in nodes.values())
     bare = without_quantizers(model) if is_quantized else model
     # A provider that looks at the topology and not at the constants takes a near miss too.
-    for match in (*catalog.find(bare, KINDS), *(each for each in catalog.near_misses(bare) if each.kind == "gelu")):
+    for match in (each for each in catalog.with_near_misses(bare, KINDS) if each.kind == "gelu" or not each.reason):
         members = [nodes[node.name] for node in match.nodes]
         core = next((node for node in members if node.op_type == "Transpose"), members[0])
-        yield Unit(
-            f"pattern:{match.kind}",
-            core,
-            _around(members) if is_quantized else tuple(members),
-            f"near miss of {match.form}" if match.reason else match.form,
-        )
+        form = f"near miss of {match.form}" if match.reason else match.form
+        yield Unit(f"pattern:{match.kind}", core, _around(members) if is_quantized else tuple(members), form)
     for node in nodes.values():
         if node.op_type in FINDERS and (unit := FINDERS[node.op_type](node)):
             yield unit

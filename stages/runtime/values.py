@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 Sample = dict[str, Any]
+ALIGNMENT = 16
 
 
 def encode(sample: Mapping[str, Any]) -> bytes:
-    data: list[bytes] = []
+    data: list[bytes | memoryview] = []
 
     def describe(value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -24,10 +25,12 @@ def encode(sample: Mapping[str, Any]) -> bytes:
             return value
         if value.dtype.kind in "OU":
             return {"strings": value.ravel().tolist(), "shape": value.shape}
-        data.append(value.tobytes())
-        return {"dtype": value.dtype.str, "shape": value.shape, "at": sum(map(len, data[:-1])), "count": value.size}
+        at = sum(map(len, data))
+        data.extend([np.ascontiguousarray(value).reshape(-1).view(np.uint8).data, bytes(-value.nbytes % ALIGNMENT)])
+        return {"dtype": value.dtype.str, "shape": value.shape, "at": at, "count": value.size}
 
-    return b"".join([json.dumps(describe(sample)).encode(), b"\n", *data])
+    head = json.dumps(describe(sample)).encode()
+    return b"".join([head, b" " * (-(len(head) + 1) % ALIGNMENT), b"\n", *data])
 
 
 def decode(encoded: bytes) -> Sample:
@@ -38,9 +41,6 @@ def decode(encoded: bytes) -> Sample:
             return dict(entry["map"])
         if "strings" in entry:
             return np.array(entry["strings"], object).reshape(entry["shape"])
-        # A copy, so that the numbers are aligned.
-        return (
-            np.frombuffer(encoded, entry["dtype"], entry["count"], start + entry["at"]).reshape(entry["shape"]).copy()
-        )
+        return np.frombuffer(encoded, entry["dtype"], entry["count"], start + entry["at"]).reshape(entry["shape"])
 
     return dict(json.loads(encoded[:start], object_hook=build))

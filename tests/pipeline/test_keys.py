@@ -62,7 +62,7 @@ def test_no_stage_imports_a_module_outside_its_closure():
         print(json.dumps(found))"""
     found = json.loads(subprocess.check_output([sys.executable, "-c", script, *{stage.module for stage in STAGES}]))
     for module, files in found.items():
-        assert set(map(Path, files)) <= closure.closure(module), module
+        assert set(files) <= closure.closure(module), module
 
 
 def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
@@ -86,7 +86,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
             sys.setprofile(None)
             files.update(Path(code.co_filename) for code in codes if code.co_name != "warm_up")
 
-    books = closure.ROOTS["onnxfit.stages"] / "providers/rules"  # They are arguments.
+    books = Path(closure.ROOTS["onnxfit.stages"], "providers/rules")  # They are arguments.
     monkeypatch.setattr(Executor, "run", watched)
     monkeypatch.setattr(children, "warm_up", lambda *_: None)
     model, norm = saved(ERF.replace("[2] x", "[n] x")), CASES / "layernorm_exact.onnxtxt"
@@ -102,7 +102,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         assert onnxfit(*words, "executor=sync").status < 2
     assert {stage.name for stage in STAGES} - {stage.name for stage in seen} == {"subjects", "survey", "table"}
     for stage, files in seen.items():
-        assert set(filter(is_ours, files)) <= closure.closure(stage.module), stage.name
+        assert set(map(str, filter(is_ours, files))) <= closure.closure(stage.module), stage.name
 
 
 def test_another_platform_reruns_what_has_native_code(monkeypatch):

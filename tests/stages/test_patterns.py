@@ -6,7 +6,7 @@ from models import case, parse, stored
 
 from onnxfit.stages.model import graphs
 from onnxfit.stages.model.mend import raise_to_ir4
-from onnxfit.stages.patterns.catalog import KINDS, find, near_misses
+from onnxfit.stages.patterns.catalog import KINDS, find, with_near_misses
 
 NUMBERS = (
     "float r = {1.4142135}, float i = {0.70710678}, float one = {1}, float half = {0.5}, float two = {2}, "
@@ -17,6 +17,10 @@ NUMBERS = (
 
 def model(body, inputs="float[2,4,4] x", opset=17, numbers=NUMBERS):
     return ir.from_proto(parse(f"g ({inputs}) => (y) <{numbers}> {{ {body} }}", opset))
+
+
+def near_misses(graph):
+    return [match for match in with_near_misses(graph) if match.reason]
 
 
 def found(graph):

@@ -31,11 +31,8 @@ def outcome(partitions: int, lint: Lint) -> str:
 
 
 def headline(say: Printer, name: str, analysis: Analysis) -> None:
-    say(
-        LABELS[analysis.level],
-        f"  {name} on {analysis.ep}/{analysis.device}: ",
-        (outcome(analysis.partitions, analysis.lint), "bold"),
-    )
+    figures = outcome(analysis.partitions, analysis.lint)
+    say(LABELS[analysis.level], f"  {name} on {analysis.ep}/{analysis.device}: ", (figures, "bold"))
 
 
 def details(say: Printer, job: Job, analysis: Analysis, verbose: bool) -> None:
@@ -89,20 +86,13 @@ def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:
     say()
     say(f"The rules disagreed with the compiler on {count(len(analysis.disagreements), 'node')}.")
     if shown := analysis.disagreements if verbose else analysis.disagreements[:SHOWN]:
-        say.show(
-            table(
-                ["node", "operator", "rules", "compiler"],
-                [[d.name, d.op_type, str(d.rules), str(d.compiler)] for d in shown],
-            )
-        )
+        rows = [[each.name, each.op_type, str(each.rules), str(each.compiler)] for each in shown]
+        say.show(table(["node", "operator", "rules", "compiler"], rows))
 
 
 def next_step(say: Printer, job: Job, analysis: Analysis) -> None:
-    kept = [
-        word
-        for word in job.point.overrides
-        if word.lstrip("+").startswith(("shapes.", "ep.", "device", "analyze.rules"))
-    ]
+    relevant = ("shapes.", "ep.", "device", "analyze.rules")
+    kept = [word for word in job.point.overrides if word.lstrip("+").startswith(relevant)]
     start = [job.model, f"ep={analysis.ep}", *kept]
     if fixes := dict.fromkeys(word for cause in analysis.causes for word in cause.fix):
         say()

@@ -64,10 +64,8 @@ def verification(found: Verification) -> Piece:
     if found.passed is None:
         return f"Unverified: {found.reason}", "yellow"
     if found.passed:
-        return (
-            f"The outputs match in {count(found.trials, 'trial')}; the largest difference is {found.max_abs_diff:.2g}.",
-            "green",
-        )
+        trials = count(found.trials, "trial")
+        return f"The outputs match in {trials}; the largest difference is {found.max_abs_diff:.2g}.", "green"
     first = f" The first tensor to differ is {found.first_divergence}." if found.first_divergence else ""
     return f"The outputs differ: {found.reason}{first}", "bold red"
 
@@ -79,12 +77,7 @@ def _rounds(say: Printer, report: Report) -> None:
     for number, each in enumerate(report.rounds):
         on = each.enabled if len(each.enabled) < 9 else [f"{len(each.enabled)} capabilities"]
         say((f"round {number}  ", "dim"), "turned on ", (", ".join(on) or "nothing", "cyan"))
-        is_last_kept = each.kept and number < len(report.rounds) - 1
-        say(
-            analyses.outcome(each.partitions, each.lint),
-            ("  (kept, as the best)" if is_last_kept else "", "dim"),
-            indent=9,
-        )
+        say(analyses.outcome(each.partitions, each.lint), indent=9)
         for cause in each.causes[:3]:
             say((f"{cause.nodes} × {cause.current}", "dim"), indent=11)
 

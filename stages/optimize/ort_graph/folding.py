@@ -84,10 +84,8 @@ def _as_input(weight: ir.Value) -> onnx.ValueInfoProto:
 
 def _values(workspace: Workspace, view: onnx.ModelProto, limit: int) -> dict[str, ir.TensorProtocol]:
     config = {"optimization.constant_folding_max_output_size_in_bytes": str(limit)}
-    saved, folder = (
-        transformed(workspace, view, ["ConstantFolding"], "basic", config),
-        graphs.weights_folder(workspace, view),
-    )
+    saved = transformed(workspace, view, ["ConstantFolding"], "basic", config)
+    folder = graphs.weights_folder(workspace, view)
     return {tensor.name: ir.serde.deserialize_tensor(tensor, folder) for tensor in saved.graph.initializer}
 
 
