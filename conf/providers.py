@@ -22,6 +22,14 @@ class Provider:
     """The options that are paths, each with the function of that module which gives it."""
     tracing: Mapping[str, str] = field(default_factory=dict)
     """The options that make it write to a `{folder}` why it refuses nodes."""
+    half_precision: tuple[str, ...] = ()
+    """The devices on which it computes floats in half precision."""
+    saturates: bool = False
+    """There, a value that is too large becomes the largest number, and not infinity."""
+    fused_norms: tuple[str, ...] = ()
+    """The written-out norms that it runs as one operator, which cannot overflow: the pattern, and what it must have."""
+    simulates: bool = False
+    """Where there is no such device, it runs models on a simulator."""
     enters_bodies: bool = True
     """It can take nodes inside an If, Loop or Scan that it does not take itself."""
     not_alone: tuple[str, ...] = ()
@@ -39,6 +47,10 @@ TABLE = (
         plugin="onnxruntime_qnn",
         plugin_paths={"backend_path": "get_qnn_htp_path"},
         tracing={"enable_framework_op_trace": "1", "framework_op_trace_dir": "{folder}"},
+        half_precision=("npu",),
+        saturates=True,
+        fused_norms=("layer_norm Pow scale bias", "rms_norm Pow Reciprocal scale"),
+        simulates=True,
         enters_bodies=False,
         not_alone=("QuantizeLinear", "DequantizeLinear"),
     ),
@@ -49,6 +61,7 @@ TABLE = (
         ("onnxruntime-openvino",),
         aliases=("ov", "intel"),
         device_options={device: {"device_type": device.upper()} for device in ("cpu", "gpu", "npu")},
+        half_precision=("gpu", "npu"),
         not_alone=("*",),
     ),
     Provider("vitisai", "VitisAIExecutionProvider", ("npu",), ("onnxruntime-vitisai",), aliases=("vitis", "ryzenai")),
@@ -71,6 +84,7 @@ TABLE = (
             "npu": {"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndNeuralEngine"},
             "gpu": {"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndGPU"},
         },
+        half_precision=("npu",),
     ),
     Provider("cpu", "CPUExecutionProvider", ("cpu",), ("onnxruntime",)),
 )

@@ -1,7 +1,7 @@
 """Every config key, with its type, default and meaning. The reference in the docs is generated from this file."""
 
 from dataclasses import dataclass, field, make_dataclass
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -53,6 +53,9 @@ class Analyze:
     information: bool = key(True, "Run autoconf and the validators. The lint is the same without them.")
     run_unknown_op: bool = key(False, "Probe the provider for what the rules do not know.")
     compile: bool = key(False, "Ask the real compiler about the whole model.")
+    ranges: bool | None = key(
+        None, "Run the model on the CPU to find what half precision breaks; null decides by itself."
+    )
     htp_metadata: str | None = key(None, "A JSON file that maps node names to source modules.", path=True)
     rules: str | None = key(None, "A folder of rule files to use before the shipped ones.", path=True)
 
@@ -65,13 +68,31 @@ class Build:
 
 
 @dataclass
+class Data:
+    path: str | None = key(None, "Real inputs: an .npz, a folder of those or of images, or a text file.", path=True)
+    limit: int = key(100, "How many samples are used, from the first on.", least=1)
+    tokenizer: str | None = key(None, "The tokenizer.json for text, if it is not beside the model.", path=True)
+    preprocessor: str | None = key(None, "The preprocessor_config.json for images, likewise.", path=True)
+    resize: int | None = key(None, "Scale an image's shorter side to this, then crop its centre.", least=1)
+    mean: list[float] | None = key(None, "Of each channel, from 0 to 1. The default is that file's, or ImageNet's.")
+    std: list[float] | None = key(None, "The standard deviations, likewise.")
+
+
+@dataclass
 class Verify:
     enabled: bool = key(True, "Compare outputs before a model is written.")
-    inputs: str | None = key(None, "An .npz file to feed in place of seeded inputs.", path=True)
+    inputs: str | None = key(None, "Another name for `data.path`.", path=True)
     seed: int = key(0, "The seed of the inputs.", least=0)
     trials: int = key(3, "How many sets of inputs are made.", least=1)
     atol: float | None = key(None, "An absolute tolerance in place of each type's own.", least=0)
     rtol: float | None = key(None, "A relative tolerance in place of each type's own.", least=0)
+    on_device: bool | Literal["auto"] = key(
+        "auto", "Run the result on the provider; `auto` does where it is installed."
+    )
+    min_snr_db: float = key(20.0, "The least that the device may give, for each float output and sample.", least=-1e3)
+    min_agreement: float = key(0.99, "The share of any other output's values that must be equal.", least=0)
+    device_samples: int = key(8, "How many samples the device is given.", least=1)
+    device_limit_gb: float = key(1.0, "`auto` does not try a larger model on the device.", least=0)
 
 
 @dataclass
@@ -124,6 +145,7 @@ class Config:
     optim: Optim = field(default_factory=Optim)
     analyze: Analyze = field(default_factory=Analyze)
     build: Build = field(default_factory=Build)
+    data: Data = field(default_factory=Data)
     verify: Verify = field(default_factory=Verify)
     latency: Latency = field(default_factory=Latency)
     save: Save = field(default_factory=Save)

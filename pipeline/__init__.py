@@ -1,4 +1,4 @@
-"""Find what an ONNX model leaves on the CPU, rewrite it to fit, and prove that the outputs match.
+"""Find what an ONNX model leaves on the CPU, rewrite it to fit, and check that the outputs match.
 
 The names in `__all__` are the public API. Everything else may change between releases.
 """

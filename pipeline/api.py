@@ -82,11 +82,13 @@ def analyze_onnx(
     shapes: Shapes | None = None,
     run_unknown_op: bool = False,
     htp_metadata: PathLike | None = None,
+    data: PathLike | None = None,
     overrides: Sequence[str] = (),
 ) -> AnalysisResult:
     """What will fall back on a provider, and why. A finding is a result, never an exception."""
     keys = {"information": autoconf, "run_unknown_op": run_unknown_op, "htp_metadata": htp_metadata}
-    settings = {"ep": ep, "device": device} | {f"analyze.{key}": value for key, value in keys.items()}
+    settings: dict[str, object] = {"ep": ep, "device": device, "data.path": data}
+    settings |= {f"analyze.{key}": value for key, value in keys.items()}
     report = _run(analyze, model, None, settings, shapes, overrides)
     return AnalysisResult(report.model, tuple(report.analysis))
 
@@ -112,11 +114,13 @@ def optimize_onnx(
     preset: str = "default",
     shapes: Shapes | None = None,
     verify: bool = True,
+    data: PathLike | None = None,
     overrides: Sequence[str] = (),
     **capabilities: bool,
 ) -> Report:
     """Write the optimized model to `output`, or NAME.fit.onnx. Raises `OutputsDiffer`, and then writes nothing."""
-    settings = {"optim": preset, "verify.enabled": verify} | {f"optim.{key}": on for key, on in capabilities.items()}
+    settings = {"optim": preset, "verify.enabled": verify, "data.path": data}
+    settings |= {f"optim.{key}": on for key, on in capabilities.items()}
     return _run(optimize, model, output, settings, shapes, overrides)
 
 
@@ -128,13 +132,22 @@ def build(
     device: str | None = None,
     shapes: Shapes | None = None,
     verify: bool = True,
+    data: PathLike | None = None,
     overrides: Sequence[str] = (),
 ) -> Report:
     """Rewrite the model until it fits, and write it with its lock file.
 
-    Raises `DoesNotFit` if UNSUPPORTED nodes remain, and `OutputsDiffer` if verification fails. Both are RuntimeErrors.
+    Raises `DoesNotFit` if UNSUPPORTED nodes remain, and `OutputsDiffer` if verification fails, on the CPU or
+    on the device. Both are RuntimeErrors.
     """
-    return _run(build_flow, model, output, {"ep": ep, "device": device, "verify.enabled": verify}, shapes, overrides)
+    return _run(
+        build_flow,
+        model,
+        output,
+        {"ep": ep, "device": device, "verify.enabled": verify, "data.path": data},
+        shapes,
+        overrides,
+    )
 
 
 def _run(

@@ -38,7 +38,7 @@ def optimized(workspace, model, preset="default", opset=17):
 
 
 def compared(workspace, model, other, atol=None, rtol=None):
-    feeds = inputs(workspace, model, 0, 3, None)
+    feeds = inputs(workspace, model, 0, 3)
     return verify(workspace, *(outputs(workspace, side, feeds, "disable") for side in (model, other)), atol, rtol)
 
 

@@ -20,7 +20,8 @@ class Capability:
     alternative: bool = False
     """It trades one form for another that only some providers prefer, so no preset turns it on."""
     cures: tuple[str, ...] = ()
-    """Autoconf tries it when a node of one of these types falls back; "dynamic" stands for any unknown shape."""
+    """Autoconf tries it when a node of one of these types falls back; "dynamic" stands for any unknown shape.
+    "overflow", "squares" and "mask" stand for what half precision breaks."""
     transformers: tuple[str, ...] = ()
     """The ONNX Runtime transformers and rules behind it."""
 

@@ -7,17 +7,19 @@ import traceback
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from onnxfit.cache import files
+from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput, OnnxfitError, printable
 
 from ..config import fields
 from ..config.jobs import Job
 from ..execution.cached import TaskRecord
-from ..flows import run
+from ..flows import run, sweep
 from ..report import batches
 from ..report.envelope import Envelope
 from ..report.outputs import Outputs
@@ -50,7 +52,10 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
                 cause = str(failure).removeprefix(f"{job.model}: ")
                 print(printable(f"error: {' '.join([job.model, *job.point.swept])}: {cause}"), file=sys.stderr)
 
-    with run.start(jobs[0].config, bool(arguments.dry_run), bool(arguments.html) and len(jobs) == 1) as running:
+    with run.start(jobs[0].config, bool(arguments.dry_run)) as started:
+        levels = tuple(SupportLevel(level.upper()) for level in arguments.save_node or ())
+        saving = run.Saving(levels, (jobs[0].out or arguments.output or Path()).parent)
+        running = replace(started, shows_blocks=bool(arguments.html) and len(jobs) == 1, saving=saving)
         outputs = running.outputs
         outputs.protect([arguments.config, arguments.validate, *also_read, *{job.model for job in jobs}])
         outputs.protect({fields.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
@@ -59,6 +64,7 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
         for warning in running.warnings:
             print(f"warning: {printable(warning)}", file=sys.stderr)
         with screen.progress(running.cached) if screen else nullcontext():
+            jobs = sweep.with_runners_up(running, recipe, jobs) if arguments.command in ("optimize", "build") else jobs
             running.drive(recipe, jobs, on_report)
         entries.sort(key=lambda entry: entry[0].place)
         tasks = list(running.cached.records.values())

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import yaml
 
-from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput
 
 from ..config import compose, fields, jobs, lock
@@ -59,9 +58,9 @@ def dispatch(arguments: Namespace) -> int:
             planned = jobs.plan([model], [replace(points[0], overrides=())], out)
             return run_jobs(arguments, partial(rebuild, locked=locked, path=path), planned, [path])
         case "verify":
-            if len(words) != 2:
-                raise BadInput("verify takes two models: the original and the other")
-            planned, recipe = jobs.plan(words[:1], points), partial(verify, other=words[1])
+            if not 1 <= len(words) <= 2:
+                raise BadInput("verify takes one model, or two: the original and the other")
+            planned, recipe = jobs.plan(words[:1], points), partial(verify, other=words[1] if words[1:] else None)
         case "partition":
             has_ep = points[0].config.ep.name != "auto" or any(s.key.startswith(("ep", "device")) for s in settings)
             if len(planned := jobs.plan(words, points, out)) > 1 and (arguments.validate or arguments.extract):
@@ -70,9 +69,6 @@ def dispatch(arguments: Namespace) -> int:
         case "optimize" | "build":
             planned = jobs.plan(words, points, out, writes=True, is_sweep=arguments.multirun)
             recipe = build if command == "build" else optimize
-        case "analyze":
-            saved = [SupportLevel(level.upper()) for level in arguments.save_node or ()]
-            planned, recipe = jobs.plan(words, points), partial(analyze, saved=saved, folder=(out or Path()).parent)
         case _:
-            planned, recipe = jobs.plan(words, points), levels
+            planned, recipe = jobs.plan(words, points), analyze if command == "analyze" else levels
     return run_jobs(arguments, recipe, planned)

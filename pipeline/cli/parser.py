@@ -42,7 +42,7 @@ class Sets(argparse.Action):
 
 
 def root() -> tuple[Parser, dict[str, Parser]]:
-    about = "Find what an ONNX model leaves on the CPU, rewrite it to fit, and prove that the outputs match."
+    about = "Find what an ONNX model leaves on the CPU, rewrite it to fit, and check that the outputs match."
     parser = Parser(prog="onnxfit", description=about, epilog=EXIT_STATUS, allow_abbrev=False)
     parser.add_argument("--version", action="store_true", help="show the version")
     parser.add_argument("--completion", choices=("bash", "zsh", "tcsh"), help="print a script for shell completion")

@@ -20,14 +20,15 @@ class Flag:
 COMMANDS = {
     "analyze": ("Say which nodes will fall back to the CPU, and why.",
                 "model.onnx ep=qnn", "zoo/ ep=all --html zoo.html"),
-    "optimize": ("Apply the chosen capabilities, and prove that the outputs match.",
+    "optimize": ("Apply the chosen capabilities, and check that the outputs match.",
                  "model.onnx optim=portable -o out.onnx", "model.onnx --enable-gelu-fusion"),
     "build": ("Rewrite a model until it fits a provider; write it and its lock file.",
               "model.onnx ep=qnn +shapes.batch_size=1 -o out.onnx",
               "model.onnx ep=qnn --multirun optim=default,portable,max"),
     "rebuild": ("Make the same bytes again from a lock file.",
                 "out.onnx.lock.json", "out.onnx.lock.json moved.onnx -o again.onnx"),
-    "verify": ("Compare the outputs of two models.", "model.onnx out.onnx"),
+    "verify": ("Compare the outputs of two models, or those of one on a device and on the CPU.",
+               "model.onnx out.onnx", "model.onnx --on-device ep=qnn --data samples.npz"),
     "levels": ("Show what each of ONNX Runtime's optimization levels does.", "model.onnx --time"),
     "partition": ("Split a model into named blocks, as AMD Quark reads them.",
                   "model.onnx ep=qnn", "model.onnx --validate blocks.json"),
@@ -36,13 +37,14 @@ COMMANDS = {
     "cache": ("Inspect or trim the cache.", "info", "prune cache.size_limit_gb=5"),
 }
 ACTIONS = {"rules": ("show", "generate", "import"), "cache": ("info", "verify", "prune", "clear")}
-POSITIONALS = {"rebuild": "LOCK [MODEL]", "verify": "MODEL OTHER", "rules": "[OP...|TABLE]", "cache": ""}
+POSITIONALS = {"rebuild": "LOCK [MODEL]", "verify": "MODEL [OTHER]", "rules": "[OP...|TABLE]", "cache": ""}
 ALL, MODELLED = " ".join(COMMANDS), "analyze optimize build verify levels partition"
 WORKING, JUDGING = f"{MODELLED} rebuild rules", "analyze build partition"
+TARGETED = f"{JUDGING} optimize verify rules"
 
 FLAGS = (
-    Flag("--ep", "ep", f"{JUDGING} rules", metavar="NAME", help="The provider: qnn, openvino, cuda, …, auto or all."),
-    Flag("--device", "device", f"{JUDGING} rules", metavar="cpu|gpu|npu|auto|all"),
+    Flag("--ep", "ep", TARGETED, metavar="NAME", help="The provider: qnn, openvino, cuda, …, auto or all."),
+    Flag("--device", "device", TARGETED, metavar="cpu|gpu|npu|auto|all"),
     Flag("--shape", "shapes", MODELLED, metavar="DIM=SIZE"),
     Flag("--information", "analyze.information", "analyze build", True),
     Flag("--no-information", "analyze.information", "analyze build", False, help="Lint only."),
@@ -54,6 +56,9 @@ FLAGS = (
     Flag("--no-analyze", "build.analyze", "build", False, help="One pass of the optimizer, without the loop."),
     Flag("--allow-unsupported-nodes", "build.allow_unsupported", "build", True),
     Flag("--no-verify", "verify.enabled", "optimize build levels", False, help="Do not compare outputs."),
+    Flag("--data", "data.path", "analyze optimize build verify levels", metavar="PATH"),
+    Flag("--on-device", "verify.on_device", "optimize build verify", True, help="Run the result on the provider."),
+    Flag("--no-on-device", "verify.on_device", "optimize build verify", False, help="Compare on the CPU only."),
     Flag("--inputs", "verify.inputs", "optimize build verify levels", metavar="FILE.npz"),
     Flag("--time", "latency.enabled", "optimize build levels", True),
     Flag("--external-data", "save.external_data", "optimize build partition", True),
@@ -63,6 +68,7 @@ FLAGS = (
 
 SWITCH, FILE, FOLDER = {"action": "store_true"}, {"type": Path, "metavar": "FILE"}, {"type": Path, "metavar": "FOLDER"}
 LEVELS = {"action": "append", "type": str.lower, "choices": ("partial", "unsupported", "unknown")}
+LEVELS |= {"nargs": "?", "const": "unsupported"}
 OPTIONS: tuple[tuple[str, str, dict[str, Any], str], ...] = (
     ("-m --model", MODELLED, {"action": "append", "metavar": "PATH"}, "A model. Before an override, -m is --multirun."),
     ("-o --output", "analyze", FILE, "Save the JSON report."),
@@ -71,7 +77,8 @@ OPTIONS: tuple[tuple[str, str, dict[str, Any], str], ...] = (
     ("--disable-NAME", "optimize build", SWITCH, "Turn a capability off. (optim.NAME=false)"),
     ("--list-capabilities", "optimize build", SWITCH, "List the capabilities."),
     ("--list-rewrites", "optimize build", SWITCH, "List the rewrite rules."),
-    ("--save-node", "analyze", LEVELS, "Write each such node as a model of its own. Repeatable."),
+    ("--save-node", "analyze optimize build verify", LEVELS,
+     "Write each such node, and the first that the device gets wrong, as a model of its own. Repeatable."),
     ("--optim-config", "analyze", FILE, "Save autoconf's suggestions as a config file."),
     ("--validate", "partition", FILE, "Check a partition file instead of writing one."),
     ("--extract", "partition", FOLDER, "Write each block as a runnable model."),

@@ -22,6 +22,8 @@ GROUPS = {"ep": "name", "optim": "preset", "executor": "name"}
 
 MACHINE_KEYS = ("cache", "executor")
 """They cannot change a result, so the files that we write for others to use leave them out."""
+WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number"}
+WANTED |= {list[float]: "a list of numbers", bool | typing.Literal["auto"]: "true, false or auto"}
 
 
 def _fields(kind: type = Config, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
@@ -51,6 +53,8 @@ def typed_config(values: Mapping[str, Any]) -> Config:
     config.ep.name = providers.canonical(config.ep.name)
     if config.ep.name not in (names := ["auto", "all", *providers.PROVIDERS]):
         raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
+    if config.data.path and config.verify.inputs not in (None, config.data.path):
+        raise BadInput("data.path and verify.inputs are two names for one setting; give only one")
     try:
         config.optim.selection()
     except ValueError as error:
@@ -77,7 +81,7 @@ def _typed(key: str, value: Any) -> Any:
             str(value) if kind is str and type(value) in (int, float) else value, field.type, strict=False
         )
     except msgspec.ValidationError:
-        wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, "text")
+        wanted = WANTED.get(field.type) or WANTED.get(kind, "text")
         raise BadInput(f"{key}={as_text(value)[:80]}: it must be {wanted}") from None
     if value is not None and (choices := field.metadata.get("choices")) and (value := value.lower()) not in choices:
         raise BadInput(f"{key}={value}: no such choice; {nearest(value, choices)}")

@@ -24,6 +24,8 @@ class Job:
     out: Path | None = None
     among_others: bool = False
     """Other models get the same keys, so a pin that this one has no use for is no mistake."""
+    is_runner_up: bool = False
+    """It is a point of a sweep whose best point is another."""
     place: int = field(default=0, compare=False)
 
     @property
@@ -63,8 +65,14 @@ def plan(
             path = Path(file) if writes and not is_batch else None
         else:
             path = out / file if is_batch or out.is_dir() else out
-        jobs.append(Job(entry[0], points[number], names[entry], path, len(everything) > 1, place))
+        jobs.append(Job(entry[0], points[number], names[entry], path, len(everything) > 1, place=place))
     return jobs
+
+
+def visible_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """In it and below. Hidden files are other tools' business, such as the ._NAME.onnx that macOS leaves."""
+    paths = (path for path in sorted(folder.rglob("*")) if path.suffix.lower() in suffixes and not path.is_dir())
+    return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
 
 
 def _named(config: Config) -> list[str]:
@@ -79,11 +87,8 @@ def _find(models: Sequence[str]) -> Iterator[tuple[str, str]]:
             stem = PurePosixPath(file).stem
             yield model, PurePosixPath(repo).name if stem == "model" else stem
         elif (folder := Path(os.path.expanduser(model))).is_dir():  # noqa: PTH111 - that one raises for ~stranger
-            # Hidden files are other tools' business, such as the ._NAME.onnx that macOS leaves.
-            paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES]
-            paths = [p for p in paths if "/." not in f"/{p.as_posix()}" and not (folder / p).is_dir()]
-            if not paths:
+            if not (paths := visible_files(folder, SUFFIXES)):
                 raise BadInput(f"{model}: no {', '.join(SUFFIXES)} file in this folder")
-            yield from ((str(folder / path), path.with_suffix("").as_posix()) for path in paths)
+            yield from ((str(path), path.relative_to(folder).with_suffix("").as_posix()) for path in paths)
         else:
             yield str(folder), folder.stem

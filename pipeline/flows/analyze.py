@@ -1,35 +1,26 @@
-from collections.abc import Sequence
-from pathlib import Path
-
-from onnxfit.stages.analyze.records import SupportLevel
-
 from ..config import targets
 from ..config.jobs import Job
-from ..execution.tasks import compute, compute_all
+from ..execution.tasks import compute_all
 from ..report.records import Report
-from . import catalog
-from .autoconf import analyzed
-from .graphs import Variant, checked
-from .results import blocks_of
+from .autoconf import Analyzer, may_measure
+from .graphs import Variant
+from .load import with_samples
+from .results import blocks_of, save_nodes
 from .run import Run
 
 
-async def analyze(
-    run: Run, job: Job, report: Report, saved: Sequence[SupportLevel] = (), folder: Path = Path()
-) -> None:
-    """The nodes of the `saved` levels are written to `folder`, as models of their own."""
+async def analyze(run: Run, job: Job, report: Report) -> None:
     chosen, config = targets.choose(job.config, run.executor), job.config
     source = await run.open(job.model, report)
     model, whole = source.structure(job), source.whole(job)
-    as_it_is = Variant(model, (), [], model)
-    report.analysis = await compute_all([await analyzed(run, as_it_is, each, config, whole) for each in chosen])
+    runs_it = may_measure(config, is_build=False) and any(target.is_half_precision for target in chosen)
+    original = await with_samples(whole if runs_it else model, job, run.outputs, report)
+    as_it_is = Variant(original, (), [], original.model)
+    found = [await Analyzer(run, target, config).analyzed(as_it_is, whole) for target in chosen]
+    report.analysis = await compute_all(each.analysis for each in found)
     report.exit_code = int(not all(analysis.lint.passed for analysis in report.analysis))
     report.notes += targets.explain_choice(config, chosen[0])
     if run.shows_blocks:
         report.partition = await blocks_of(model, config)
-    for target in chosen if saved else ():
-        of = await checked(run, model, target, config, whole)
-        files = catalog.offenders(resolved=of.resolved, patterns=of.patterns, findings=of.findings, levels=(*saved,))
-        own = folder / f"{job.name}.{target.provider}-{target.device}.nodes"
-        for name, blob in (await compute(files)).items():
-            report.files.append(run.outputs.write(own / name, run.cached.store.blobs.read(blob)))
+    for each in found:
+        await save_nodes(run, job, each.checked, report)

@@ -1,17 +1,23 @@
-"""Autoconf guesses nothing. It tries each capability that might cure what falls back, and keeps those that do.
+"""Autoconf guesses nothing. It tries each capability that might cure what is wrong, and keeps those that do.
 
-A trial is the very tasks that a build with those capabilities has, so the loop's next round finds them done.
+First come the cures for fallback, which need only the structure. Then, if the provider computes in half precision,
+the best variant so far is run for its ranges, and the repairs are tried. A trial is the very tasks that a build with
+those capabilities has, so the loop's next round finds them done.
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
 
 from onnxfit.conf import capabilities
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Information
+from onnxfit.stages.analyze.records import HALF_PRECISION, Advice, Analysis, Findings, Information
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
+from onnxfit.stages.samples.records import Ranges
 
+from ..config import data, targets
 from ..execution.tasks import compute, compute_all
 from . import catalog
 from .graphs import Checked, Variant, checked, optimized
@@ -22,63 +28,131 @@ CANDIDATES = sorted(
     (each for each in capabilities.REGISTRY.values() if each.exact and each.cures),
     key=lambda each: ("dynamic" not in each.cures, each.category != "fit"),
 )
+Judge = Callable[[Variant], Awaitable[Findings]]
 
 
-async def analyzed(
-    run: Run, variant: Variant, target: Target, config: Config, whole: Model | None = None, off: Collection[str] = ()
-) -> Analysis:
-    """A placeholder for the whole analysis. With `analyze.information`, autoconf has run, without what is `off`."""
-    found = await checked(run, variant.model, target, config, whole)
-    if not config.analyze.information:
-        return found.analysis()
-    inform = catalog.inform(structure=variant.model.structure, resolved=found.resolved, patterns=found.patterns)
-    await compute_all([inform, found.findings])
-    cures, declined = await _autoconf(run, variant, found, config, off)
-    return found.analysis(Advice((*await compute(inform), *declined), cures))
+@dataclass(frozen=True)
+class Analyzed:
+    analysis: Analysis
+    checked: Checked
+    ranges: Ranges | None
 
 
-async def _autoconf(
-    run: Run, start: Variant, found: Checked, config: Config, off: Collection[str]
-) -> tuple[dict[str, tuple[int, ...]], list[Information]]:
-    """The capabilities that help, each with the obstructions that it removes, and why others left places alone."""
-    first, cures, declined = await compute(found.findings), {}, list[Information]()
-    if not (symptoms := await _symptoms(found, first)):
-        return {}, []
-    best = optimized(start.original, start.capabilities, config)
-    now = await compute((await checked(run, start.model, found.target, config)).findings)  # Not the compiler's word.
-    for name in (each.name for each in CANDIDATES if now.obstructions and not symptoms.isdisjoint(each.cures)):
-        if name in best.capabilities or capabilities.why_not(name, best.capabilities, off):
-            continue
-        trial = optimized(start.original, capabilities.widened(best.capabilities, [name]), config)
-        steps = await compute_all(step for _, step in trial.steps)
-        declined += [
-            Information("declined", str(each)) for s in steps for each in s.declined if each.capability == name
-        ]
-        if steps[-1].model.structure == await compute(best.model.structure):
-            continue
-        then = await compute((await checked(run, trial.model, found.target, config)).findings)
-        # A fusion can make fewer nodes of those that fall back, and cure none.
-        if then.score < now.score and _op_types(then) <= _op_types(now):
-            cures[name], best, now = _eased(first, now, then), trial, then
-            symptoms |= {op_type for each in now.obstructions if each.kind == "operator" for op_type in each.op_types}
-    return cures, declined
+@dataclass(frozen=True)
+class Analyzer:
+    run: Run
+    target: Target
+    config: Config
+    is_build: bool = False
+
+    async def analyzed(
+        self, variant: Variant, whole: Model | None = None, off: Collection[str] | None = None
+    ) -> Analyzed:
+        """With `off`, this is a round that another may follow: autoconf runs, and leaves out those capabilities."""
+        found = await checked(self.run, variant.model, self.target, self.config, whole)
+        inform = catalog.inform(structure=variant.model.structure, resolved=found.resolved, patterns=found.patterns)
+        advises = self.config.analyze.information or off is not None
+        await compute_all([found.findings, *([inform] if advises else [])])
+        search = Search(optimized(variant.original, variant.capabilities, self._named), self._named, off or ())
+        if advises and (symptoms := await _symptoms(found, await compute(found.findings))):
+            await search.improve(self._placed, partial(_refusals, symptoms))
+
+        ranges, fitted = None, search.best if search.cures else variant
+        if await self._measures(variant) or (search.cures and await self._measures(fitted)):
+            # A round that will be followed borrows the ranges of the next, in which tensors have the same names.
+            found = found.with_ranges(ranges := await self._ranges(variant if off is None else fitted))
+            if advises:
+                await search.improve(self._measured, lambda now: {each.symptom for each in now.obstructions})
+        if not advises:
+            return Analyzed(found.analysis(), found, ranges)
+        advice = Advice((*await compute(inform), *search.declined), search.eased(await compute(found.findings)))
+        return Analyzed(found.analysis(advice), found, ranges)
+
+    @property
+    def _named(self) -> Config:
+        return targets.naming(self.target, self.config)
+
+    async def _placed(self, variant: Variant) -> Findings:
+        """By rules and probes, never by the compiler's word."""
+        return await compute((await checked(self.run, variant.model, self.target, self.config)).findings)
+
+    async def _measured(self, variant: Variant) -> Findings:
+        found = await checked(self.run, variant.model, self.target, self.config)
+        return await compute(found.with_ranges(await self._ranges(variant)).findings)
+
+    async def _ranges(self, variant: Variant) -> Ranges:
+        typed = catalog.resolve(structure=variant.model.structure).graph
+        return catalog.ranges(model=variant.model, typed=typed, feeds=variant.original.feeds)
+
+    async def _measures(self, variant: Variant) -> bool:
+        """A build that runs nothing else runs the model only if it has a norm that is at risk."""
+        config = self.config
+        if not self.target.is_half_precision or not may_measure(config, self.is_build):
+            return False
+        findings = await self._placed(variant)
+        is_asked = config.analyze.ranges or data.has_data(config) or config.verify.enabled
+        is_at_risk = any(each.symptom == "squares" for each in findings.obstructions)
+        return findings.partitions > 0 and (is_asked or is_at_risk)
+
+
+def may_measure(config: Config, is_build: bool) -> bool:
+    return is_build or data.has_data(config) if config.analyze.ranges is None else config.analyze.ranges
+
+
+@dataclass
+class Search:
+    best: Variant
+    config: Config
+    off: Collection[str]
+    cures: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)
+    """The capabilities that helped, each with how many nodes it took from each obstruction."""
+    declined: list[Information] = field(default_factory=list)
+
+    async def improve(self, judge: Judge, symptoms: Callable[[Findings], set[str]]) -> None:
+        now = await judge(self.best)
+        for name in (each.name for each in CANDIDATES if not symptoms(now).isdisjoint(each.cures)):
+            if name in self.best.capabilities or capabilities.why_not(name, self.best.capabilities, self.off):
+                continue
+            trial = optimized(self.best.original, capabilities.widened(self.best.capabilities, [name]), self.config)
+            steps = await compute_all(step for _, step in trial.steps)
+            self.declined += [
+                Information("declined", str(d)) for s in steps for d in s.declined if d.capability == name
+            ]
+            if steps[-1].model.structure == await compute(self.best.model.structure):
+                continue
+            then = await judge(trial)
+            # A fusion can make fewer nodes of those that fall back, and cure none.
+            if then.score < now.score and _fallen(then) <= _fallen(now):
+                self.cures[name], self.best, now = _sizes(now) - _sizes(then), trial, then
+
+    def eased(self, findings: Findings) -> dict[str, tuple[int, ...]]:
+        """For each cure, the places of the obstructions that lost at least half of their nodes to it."""
+        causes = [*enumerate(findings.obstructions)]
+        return {
+            name: tuple(place for place, each in causes if 2 * lost[each.kind, each.summary] >= len(each.nodes))
+            for name, lost in self.cures.items()
+        }
 
 
 async def _symptoms(found: Checked, findings: Findings) -> set[str]:
     """What a capability's `cures` may name: "dynamic", and the types of what falls back, before and after loading."""
     symptoms = {"dynamic" for each in findings.obstructions if each.kind.endswith("_shape")}
-    for each in (each for each in findings.obstructions if not each.kind.endswith(("_shape", "_input"))):
+    refused = [each for each in findings.obstructions if not each.kind.endswith(("_shape", "_input", HALF_PRECISION))]
+    for each in refused:
         origins, op_types = await compute(found.resolved.origins), await compute(found.patterns.op_types)
         symptoms.update(each.op_types, (op_types[place] for name in each.nodes for place in origins[name]))
     return symptoms
 
 
-def _op_types(findings: Findings) -> set[str]:
-    return {op_type for each in findings.obstructions for op_type in each.op_types}
+def _refusals(symptoms: set[str], findings: Findings) -> set[str]:
+    """A cure may bring other operators to light."""
+    refused = {op_type for each in findings.obstructions if each.kind == "operator" for op_type in each.op_types}
+    return symptoms | refused if findings.score.fallback else set()
 
 
-def _eased(first: Findings, before: Findings, after: Findings) -> tuple[int, ...]:
-    """The places of those first obstructions that lost at least half of their nodes."""
-    sizes = [Counter({(each.kind, each.summary): len(each.nodes) for each in f.obstructions}) for f in (before, after)]
-    lost = sizes[0] - sizes[1]
-    return tuple(n for n, each in enumerate(first.obstructions) if 2 * lost[each.kind, each.summary] >= len(each.nodes))
+def _fallen(findings: Findings) -> set[str]:
+    return {op_type for each in findings.obstructions if each.kind != HALF_PRECISION for op_type in each.op_types}
+
+
+def _sizes(findings: Findings) -> Counter[tuple[str, str]]:
+    return Counter({(each.kind, each.summary): len(each.nodes) for each in findings.obstructions})

@@ -10,8 +10,8 @@ from onnxfit.stages.model.records import Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
 from onnxfit.stages.providers.records import Answer, Placement, RuleBook, Survey
-from onnxfit.stages.samples.records import Samples
-from onnxfit.stages.verify.records import Latency, Verification
+from onnxfit.stages.samples.records import Ranges, Samples
+from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification, WrongNode
 
 from ..execution.tasks import Needs, Stage, Unimported
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.analyze.aggregate
     import onnxfit.stages.analyze.check
     import onnxfit.stages.analyze.compile
+    import onnxfit.stages.analyze.half_precision
     import onnxfit.stages.analyze.offenders
     import onnxfit.stages.analyze.patterns
     import onnxfit.stages.analyze.resolve
@@ -40,11 +41,14 @@ if TYPE_CHECKING:
     import onnxfit.stages.providers.probe
     import onnxfit.stages.providers.survey
     import onnxfit.stages.providers.tables
+    import onnxfit.stages.samples.data.read
     import onnxfit.stages.samples.inputs
     import onnxfit.stages.samples.outputs
+    import onnxfit.stages.samples.ranges
     import onnxfit.stages.verify.divergence
     import onnxfit.stages.verify.latency
     import onnxfit.stages.verify.verify
+    import onnxfit.stages.verify.wrong_node
 
     stages = onnxfit.stages
 else:
@@ -54,6 +58,7 @@ GRAPH = Needs(("onnx", "onnx-ir", "numpy", "protobuf"))
 RUNTIME = Needs((*GRAPH.libraries, "onnxruntime"))
 PROVIDER = replace(GRAPH, provider=True)
 FILES = replace(GRAPH, user_files=True)
+READERS = ("pillow", "tokenizers")
 AT_LEVEL = replace(RUNTIME, this_cpu=lambda given: given["level"] == "all")
 WITH_LAYOUTS = replace(RUNTIME, this_cpu=lambda given: any(REGISTRY[n].machine_specific for n in given["capabilities"]))
 
@@ -76,13 +81,19 @@ patterns = Stage("patterns", stages.analyze.patterns.patterns, Patterns, GRAPH)
 check = Stage("check", stages.analyze.check.check, Findings, GRAPH)
 probe = Stage("probe", stages.providers.probe.probe, Answer, PROVIDER)
 compile_whole = Stage("compile", stages.analyze.compile.compile_whole, Placement, PROVIDER)
+half_precision = Stage("half_precision", stages.analyze.half_precision.half_precision, Findings, GRAPH)
 inform = Stage("inform", stages.analyze.validators.inform, tuple[Information, ...], GRAPH)
 aggregate = Stage("aggregate", stages.analyze.aggregate.aggregate, Analysis)
 offenders = Stage("offenders", stages.analyze.offenders.offenders, dict[str, Blob], GRAPH)
 
 inputs = Stage("inputs", stages.samples.inputs.inputs, Samples, RUNTIME)
+data = Stage("data", stages.samples.data.read.read, Samples, replace(FILES, libraries=(*GRAPH.libraries, *READERS)))
+ranges = Stage("ranges", stages.samples.ranges.ranges, Ranges, RUNTIME)
 outputs = Stage("outputs", stages.samples.outputs.outputs, Samples, AT_LEVEL)
 verify = Stage("verify", stages.verify.verify.verify, Verification, GRAPH)
+device_outputs = Stage("device_outputs", stages.samples.outputs.device_outputs, Samples, PROVIDER)
+verify_device = Stage("verify_device", stages.verify.verify.verify_device, DeviceCheck, GRAPH)
+wrong_node = Stage("wrong_node", stages.verify.wrong_node.wrong_node, WrongNode | None, replace(RUNTIME, provider=True))
 divergence = Stage("divergence", stages.verify.divergence.divergence, str | None, RUNTIME)
 latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIME, cached=False)
 

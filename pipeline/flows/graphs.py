@@ -5,21 +5,23 @@ structure → resolve, patterns → check ⇄ probe → aggregate     checked
 inputs → outputs of each model → verify                       compared
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxfit.conf.capabilities import of_pipe
+from onnxfit.conf.providers import PROVIDERS
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Patterns, Resolved
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.samples.records import Samples
+from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import Verification
 
 from ..config import targets
 from ..config.sources import side_file
 from ..execution.tasks import compute, compute_all
 from . import catalog
+from .load import Original
 from .run import Run
 
 
@@ -27,16 +29,16 @@ from .run import Run
 class Variant:
     """What some capabilities make of a model. It depends on them alone, so any flow that tries them shares it."""
 
-    original: Model
+    original: Original
     capabilities: tuple[str, ...]
     steps: list[tuple[str, Step]]
     """Each with the name of its pipe."""
     model: Model
 
 
-def optimized(original: Model, enabled: tuple[str, ...], config: Config) -> Variant:
+def optimized(original: Original, enabled: tuple[str, ...], config: Config) -> Variant:
     """Each pipe gets only its own capabilities, and one that has none is left out."""
-    model, steps = catalog.prepare(model=original), []
+    model, steps = catalog.prepare(model=original.model), []
 
     def then(pipe: str, step: Step) -> Model:
         steps.append((pipe, step))
@@ -47,9 +49,11 @@ def optimized(original: Model, enabled: tuple[str, ...], config: Config) -> Vari
     if (own := of_pipe("rewrite", enabled)) or config.optim.rules:
         limits, rules = catalog.limits(candidates=targets.limiting_rules(config)), side_file(config.optim.rules)
         model = then("rewrite", catalog.rewrite(model=model, capabilities=own, limits=limits, rules=rules))
-    for stage in (catalog.fusion, catalog.surgery):
-        if own := of_pipe(stage.name, enabled):
-            model = then(stage.name, stage(model=model, capabilities=own))
+    if own := of_pipe("fusion", enabled):
+        model = then("fusion", catalog.fusion(model=model, capabilities=own))
+    if own := of_pipe("surgery", enabled):
+        fused = PROVIDERS[config.ep.name].fused_norms if config.ep.name in PROVIDERS else ()
+        model = then("surgery", catalog.surgery(model=model, capabilities=own, fused=fused))
     return Variant(original, enabled, steps, model)
 
 
@@ -59,6 +63,12 @@ class Checked:
     resolved: Resolved
     patterns: Patterns
     findings: Findings
+
+    def with_ranges(self, ranges: Ranges) -> "Checked":
+        found = catalog.half_precision(
+            resolved=self.resolved, findings=self.findings, ranges=ranges, target=self.target
+        )
+        return replace(self, findings=found)
 
     def analysis(self, advice: Advice | None = None) -> Analysis:
         return catalog.aggregate(
@@ -84,19 +94,16 @@ async def checked(run: Run, model: Model, target: Target, config: Config, whole:
     return Checked(target, resolved, patterns, findings)
 
 
-def feeds(model: Model, config: Config) -> Samples:
-    settings = config.verify
-    return catalog.inputs(model=model, seed=settings.seed, trials=settings.trials, npz=side_file(settings.inputs))
-
-
-def compared(original: Model, other: Model, config: Config, level: str = "disable") -> Verification:
+def expected(original: Original) -> Samples:
     """The reference is always the original with nothing optimized, since even ONNX Runtime's basic level can err."""
-    given = feeds(original, config)
-    expected = catalog.outputs(model=original, feeds=given, level="disable")
-    actual = catalog.outputs(model=other, feeds=given, level=level)
-    return catalog.verify(expected=expected, actual=actual, atol=config.verify.atol, rtol=config.verify.rtol)
+    return catalog.outputs(model=original.model, feeds=original.feeds, level="disable")
 
 
-def diverging(original: Model, other: Model, config: Config) -> str | None:
+def compared(original: Original, other: Model, config: Config, level: str = "disable") -> Verification:
+    actual = catalog.outputs(model=other, feeds=original.feeds, level=level)
+    return catalog.verify(expected=expected(original), actual=actual, atol=config.verify.atol, rtol=config.verify.rtol)
+
+
+def diverging(original: Original, other: Model, config: Config) -> str | None:
     atol, rtol = config.verify.atol, config.verify.rtol
-    return catalog.divergence(original=original, other=other, feeds=feeds(original, config), atol=atol, rtol=rtol)
+    return catalog.divergence(original=original.model, other=other, feeds=original.feeds, atol=atol, rtol=rtol)

@@ -1,15 +1,26 @@
-"""From a model's name to the tasks that load it: digest → scan → load or weights → pin."""
+"""From a model's name to the tasks that load it: digest → scan → load or weights → pin, and its samples."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnxfit.stages.model.records import File, Model, Outline
 from onnxfit.stages.model.wire import THIS_FILE
+from onnxfit.stages.samples.records import ImageSettings, Samples
 
-from ..config import sources
+from ..config import data, sources
 from ..config.jobs import SUFFIXES, Job
 from ..execution.tasks import compute, compute_all
+from ..report.outputs import Outputs
+from ..report.records import Report
 from . import catalog
+
+
+@dataclass(frozen=True)
+class Original:
+    """The model as the user gave it, and the inputs on which everything that is made of it is tried."""
+
+    model: Model
+    feeds: Samples
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,22 @@ class Source:
 
     def whole(self, job: Job) -> Model:
         return _pinned(catalog.weights(outline=self.outline, files=self.files), job)
+
+
+async def with_samples(model: Model, job: Job, outputs: Outputs, report: Report) -> Original:
+    """The user's data is read at once, so that a fault in it shows before any long work."""
+    config = job.config
+    if not data.has_data(config):
+        return Original(model, catalog.inputs(model=model, seed=config.verify.seed, trials=config.verify.trials))
+    found = data.find(config, job.model)
+    outputs.protect([*found.paths, found.settings])
+    files, settings = tuple(await _identified(found.paths)), sources.side_file(found.settings)
+    image, limit = ImageSettings(config.data.resize, config.data.mean, config.data.std), config.data.limit
+    feeds = catalog.data(
+        structure=model.structure, kind=found.kind, files=files, settings=settings, image=image, limit=limit
+    )
+    report.notes += await compute(feeds.notes)
+    return Original(model, feeds)
 
 
 async def open_source(model: str) -> Source:

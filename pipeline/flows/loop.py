@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from onnxfit.conf import capabilities
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Analysis, Score
-from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
+from onnxfit.stages.samples.records import Ranges
 
 from ..execution.tasks import compute
 from ..report.records import Report, Round
-from .autoconf import analyzed
+from .autoconf import Analyzer
 from .bisection import culprit
-from .graphs import Variant, checked, optimized
+from .graphs import Checked, Variant, checked, optimized
+from .load import Original
 from .run import Run
 
 
@@ -21,12 +22,13 @@ class Attempt:
     turned_on: tuple[str, ...]
     variant: Variant
     analysis: Analysis
+    ranges: Ranges | None
 
 
 @dataclass(frozen=True)
 class Loop:
     run: Run
-    original: Model
+    original: Original
     target: Target
     config: Config
     report: Report
@@ -36,7 +38,7 @@ class Loop:
         self.dropped.add(capability)
         self.report.notes.append(f"Dropped {capability}: {why}")
 
-    async def fit(self) -> Variant:
+    async def fit(self, before: Checked) -> Variant:
         """The last round, once no capability in it that we chose does harm."""
         while True:
             *_, best = attempts = await self._rounds(self.config.optim.selection())
@@ -47,21 +49,23 @@ class Loop:
             if best.analysis.lint.passed or not (harmful := await self._harmful(best)):
                 break
             self.drop(harmful, f"more nodes fall back on {self.target} with it")
-        if self._named and self.report.before and best.analysis.score > self.report.before.score:
+        first = attempts[0].ranges
+        self.report.before = await compute((before if first is None else before.with_ranges(first)).analysis())
+        if self._named and await self._score(best.variant.capabilities) > await compute(before.findings.score):
             self.report.notes.append("More nodes fall back than before, because of what was turned on by name.")
         return best.variant
 
     async def _rounds(self, start: tuple[str, ...]) -> list[Attempt]:
         """Each starts from the original. It is autoconf's last good trial, and so better than the one before."""
         off = self.dropped | {name for name, on in self.config.optim.choices().items() if not on}
-        advising = replace(self.config, analyze=replace(self.config.analyze, information=True))
+        analyzer = Analyzer(self.run, self.target, self.config, is_build=True)
         attempts: list[Attempt] = []
         new = enabled = capabilities.widened((), start, off)
         for rounds_left in range(self.config.build.max_optim_iterations, -1, -1):
             variant = optimized(self.original, enabled, self.config)
-            barred = off if rounds_left else ()  # What the last round suggests is for the user to take or leave.
-            analysis = await compute(await analyzed(self.run, variant, self.target, advising, off=barred))
-            attempts.append(Attempt(new, variant, analysis))
+            # What the last round suggests is for the user to take or leave.
+            found = await analyzer.analyzed(variant, off=off if rounds_left else None)
+            attempts.append(Attempt(new, variant, analysis := await compute(found.analysis), found.ranges))
             suggested = [
                 n for n, each in capabilities.REGISTRY.items() if each.key in (analysis.optimization_config or {})
             ]
@@ -80,7 +84,7 @@ class Loop:
         *_, from_default = await self._rounds(replace(self.config.optim, preset="default").selection())
         for humbler in (from_default.variant.capabilities, self._named):
             trusted = tuple(name for name in enabled if name in humbler)
-            if (bar := await self._score(trusted)) < best.analysis.score:
+            if (bar := await self._score(trusted)) < await self._score(enabled):
                 return await self._first_to_exceed(bar, enabled, trusted)
         return None
 
@@ -91,8 +95,10 @@ class Loop:
         return await culprit([name for name in enabled if name not in trusted], trusted, is_worse)
 
     async def _score(self, enabled: tuple[str, ...]) -> Score:
+        """Of where the nodes run. What half precision might do to them is left to autoconf."""
         model = optimized(self.original, enabled, self.config).model
-        return await compute((await checked(self.run, model, self.target, self.config)).findings.score)
+        found = await checked(self.run, model, self.target, self.config)
+        return replace(await compute(found.findings.score), risks=0)
 
     @property
     def _named(self) -> set[str]:

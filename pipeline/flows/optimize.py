@@ -1,10 +1,12 @@
 from onnxfit.stages.errors import OutputsDiffer
 
+from ..config import targets
 from ..config.jobs import Job
 from ..execution.tasks import compute
 from ..report.records import Report
+from .device import check_on_device
 from .graphs import Variant, optimized
-from .load import Source
+from .load import Source, with_samples
 from .results import describe, difference, differs, written
 from .run import Run
 
@@ -16,8 +18,11 @@ async def optimize(run: Run, job: Job, report: Report) -> None:
 
 async def one_pass(run: Run, job: Job, report: Report) -> tuple[Source, Variant]:
     source = await run.open(job.model, report, job.out)
-    variant = optimized(source.whole(job), job.config.optim.selection(), job.config)
+    original = await with_samples(source.whole(job), job, run.outputs, report)
+    variant = optimized(original, job.config.optim.selection(), job.config)
     await describe(job, variant, report)
     if failed := await differs(variant, job.config, report):
         raise OutputsDiffer(difference(failed))
+    if job.config.ep.name != "auto" or job.config.verify.on_device is True:
+        await check_on_device(run, job, original, variant.model, targets.only(job.config, run.executor), report)
     return source, variant

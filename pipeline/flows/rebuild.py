@@ -5,12 +5,14 @@ from onnxfit.cache.files import digest, read_chunks
 from onnxfit.conf import capabilities
 from onnxfit.stages.errors import BadInput, OutputsDiffer
 from onnxfit.stages.model import wire
+from onnxfit.stages.samples.records import Samples
 
 from ..config import lock
 from ..config.jobs import Job
 from ..config.sources import side_file
 from ..report.records import Report
 from .graphs import optimized
+from .load import Original
 from .results import describe, versions, written
 from .run import Run
 
@@ -32,7 +34,7 @@ async def rebuild(run: Run, job: Job, report: Report, locked: lock.Lock, path: P
         raise OutputsDiffer(f"the input differs from the lock's: {changed}")
 
     # The build may have been one of a batch, with pins for other models too.
-    original = source.whole(replace(job, among_others=True))
+    original = Original(source.whole(replace(job, among_others=True)), Samples())
     model = await describe(job, optimized(original, capabilities.in_order(locked.capabilities), job.config), report)
     # The model's bytes hold the name of its data file, so that name stays.
     data_name = next(iter(locked.output.data_files), None)

@@ -15,7 +15,8 @@ from ..execution.tasks import compute, compute_all
 from ..report.records import Blocks, Change, Output, Report
 from . import catalog
 from .bisection import culprit
-from .graphs import Variant, compared, diverging, feeds, optimized
+from .graphs import Checked, Variant, compared, diverging, optimized
+from .load import Original
 from .run import Run
 
 
@@ -43,7 +44,7 @@ def difference(verification: Verification) -> str:
 
 async def describe(job: Job, variant: Variant, report: Report) -> Model:
     """Put what the pipes did, and what came of it, in the report."""
-    before, after = await compute_all(catalog.summary(model=each) for each in (variant.original, variant.model))
+    before, after = await compute_all(catalog.summary(model=each) for each in (variant.original.model, variant.model))
     steps, pipes = await compute_all(step for _, step in variant.steps), dict[str, Change]()
     for (pipe, _), step in zip(variant.steps, steps, strict=True):
         so_far = pipes.get(pipe, Change(pipe, {}))
@@ -59,8 +60,8 @@ async def describe(job: Job, variant: Variant, report: Report) -> Model:
     return model
 
 
-def timed(original: Model, model: Model, level: str, config: Config) -> Latency | None:
-    return catalog.latency(model=model, feeds=feeds(original, config), level=level, runs=config.latency.runs)
+def timed(original: Original, model: Model, level: str, config: Config) -> Latency | None:
+    return catalog.latency(model=model, feeds=original.feeds, level=level, runs=config.latency.runs)
 
 
 def why_not_portable(summary: Summary, is_machine_specific: bool) -> str | None:
@@ -81,6 +82,14 @@ def written(run: Run, model: Model, job: Job, report: Report, data_name: str | N
     report.output = replace(report.output, path=str(job.out))
     report.files += map(str, reversed(layout))
     return dict(zip(layout, digests, strict=True))
+
+
+async def save_nodes(run: Run, job: Job, of: Checked, report: Report) -> None:
+    if levels := run.saving.levels:
+        files = catalog.offenders(resolved=of.resolved, patterns=of.patterns, findings=of.findings, levels=levels)
+        for name, blob in (await compute(files)).items():
+            path = run.saving.folder_for(job, of.target) / name
+            report.files.append(run.outputs.write(path, run.cached.store.blobs.read(blob)))
 
 
 def versions() -> dict[str, str]:

@@ -3,14 +3,16 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxfit.cache.files import partial_file
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
+from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput, OnnxfitError, explain
 from onnxfit.stages.model.wire import THIS_FILE
+from onnxfit.stages.providers.records import Target
 
 from ..config.jobs import Job
 from ..execution import executors
@@ -23,12 +25,24 @@ from .load import Source, open_source
 
 
 @dataclass(frozen=True)
+class Saving:
+    """What `--save-node` asks for."""
+
+    levels: tuple[SupportLevel, ...] = ()
+    folder: Path = Path()
+
+    def folder_for(self, job: Job, target: Target) -> Path:
+        return self.folder / f"{job.name}.{target.provider}-{target.device}.nodes"
+
+
+@dataclass(frozen=True)
 class Run:
     cached: Cached
     outputs: Outputs
     warnings: list[str]
-    shows_blocks: bool
+    shows_blocks: bool = False
     """The report will be a page with a picture of the model."""
+    saving: Saving = field(default_factory=Saving)
 
     @property
     def executor(self) -> executors.Executor:
@@ -79,7 +93,7 @@ Listener = Callable[[Job, Report, OnnxfitError | None], None]
 
 
 @contextmanager
-def start(config: Config, dry_run: bool = False, shows_blocks: bool = False) -> Iterator[Run]:
+def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
     folder, warnings = cache_folder(config.cache.dir), []
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"the cache folder {folder} is a file")
@@ -95,7 +109,7 @@ def start(config: Config, dry_run: bool = False, shows_blocks: bool = False) -> 
             store = stack.enter_context(Store(spare))
         executor = _executor(store, config)
         stack.callback(executor.close)
-        run = Run(Cached(store, executor, config.cache.rebuild, dry_run), Outputs(store), warnings, shows_blocks)
+        run = Run(Cached(store, executor, config.cache.rebuild, dry_run), Outputs(store), warnings)
         yield run
         if any(record.cached is False for record in run.cached.records.values()):
             with suppress(OSError):  # The jobs are done, and their reports matter more.

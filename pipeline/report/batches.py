@@ -38,6 +38,7 @@ class Row:
     same_as: int | None
     """The rank of a better row that has the very same model."""
     error: str | None
+    device_snr_db: float | None
 
 
 def ranked(entries: Sequence[Entry]) -> list[Row]:
@@ -61,6 +62,7 @@ def ranked(entries: Sequence[Entry]) -> list[Row]:
                 latency_ms=report.latency.median_ms if report.latency else None,
                 same_as=twin if twin != rank else None,
                 error=report.error,
+                device_snr_db=device.snr_db if (device := report.verification and report.verification.device) else None,
             )
         )
     return rows
@@ -131,7 +133,7 @@ def shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
     tally: defaultdict[tuple[str, str, str], list[tuple[bool, int]]] = defaultdict(list)
     for analysis in (analysis for _, report in entries for analysis in report.analysis):
         own = defaultdict[tuple[str, str], int](int)
-        for cause in analysis.causes:
+        for cause in (cause for cause in analysis.causes if cause.level.severity):
             is_pin = cause.kind == "dynamic_input"
             own[
                 ("Dynamic input dimensions", "+shapes.NAME=SIZE") if is_pin else (cause.current, " ".join(cause.fix))

@@ -31,7 +31,9 @@ def aggregate(
     removed = records.Verdict(SupportLevel.SUPPORTED, findings.source, "ONNX Runtime folds or removes it at load.")
     verdicts = [removed] * len(patterns.names)
     blame: dict[int, int] = {}
-    cause_of = {name: place for place, cause in enumerate(findings.obstructions) for name in cause.nodes}
+    cause_of = {
+        name: place for place, cause in enumerate(findings.obstructions) if not cause.is_risk for name in cause.nodes
+    }
     for name, verdict in findings.verdicts.items():
         for place in resolved.origins[name]:
             if verdicts[place] is removed or verdict.level.severity > verdicts[place].level.severity:
@@ -42,14 +44,19 @@ def aggregate(
     for place, found in enumerate(findings.obstructions):
         members = sorted({member for name in found.nodes for member in resolved.origins[name]})
         cures = [name for name, eased in advice.cures.items() if place in eased] if advice else []
-        examples = dict.fromkeys(patterns.modules.get(member) or label(member) for member in members)
+        if found.is_risk and not findings.has_ranges:  # Autoconf has nothing to judge a repair by.
+            cures = [name for name, each in REGISTRY.items() if found.symptom in each.cures][:1]
+        examples = dict.fromkeys(
+            (found.kind != records.HALF_PRECISION and patterns.modules.get(m)) or label(m) for m in members
+        )
         fix = (*map(_pin, found.pins.items()), *(f"--enable-{name}" for name in cures))
         remedy = (
             " ".join(REGISTRY[name].description for name in cures) or found.target or _any_equivalent(found, target)
         )
-        level = records.worst(findings.verdicts[name].level for name in found.nodes)
         sizes = (len(members), found.cost, tuple(examples)[:EXAMPLES])
-        causes.append(Cause(found.kind, level, found.summary, remedy, named(found.reason), *sizes, fix))
+        causes.append(
+            Cause(found.kind, found.level, found.summary, remedy, named(found.reason), *sizes, fix, found.value)
+        )
     if twins := resolved.duplicate_names:
         reason = "ONNX Runtime refuses a graph in which nodes share a name. `onnxfit optimize` renames them."
         level, names = SupportLevel.UNSUPPORTED, tuple(dict.fromkeys(map(label, twins)))[:EXAMPLES]
@@ -66,8 +73,12 @@ def aggregate(
     recommendations = [
         Information("recommendation", f"Current pattern: {cause.current}. Target pattern: {cause.target}")
         for cause in causes
-        if cause.target
+        if cause.target and cause.level != SupportLevel.SUPPORTED
     ]
+    said = (*advice.information, *findings.information) if advice else ()
+    remarks = [Information(each.validator, named(each.message)) for each in said]
+    unopened = f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {resolved.error}"
+    notes = [unopened] * bool(resolved.error)
     overruled = {place: level for name, level in findings.overruled.items() for place in resolved.origins[name]}
     return Analysis(
         score=replace(findings.score, errors=findings.score.errors + len(twins)),
@@ -76,7 +87,7 @@ def aggregate(
         source=findings.source,
         basis=findings.basis,
         partitions=findings.partitions,
-        lint=records.Lint(errors, warnings, unknown, passed=not causes),
+        lint=records.Lint(errors, warnings, unknown, passed=not any(cause.level.severity for cause in causes)),
         causes=tuple(causes),
         nodes=nodes,
         patterns=tuple(
@@ -90,18 +101,14 @@ def aggregate(
             for found in patterns.found
             if found.reason is None
         ),
-        information=(*(Information(i.validator, named(i.message)) for i in advice.information), *recommendations)
-        if advice
-        else (),
+        information=(*remarks, *recommendations) if advice else (),
         optimization_config={REGISTRY[name].key: True for name in advice.cures} if advice else None,
         disagreements=tuple(
             records.Disagreement(nodes[place].name, nodes[place].op_type, level, nodes[place].level)
             for place, level in sorted(overruled.items())
             if level != nodes[place].level
         ),
-        notes=(f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {named(resolved.error)}",)
-        if resolved.error
-        else (),
+        notes=tuple(map(named, (*notes, *findings.notes))),
     )
 
 

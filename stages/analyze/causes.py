@@ -6,7 +6,7 @@ from collections.abc import Mapping, Set
 import onnx_ir as ir
 
 from .dynamism import Root, example_pins
-from .judge import Ruling
+from .judge import LEVELS, Ruling
 from .partitions import Partitioner
 from .records import Obstruction
 
@@ -32,9 +32,8 @@ def obstructions(
     for place, (cause, nodes) in enumerate(sorted(members.items(), key=lambda item: -len(item[1]))):
         cost = max(0, now - len(partitioner.groups({*taken, *nodes}))) if place < MAX_COSTED else 0
         names, op_types = tuple(node.name or "" for node in nodes), tuple(sorted({node.op_type for node in nodes}))
-        found.append(
-            Obstruction(*cause, names, op_types, cost, example_pins(graph) if cause[0] == "dynamic_input" else {})
-        )
+        pins, level = example_pins(graph) if cause[0] == "dynamic_input" else {}, LEVELS[rulings[nodes[0]].outcome]
+        found.append(Obstruction(*cause, names, op_types, cost, pins, level))
     return tuple(sorted(found, key=lambda cause: (cause.kind != "error", -cause.cost, -len(cause.nodes))))
 
 

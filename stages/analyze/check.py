@@ -17,18 +17,12 @@ from ..workspace import Workspace
 from .causes import obstructions
 from .compile import overrule
 from .dynamism import SIZED_BY_DATA, Dynamism, Root
-from .judge import Judge, Ruling, Rulings, alone
+from .half_precision import risks
+from .judge import LEVELS, Judge, Ruling, Rulings, alone
 from .opened import resolved_graph
 from .partitions import Partitioner
-from .records import Findings, Resolved, Rules, SupportLevel, Verdict
+from .records import Findings, Resolved, Rules, Verdict
 from .unloadable import blame
-
-LEVELS = {
-    "takes": SupportLevel.SUPPORTED,
-    "refuses": SupportLevel.PARTIAL,
-    "fails": SupportLevel.UNSUPPORTED,
-    "unknown": SupportLevel.UNKNOWN,
-}
 
 
 def check(
@@ -85,7 +79,7 @@ def check(
             str(n.name): Verdict(LEVELS[r.outcome], r.source, reasons.get(str(n.name), "")) for n, r in rulings.items()
         },
         partitions=compiled.partitions if compiled else len(partitioner.groups(taken)),
-        obstructions=found,
+        obstructions=(*found, *(risks(model, taken, target) if target.is_half_precision else ())),
         questions=tuple(questions),
         overruled={str(n.name): LEVELS[r.outcome] for n, r in predicted.items() if r.outcome != rulings[n].outcome},
     )

@@ -14,7 +14,14 @@ from ..providers.excerpt import excerpt, runnable
 from ..providers.features import features, schema_of
 from ..providers.records import Features, Outcome, Rule, RuleBook
 from ..providers.units import Unit, lift_constants, subject_of, units
-from .records import Source
+from .records import Source, SupportLevel
+
+LEVELS = {
+    "takes": SupportLevel.SUPPORTED,
+    "refuses": SupportLevel.PARTIAL,
+    "fails": SupportLevel.UNSUPPORTED,
+    "unknown": SupportLevel.UNKNOWN,
+}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from onnxfit.cache.blobs import Blob
 from ..model.records import File, Pins
 from ..providers.records import Target
 
+HALF_PRECISION = "half_precision"
+"""The kind of a cause."""
 Source = Literal["measured", "documented", "probe", "compiled"]
 
 
@@ -20,7 +22,7 @@ class SupportLevel(StrEnum):
     PARTIAL = "PARTIAL"
     """It falls back to the CPU."""
     UNSUPPORTED = "UNSUPPORTED"
-    """The model does not run at all."""
+    """The model does not run at all, or half precision makes it wrong."""
 
     @property
     def severity(self) -> int:
@@ -88,6 +90,15 @@ class Obstruction:
     op_types: tuple[str, ...]
     cost: int
     pins: Pins = field(default_factory=dict)
+    level: SupportLevel = SupportLevel.PARTIAL
+    """SUPPORTED for a mere risk, which changes no verdict."""
+    symptom: str = ""
+    """Of half precision: what a capability's `cures` would name."""
+    value: float | None = None
+
+    @property
+    def is_risk(self) -> bool:
+        return self.level == SupportLevel.SUPPORTED
 
 
 @dataclass(frozen=True, order=True)
@@ -99,8 +110,10 @@ class Score:
 
     errors: int = 0
     fallback: int = 0
-    """Those that are not known to run on the provider, the errors among them."""
+    """Those that are not known to run rightly on the provider, the errors among them."""
     partitions: int = 0
+    risks: int = 0
+    """Those that half precision may break on other inputs."""
 
 
 @dataclass(frozen=True)
@@ -114,11 +127,15 @@ class Findings:
     """The signatures to probe."""
     overruled: dict[str, SupportLevel] = field(default_factory=dict)
     """What the rules said, where the compiler said otherwise."""
+    information: tuple["Information", ...] = ()
+    notes: tuple[str, ...] = ()
+    has_ranges: bool = False
 
     @property
     def score(self) -> Score:
-        errors = sum(len(each.nodes) for each in self.obstructions if each.kind == "error")
-        return Score(errors, sum(len(each.nodes) for each in self.obstructions), self.partitions)
+        nodes = {level: sum(len(o.nodes) for o in self.obstructions if o.level == level) for level in SupportLevel}
+        risks = nodes.pop(SupportLevel.SUPPORTED)
+        return Score(nodes[SupportLevel.UNSUPPORTED], sum(nodes.values()), self.partitions, risks)
 
 
 @dataclass(frozen=True)
@@ -178,6 +195,8 @@ class Cause:
     examples: tuple[str, ...]
     fix: tuple[str, ...]
     """The arguments to add to the command. Empty if onnxfit knows of no fix."""
+    value: float | None = None
+    """Of half precision: the value that was reached."""
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,13 @@ def with_near_misses(model: ir.Model, kinds: Collection[str] | None = None) -> l
     return sorted(found, key=lambda match: match.reason is not None)
 
 
+def fused_norms(model: ir.Model, fused: Collection[str]) -> list[Match]:
+    """The written-out norms that a provider runs as one operator. `fused` is its entry's field of that name."""
+    found = find(model, ["layer_norm", "rms_norm"]) if fused else []
+    words = ({match.kind, *match.values, *(node.op_type for node in match.nodes)} for match in found)
+    return [match for match, own in zip(found, words, strict=True) if any(own >= set(each.split()) for each in fused)]
+
+
 def _candidates(model: ir.Model, kinds: Collection[str] | None) -> Iterator[Match]:
     wanted = set(KINDS if kinds is None else kinds)
     finders = {anchor: finder for anchor, (finder, found) in ANCHORS.items() if wanted.intersection(found)}

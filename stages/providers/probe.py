@@ -11,6 +11,7 @@ import onnx.parser
 from onnxfit.cache.blobs import Blob
 
 from ..errors import OnnxfitError
+from ..model import protos
 from ..model.graphs import on_disk
 from ..runtime import children
 from ..runtime.client import readable
@@ -55,9 +56,13 @@ def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation) -
 
 def place(workspace: Workspace, model: onnx.ModelProto, provider: Installation, level: str) -> Placement:
     with on_disk(workspace, model) as files:
-        return Placement(
-            **call(workspace, provider, "place", **files, level=level, tracing=provider.target.entry.tracing)
-        )
+        tracing = provider.target.entry.tracing
+        return Placement(**call(workspace, provider, "place", **files, level=level, room=room(model), tracing=tracing))
+
+
+def room(model: onnx.ModelProto) -> int:
+    """The memory that is enough to compile it. QNN takes 1.4 GB for the 436 MB of BERT-base."""
+    return (512 << 20) + 4 * sum(protos.byte_count(tensor) for _, tensor in protos.constants(model))
 
 
 def call(workspace: Workspace, provider: Installation, function: str, **arguments: object) -> Any:

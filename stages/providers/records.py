@@ -20,6 +20,10 @@ class Target:
         return PROVIDERS[self.provider]
 
     @property
+    def is_half_precision(self) -> bool:
+        return self.device in self.entry.half_precision
+
+    @property
     def install_hint(self) -> str:
         package = self.entry.packages[0]
         return f"It needs `pip install {package}`, here or in the environment whose Python the key ep.python names."

@@ -22,7 +22,7 @@ NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 # Such a failure is about the machine at this moment, not about the model, so it must not become a result.
 OUT_OF_RESOURCES = (
     *("bad_alloc", "MemoryError", "Failed to allocate memory", "Cannot allocate memory", "pthread_create failed"),
-    *("No space left on device", "Too many open files"),
+    *("bad allocation", "No space left on device", "Too many open files"),
     "Protobuf serialization failed",  # All that ONNX Runtime says when the disk fills up as it saves.
 )
 KILLED = {-1, -2, -9, -15}

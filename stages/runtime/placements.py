@@ -1,10 +1,14 @@
-"""What the child process asks of an execution provider: where would the nodes of this model run?"""
+"""What the child process asks of an execution provider: where would a model's nodes run, and what do they give?"""
 
 import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .sessions import Provider, open_session
+import onnxruntime as ort
+
+from .sessions import Provider, feed, open_session
 
 RECORDED = {"session.record_ep_graph_assignment_info": "1"}
 
@@ -21,15 +25,17 @@ def start(provider: Provider, trivial: str) -> None:
         _kept_open[key] = session
 
 
-def place(model: str, weights: str, provider: Provider, level: str, tracing: dict[str, str]) -> dict[str, Any]:
+def place(
+    model: str, weights: str, provider: Provider, level: str, room: int, tracing: dict[str, str]
+) -> dict[str, Any]:
     """`tracing` has the options that make the provider write its reasons to a `{folder}`."""
     folder = Path(model).parent
     provider["options"] = {**provider["options"], **{key: text.format(folder=folder) for key, text in tracing.items()}}
     try:
-        session = open_session(model, weights, level, provider, RECORDED, intra_op_num_threads=1)
+        session = _compiled(model, weights, level, provider, room, intra_op_num_threads=1)
         parts, error = session.get_provider_graph_assignment_info(), None
     except Exception as failure:
-        if isinstance(failure, MemoryError) or "bad_alloc" in str(failure):
+        if isinstance(failure, MemoryError) or re.search("bad_alloc|bad allocation", str(failure)):
             raise
         parts, error = [], str(failure)
     traces = [json.loads(path.read_bytes()) for path in folder.glob("*.json")]
@@ -41,3 +47,27 @@ def place(model: str, weights: str, provider: Provider, level: str, tracing: dic
         "reasons": {node["node_name"]: node["reason"] for trace in traces for node in trace["unsupported_nodes"]},
         "error": error,
     }
+
+
+def run(
+    model: str, weights: str, provider: Provider, level: str, room: int, samples: Sequence[str], simulates: bool
+) -> tuple[str, list[str | None]]:
+    """What ran the model, and what `feed` returns."""
+    session, name = _compiled(model, weights, level, provider, room), provider["name"]
+    if all(part.ep_name != name for part in session.get_provider_graph_assignment_info()):
+        return "cpu", feed(session, samples)
+    # A plug-in that finds none of its devices offers the CPU in their place.
+    kinds = {each.device.type for each in ort.get_ep_devices() if each.ep_name == name} if simulates else set()
+    return "simulator" if kinds == {ort.OrtHardwareDeviceType.CPU} else "hardware", feed(session, samples)
+
+
+def _compiled(model: str, weights: str, level: str, provider: Provider, room: int, **options: Any) -> Any:
+    """QNN blames memory for many a graph that it merely cannot compile. It is so if `room` bytes can be had."""
+    try:
+        return open_session(model, weights, level, provider, RECORDED, **options)
+    except Exception as failure:
+        try:
+            bytes(room * ("QNN_COMMON_ERROR_MEM_ALLOC" in str(failure)))
+        except MemoryError:
+            raise MemoryError(f"the compiler ran out of memory; it may need {room / 1e9:.1f} GB") from None
+        raise

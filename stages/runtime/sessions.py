@@ -86,16 +86,20 @@ def output_types(model: str, weights: str) -> dict[str, tuple[str, list[int | st
 
 
 def run(model: str, weights: str, level: str, samples: Sequence[str]) -> list[str | None]:
+    """An arena would keep its peak, and this process lives on. In the file's order, tensors go as early as they can."""
+    config, in_order = {"session.intra_op.allow_spinning": "0"}, ort.ExecutionOrder.PRIORITY_BASED
+    session = open_session(model, weights, level, CPU, config, enable_cpu_mem_arena=False, execution_order=in_order)
+    return feed(session, samples)
+
+
+def feed(session: ort.InferenceSession, samples: Sequence[str]) -> list[str | None]:
     """Replace the inputs in each sample's file by the outputs that they give. Returns each one's error, if any."""
-    # An arena keeps its peak, and this process lives on.
-    config = {"session.intra_op.allow_spinning": "0"}
-    session = open_session(model, weights, level, CPU, config, enable_cpu_mem_arena=False)
     errors: list[str | None] = []
     for path in map(Path, samples):
         try:
             results = session.run(None, decode(path.read_bytes()))
         except Exception as error:
-            if isinstance(error, MemoryError) or "alloc" in str(error):
+            if isinstance(error, MemoryError) or "alloc" in str(error).lower():
                 raise
             errors.append(str(error))
         else:
@@ -107,9 +111,9 @@ def run(model: str, weights: str, level: str, samples: Sequence[str]) -> list[st
 def milliseconds(model: str, weights: str, level: str, samples: Sequence[str], runs: int) -> list[float]:
     """The time of each run, after two to warm up, in a session such as an application would open."""
     session = open_session(model, weights, level, CPU, {"session.disable_prepacking": "0"})
-    feed, times = decode(Path(samples[0]).read_bytes()), []
+    inputs, times = decode(Path(samples[0]).read_bytes()), []
     for _ in range(2 + runs):
         start = time.perf_counter()
-        session.run(None, feed)
+        session.run(None, inputs)
         times.append((time.perf_counter() - start) * 1000)
     return times[2:]

@@ -37,7 +37,7 @@ class Difference:
 
 def difference(expected: Sequence[Any], actual: Sequence[Any], tolerance: Tolerance) -> Difference:
     """Compare one output over all samples."""
-    left, right = list(_leaves(list(expected))), list(_leaves(list(actual)))
+    left, right = list(leaves(list(expected))), list(leaves(list(actual)))
     if [path for path, _ in left] != [path for path, _ in right]:
         return Difference(fault="has other elements or keys")
     pairs = [(a, b) for (_, a), (_, b) in zip(left, right, strict=True)]
@@ -93,9 +93,9 @@ def _typical(values: Any) -> float:
     return float(magnitudes[(magnitudes.size - 1) * 3 // 4]) if magnitudes.size else 0.0
 
 
-def _leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if isinstance(value, list | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, (*path, key))
+            yield from leaves(item, (*path, key))
     elif value is not None:
         yield path, np.asarray(value, np.float32 if isinstance(value, float) else None)

@@ -1,4 +1,4 @@
-"""The inputs on which two models are compared: seeded ones that the model accepts, or the user's."""
+"""Seeded inputs that a model accepts, for when the user gives none."""
 
 import math
 import re
@@ -11,11 +11,10 @@ import onnx_ir as ir
 from ..errors import one_line
 from ..model import graphs
 from ..model.reading import required_inputs, sizes
-from ..model.records import File, Model
+from ..model.records import Model
 from ..runtime.children import Refused
 from ..runtime.values import Sample, encode
 from ..workspace import Workspace
-from .npz import read_npz
 from .outputs import randomness
 from .records import Samples
 from .roles import Role, role_of
@@ -26,12 +25,14 @@ from .running import NATIVE, numpy_type, run
 SIZES = [(2, 7, 2), (1, 16, 0), (3, 32, 0), (1, 1, 0), (2, 2, 0), (3, 3, 0), (4, 4, 0)]
 SIZES += [(1, size, 0) for size in (64, 128, 224, 256, 384, 512, 640, 1024, 3000)]
 MAX_DYNAMIC_ELEMENTS = 1 << 22
+VOCABULARY = 1000
+"""A table with so many rows is taken for one."""
 WORDS = np.array(["a", "the", "Cat", "sat", "1", "2.5"], object)
 
 
-def inputs(workspace: Workspace, model: Model, seed: int, trials: int, npz: File | None) -> Samples:
+def inputs(workspace: Workspace, model: Model, seed: int, trials: int) -> Samples:
     opened = graphs.read(workspace, model.graph)
-    feeds = [read_npz(npz, opened.graph)] if npz else randomness(opened) or generate(workspace, opened, seed, trials)
+    feeds = randomness(opened) or generate(workspace, opened, seed, trials)
     if isinstance(feeds, str):
         return Samples(error=feeds)
     return Samples(tuple(workspace.blobs.put(encode(feed)) for feed in feeds))
@@ -57,7 +58,9 @@ def generate(workspace: Workspace, model: ir.Model, seed: int, trials: int) -> l
             if len(accepted) >= min(trials, 2):
                 break
         if not accepted:
-            return f"the model accepts none of the generated inputs; give it an .npz file ({one_line(errors[0], 200)})"
+            return (
+                f"the model accepts none of the generated inputs; give it some with --data ({one_line(errors[0], 200)})"
+            )
         feeds = [maker.feed(number, accepted[number % len(accepted)]) for number in range(trials)]
         for kinds in ("fbiu", "fb") if maker.defaults else ():  # Another integer may be no valid shape or axis.
             overridden = feeds[-1] | maker.overrides(kinds)
@@ -167,11 +170,18 @@ def _numbers(element: ir.DataType, shape: list[int], role: Role, draw: _Draw) ->
         np.put(lengths, range(min(lengths.size, 1)), draw.length)  # Models take the longest for the padded size.
         return lengths
     if role.kind == "index":
-        return random.integers(0, limit or 2, shape)
+        return _indices(limit or 2, shape, draw)
     if role.kind == "nonzero":
         return random.integers(1, 3, shape)
     low, high = {"UINT8": (0, 256), "INT8": (-128, 128), "INT2": (-2, 2)}.get(name, (0, 4))
     return random.integers(low, high, shape)
+
+
+def _indices(limit: int, shape: list[int], draw: _Draw) -> Any:
+    """A vocabulary begins with its marks and common words. They set off a language model's largest activations."""
+    if limit < VOCABULARY or draw.number % 3 == 1:
+        return draw.random.integers(0, limit, shape)
+    return np.floor(limit ** draw.random.random(shape)) - 1
 
 
 def _mask(shape: list[int], draw: _Draw) -> Any:

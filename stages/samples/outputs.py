@@ -1,23 +1,27 @@
 """What a model gives for some inputs, and how exactly it can be expected to give it again."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from ..errors import one_line
 from ..model import graphs
-from ..model.constants import constant, scalar
+from ..model.constants import Array, constant, scalar
 from ..model.draft import Draft
 from ..model.editor import Editor, Replacement
 from ..model.reading import all_nodes, attribute, is_op, operand
 from ..model.records import Model
+from ..providers.records import Installation
 from ..runtime.children import Refused
-from ..runtime.values import Sample, decode, encode
+from ..runtime.values import encode
 from ..workspace import Workspace
 from .records import Noise, Samples
-from .running import run
+from .running import running, stored
 
 RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 TRAINING_MODE_INPUT = {"Dropout": 2, "BiasDropout": 4}
@@ -33,24 +37,38 @@ BEYOND_RUNTIME = re.compile(
 
 def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str) -> Samples:
     opened = graphs.to_ir(workspace, proto := graphs.read_proto(workspace, model.graph))
-    samples = Samples(interface=_interface(opened.graph), precision=precision(opened))
-    problem = feeds.error or randomness(opened)
-    given = [] if problem else [decode(workspace.blobs.read(blob)) for blob in feeds.samples]
-    try:  # With nothing to feed, it still shows whether the model opens.
-        results = run(workspace, proto, given, level)
-    except Refused as error:
-        results, samples = [str(error)], replace(samples, opens=False)
-    if problem and samples.opens:
-        return replace(samples, error=problem)
-    for result in results:
-        if isinstance(result, str):
-            cause = one_line(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", result))
-            blames_model = not BEYOND_RUNTIME.search(result)
-            return replace(samples, error=f"ONNX Runtime cannot run it: {cause}", blames_model=blames_model)
-    found = [result for result in results if not isinstance(result, str)]
+    found = _results(workspace, proto, replace(feeds, error=feeds.error or randomness(opened)), level, None)
     is_quantized = level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
-    blobs = tuple(workspace.blobs.put(encode(sample)) for sample in found)
-    return replace(samples, samples=blobs, noise=noise(workspace, model, given, found) if is_quantized else {})
+    moved = noise(workspace, model, feeds, found) if is_quantized and not found.error else {}
+    return replace(found, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
+
+
+def device_outputs(workspace: Workspace, model: Model, feeds: Samples, count: int, provider: Installation) -> Samples:
+    """For the first `count` samples, in a session such as an application would open."""
+    first = replace(feeds, samples=feeds.samples[:count])
+    return _results(workspace, graphs.read_proto(workspace, model.graph), first, "all", provider)
+
+
+def _results(
+    workspace: Workspace, proto: onnx.ModelProto, feeds: Samples, level: str, on: Installation | None
+) -> Samples:
+    def failed(message: str, opens: bool) -> Samples:
+        cause = one_line(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message))
+        blames_model = not BEYOND_RUNTIME.search(message)
+        return replace(found, error=f"ONNX Runtime cannot run it: {cause}", opens=opens, blames_model=blames_model)
+
+    found, blobs = Samples(error=feeds.error, is_seeded=feeds.is_seeded), []
+    given = stored(workspace, () if feeds.error else feeds.samples)
+    try:  # With nothing to feed, it still shows whether the model opens.
+        with running(workspace, proto, given, level, on) as (backend, results):
+            found = replace(found, backend=backend)
+            for result in results:
+                if isinstance(result, str):
+                    return failed(result, opens=True)
+                blobs.append(workspace.blobs.put(encode(result)))
+    except Refused as error:
+        return failed(str(error), opens=False)
+    return replace(found, samples=tuple(blobs))
 
 
 def randomness(model: ir.Model) -> str | None:
@@ -73,27 +91,27 @@ def precision(model: ir.Model) -> str | None:
     return "bfloat16" if ir.DataType.BFLOAT16 in types else "float16" if ir.DataType.FLOAT16 in types else None
 
 
-def noise(workspace: Workspace, model: Model, feeds: list[Sample], results: list[Sample]) -> dict[str, Noise]:
+def noise(workspace: Workspace, model: Model, feeds: Samples, results: Samples) -> dict[str, Noise]:
     """How far each output moves when every quantizer's input is off by a rounding error.
 
     A value at the edge of a step then lands on the next, and in a deep model that tips ever more of them.
     """
     moved: dict[str, Noise] = {}
     for amount in (NUDGE, -NUDGE):
-        try:
-            nudged = run(
-                workspace, graphs.serialize(_nudged(graphs.read(workspace, model.graph), amount)), feeds, "disable"
-            )
-        except Refused:
-            break
-        for before, after in zip(results, nudged, strict=True):
-            for name, value in after.items() if isinstance(after, dict) else ():
-                if isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.shape == before[name].shape:
-                    gaps = np.nan_to_num(np.abs(value.astype(float) - before[name]), posinf=0)
-                    if gaps.any():
+        proto = graphs.serialize(_nudged(graphs.read(workspace, model.graph), amount))
+        with suppress(Refused), running(workspace, proto, stored(workspace, feeds.samples), "disable") as (_, nudged):
+            for before, after in zip(stored(workspace, results.samples), nudged, strict=True):
+                for name, value in after.items() if isinstance(after, dict) else ():
+                    if (gaps := _gaps(before[name], value)).any():
                         seen, share = moved.get(name, Noise()), np.count_nonzero(gaps) / gaps.size
                         moved[name] = Noise(max(seen.largest, float(gaps.max())), max(seen.share, float(share)))
     return moved
+
+
+def _gaps(old: Any, new: Any) -> Array:
+    is_numbers = isinstance(new, np.ndarray) and new.dtype.kind in "fiu" and new.shape == old.shape
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(np.abs(new.astype(float) - old), posinf=0) if is_numbers else 0)
 
 
 def _nudged(model: ir.Model, amount: float) -> ir.Model:

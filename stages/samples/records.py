@@ -27,3 +27,42 @@ class Samples:
     """Of outputs: the half-precision type that the model computes in, if any."""
     noise: dict[str, Noise] = field(default_factory=dict)
     """Of a quantized model's outputs, by name."""
+    notes: tuple[str, ...] = ()
+    """Of inputs: what the user should know about how their data was read."""
+    is_seeded: bool = True
+    """The inputs were made up."""
+    backend: str = "cpu"
+    """Of outputs: what gave them. On a provider that is `hardware` or `simulator`, or `cpu` if it took no node."""
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    """What the user says of images. It wins over a preprocessor_config.json."""
+
+    resize: int | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The lowest and highest value of each float tensor over all samples, by name. Infinity is the largest float."""
+
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
+    lowest_row: dict[str, float] = field(default_factory=dict)
+    """For what a Softmax reads, or an Attention's mask: the lowest of the rows' highest values."""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Of one output against its reference. Each figure is the worst over the samples."""
+
+    name: str
+    snr_db: float | None = None
+    """Of floats, as is the cosine: 10 log10 of the reference's energy over the error's."""
+    cosine: float | None = None
+    agreement: float | None = None
+    """Of any other type: the share of equal values."""
+    fault: str | None = None
+    """What is wrong whatever the figures, such as its shape."""

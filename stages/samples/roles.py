@@ -6,8 +6,8 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from ..model.constants import shape_of
-from ..model.reading import attribute, operand, sizes
+from ..model.constants import scalar, shape_of
+from ..model.reading import attribute, is_op, operand, sizes
 
 # Their first input's values come out unchanged; for the second set, those of any input.
 MOVES = {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
@@ -46,9 +46,15 @@ def role_of(value: ir.Value, model: ir.Model) -> Role:
         kind = "index"
     elif places & NONZERO_INPUTS:
         kind = "nonzero"
-    elif ("Where", 0) in places:
+    elif ("Where", 0) in places or any(_becomes_bias(node) for node, _ in uses):
         kind = "mask"
     return Role(kind, limits, _channels(value))
+
+
+def _becomes_bias(node: ir.Node) -> bool:
+    """As in (1 - mask) * -10000."""
+    readers = node.outputs[0].consumers() if is_op(node, "Sub") and 1 in map(scalar, node.inputs) else []
+    return any(is_op(each, "Mul") and abs(scalar(factor) or 0) >= 1e4 for each in readers for factor in each.inputs)
 
 
 def _uses(value: ir.Value, model: ir.Model) -> list[tuple[ir.Node, int]]:

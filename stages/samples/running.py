@@ -1,16 +1,21 @@
 """Running a graph on samples, in the child process, whatever the types of its inputs and outputs."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto
 
+from onnxfit.cache.blobs import Blob
+
 from ..model.graphs import on_disk
 from ..model.mend import name_nodes
+from ..providers import probe
+from ..providers.records import Installation
 from ..runtime import client
 from ..runtime.values import Sample, decode, encode
 from ..workspace import Workspace
@@ -26,25 +31,44 @@ def numpy_type(element: int) -> np.dtype[Any]:
     return onnx.helper.tensor_dtype_to_np_dtype(element if element in NATIVE else TensorProto.FLOAT)
 
 
-def run(workspace: Workspace, proto: onnx.ModelProto, feeds: Sequence[Sample], level: str) -> list[Sample | str]:
+def stored(workspace: Workspace, blobs: Iterable[Blob]) -> Iterator[Sample]:
+    return (decode(workspace.blobs.read(blob)) for blob in blobs)
+
+
+def run(workspace: Workspace, proto: onnx.ModelProto, feeds: Iterable[Sample], level: str) -> list[Sample | str]:
     """For each feed, the outputs or why it failed. Raises `children.Refused` if the model does not open."""
-    names = [value.name for value in proto.graph.output]
-    with staged(workspace, proto, feeds) as arguments:
-        errors = client.call(workspace, "sessions:run", level=level, **arguments)
-        return [
-            error or dict(zip(names, decode(path.read_bytes())["outputs"], strict=True))
-            for path, error in zip(arguments["samples"], errors, strict=True)
-        ]
+    with running(workspace, proto, feeds, level) as (_, results):
+        return list(results)
 
 
 @contextmanager
-def staged(workspace: Workspace, proto: onnx.ModelProto, feeds: Sequence[Sample]) -> Iterator[dict[str, Any]]:
+def running(
+    workspace: Workspace, proto: onnx.ModelProto, feeds: Iterable[Sample], level: str, on: Installation | None = None
+) -> Iterator[tuple[str, Iterator[Sample | str]]]:
+    """As `run`, on the CPU or a provider, with one sample in memory at a time. It also says what ran the model."""
+    names = [value.name for value in proto.graph.output]
+    with staged(workspace, proto, feeds) as arguments:
+        if on:
+            arguments |= {"room": probe.room(proto), "simulates": on.target.entry.simulates}
+            backend, errors = probe.call(workspace, on, "run", level=level, **arguments)
+        else:
+            backend, errors = "cpu", client.call(workspace, "sessions:run", level=level, **arguments)
+        pairs = zip(arguments["samples"], errors, strict=True)
+        yield (
+            backend,
+            (why or dict(zip(names, decode(path.read_bytes())["outputs"], strict=True)) for path, why in pairs),
+        )
+
+
+@contextmanager
+def staged(workspace: Workspace, proto: onnx.ModelProto, feeds: Iterable[Sample]) -> Iterator[dict[str, Any]]:
     """The `model`, `weights` and `samples` arguments of a call that runs the model."""
     runnable, aliases = _with_native_interface(proto)
     with on_disk(workspace, runnable) as arguments:
-        paths = [arguments["model"].with_name(f"sample{number}") for number in range(len(feeds))]
-        for path, feed in zip(paths, feeds, strict=True):
-            path.write_bytes(encode({aliases.get(name, name): value for name, value in feed.items()}))
+        paths: list[Path] = []
+        for feed in feeds:
+            paths.append(arguments["model"].with_name(f"sample{len(paths)}"))
+            paths[-1].write_bytes(encode({aliases.get(name, name): value for name, value in feed.items()}))
         yield {**arguments, "samples": paths}
 
 

@@ -5,11 +5,11 @@ import onnx_ir as ir
 from ..model import graphs
 from ..model.records import Model
 from ..runtime.children import Refused
-from ..runtime.values import Sample, decode
+from ..runtime.values import Sample
 from ..samples.compare import Tolerance, difference
 from ..samples.outputs import precision
 from ..samples.records import Samples
-from ..samples.running import run
+from ..samples.running import run, stored
 from ..workspace import Workspace
 
 TENSORS_PER_RUN = 200
@@ -24,11 +24,10 @@ def divergence(
     twins = {value.name: value for node in theirs.graph for value in node.outputs} | dict(theirs.graph.initializers)
     computed = (value for node in ours.graph if node.op_type != "Constant" for value in node.outputs)
     shared = [value for value in computed if value.name and value.name in twins]
-    given = [decode(workspace.blobs.read(blob)) for blob in feeds.samples]
     tolerance = Tolerance(atol, rtol, precision(ours))
     for start in range(0, len(shared), TENSORS_PER_RUN):
         watched, first = shared[start : start + TENSORS_PER_RUN], None
-        for feed in given:
+        for feed in stored(workspace, feeds.samples):
             before = _watch(workspace, ours, watched, feed)
             after = _watch(workspace, theirs, [twins[value.name] for value in watched], feed)
             for place, name in enumerate(before if after else ()):

@@ -1,10 +1,60 @@
 from dataclasses import dataclass
 
+from onnxfit.cache.blobs import Blob
+
+from ..samples.records import Accuracy
+
+
+@dataclass(frozen=True)
+class Bar:
+    """The least that a device may give."""
+
+    snr_db: float
+    agreement: float
+
+    def shortfall(self, found: Accuracy) -> str | None:
+        if found.snr_db is not None and found.snr_db < self.snr_db:
+            return found.fault or f"reaches {found.snr_db:.1f} dB, and verify.min_snr_db is {self.snr_db:g}"
+        if found.agreement is not None and found.agreement < self.agreement:
+            return f"has {found.agreement:.1%} of its values right, and verify.min_agreement is {self.agreement:g}"
+        return found.fault
+
+
+@dataclass(frozen=True)
+class DeviceCheck:
+    """What the provider gave, against the original on the CPU."""
+
+    passed: bool
+    target: str
+    backend: str | None
+    """`hardware` or `simulator`. None if no session opened."""
+    samples: int = 0
+    snr_db: float | None = None
+    """The lowest of all float outputs and samples."""
+    outputs: tuple[Accuracy, ...] = ()
+    reason: str | None = None
+    first_divergence: str | None = None
+    """The name of the first node that goes wrong there."""
+
+    @property
+    def place(self) -> str:
+        return f"the simulator of {self.target}" if self.backend == "simulator" else self.target
+
+
+@dataclass(frozen=True)
+class WrongNode:
+    name: str
+    op_type: str
+    model: Blob
+    """It alone, with its real weights."""
+    inputs: Blob
+    """An .npz file of what it was given on the CPU."""
+
 
 @dataclass(frozen=True)
 class Verification:
     passed: bool | None
-    """None if the models could not be compared."""
+    """On the CPU. None if the models could not be compared."""
     max_abs_diff: float | None = None
     trials: int = 0
     reason: str | None = None
@@ -13,6 +63,12 @@ class Verification:
     """The one that is to blame, where a bisection found it."""
     first_divergence: str | None = None
     """The first tensor that differs."""
+    inputs: str = "seeded"
+    """Or `data`, if they are the user's."""
+    outputs: tuple[Accuracy, ...] = ()
+    device: DeviceCheck | None = None
+    device_skipped: str | None = None
+    """Why the device was not tried, if it was not."""
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,38 @@
-"""Whether two models gave the same outputs."""
+"""Whether two models gave the same outputs on the CPU, and whether a device gave them closely enough."""
 
 import itertools
+from dataclasses import replace
 
-from ..runtime.values import decode
-from ..samples.compare import NO_NOISE, Tolerance, difference
+from ..samples.accuracy import accuracies
+from ..samples.compare import NO_NOISE, Difference, Tolerance, difference
 from ..samples.records import Samples
+from ..samples.running import stored
 from ..workspace import Workspace
-from .records import Verification
+from .records import Bar, DeviceCheck, Verification
+
+TOGETHER = 4
+"""So many samples are compared at once. Their values set the scale of the tolerance, and share its allowances."""
 
 
 def verify(
     workspace: Workspace, expected: Samples, actual: Samples, atol: float | None, rtol: float | None
 ) -> Verification:
+    found = _verified(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
+    figures = accuracies(stored(workspace, expected.samples), stored(workspace, actual.samples)) if found.trials else ()
+    return replace(found, inputs="seeded" if expected.is_seeded else "data", outputs=figures)
+
+
+def verify_device(workspace: Workspace, expected: Samples, actual: Samples, target: str, bar: Bar) -> DeviceCheck:
+    backend = actual.backend if actual.opens else None
+    if actual.error:
+        return DeviceCheck(False, target, backend, reason=actual.error)
+    figures = accuracies(stored(workspace, expected.samples), stored(workspace, actual.samples))
+    faults = [f"output {each.name!r} {why}" for each in figures if (why := bar.shortfall(each))]
+    lowest = min((each.snr_db for each in figures if each.snr_db is not None), default=None)
+    return DeviceCheck(not faults, target, backend, len(actual.samples), lowest, figures, next(iter(faults), None))
+
+
+def _verified(workspace: Workspace, expected: Samples, actual: Samples, tolerance: Tolerance) -> Verification:
     for ours, theirs in itertools.zip_longest(expected.interface, actual.interface, fillvalue="nothing"):
         if ours != theirs:
             return Verification(False, reason=f"the interfaces differ: {theirs} is in the place of {ours}")
@@ -20,18 +41,19 @@ def verify(
         return Verification(None, reason=expected.error)
     if actual.error:
         return Verification(False if actual.blames_model else None, reason=f"the other model: {actual.error}")
-    before, after = ([decode(workspace.blobs.read(blob)) for blob in side.samples] for side in (expected, actual))
-    found = {}
-    for name in before[0] if before else ():
-        tolerance = Tolerance(atol, rtol, expected.precision, expected.noise.get(name, NO_NOISE))
-        found[name] = difference([each[name] for each in before], [each[name] for each in after], tolerance)
-    largest, trials = max((d.largest for d in found.values()), default=0.0), len(before)
-    for name, one in found.items():
-        if one.fault:
-            return Verification(False, largest, trials, f"output {name!r} {one.fault}")
-    for name, one in found.items():
-        if one.values and not one.compared:
+    found: dict[str, list[Difference]] = {}
+    for start in range(0, trials := len(expected.samples), TOGETHER):
+        before, after = ([*stored(workspace, side.samples[start : start + TOGETHER])] for side in (expected, actual))
+        for name in before[0]:
+            own = replace(tolerance, noise=expected.noise.get(name, NO_NOISE))
+            found.setdefault(name, []).append(difference([s[name] for s in before], [s[name] for s in after], own))
+    largest = max((each.largest for parts in found.values() for each in parts), default=0.0)
+    for name, parts in found.items():
+        if fault := next((each.fault for each in parts if each.fault), None):
+            return Verification(False, largest, trials, f"output {name!r} {fault}")
+    for name, parts in found.items():
+        if any(each.values for each in parts) and not any(each.compared for each in parts):
             return Verification(None, None, trials, f"output {name!r} is all NaN or infinite, in both models")
-    if not any(one.values for one in found.values()):
+    if not any(each.values for parts in found.values() for each in parts):
         return Verification(None, None, trials, "the outputs are empty for these inputs, in both models")
     return Verification(True, largest, trials)

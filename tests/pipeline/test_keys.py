@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from command import onnxfit, spawn
+from halves import RMS, data, scaled
 from models import CASES, EXAMPLE, saved
 
 import onnxfit as package
@@ -95,6 +96,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["optimize", norm, "--enable-skip-layer-norm-fusion"],
         ["analyze", model, "ep=qnn", "+shapes.n=2", "ep.soc_model=57", "--save-node=partial", "--no-information"],
         ["verify", model, saved(ERF.replace("Tanh", "Neg"), "other.onnx")],
+        ["verify", saved(scaled(RMS, 2000), "norm.onnx"), "ep=qnn", "--data", data()],
         ["levels", model, "--no-verify"],
         ["partition", EXAMPLE, "--extract", "blocks"],
         ["partition", EXAMPLE, "--validate", "subgraph_partition.json"],

@@ -1,12 +1,14 @@
 import numpy as np
 import onnx
 import pytest
-from models import case
-from rewriting import is_left_alone, op_types, outputs, rewritten
+from halves import NORMS, RMS, STREAM, scaled
+from models import case, parse
+from rewriting import feeds, is_left_alone, op_types, outputs, rewritten
 
 from onnxfit.stages.optimize.surgery.pipe import surgery
 
 CLAMP, UNGUARD = "clamp-constant-values", "remove-isnan-in-attention-mask"
+SQUARING = "scale-before-squaring"
 
 
 def floats(model):
@@ -80,3 +82,39 @@ def test_a_guard_that_cannot_act_is_removed(workspace, text):
 )
 def test_a_guard_that_may_act_stays(workspace, text):
     assert is_left_alone(workspace, text, UNGUARD, pipe=surgery)
+
+
+@pytest.mark.parametrize("gain", [0, 1e-6, 1, 1e6])
+@pytest.mark.parametrize("nodes", NORMS.values(), ids=NORMS)
+def test_a_norm_that_scales_its_row_gives_the_same_at_any_size(workspace, nodes, gain):
+    before = scaled(nodes, gain)
+    after = rewritten(workspace, before, SQUARING, pipe=surgery, tolerance=None)
+    (old,), (new,) = (outputs(model, feeds(before)) for model in (before, after))
+    np.testing.assert_allclose(new, old, rtol=1e-5, atol=1e-6 * np.abs(old).max())
+    assert is_left_alone(workspace, after, SQUARING, pipe=surgery)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        STREAM,
+        STREAM.replace("y = LayerNormalization(s, w, b)", RMS.replace("(h,", "(s,")),
+        STREAM.replace("y =", "n =") + " y = Add(n, s)",
+    ],
+    ids=["fused", "written out", "read by more than a norm"],
+)
+@pytest.mark.parametrize("gain", [1e-3, 1])
+def test_a_scaled_stream_changes_nothing(workspace, nodes, gain):
+    after = rewritten(workspace, scaled(nodes, gain), "scale-residual-stream", pipe=surgery)
+    assert 0.125 in floats(after)
+
+
+def test_a_sum_that_no_norm_reads_is_no_stream(workspace):
+    assert is_left_alone(workspace, scaled("y = Add(h, w)", 1), "scale-residual-stream", pipe=surgery)
+
+
+@pytest.mark.parametrize("floor", ["-3.4028234e38", "-inf"])
+def test_a_finite_mask_keeps_what_a_row_that_is_all_masked_gives(workspace, floor):
+    after = rewritten(workspace, before := parse(guarded(BY_WHERE, floor)), "finite-attention-mask", pipe=surgery)
+    inputs = feeds(before) | {"keep": np.array([[0, 0, 0], [1, 0, 1], [1, 1, 1]], bool)}
+    np.testing.assert_allclose(outputs(after, inputs), outputs(before, inputs), atol=1e-7)

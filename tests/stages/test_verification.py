@@ -1,12 +1,8 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from models import case, stored
 from proving import compared
 
-from onnxfit.stages.errors import BadInput
-from onnxfit.stages.model.records import File
 from onnxfit.stages.runtime.values import decode
 from onnxfit.stages.samples.inputs import inputs
 from onnxfit.stages.samples.outputs import outputs
@@ -20,8 +16,8 @@ def verdict(workspace, first, second, **tolerance):
     return compared(workspace, stored(workspace, first, 21), stored(workspace, second, 21), **tolerance)
 
 
-def feeds(workspace, model, npz=None):
-    samples = inputs(workspace, stored(workspace, model), 0, 3, npz and File(Path(npz), "", ""))
+def feeds(workspace, model):
+    samples = inputs(workspace, stored(workspace, model), 0, 3)
     return [decode(workspace.blobs.read(blob)) for blob in samples.samples]
 
 
@@ -43,6 +39,12 @@ def test_sizes_fall_back_to_those_that_the_model_accepts(workspace):
     assert [trial["x"].shape for trial in feeds(workspace, text)] == [(1, 224)] * 3
 
 
+def test_a_vocabulary_gives_its_first_words_often_and_its_last_too(workspace):
+    text = "g (int64[256] ids, float[30000] table) => (float[256] y) { y = Gather(table, ids) }"
+    ids = np.concatenate([trial["ids"] for trial in feeds(workspace, text)])
+    assert {0, 1, 2} <= set(ids) and ids.min() == 0 and 29000 < ids.max() < 30000
+
+
 def test_defaults_are_overridden_in_one_trial(workspace):
     assert ["gain" in trial for trial in feeds(workspace, case("initializer_is_input"))] == [False, False, True]
 
@@ -53,27 +55,6 @@ def test_defaults_are_overridden_in_one_trial(workspace):
 def test_every_type_can_be_compared(workspace, kind):
     text = f"g ({kind} x) => ({kind} y) {{ y = Identity(x) }}"
     assert verdict(workspace, text, text).passed
-
-
-@pytest.mark.parametrize(
-    ("arrays", "cause"),
-    [
-        ({"z": np.zeros(1)}, "no input 'z'"),
-        ({}, "no array for the input 'x'"),
-        ({"x": np.zeros((4, 16))}, "is float64"),
-        ({"x": np.zeros((4, 2), np.float32)}, "has shape"),
-        ({"x": np.array([{}])}, "plain arrays"),
-    ],
-)
-def test_a_wrong_npz_is_bad_input(workspace, arrays, cause):
-    np.savez("in.npz", **arrays)
-    with pytest.raises(BadInput, match=cause):
-        feeds(workspace, X + "{ y = Neg(x) }", "in.npz")
-
-
-def test_an_npz_is_the_only_trial(workspace):
-    np.savez("in.npz", x=np.full((4, 16), 7, np.float32))
-    assert [trial["x"].mean() for trial in feeds(workspace, X + "{ y = Neg(x) }", "in.npz")] == [7]
 
 
 @pytest.mark.parametrize("scale", ["1e-7", "1", "1e6"])
@@ -121,7 +102,7 @@ def test_a_quantized_model_may_tip_a_step_but_not_lose_its_quantizer(workspace):
     text = head + "{ %s q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z) }"
     original = text % "t = Tanh(x)"
     model = stored(workspace, original)
-    assert outputs(workspace, model, inputs(workspace, model, 0, 3, None), "disable").noise
+    assert outputs(workspace, model, inputs(workspace, model, 0, 3), "disable").noise
     assert verdict(workspace, original, text % "h = Tanh(x) m = Mul(h, k) t = Div(m, k)").passed
     assert verdict(workspace, original, head + "{ y = Tanh(x) }").passed is False
 
@@ -129,12 +110,12 @@ def test_a_quantized_model_may_tip_a_step_but_not_lose_its_quantizer(workspace):
 def test_divergence_is_the_first_tensor_that_differs(workspace):
     text = X + "{{ a = Abs(x) b = {}(a) y = Tanh(b) }}"
     first, second = (stored(workspace, text.format(op)) for op in ("Neg", "Exp"))
-    samples = inputs(workspace, first, 0, 2, None)
+    samples = inputs(workspace, first, 0, 2)
     assert divergence(workspace, first, second, samples, None, None) == "b"
     assert divergence(workspace, first, first, samples, None, None) is None
 
 
 def test_latency_has_a_spread(workspace):
     model = stored(workspace, X + "{ y = Neg(x) }")
-    result = latency(workspace, model, inputs(workspace, model, 0, 1, None), "all", 5)
+    result = latency(workspace, model, inputs(workspace, model, 0, 1), "all", 5)
     assert result.runs == 5 and 0 < result.min_ms <= result.median_ms <= result.max_ms

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from onnxfit.stages.analyze.records import Analysis, Cause, Information, Lint, SupportLevel
+from onnxfit.stages.analyze.records import HALF_PRECISION, Analysis, Cause, Information, SupportLevel
 
 from ...config.jobs import Job
+from ..records import Round
 from .text import Piece, Printer, command, count, table
 
 LABELS = {
@@ -24,15 +25,22 @@ SHOWN = 6
 """Causes and remarks, without -v."""
 
 
-def outcome(partitions: int, lint: Lint) -> str:
-    counts = {"cannot run": lint.errors, "on the CPU": lint.warnings, "unknown": lint.unknown}
-    found = [f"{count(number, 'node')} {what}" for what, number in counts.items() if number]
-    return ", ".join([count(partitions, "partition"), *(found or ["no fallback"])])
+def outcome(found: Analysis | Round) -> str:
+    lint, wrong = found.lint, [c.nodes for c in found.causes if c.kind == HALF_PRECISION and c.level.severity]
+    wrong_nodes = min(sum(wrong), lint.errors)
+    counts = {"cannot run": lint.errors - wrong_nodes, "on the CPU": lint.warnings, "unknown": lint.unknown}
+    placed = [f"{count(number, 'node')} {what}" for what, number in counts.items() if number] or ["no fallback"]
+    broken = [f"{count(wrong_nodes, 'node')} wrong in half precision"] * bool(wrong_nodes)
+    return ", ".join([count(found.partitions, "partition"), *placed, *broken])
 
 
-def headline(say: Printer, name: str, analysis: Analysis) -> None:
-    figures = outcome(analysis.partitions, analysis.lint)
-    say(LABELS[analysis.level], f"  {name} on {analysis.ep}/{analysis.device}: ", (figures, "bold"))
+def headline(say: Printer, name: str, analysis: Analysis, label: Piece | None = None, more: str = "") -> None:
+    say(
+        label or LABELS[analysis.level],
+        f"  {name} on {analysis.ep}/{analysis.device}: ",
+        (outcome(analysis), "bold"),
+        more,
+    )
 
 
 def details(say: Printer, job: Job, analysis: Analysis, verbose: bool) -> None:
@@ -66,7 +74,10 @@ def causes(say: Printer, found: Sequence[Cause], verbose: bool) -> None:
     for number, cause in enumerate(found if verbose else found[:SHOWN], 1):
         cost = f", costs {count(cause.partitions, 'partition')}" if cause.partitions else ""
         say()
-        say(f"{number}. ", (cause.current, LABELS[cause.level][1]), f"  {count(cause.nodes, 'node')}{cost}")
+        title = (
+            (cause.current, LABELS[cause.level][1]) if cause.level.severity else (f"Warning: {cause.current}", "yellow")
+        )
+        say(f"{number}. ", title, f"  {count(cause.nodes, 'node')}{cost}")
         more = ", …" if cause.nodes > len(cause.examples) == 3 else ""
         lines: dict[str, Piece] = {
             "why": cause.reason,
@@ -91,10 +102,10 @@ def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:
 
 
 def next_step(say: Printer, job: Job, analysis: Analysis) -> None:
-    relevant = ("shapes.", "ep.", "device", "analyze.rules")
+    relevant = ("shapes.", "ep.", "device", "analyze.rules", "data.")
     kept = [word for word in job.point.overrides if word.lstrip("+").startswith(relevant)]
     start = [job.model, f"ep={analysis.ep}", *kept]
-    if fixes := dict.fromkeys(word for cause in analysis.causes for word in cause.fix):
+    if fixes := dict.fromkeys(word for cause in analysis.causes if cause.level.severity for word in cause.fix):
         say()
         say("To fix it", ", with your own sizes" if any("shape" in word and "=" in word for word in fixes) else "", ":")
         say((command("onnxfit", "build", *start, *fixes), "bold"), indent=2)

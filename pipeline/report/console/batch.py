@@ -8,6 +8,7 @@ from onnxfit.stages.analyze.records import Analysis
 
 from .. import batches
 from .analysis import LABELS
+from .checks import decibels
 from .text import Cell, Piece, Printer, count, table
 
 SHOWN = 10
@@ -24,6 +25,7 @@ def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
         "nodes": [row.nodes for row in rows],
         "size": [None if row.bytes is None else decimal(row.bytes) for row in rows],
         "difference": [None if row.max_abs_diff is None else f"{row.max_abs_diff:.2g}" for row in rows],
+        "on the device": [None if row.device_snr_db is None else decibels(row.device_snr_db) for row in rows],
         "portable": [None if row.portable is None else "yes" if row.portable else "no" for row in rows],
         "latency": [None if row.latency_ms is None else f"{row.latency_ms:.3g} ms" for row in rows],
         "": [("failed", "red") if row.error else f"same as {row.same_as}" if row.same_as else "" for row in rows],
@@ -59,6 +61,6 @@ def causes(say: Printer, entries: Sequence[batches.Entry], verbose: bool) -> Non
 def _cell(analysis: Analysis | None) -> Piece:
     if analysis is None:
         return "failed", "red"
-    counts = {"cannot run": analysis.lint.errors, "on CPU": analysis.lint.warnings, "unknown": analysis.lint.unknown}
+    counts = {"unsupported": analysis.lint.errors, "on CPU": analysis.lint.warnings, "unknown": analysis.lint.unknown}
     found = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
     return found or "fits", LABELS[analysis.level][1]

@@ -4,11 +4,12 @@ from rich.filesize import decimal
 
 from onnxfit.stages.analyze.records import Analysis, SupportLevel, worst
 from onnxfit.stages.partition.records import Block
-from onnxfit.stages.verify.records import Latency, Verification
+from onnxfit.stages.verify.records import Latency
 
 from ...config.jobs import Job
 from ..records import Blocks, Level, Report
 from . import analysis as analyses
+from . import checks
 from .text import Cell, Piece, Printer, count, table
 
 
@@ -16,14 +17,17 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
     """One line for each provider, or else one line."""
     name = " ".join([job.model, *job.point.swept])
     for analysis in report.analysis:
-        analyses.headline(say, name, analysis)
-    if report.analysis or report.error:
+        device = report.verification and report.verification.device
+        label = ("Wrong on the device", "bold red") if device and not device.passed else None
+        analyses.headline(say, name, analysis, label, f"; {checks.brief(report.verification)}" if report.output else "")
+    if report.verification and not report.output and not report.analysis:
+        for line in checks.lines(report.verification).values():
+            say(line)
+    if report.analysis or report.error or (report.verification and not report.output):
         return None
     heading, is_bad = "Done", report.exit_code > 0
     if report.output:
         figures = f"{report.output.original_nodes:,} → {count(report.output.nodes, 'node')}"
-    elif report.verification:
-        return say(verification(report.verification))
     elif report.partition:
         heading, faults = "Invalid", report.partition.faults
         figures = count(len(faults), "fault") if faults else count(len(report.partition.blocks), "block")
@@ -54,31 +58,23 @@ def details(say: Printer, job: Job, report: Report, command: str, verbose: bool)
             say, [each for each in report.analysis[0].information if each.validator == "declined"], verbose
         )
         analyses.next_step(say, job, report.analysis[0])
+    if report.verification and (verbose or command == "verify"):
+        checks.outputs(say, report.verification)
     if report.levels:
         _levels(say, report.levels)
     if command == "partition" and report.partition:
         _blocks(say, report, report.partition)
 
 
-def verification(found: Verification) -> Piece:
-    if found.passed is None:
-        return f"Unverified: {found.reason}", "yellow"
-    if found.passed:
-        trials = count(found.trials, "trial")
-        return f"The outputs match in {trials}; the largest difference is {found.max_abs_diff:.2g}.", "green"
-    first = f" The first tensor to differ is {found.first_divergence}." if found.first_divergence else ""
-    return f"The outputs differ: {found.reason}{first}", "bold red"
-
-
 def _rounds(say: Printer, report: Report) -> None:
     say()
     if report.before:
-        say(("before   ", "dim"), analyses.outcome(report.before.partitions, report.before.lint))
+        say(("before   ", "dim"), analyses.outcome(report.before))
     for number, each in enumerate(report.rounds):
         on = each.enabled if len(each.enabled) < 9 else [f"{len(each.enabled)} capabilities"]
         say((f"round {number}  ", "dim"), "turned on ", (", ".join(on) or "nothing", "cyan"))
-        say(analyses.outcome(each.partitions, each.lint), indent=9)
-        for cause in each.causes[:3]:
+        say(analyses.outcome(each), indent=9)
+        for cause in [cause for cause in each.causes if cause.level.severity][:3]:
             say((f"{cause.nodes} × {cause.current}", "dim"), indent=11)
 
 
@@ -97,8 +93,8 @@ def _output(say: Printer, report: Report, verbose: bool) -> None:
         f"{output.original_nodes:,} → {count(output.nodes, 'node')}, {decimal(output.bytes)}, ",
         kind,
     )
-    if report.verification:
-        say(("proof      ", "dim"), verification(report.verification))
+    for label, line in checks.lines(report.verification).items() if report.verification else ():
+        say((f"{label:<11}", "dim"), line)
     if report.latency:
         say(("latency    ", "dim"), _latency(report.latency), " on the CPU")
 

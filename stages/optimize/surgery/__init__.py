@@ -1,1 +1,1 @@
-"""The last pipe: repairs to attention masks, on what the other pipes leave."""
+"""The last pipe: repairs for half precision, on what the other pipes leave."""

@@ -1,127 +1,44 @@
-"""Repairs to attention masks, in every scope."""
+"""Every pass of the surgery pipe, in order. A capability may have several."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
-from ...model.constants import Array, constant
-from ...model.draft import RESHAPES, Declined, Draft, dtype, given, need
-from ...model.editor import Replacement
-from ...model.reading import attribute, is_op, producer
+from ...model.editor import Editor, Rewrite
 from ...model.records import Model
-from ...patterns.attention import nan_guard
+from ...patterns.catalog import fused_norms
 from ...workspace import Workspace
 from ..passes import Pass, apply, on_nodes
 from ..records import Step
+from . import masks, norms, residuals
 
-NEARLY_INFINITE = 1e9
-"""From here on, a constant is taken to stand for infinity."""
-MASKING = 1e4
-"""exp(-MASKING) is 0 in every float type, yet several such masks add up within float16."""
-MAX_MASK_BYTES = 16 << 20
-MAX_DEPTH = 12
-UNBOUNDED = "its masks are not known to be finite"
-
-BOUNDING = ("Clip", "Max", "Min")
-MOVING = ("Expand", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
-CLAMPED_IN = ("Add", "Attention", "Cast", "Concat", "Equal", "Mul", "Sub", "Trilu", "Where", *BOUNDING, *MOVING)
-SCORING = ("Einsum", "FusedMatMul", "Gemm", "MatMul", "Tanh")
-
-
-def _floats(value: ir.Value | None, op: Draft) -> Array | None:
-    """A float constant that could be a mask."""
-    tensor = constant(value)
-    is_mask = tensor is not None and tensor.dtype.is_floating_point() and 0 < tensor.nbytes <= MAX_MASK_BYTES
-    return tensor.numpy() if tensor is not None and is_mask else None
+STREAM = Pass(("Sqrt", *residuals.NORMS), residuals.stream)
+PASSES = (
+    ("scale-residual-stream", STREAM),
+    ("scale-residual-stream-twice", STREAM),
+    ("scale-before-squaring", on_nodes(dict.fromkeys(("Div", "Mul"), norms.divided))),
+    ("scale-before-squaring", on_nodes(dict.fromkeys(("Pow", "ReduceL2", "Sqrt"), norms.rooted))),
+    ("scale-before-squaring", on_nodes(dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceSumSquare"), norms.summed))),
+    ("finite-attention-mask", on_nodes(masks.ROWS)),
+    ("finite-attention-mask", on_nodes(masks.CLAMPS)),
+    ("clamp-constant-values", on_nodes(masks.CLAMPS)),
+    ("remove-isnan-in-attention-mask", Pass(["IsNaN"], on_nodes({"Where": masks.remove_guard}).start)),
+)
 
 
-def _clamped(array: Array | None, limit: float) -> Array | None:
-    """Infinity itself fits float16, and a guard may count on it, so it stays."""
-    if array is None:
-        return None
-    wide = array.astype(np.float64)
-    huge = np.isfinite(wide) & (np.abs(wide) >= NEARLY_INFINITE)
-    return np.where(huge, np.copysign(limit, wide), wide).astype(array.dtype) if huge.any() else None
+def surgery(workspace: Workspace, model: Model, capabilities: tuple[str, ...], fused: tuple[str, ...] = ()) -> Step:
+    """`fused` has the forms of norm that the provider runs as one operator. They cannot overflow, and stay."""
+    chosen = [(name, each) for name, each in PASSES if name in capabilities]
+    spared = [(name, _sparing(fused, each) if name == "scale-before-squaring" else each) for name, each in chosen]
+    return apply(workspace, model, spared)
 
 
-def clamp_inputs(node: ir.Node, op: Draft) -> Replacement:
-    limit = float(ir.DataType.FLOAT16.max) if node.op_type in BOUNDING else MASKING
-    arrays = [_clamped(_floats(value, op), limit) for value in node.inputs]
-    if all(array is None for array in arrays):
-        return None
-    return op.like(node, *(old if new is None else new for old, new in zip(node.inputs, arrays, strict=True)))
+def _sparing(fused: tuple[str, ...], original: Pass) -> Pass:
+    def start(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
+        editor.infer()
+        spared = {node for match in fused_norms(editor.model, fused) for node in match.nodes}
+        choose = original.start(editor)
+        return lambda node: None if node in spared else choose(node)
 
-
-def clamp_filler(node: ir.Node, op: Draft) -> Replacement:
-    filler = attribute(node, "value")
-    array = _clamped(filler.numpy(), MASKING) if filler is not None and filler.dtype.is_floating_point() else None
-    return None if array is None else op.like(node, *node.inputs, value=ir.tensor(array))
-
-
-@dataclass(frozen=True)
-class Bounds:
-    low: float
-    high: float
-    scores: int = 0
-    """How many of its terms are taken on trust. One is the scores; a second would be a mask that can be anything."""
-
-
-def _bounds(value: ir.Value, op: Draft, depth: int) -> Bounds:
-    """Bounds that hold for all inputs whose attention scores are finite and moderate."""
-    data_type, node = dtype(value), value.producer()
-    if (array := _floats(value, op)) is not None:
-        found = Bounds(float(array.min()), float(array.max()))
-    elif not data_type.is_floating_point():
-        return Bounds(0, 1) if data_type == ir.DataType.BOOL else Bounds(float(data_type.min), float(data_type.max))
-    elif node is None or node.op_type in SCORING:
-        found = Bounds(-math.sqrt(data_type.max), math.sqrt(data_type.max), 1)
-    elif depth and is_op(node, "Cast", "Gather", *MOVING):
-        found = _bounds(given(node.inputs[0]), op, depth - 1)
-    elif depth and is_op(node, "Add", "Concat", "Div", "Mul", "Sub", "Where"):
-        operands = [_bounds(given(each), op, depth - 1) for each in node.inputs[node.op_type == "Where" :]]
-        found = _combined(node.op_type, operands)
-    else:
-        raise Declined(UNBOUNDED)
-    need(float(data_type.min) <= found.low and found.high <= float(data_type.max), UNBOUNDED)
-    return found
-
-
-def _combined(op_type: str, operands: list[Bounds]) -> Bounds:
-    if op_type in ("Concat", "Where"):
-        return Bounds(min(r.low for r in operands), max(r.high for r in operands), sum(r.scores for r in operands))
-    a, b = operands
-    need(op_type != "Div" or b.low * b.high > 0, UNBOUNDED)
-    operation = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[op_type]
-    corners = operation.outer([a.low, a.high], [b.low, b.high])
-    return Bounds(float(corners.min()), float(corners.max()), a.scores + b.scores)
-
-
-def remove_guard(choice: ir.Node, op: Draft) -> Replacement:
-    """Softmax gives NaN only for a row with an infinity in it, so with finite masks the guard never acts."""
-    weights = given(choice.inputs[2])
-    guard, softmax = nan_guard(weights), producer(weights, "Softmax")
-    if guard is None or guard[1] is not choice or softmax is None:
-        return None
-    logits, filler = given(softmax.inputs[0]), op.known(choice.inputs[1])
-    need(
-        filler is not None and filler.size == 1 and filler.ndim <= len(weights.shape or [None]),
-        "its filler is no scalar",
-    )
-    source = logits
-    while node := producer(source, "Cast", "Div", "Gather", "Mul", *MOVING):
-        source = given(node.inputs[0])
-    need(source.producer(), "its scores are an input, which the caller may have masked")
-    need(_bounds(logits, op, MAX_DEPTH).scores <= 1, UNBOUNDED)
-    return weights
-
-
-PASSES = {
-    "clamp-constant-values": on_nodes(dict.fromkeys(CLAMPED_IN, clamp_inputs) | {"ConstantOfShape": clamp_filler}),
-    "remove-isnan-in-attention-mask": Pass(["IsNaN"], on_nodes({"Where": remove_guard}).start),
-}
-
-
-def surgery(workspace: Workspace, model: Model, capabilities: tuple[str, ...]) -> Step:
-    return apply(workspace, model, [(name, each) for name, each in PASSES.items() if name in capabilities])
+    return replace(original, start=start)

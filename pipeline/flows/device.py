@@ -1,0 +1,78 @@
+"""The device check: the result on the provider, against the original on the CPU."""
+
+import re
+from dataclasses import replace
+
+from onnxfit.stages.errors import OutputsDiffer
+from onnxfit.stages.model.records import Model
+from onnxfit.stages.providers.records import Target
+from onnxfit.stages.verify.records import Bar, WrongNode
+
+from ..config import targets
+from ..config.jobs import Job
+from ..execution.tasks import compute
+from ..report.records import Report
+from . import catalog
+from .graphs import expected
+from .load import Original
+from .run import Run
+
+
+async def check_on_device(
+    run: Run, job: Job, original: Original, model: Model, target: Target, report: Report, is_asked: bool = False
+) -> None:
+    """Add it to the report's verification, or why it was not tried. Raises `OutputsDiffer` if it fails."""
+    if (verification := report.verification) is None:
+        return
+    config, feeds, reference = job.config, original.feeds, expected(original)
+    why = None if is_asked else await _why_not(run, job, model, target, report)
+    if not why and (error := await compute(reference.error)):
+        why = f"there is nothing to compare with: {error}"
+    if why:
+        report.verification = replace(verification, device_skipped=why)
+        return
+
+    provider = targets.installation(target, config, run.executor)
+    bar = Bar(config.verify.min_snr_db, config.verify.min_agreement)
+    actual = catalog.device_outputs(model=model, feeds=feeds, count=config.verify.device_samples, provider=provider)
+    found = await compute(catalog.verify_device(expected=reference, actual=actual, target=str(target), bar=bar))
+    if found.backend == "cpu":
+        report.verification = replace(verification, device_skipped=f"{target} takes none of its nodes")
+        return
+    report.verification = replace(verification, device=found)
+    if found.passed:
+        return
+
+    search = catalog.wrong_node(model=model, feeds=feeds, expected=reference, actual=actual, bar=bar, provider=provider)
+    if not (found.samples and (node := await compute(search))):
+        raise OutputsDiffer(f"the outputs are wrong on {found.place}: {found.reason}")
+    report.verification = replace(verification, device=replace(found, first_divergence=node.name))
+    if run.saving.levels:
+        report.files += _saved(run, job, target, node)
+    where = f"first at the node {node.name} ({node.op_type})"
+    raise OutputsDiffer(f"the outputs are wrong on {found.place}, {where}: {found.reason}")
+
+
+async def _why_not(run: Run, job: Job, model: Model, target: Target, report: Report) -> str | None:
+    config = job.config
+    if config.verify.on_device != "auto":
+        return None if config.verify.on_device else "it was turned off"
+    if target.provider == "cpu":
+        return "the CPU is the target"
+    if not targets.is_installed(target, config, run.executor):
+        return f"{target} is not installed"
+    if job.is_runner_up:
+        return "a sweep tries only its best point; --on-device tries them all"
+    if any(each.lint.errors for each in report.analysis):
+        return "UNSUPPORTED nodes remain"
+    if await compute(catalog.summary(model=model).bytes) > config.verify.device_limit_gb * 1e9:
+        report.notes.append(f"The model is above verify.device_limit_gb; --on-device runs it on {target} even so.")
+        return "it is too large"
+    return None
+
+
+def _saved(run: Run, job: Job, target: Target, node: WrongNode) -> list[str]:
+    stem = re.sub("[^A-Za-z0-9]+", "_", f"wrong {node.op_type} {node.name}").strip("_")[:80]
+    folder, read = run.saving.folder_for(job, target), run.cached.store.blobs.read
+    files = {f"{stem}.onnx": node.model, f"{stem}.npz": node.inputs}
+    return [run.outputs.write(folder / name, read(blob)) for name, blob in files.items()]

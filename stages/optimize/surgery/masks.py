@@ -1,0 +1,167 @@
+"""Repairs to attention masks, in every scope."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ...model.constants import Array, constant, scalar
+from ...model.draft import RESHAPES, Declined, Draft, dims, dtype, given, need
+from ...model.editor import Replacement, Rewrite
+from ...model.reading import attribute, is_op, operand, producer, rank
+from ...patterns.attention import nan_guard
+
+NEARLY_INFINITE = 1e9
+"""From here on, a constant is taken to stand for infinity."""
+MASKING = 1e4
+"""exp(-MASKING) is 0 in every float type, yet several such masks add up within float16."""
+FLOOR = -MASKING / 2
+"""Every masked score is below this, and no other."""
+MAX_MASK_BYTES = 16 << 20
+MAX_DEPTH = 12
+UNBOUNDED = "its masks are not known to be finite"
+
+BOUNDING = ("Clip", "Max", "Min")
+MOVING = ("Expand", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
+CLAMPED_IN = ("Add", "Attention", "Cast", "Concat", "Equal", "Mul", "Sub", "Trilu", "Where", *BOUNDING, *MOVING)
+SCORING = ("Einsum", "FusedMatMul", "Gemm", "MatMul", "Tanh")
+
+
+def _floats(value: ir.Value | None) -> Array | None:
+    """A float constant that could be a mask."""
+    tensor = constant(value)
+    is_mask = tensor is not None and tensor.dtype.is_floating_point() and 0 < tensor.nbytes <= MAX_MASK_BYTES
+    return tensor.numpy() if tensor is not None and is_mask else None
+
+
+def _clamped(array: Array | None, limit: float) -> Array | None:
+    """Infinity itself fits float16, and a guard may count on it, so it stays."""
+    if array is None:
+        return None
+    wide = array.astype(np.float64)
+    huge = np.isfinite(wide) & (np.abs(wide) >= NEARLY_INFINITE)
+    return np.where(huge, np.copysign(limit, wide), wide).astype(array.dtype) if huge.any() else None
+
+
+def clamp_inputs(node: ir.Node, op: Draft) -> Replacement:
+    limit = float(ir.DataType.FLOAT16.max) if node.op_type in BOUNDING else MASKING
+    arrays = [_clamped(_floats(value), limit) for value in node.inputs]
+    if all(array is None for array in arrays):
+        return None
+    return op.like(node, *(old if new is None else new for old, new in zip(node.inputs, arrays, strict=True)))
+
+
+def clamp_filler(node: ir.Node, op: Draft) -> Replacement:
+    filler = attribute(node, "value")
+    array = _clamped(filler.numpy(), MASKING) if filler is not None and filler.dtype.is_floating_point() else None
+    return None if array is None else op.like(node, *node.inputs, value=ir.tensor(array))
+
+
+@dataclass(frozen=True)
+class Bounds:
+    low: float
+    high: float
+    scores: int = 0
+    """How many of its terms are taken on trust. One is the scores; a second would be a mask that can be anything."""
+
+
+def _bounds(value: ir.Value, op: Draft, depth: int) -> Bounds:
+    """Bounds that hold for all inputs whose attention scores are finite and moderate."""
+    data_type, node = dtype(value), value.producer()
+    if (array := _floats(value)) is not None:
+        found = Bounds(float(array.min()), float(array.max()))
+    elif not data_type.is_floating_point():
+        return Bounds(0, 1) if data_type == ir.DataType.BOOL else Bounds(float(data_type.min), float(data_type.max))
+    elif node is None or node.op_type in SCORING:
+        found = Bounds(-math.sqrt(data_type.max), math.sqrt(data_type.max), 1)
+    elif depth and is_op(node, "Cast", "Gather", *MOVING):
+        found = _bounds(given(node.inputs[0]), op, depth - 1)
+    elif depth and is_op(node, "Add", "Concat", "Div", "Mul", "Sub", "Where"):
+        operands = [_bounds(given(each), op, depth - 1) for each in node.inputs[node.op_type == "Where" :]]
+        found = _combined(node.op_type, operands)
+    else:
+        raise Declined(UNBOUNDED)
+    need(float(data_type.min) <= found.low and found.high <= float(data_type.max), UNBOUNDED)
+    return found
+
+
+def _combined(op_type: str, operands: list[Bounds]) -> Bounds:
+    if op_type in ("Concat", "Where"):
+        return Bounds(min(r.low for r in operands), max(r.high for r in operands), sum(r.scores for r in operands))
+    a, b = operands
+    need(op_type != "Div" or b.low * b.high > 0, UNBOUNDED)
+    operation = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[op_type]
+    corners = operation.outer([a.low, a.high], [b.low, b.high])
+    return Bounds(float(corners.min()), float(corners.max()), a.scores + b.scores)
+
+
+def remove_guard(choice: ir.Node, op: Draft) -> Replacement:
+    """Softmax gives NaN only for a row with an infinity in it, so with finite masks the guard never acts."""
+    weights = given(choice.inputs[2])
+    guard, softmax = nan_guard(weights), producer(weights, "Softmax")
+    if guard is None or guard[1] is not choice or softmax is None:
+        return None
+    logits, filler = given(softmax.inputs[0]), op.known(choice.inputs[1])
+    need(
+        filler is not None and filler.size == 1 and filler.ndim <= len(weights.shape or [None]),
+        "its filler is no scalar",
+    )
+    source = logits
+    while node := producer(source, "Cast", "Div", "Gather", "Mul", *MOVING):
+        source = given(node.inputs[0])
+    need(source.producer(), "its scores are an input, which the caller may have masked")
+    need(_bounds(logits, op, MAX_DEPTH).scores <= 1, UNBOUNDED)
+    return weights
+
+
+CLAMPS: dict[str, Rewrite] = {**dict.fromkeys(CLAMPED_IN, clamp_inputs), "ConstantOfShape": clamp_filler}
+
+
+def level_masked(softmax: ir.Node, op: Draft) -> Replacement:
+    """-3.4e38 swallows the scores, so a row that is all masked is even. A smaller mask needs a floor for that."""
+    scores, lowest = given(softmax.inputs[0]), _mask_values(softmax.inputs[0])
+    return op.like(softmax, op.Max(scores, FLOOR)) if lowest and -math.inf not in lowest else None
+
+
+def zero_masked_attention(node: ir.Node, op: Draft) -> Replacement:
+    """A row that is all -inf gives zeros, by Attention's own rule. An NPU has no infinity to tell it by."""
+    mask = operand(node, 3)
+    if mask is None or not dtype(mask).is_floating_point() or len(node.outputs) > 1:
+        return None
+    need(rank(node.inputs[0]) == 4, "its heads are packed")
+    (result,) = op.like(node, *node.inputs[:3], op.Max(mask, -MASKING), *node.inputs[4:])
+    return _zero_where_masked(mask, result, op)
+
+
+def zero_masked_guard(choice: ir.Node, op: Draft) -> Replacement:
+    """So it does by a guard against NaN, and an NPU makes no NaN."""
+    guard, softmax = nan_guard(weights := given(choice.inputs[2])), producer(weights, "Softmax")
+    if not guard or guard[1] is not choice or not softmax or _mask_values(softmax.inputs[0]) != {-math.inf}:
+        return None
+    is_last_axis = attribute(softmax, "axis", -1) in (-1, len(dims(weights)) - 1)
+    need(is_last_axis and scalar(choice.inputs[1]) == 0, "it is no usual guard")
+    (result,) = op.like(softmax, op.Max(scores := given(softmax.inputs[0]), -MASKING))
+    return _zero_where_masked(scores, result, op)
+
+
+def _zero_where_masked(scores: ir.Value, result: ir.Value, op: Draft) -> ir.Value:
+    return op.Where(op.Greater(op.reduce("ReduceMax", scores, [-1]), FLOOR), result, 0.0)
+
+
+def _mask_values(scores: ir.Value | None) -> set[float]:
+    """The lowest of each constant that stands for infinity in a mask of these scores."""
+    found, pending, seen = set[float](), [scores], set[ir.Value | None]()
+    while pending:
+        if (value := pending.pop()) is None or value in seen:
+            continue
+        seen.add(value)
+        filled = attribute(node, "value") if (node := producer(value, "ConstantOfShape")) else None
+        if (array := filled.numpy() if filled else _floats(value)) is not None:
+            found.add(float(array.min()))
+        elif node := producer(value, "Div", *CLAMPED_IN):
+            pending += node.inputs if node.op_type != "Attention" else ()
+    return {each for each in found if each <= -NEARLY_INFINITE}
+
+
+ROWS: dict[str, Rewrite] = {"Softmax": level_masked, "Where": zero_masked_guard, "Attention": zero_masked_attention}

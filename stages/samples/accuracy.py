@@ -1,0 +1,69 @@
+"""How close an output is to its reference, for where rounding is expected: on a device, or after quantizing."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..model.constants import Array
+from ..runtime.values import Sample
+from .compare import leaves
+from .records import Accuracy
+
+TINY = 1e-30
+"""Added to each energy, so that equal outputs have a finite ratio."""
+SILENT = 1e-8
+"""Of the energy of an output's loudest sample: 80 dB below it."""
+PIECE = 1 << 20
+"""So many values are widened to double at a time."""
+
+
+def accuracies(expected: Iterable[Sample], actual: Iterable[Sample]) -> tuple[Accuracy, ...]:
+    """The worst of each figure over the samples, of which there may be fewer actual ones."""
+    found: dict[str, list[tuple[Accuracy, float]]] = {}
+    for before, after in zip(expected, actual, strict=False):
+        for name, value in before.items():
+            found.setdefault(name, []).append(_measured(name, value, after[name]))
+    return tuple(_worst(name, each) for name, each in found.items())
+
+
+def _worst(name: str, found: list[tuple[Accuracy, float]]) -> Accuracy:
+    """A sample for which the output is next to nothing, on both sides, has a ratio of mere rounding."""
+    loudest = max(energy for _, energy in found)
+    heard = [each for each, energy in found if energy >= SILENT * loudest or each.fault]
+
+    def lowest(figure: str) -> float | None:
+        return min((getattr(each, figure) for each in heard if getattr(each, figure) is not None), default=None)
+
+    fault = next((each.fault for each in heard if each.fault), None)
+    return Accuracy(name, lowest("snr_db"), lowest("cosine"), lowest("agreement"), fault)
+
+
+def accuracy(name: str, expected: Any, actual: Any) -> Accuracy:
+    return _measured(name, expected, actual)[0]
+
+
+def _measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
+    """With the energy of the louder side."""
+    left, right = ([array for _, array in leaves(side)] for side in (expected, actual))
+    if (shapes := [list(each.shape) for each in right]) != (wanted := [list(each.shape) for each in left]):
+        return Accuracy(name, fault=f"has shape {', '.join(map(str, shapes))}, not {', '.join(map(str, wanted))}"), 0
+    if not sum(each.size for each in left):
+        return Accuracy(name), 0
+    a, b = (side[0].ravel() if len(side) == 1 else np.concatenate([e.ravel() for e in side]) for side in (left, right))
+    if a.dtype.kind != "f":
+        return Accuracy(name, agreement=float(np.mean(a == b))), 0
+    pieces = [_energies(a[at : at + PIECE], b[at : at + PIECE]) for at in range(0, a.size, PIECE)]
+    signal, own, shared, error = np.sum(pieces, axis=0)
+    cosine = shared / np.sqrt(signal * own) if signal and own else float(signal == own)
+    lost = np.count_nonzero(np.isfinite(a) & ~np.isfinite(b))
+    fault = f"has {lost:,} values that are NaN or infinite, and should not be" if lost else None
+    snr = 10 * np.log10((signal + TINY) / (error + TINY))
+    return Accuracy(name, round(float(snr), 2), round(float(cosine), 8), fault=fault), max(signal, own)
+
+
+def _energies(expected: Array, actual: Array) -> Array:
+    """Where the reference is NaN or infinite, it says nothing of what is right."""
+    counts = np.isfinite(expected) & np.isfinite(actual)
+    a, b = (np.where(counts, side, 0).astype(np.float64).clip(-1e70, 1e70) for side in (expected, actual))
+    return np.array([np.square(a).sum(), np.square(b).sum(), (a * b).sum(), np.square(a - b).sum()])

@@ -1,0 +1,122 @@
+"""The first node that a device gets wrong, found in a few compiles.
+
+Some tensors, spread over the nodes under suspicion, are made outputs and compared with the CPU's. The first wrong one
+narrows the suspects to what lies between it and those before it that are right. Three rounds cover 30,000 nodes.
+"""
+
+import io
+import math
+import zipfile
+
+import numpy as np
+import onnx_ir as ir
+
+from ..model import graphs, save, wire
+from ..model.constants import Array
+from ..model.mend import name_nodes
+from ..model.reading import reads, upstream
+from ..model.records import Model
+from ..patterns.catalog import fused_norms
+from ..providers.groups import groups
+from ..providers.records import Installation
+from ..providers.units import units
+from ..runtime import client
+from ..runtime.children import Refused
+from ..runtime.values import Sample
+from ..samples.accuracy import accuracy
+from ..samples.records import Samples
+from ..samples.running import running, stored
+from ..workspace import Workspace
+from .records import Bar, WrongNode
+
+WATCHED = 32
+MASKED = -1e4
+"""Below this a score is masked, and how far below does not matter."""
+
+
+def wrong_node(
+    workspace: Workspace,
+    model: Model,
+    feeds: Samples,
+    expected: Samples,
+    actual: Samples,
+    bar: Bar,
+    provider: Installation,
+) -> WrongNode | None:
+    """On the first sample for which the device fell short. None if watching the tensors makes the fault go away."""
+    name_nodes(proto := graphs.read_proto(workspace, model.graph))
+    try:
+        client.declare_shapes(workspace, proto)
+    except Refused:
+        return None
+    opened = graphs.to_ir(workspace, proto)
+    for feed, before, after in zip(
+        *(stored(workspace, each.samples) for each in (feeds, expected, actual)), strict=False
+    ):
+        if outputs := [v for v in opened.graph.outputs if bar.shortfall(accuracy("", before[v.name], after[v.name]))]:
+            node = _search(workspace, opened, feed, outputs[0], bar, provider)
+            return _extracted(workspace, opened, feed, node)
+    return None
+
+
+def _search(
+    workspace: Workspace, model: ir.Model, feed: Sample, wrong: ir.Value, bar: Bar, provider: Installation
+) -> tuple[ir.Node, ...]:
+    """The node, or the unit that the provider takes whole. To watch the inside of one would change what it does."""
+    whole = [*units(model.graph), *(each for each in groups(model) if not each.subject.endswith("_norm"))]
+    unit_of = {node: each.nodes for each in whole for node in each.nodes}
+    unit_of |= {
+        node: match.nodes for match in fused_norms(model, provider.target.entry.fused_norms) for node in match.nodes
+    }
+    varying, right = set(model.graph.inputs), set[ir.Value]()
+    for node in model.graph:
+        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(reads(node)):
+            varying.update(node.outputs)
+    while True:
+        ends = (node for node in upstream([wrong], right) if unit_of[node][-1] is node)
+        suspects = [v for node in ends for v in node.outputs if v in varying and v.uses() and v not in right]
+        if not (suspects := [value for value in suspects if value.producer() is not wrong.producer()]):
+            return unit_of[maker] if (maker := wrong.producer()) else ()
+        watched = suspects[:: math.ceil(len(suspects) / WATCHED)]
+        on_cpu, on_device = (_values(workspace, model, watched, feed, on) for on in (None, provider))
+        if not (on_cpu and on_device):
+            return ()
+        for value in watched:
+            if bar.shortfall(accuracy("", *_unmasked(on_cpu[str(value.name)], on_device[str(value.name)]))):
+                wrong = value
+                break
+            right.update([value], (each for node in upstream([value], right) for each in node.outputs))
+
+
+def _values(
+    workspace: Workspace, model: ir.Model, wanted: list[ir.Value], feed: Sample, on: Installation | None
+) -> Sample:
+    try:
+        with running(workspace, graphs.part(model, wanted), [feed], "all" if on else "disable", on) as (_, results):
+            return {} if isinstance(result := next(results), str) else result
+    except Refused:
+        return {}
+
+
+def _unmasked(expected: Array, actual: Array) -> tuple[Array, Array]:
+    if not isinstance(expected, np.ndarray) or expected.dtype.kind != "f" or expected.shape != actual.shape:
+        return expected, actual
+    is_masked = (expected < 100 * MASKED) & (actual < MASKED)
+    return np.where(is_masked, 0, expected), np.where(is_masked, 0, actual)
+
+
+def _extracted(workspace: Workspace, model: ir.Model, feed: Sample, nodes: tuple[ir.Node, ...]) -> WrongNode | None:
+    if not nodes:
+        return None
+    core = next((node for node in nodes if not node.op_type.endswith("uantizeLinear")), nodes[0])
+    outputs = [value for value in nodes[-1].outputs if value.name]
+    read = dict.fromkeys(value for node in nodes for value in reads(node) if value.producer() not in nodes)
+    inputs = [v for v in read if any(x.is_graph_input() for x in (v, *(x for n in upstream([v]) for x in reads(n))))]
+    given = _values(workspace, model, inputs, feed, None) if inputs else {}
+    alone = graphs.store_proto(workspace, graphs.part(model, outputs, inputs))
+    with zipfile.ZipFile(arrays := io.BytesIO(), "w") as archive:  # `np.savez` would take some names for its arguments.
+        for name, value in given.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.save(member, np.asarray(value)[None])
+    file = workspace.blobs.put_chunks(wire.chunks(save.inline(workspace.blobs, alone)))
+    return WrongNode(core.name or str(outputs[0].name), core.op_type, file, workspace.blobs.put(arrays.getvalue()))
