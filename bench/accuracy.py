@@ -9,6 +9,7 @@ real test inputs, and so does `onnxfit verify`. The oracle's answers are kept in
 
 import hashlib
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,8 @@ from typing import Any
 
 ROOT = Path(__file__).parent.parent
 WORK = ROOT / "build/accuracy"
-LEAST_DB, AGREEMENT_DB = 30, 1
+LEAST_DB, RIGHT_DB, AGREEMENT_DB = 30, 20, 1
+"""A model that was right as given must only lose nothing."""
 
 
 def onnxfit(*words: object) -> dict[str, Any]:
@@ -25,10 +27,12 @@ def onnxfit(*words: object) -> dict[str, Any]:
 
 
 def oracle(*files: Path) -> tuple[int, int, float]:
-    """The partitions, the nodes on the CPU, and the lowest ratio."""
+    """The partitions, the nodes on the CPU, and the lowest ratio, which is NaN if it does not run."""
     digest = hashlib.sha256(b"".join(hashlib.sha256(file.read_bytes()).digest() for file in files))
     if not (kept := WORK / f"{digest.hexdigest()[:24]}.json").exists():
-        subprocess.run([sys.executable, ROOT / "tests/on_npu.py", *files, kept], capture_output=True, check=True)
+        subprocess.run([sys.executable, ROOT / "tests/on_npu.py", *files, kept], capture_output=True)
+    if not kept.exists():
+        return 0, 0, math.nan
     found = json.loads(kept.read_text())
     return found["partitions"], len(found["cpu"]), min(each["snr_db"] for each in found["outputs"].values())
 
@@ -40,8 +44,18 @@ def measure(model: Path, inputs: Path, pins: list[str]) -> tuple[list[object], b
     repairs = [name for name in job["output"]["capabilities"] if name.startswith(("scale-", "finite-"))]
     (*_, before), (partitions, on_cpu, after) = oracle(model, model, inputs), oracle(model, built, inputs)
     own = onnxfit("verify", model, built, *pins, "--on-device", "--data", inputs)["verification"]["device"]["snr_db"]
-    row = [model.stem, f"{before:.1f}", ", ".join(repairs) or "none", f"{partitions} / {on_cpu}", f"{after:.1f}"]
-    is_good = (partitions, on_cpu) == (1, 0) and after >= LEAST_DB and abs(after - own) <= AGREEMENT_DB
+    row = [
+        model.stem,
+        f"{before:.1f}".replace("nan", "fails"),
+        ", ".join(repairs) or "none",
+        f"{partitions} / {on_cpu}",
+        f"{after:.1f}",
+    ]
+    is_good = (
+        (partitions, on_cpu) == (1, 0)
+        and after >= min(LEAST_DB, before if before > RIGHT_DB else LEAST_DB)
+        and abs(after - own) <= AGREEMENT_DB
+    )
     return [*row, f"{own:.1f}"], is_good
 
 

@@ -1,7 +1,8 @@
 """Compare onnxfit's rules-only verdicts with Qualcomm's real compiler, model by model.
 
-    python bench/agreement.py [--build] MODEL_OR_FOLDER... [DIM=SIZE ...]
+    python bench/agreement.py [--build] [--openvino=PYTHON] MODEL_OR_FOLDER... [DIM=SIZE ...]
 
+With --openvino the provider is OpenVINO on the CPU, in the environment of that Python.
 The truth comes from tests/placement.py, which shares no code with onnxfit. A node is scored if the compiler reports
 it under its own name or one made from it. A CPU node with a wholly new name, which ONNX Runtime gives to one that it
 has moved, matches one predicted fallback of its type. With --build, each model is also built, and the compiler is
@@ -19,22 +20,25 @@ from typing import Any
 
 ROOT = Path(__file__).parent.parent
 BAR = 0.95
+OPENVINO = next((word.partition("=")[2] for word in sys.argv if word.startswith("--openvino=")), None)
 
 
 def compiled(model: Path, pins: list[str]) -> dict[str, Any] | None:
     """None if no session opens."""
+    pins = pins + ["--openvino"] * bool(OPENVINO)
     with model.open("rb") as file:
         name = "_".join([hashlib.file_digest(file, "sha256").hexdigest()[:24], *pins])
     (kept := ROOT / "build/placements" / f"{name}.json").parent.mkdir(parents=True, exist_ok=True)
     if not kept.exists():
-        asked = subprocess.run([sys.executable, ROOT / "tests/placement.py", model, kept, *pins], capture_output=True)
-        if asked.returncode:
+        command = [OPENVINO or sys.executable, ROOT / "tests/placement.py", model, kept, *pins]
+        if subprocess.run(command, capture_output=True).returncode:
             kept.write_text("null")
     return json.loads(kept.read_text())
 
 
 def onnxfit(*words: object) -> list[dict[str, Any]]:
-    command = [sys.executable, "-m", "onnxfit", *map(str, words), "ep=qnn", "--json", "--multirun"]
+    provider = "ep=openvino" if OPENVINO else "ep=qnn"
+    command = [sys.executable, "-m", "onnxfit", *map(str, words), provider, "--json", "--multirun"]
     return json.loads(subprocess.run(command, capture_output=True).stdout)["jobs"]
 
 
@@ -72,10 +76,11 @@ def score(job: dict[str, Any], built: dict[str, Any] | None, pins: list[str]) ->
 
 
 def main(words: list[str]) -> int:
-    builds, pins = "--build" in words, [word for word in words if "=" in word]
-    given = [f"--shape={word}" if word in pins else word for word in words if word != "--build"]
+    builds, words = "--build" in words, [word for word in words if not word.startswith("--")]
+    pins = [word for word in words if "=" in word]
+    given = [f"--shape={word}" if word in pins else word for word in words]
     jobs = onnxfit("analyze", *given, "--no-information")
-    built = onnxfit("build", *given, "-o", ROOT / "build/agreement") if builds else [None] * len(jobs)
+    built = onnxfit("build", *given, "--no-on-device", "-o", ROOT / "build/agreement") if builds else [None] * len(jobs)
     headers = ["model", "compiler: partitions / CPU nodes", "predicted partitions", "recall", "precision", "unknown"]
     headers += ["exit status", *(["after build", "outputs"] if builds else [])]
     print(f"| {' | '.join(headers)} |\n|{'---|' * len(headers)}")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+TINY = 3
+
 
 @dataclass(frozen=True)
 class Provider:
@@ -26,6 +28,8 @@ class Provider:
     """The devices on which it computes floats in half precision."""
     saturates: bool = False
     """There, a value that is too large becomes the largest number, and not infinity."""
+    quirks: tuple[str, ...] = ()
+    """The values that it is known to get wrong, by their names in stages/analyze/half_precision.py."""
     fused_norms: tuple[str, ...] = ()
     """The written-out norms that it runs as one operator, which cannot overflow: the pattern, and what it must have."""
     simulates: bool = False
@@ -34,6 +38,10 @@ class Provider:
     """It can take nodes inside an If, Loop or Scan that it does not take itself."""
     not_alone: tuple[str, ...] = ()
     """It gives back a partition that is one node of these types; "*" is any type."""
+    not_first: tuple[str, ...] = ()
+    """It takes nothing of a model with at most `TINY` nodes, if the first is of one of these types."""
+    infers_ranks: bool = False
+    """It needs to be told the ranks of a model's inputs, but not those inside."""
 
 
 TABLE = (
@@ -49,6 +57,7 @@ TABLE = (
         tracing={"enable_framework_op_trace": "1", "framework_op_trace_dir": "{folder}"},
         half_precision=("npu",),
         saturates=True,
+        quirks=("exponent", "integer", "sign"),
         fused_norms=("layer_norm Pow scale bias", "rms_norm Pow Reciprocal scale"),
         simulates=True,
         enters_bodies=False,
@@ -63,6 +72,12 @@ TABLE = (
         device_options={device: {"device_type": device.upper()} for device in ("cpu", "gpu", "npu")},
         half_precision=("gpu", "npu"),
         not_alone=("*",),
+        not_first=(
+            *("Cast", "ConstantOfShape", "Dropout", "Einsum", "Expand", "GatherElements", "GatherND", "GridSample"),
+            *("LSTM", "LayerNormalization", "NonMaxSuppression", "OneHot", "Pad", "RandomNormalLike", "ReduceMin"),
+            *("Resize", "Slice", "TopK"),
+        ),
+        infers_ranks=True,
     ),
     Provider("vitisai", "VitisAIExecutionProvider", ("npu",), ("onnxruntime-vitisai",), aliases=("vitis", "ryzenai")),
     Provider(

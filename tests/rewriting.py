@@ -14,7 +14,8 @@ from onnxfit.stages.optimize.rewrite.pipe import rewrite
 from onnxfit.stages.providers import books
 from onnxfit.stages.providers.limits import limits
 
-QNN_LIMITS = limits(None, (File(books.SHIPPED / "qnn-npu.json", "", ""),))
+BOOK = File(books.SHIPPED / "qnn-npu.json", "", "")
+FOR_QNN = {"limits": limits(None, (BOOK,)), "book": BOOK}
 
 
 def feeds(model, seed=0, size=3):
@@ -24,7 +25,7 @@ def feeds(model, seed=0, size=3):
         shape = [dim.dim_value if dim.HasField("dim_value") else size for dim in value.type.tensor_type.shape.dim]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         numbers = {"f": random.normal(size=shape), "b": random.random(shape) < 0.5}
-        result[value.name] = np.asarray(numbers.get(dtype.kind, random.integers(-2, 3, shape)), dtype)
+        result[value.name] = np.asarray(numbers.get(dtype.kind, random.integers(-2, 3, shape))).astype(dtype)
     return result
 
 
@@ -52,7 +53,7 @@ def rewritten(workspace, model, *capabilities, opset=20, pipe=rewrite, tolerance
     before = parse(model, opset) if isinstance(model, str) else model
     record = stored(workspace, onnx.ModelProto.FromString(before.SerializeToString()))
     assert pipe(workspace, record, ()).model is record
-    step = pipe(workspace, record, capabilities, **more, **({"limits": QNN_LIMITS} if pipe is rewrite else {}))
+    step = pipe(workspace, record, capabilities, **more, **(FOR_QNN if pipe is rewrite else {}))
     assert step.changes
     after = whole(workspace, step.model)
     if tolerance is not None:

@@ -4,6 +4,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,6 +42,17 @@ def test_the_links_lead_somewhere(page):
         assert (target := page.parent / path if path else page).exists(), path
         if heading:
             assert f"# {heading.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower()
+
+
+def test_the_wrong_results_are_as_listed():
+    page = ROOT / "docs/wrong-results.md"
+    models = {Path(f"{at}.txt"): text for at, text in enumerate(blocks(page, "text"))}
+    for path, text in models.items():
+        path.write_text(text)
+    printed = subprocess.check_output([sys.executable, "-c", *blocks(page, "python"), *models], text=True)
+    found = re.findall(r"^# CPU: (.*)\n# NPU: (.*)", printed, re.MULTILINE)
+    for text, (on_cpu, on_npu) in zip(models.values(), found, strict=True):
+        assert f"# CPU: {on_cpu}\n" in text and on_npu != on_cpu, text
 
 
 def test_the_reference_pages_are_current():

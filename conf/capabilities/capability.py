@@ -21,7 +21,13 @@ class Capability:
     """It trades one form for another that only some providers prefer, so no preset turns it on."""
     cures: tuple[str, ...] = ()
     """Autoconf tries it when a node of one of these types falls back; "dynamic" stands for any unknown shape.
-    "overflow", "squares" and "mask" stand for what half precision breaks."""
+    "overflow", "squares", "mask" and "exponent" stand for what half precision breaks."""
+    leaves_constants: bool = False
+    """It writes its tables as arithmetic on constants, so constant folding runs again after it."""
+    requantizes: bool = False
+    """It rounds at other places, so its result is held to verify.min_snr_db and not to the tolerances."""
+    caveat: str = ""
+    """What the user is told wherever it changes something."""
     transformers: tuple[str, ...] = ()
     """The ONNX Runtime transformers and rules behind it."""
 

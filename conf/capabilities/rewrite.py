@@ -1,32 +1,70 @@
+from typing import Any
+
 from .. import rewrites
 from .capability import Capability
 
+TIMES_ZERO = "It may multiply by zeros, so an infinite input can turn its neighbours into NaN."
 
-def _fit(name: str, description: str, cures: str, alternative: bool = True) -> Capability:
-    return Capability(name, "fit", description, alternative=alternative, cures=tuple(cures.split()))
+
+def _fit(name: str, description: str, cures: str, alternative: bool = True, **more: Any) -> Capability:
+    return Capability(name, "fit", description, alternative=alternative, cures=tuple(cures.split()), **more)
+
+
+def _lowering(name: str, description: str, cures: str, caveat: str = "") -> Capability:
+    return _fit(name, description, cures, leaves_constants=True, caveat=caveat)
 
 
 # fmt: off
 FIT = (
     _fit("fold-shape-arithmetic",
          "Compute shapes, and the Ifs and sequences that they decide, so that a runtime can infer every shape.",
-         "dynamic If SplitToSequence SequenceAt SequenceConstruct SequenceInsert ConcatFromSequence", False),
+         "dynamic Size If NonZero SplitToSequence SequenceAt SequenceConstruct SequenceInsert ConcatFromSequence",
+         False),
     _fit("drop-empty-tensors", "Leave tensors with no elements out of a Concat.", "Concat Slice", False),
     _fit("additive-attention-mask", "Give Attention its boolean mask as a bias of 0 and -inf.", "Attention"),
-    _fit("masked-scatter-to-where", "Turn x[mask] = f(y[mask]) into a Where, whose shape is fixed.", "NonZero"),
+    _fit("masked-scatter-to-where", "Turn x[mask] = f(y[mask]) into a Where, whose shape is fixed.", "dynamic NonZero"),
     _fit("gathernd-to-gather", "Turn GatherND into Reshape and Gather.", "GatherND"),
     _fit("trilu-to-where", "Turn Trilu into a choice by a fixed triangle.", "Trilu"),
-    _fit("simplify-pad", "Redo a Pad that wraps, lists its axes or is not of floats.", "Pad"),
+    _fit("simplify-pad", "Redo a Pad that wraps, repeats its edge, crops, lists its axes or is not of floats.", "Pad"),
     _fit("einsum-to-matmul", "Turn Einsum into Transpose, ReduceSum and MatMul.", "Einsum"),
     _fit("expand-erf", "Compute an Erf that is no part of a GELU with Tanh, to float32's precision.", "Erf"),
     _fit("expand-elementwise",
          "Write rare activations, IsInf, Dropout, computed Clip bounds and Gemm's factors with common operators.",
-         "Acos Asin Atanh Celu Clip Cosh Dropout Gemm IsInf Mish Shrink Sinh Softsign"),
+         "Acos Acosh Asin Asinh Atanh Celu Clip Cosh Dropout Gemm IsInf Mish Shrink Sinh Softsign"),
     _fit("expand-reductions", "Write rare reductions, and an exclusive or reversed CumSum, with common operators.",
          "CumSum ReduceL1 ReduceLogSum ReduceProd ReduceSumSquare"),
     _fit("lower-integer-operators",
          "Replace operators that an NPU has for floats only, where they work on integers or booleans.",
-         "Cast Equal Gather Neg OneHot Pow ReduceMax ReduceMin Sign Transpose"),
+         "Cast Equal Gather Neg OneHot Pow ReduceMax ReduceMin Sign Transpose",
+         caveat="An NPU keeps 32 bits of a 64-bit integer, so values beyond ±2,147,483,647 come back wrong."),
+    _fit("avoid-false-fusions", "Respell the formulas that ONNX Runtime fuses wrongly when it loads a model.",
+         "Div LayerNormalization SimplifiedLayerNormalization"),
+    _fit("fuse-quantized-gelu", "Make one quantized Gelu of a GELU that has a quantizer after each node.", "Erf",
+         requantizes=True),
+    _fit("unsigned-norm-scale", "Store the quantized scale of a norm as uint8.",
+         "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization"),
+    _lowering("split-pools", "Turn a pool into explicit padding and plain 2-D pools.",
+              "AveragePool GlobalLpPool LpPool MaxPool"),
+    _lowering("simplify-convtranspose", "Crop or fill after a plain ConvTranspose, in place of its own padding.",
+              "Col2Im ConvTranspose", TIMES_ZERO),
+    _lowering("resample-by-axis", "Turn Resize into a Gather or a MatMul for each axis, and redo its kin.",
+              "AffineGrid GridSample Resize Upsample", TIMES_ZERO),
+    _lowering("fourier-to-matmul", "Turn a DFT into a MatMul, and an STFT into a Conv.", "DFT STFT"),
+    _lowering("unroll-rnn", "Write out each step of an RNN or a LinearAttention.", "LinearAttention RNN"),
+    _lowering("count-indices-from-start", "Add the length to indices that are negative at run time.",
+              "GatherElements GatherND ScatterElements ScatterND"),
+    _lowering("scatter-to-where", "Turn TensorScatter, and a scatter with a reduction, into a choice by a mask.",
+              "MaxUnpool ScatterElements ScatterND TensorScatter", TIMES_ZERO),
+    _lowering("expand-layers", "Write out RotaryEmbedding, a LayerNorm that gives its statistics, and other layers.",
+              "BatchNormalization CausalConvWithState CenterCropPad LayerNormalization LpNormalization "
+              "ReverseSequence RotaryEmbedding SpaceToDepth"),
+    _lowering("expand-losses", "Write out LogSoftmax, ReduceLogSumExp and the losses, safe for half precision.",
+              "LogSoftmax NegativeLogLikelihoodLoss ReduceLogSumExp SoftmaxCrossEntropyLoss"),
+    _lowering("expand-selections", "Write out Hardmax, OneHot, an ArgMax that takes the last, and their kin.",
+              "ArgMax ArgMin Clip Hardmax Max Mean Min OneHot ReduceMax ReduceMean ReduceMin ReduceSum Sum"),
+    _lowering("widen-integers", "Compute with int32 what an NPU lacks or gets wrong for 8 bits, uint32, Mod and Div.",
+              "Abs Add ArgMax ArgMin BitShift Cast Clip Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod "
+              "Mul Neg ReduceMax ReduceMin Relu Sign Sub Where"),
     _fit("flatten-normalized-axes", "Make a LayerNorm or RMSNorm over several axes one over the last.",
          "LayerNormalization RMSNormalization"),
     _fit("lower-tensor-rank", "Merge axes until no tensor has more than the provider's rules allow its operator.",
@@ -36,7 +74,15 @@ FIT = (
 )
 # fmt: on
 RULES = tuple(
-    Capability(r.name, "rewrite", r.description, conflicts=r.conflicts, alternative=r.alternative, cures=r.cures)
+    Capability(
+        r.name,
+        "rewrite",
+        r.description,
+        conflicts=r.conflicts,
+        alternative=r.alternative,
+        cures=r.cures,
+        caveat=r.caveat,
+    )
     for group in rewrites.groups()
     for r in group.rules
 )

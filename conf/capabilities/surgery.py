@@ -14,6 +14,9 @@ CAPABILITIES: tuple[Capability, ...] = (
         "scale-before-squaring", "squares", "Divide each row of a norm or variance by its own size before squaring."
     ),
     _repair("finite-attention-mask", "mask", "Bring masks within float16, and keep what a fully masked row gives."),
+    _repair(
+        "bound-exponents", "exponent", "Keep what Exp and Softplus are given above -60, where they are as good as 0."
+    ),
     Capability(
         "clamp-constant-values",
         "surgery",

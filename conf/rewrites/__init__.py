@@ -34,6 +34,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     alternative: bool = False
     cures: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
+    caveat: str = ""
 
 
 class Group(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

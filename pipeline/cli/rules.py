@@ -18,7 +18,7 @@ from ..report.console.text import Cell, Printer, table
 from ..report.envelope import without_jobs
 from .batch import run_jobs
 
-COLOURS = {"takes": "green", "refuses": "yellow", "fails": "red", "unknown": "magenta"}
+COLOURS = {"takes": "green", "refuses": "yellow", "fails": "red", "miscomputes": "red", "unknown": "magenta"}
 
 
 def rules(arguments: Namespace, point: Point) -> int:
@@ -57,5 +57,5 @@ def rules(arguments: Namespace, point: Point) -> int:
             own = [(rule.outcome, books.conditions(rule), rule.reason) for rule in book.rules.get(subject, [])]
             own.append(("unknown" if own else book.unlisted, ["otherwise"], ""))
             rows: list[list[Cell]] = [[(what, COLOURS[what]), when or "always", why] for what, when, why in own]
-            say.show(table([subject, "when", "the provider says"], rows))
+            say.show(table([subject, "when", "why"], rows))
     return 0

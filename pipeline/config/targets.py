@@ -53,11 +53,9 @@ def rules_for(target: Target, config: Config) -> Rules:
     folder = Path(config.analyze.rules) if config.analyze.rules else None
     if folder and not folder.is_dir():
         raise BadInput(f"analyze.rules: {folder} is not a folder")
-    book, cpu = books.find(target, folder), books.find(CPU, folder)
+    book, cpu = (books.find(each, [folder, books.SHIPPED]) for each in (target, CPU))
     assert cpu
-    # Rules that were measured on one chip say nothing of another.
-    is_valid = book and (not target.options or books.read(book).options == target.options)
-    return Rules(target, small_file(book) if book and is_valid else None, small_file(cpu))
+    return Rules(target, small_file(book) if book else None, small_file(cpu))
 
 
 def installation(target: Target, config: Config, executor: Executor) -> Installation:
@@ -72,11 +70,14 @@ def is_installed(target: Target, config: Config, executor: Executor) -> bool:
 
 
 def limiting_rules(config: Config) -> tuple[File, ...]:
-    """The rule files that may have limits for a rewrite: the named provider's, and then the first of the table's."""
-    folder = Path(config.analyze.rules) if config.analyze.rules else None
+    """The rule files that a rewrite may ask: the named provider's for its chip or its usual one, and then QNN's."""
+    folders = [Path(config.analyze.rules) if config.analyze.rules else None, books.SHIPPED]
     entries = [each for each in providers.TABLE if each.name == config.ep.name] + [providers.TABLE[0]]
-    devices = [config.device if config.device in each.devices else each.devices[0] for each in entries]
-    paths = dict.fromkeys(books.find(Target(e.name, str(d)), folder) for e, d in zip(entries, devices, strict=True))
+    usual = [
+        Target(e.name, str(config.device if config.device in e.devices else e.devices[0]), dict(e.options))
+        for e in entries
+    ]
+    paths = dict.fromkeys(books.find(each, folders) for each in (_with_options(usual[0], config), *usual))
     return tuple(small_file(path) for path in paths if path)
 
 

@@ -1,7 +1,7 @@
 """Fit, verify, analyze once more, and save with a lock file."""
 
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import HALF_PRECISION, SupportLevel
+from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import DoesNotFit, OutputsDiffer
 
 from ..config import fields, lock, targets
@@ -50,7 +50,7 @@ async def build(run: Run, job: Job, report: Report) -> None:
     await check_on_device(run, job, original, variant.model, target, report)
     if final.lint.errors and not config.build.allow_unsupported:
         cause = next(cause for cause in final.causes if cause.level == SupportLevel.UNSUPPORTED)
-        what = f"{cause.current}: {cause.reason.removesuffix('.')}" if cause.kind == HALF_PRECISION else cause.current
+        what = f"{cause.current}: {cause.reason.removesuffix('.')}" if cause.kind != "error" else cause.current
         raise DoesNotFit(f"UNSUPPORTED nodes remain ({what}); --allow-unsupported-nodes writes it anyway")
     return await _save(run, job, config, source, variant, report)
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 from onnxfit.stages.errors import OutputsDiffer
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.verify.records import Bar, WrongNode
+from onnxfit.stages.verify.records import WrongNode
 
 from ..config import targets
 from ..config.jobs import Job
 from ..execution.tasks import compute
 from ..report.records import Report
 from . import catalog
-from .graphs import expected
+from .graphs import bar_of, expected
 from .load import Original
 from .run import Run
 
@@ -32,8 +32,7 @@ async def check_on_device(
         report.verification = replace(verification, device_skipped=why)
         return
 
-    provider = targets.installation(target, config, run.executor)
-    bar = Bar(config.verify.min_snr_db, config.verify.min_agreement)
+    provider, bar = targets.installation(target, config, run.executor), bar_of(config)
     actual = catalog.device_outputs(model=model, feeds=feeds, count=config.verify.device_samples, provider=provider)
     found = await compute(catalog.verify_device(expected=reference, actual=actual, target=str(target), bar=bar))
     if found.backend == "cpu":

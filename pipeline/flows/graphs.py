@@ -7,7 +7,7 @@ inputs → outputs of each model → verify                       compared
 
 from dataclasses import dataclass, replace
 
-from onnxfit.conf.capabilities import of_pipe
+from onnxfit.conf.capabilities import REGISTRY, of_pipe
 from onnxfit.conf.providers import PROVIDERS
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Patterns, Resolved
@@ -15,7 +15,7 @@ from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.samples.records import Ranges, Samples
-from onnxfit.stages.verify.records import Verification
+from onnxfit.stages.verify.records import Bar, Verification
 
 from ..config import targets
 from ..config.sources import side_file
@@ -47,8 +47,13 @@ def optimized(original: Original, enabled: tuple[str, ...], config: Config) -> V
     for name in of_pipe("ort_graph", enabled):  # It takes them one at a time, and as tasks sweep points share them.
         model = then("ort_graph", catalog.ort_graph(model=model, capabilities=(name,)))
     if (own := of_pipe("rewrite", enabled)) or config.optim.rules:
-        limits, rules = catalog.limits(candidates=targets.limiting_rules(config)), side_file(config.optim.rules)
-        model = then("rewrite", catalog.rewrite(model=model, capabilities=own, limits=limits, rules=rules))
+        books, rules = targets.limiting_rules(config), side_file(config.optim.rules)
+        limits = catalog.limits(candidates=books)
+        model = then(
+            "rewrite", catalog.rewrite(model=model, capabilities=own, limits=limits, rules=rules, book=books[0])
+        )
+    if "constant-folding" in enabled and any(REGISTRY[name].leaves_constants for name in own):
+        model = then("ort_graph", catalog.ort_graph(model=model, capabilities=("constant-folding",)))
     if own := of_pipe("fusion", enabled):
         model = then("fusion", catalog.fusion(model=model, capabilities=own))
     if own := of_pipe("surgery", enabled):
@@ -99,9 +104,16 @@ def expected(original: Original) -> Samples:
     return catalog.outputs(model=original.model, feeds=original.feeds, level="disable")
 
 
-def compared(original: Original, other: Model, config: Config, level: str = "disable") -> Verification:
+def compared(
+    original: Original, other: Model, config: Config, level: str = "disable", is_requantized: bool = False
+) -> Verification:
     actual = catalog.outputs(model=other, feeds=original.feeds, level=level)
-    return catalog.verify(expected=expected(original), actual=actual, atol=config.verify.atol, rtol=config.verify.rtol)
+    atol, rtol, bar = config.verify.atol, config.verify.rtol, bar_of(config) if is_requantized else None
+    return catalog.verify(expected=expected(original), actual=actual, atol=atol, rtol=rtol, bar=bar)
+
+
+def bar_of(config: Config) -> Bar:
+    return Bar(config.verify.min_snr_db, config.verify.min_agreement)
 
 
 def diverging(original: Original, other: Model, config: Config) -> str | None:

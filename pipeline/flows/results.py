@@ -1,9 +1,11 @@
 """What follows once a flow has settled on a variant: it is verified, described and saved."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from onnxfit.conf import capabilities
+from onnxfit.conf.capabilities.capability import Capability
 from onnxfit.conf.schema import Config
 from onnxfit.stages.model.records import Model, Summary
 from onnxfit.stages.runtime import installed
@@ -23,17 +25,39 @@ from .run import Run
 async def differs(variant: Variant, config: Config, report: Report) -> Verification | None:
     """Verify, and return the verification if it fails. It names the capability to blame and the first wrong tensor."""
     original = variant.original
-    report.verification = await compute(compared(original, variant.model, config)) if config.verify.enabled else None
-    if not report.verification or report.verification.passed is not False:
+    found = await _verified(variant, config)
+    report.verification = found if config.verify.enabled or found.passed is False else None
+    if not report.verification or found.passed is not False:
         return None
 
     async def is_wrong(enabled: tuple[str, ...]) -> bool:
-        return await compute(compared(original, optimized(original, enabled, config).model, config).passed) is False
+        return (await _verified(optimized(original, enabled, config), config)).passed is False
 
     guilty = await culprit(variant.capabilities, (), is_wrong) or config.optim.rules
-    first = await compute(diverging(original, variant.model, config))
+    first = await compute(diverging(original, variant.model, config)) if config.verify.enabled else None
     report.verification = replace(report.verification, capability=guilty, first_divergence=first)
     return report.verification
+
+
+async def _verified(variant: Variant, config: Config) -> Verification:
+    """With verification off, it must still open if the original does."""
+    if not config.verify.enabled:
+        if (error := await _error(variant.model)) is None or await _error(variant.original.model):
+            return Verification(None)
+        is_meant = not all(each.portable for each in await _acted(variant))  # Such a fusion may have no CPU kernel.
+        return Verification(None if is_meant else False, reason=f"ONNX Runtime cannot open the result: {error}")
+    may_be = any(capabilities.REGISTRY[name].requantizes for name in variant.capabilities)
+    is_requantized = may_be and any(each.requantizes for each in await _acted(variant))
+    return await compute(compared(variant.original, variant.model, config, is_requantized=is_requantized))
+
+
+async def _error(model: Model) -> str | None:
+    return await compute(catalog.resolve(structure=model.structure).error)
+
+
+async def _acted(variant: Variant) -> list[Capability]:
+    changed = {name for step in await compute_all(step for _, step in variant.steps) for name in step.changes}
+    return [each for name, each in capabilities.REGISTRY.items() if name in changed]
 
 
 def difference(verification: Verification) -> str:
@@ -48,10 +72,13 @@ async def describe(job: Job, variant: Variant, report: Report) -> Model:
     steps, pipes = await compute_all(step for _, step in variant.steps), dict[str, Change]()
     for (pipe, _), step in zip(variant.steps, steps, strict=True):
         so_far = pipes.get(pipe, Change(pipe, {}))
-        pipes[pipe] = Change(pipe, so_far.changes | step.changes, so_far.declined + step.declined)
+        pipes[pipe] = Change(
+            pipe, dict(Counter(so_far.changes) + Counter(step.changes)), so_far.declined + step.declined
+        )
     report.pipes = list(pipes.values())
     report.notes += dict.fromkeys(note for step in steps for note in step.notes)
-    acted = [capabilities.REGISTRY[name] for step in steps for name in step.changes if name in capabilities.REGISTRY]
+    acted = await _acted(variant)
+    report.notes += [f"{each.name}: {each.caveat}" for each in acted if each.caveat]
     model, why = await compute(variant.model), why_not_portable(after, any(each.machine_specific for each in acted))
     figures = (after.nodes, after.bytes, after.domains, not why, why, variant.capabilities, before.nodes)
     report.output = Output(None, model.graph.digest, *figures)

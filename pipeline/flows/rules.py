@@ -1,7 +1,6 @@
 """Making rule books: by probing a provider over the grid, or from a vendor's table."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from onnxfit.stages.errors import BadInput
@@ -29,18 +28,16 @@ async def generate(run: Run, job: Job, report: Report, only: Sequence[str], fold
     rules = {subject: survey.rules for subject, survey in zip(subjects, surveys, strict=True) if survey.rules}
     probes = sum(survey.probes for survey in surveys)
     book = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", basis, rules, target.options, probes)
-    # Some subjects alone update the book that is in use, if it was measured in the same way.
-    if only and (path := books.find(target, folder)):
+    if only and (path := books.find(target, [folder, books.SHIPPED])):  # They update the book that is in use.
         old = books.read(path)
-        if (old.basis, old.options) == (book.basis, book.options):
-            book = replace(old, rules=old.rules | book.rules)
-    _save(run, book, folder / books.file_name(target), report)
+        book = books.updated(old, book) if old.source == book.source or path.parent == folder else book
+    _save(run, book, books.place_for(target, folder), report)
 
 
 async def import_table(run: Run, job: Job, report: Report, table: Path, folder: Path) -> None:
     target = targets.only(job.config, run.executor)
     book = await compute(catalog.table(target=target, file=small_file(table), origin=table.name))
-    _save(run, book, folder / (books.find(target) or Path(books.file_name(target))).name, report)
+    _save(run, book, folder / (books.find(target) or books.place_for(target, folder)).name, report)
 
 
 def _save(run: Run, book: RuleBook, path: Path, report: Report) -> None:

@@ -8,11 +8,11 @@ import onnx_ir as ir
 from .dynamism import Root, example_pins
 from .judge import LEVELS, Ruling
 from .partitions import Partitioner
-from .records import Obstruction
+from .records import WRONG_RESULT, Obstruction, SupportLevel
 
 MAX_COSTED = 40
 """Each cost is a walk over the graph, so only the causes with the most nodes get one."""
-KINDS = {"refuses": "operator", "fails": "error", "unknown": "unknown"}
+KINDS = {"refuses": "operator", "fails": "error", "miscomputes": WRONG_RESULT, "unknown": "unknown"}
 
 
 def obstructions(
@@ -34,7 +34,9 @@ def obstructions(
         names, op_types = tuple(node.name or "" for node in nodes), tuple(sorted({node.op_type for node in nodes}))
         pins, level = example_pins(graph) if cause[0] == "dynamic_input" else {}, LEVELS[rulings[nodes[0]].outcome]
         found.append(Obstruction(*cause, names, op_types, cost, pins, level))
-    return tuple(sorted(found, key=lambda cause: (cause.kind != "error", -cause.cost, -len(cause.nodes))))
+    return tuple(
+        sorted(found, key=lambda cause: (cause.level != SupportLevel.UNSUPPORTED, -cause.cost, -len(cause.nodes)))
+    )
 
 
 def _shape_cause(graph: ir.Graph, root: Root) -> tuple[str, str, str, str]:

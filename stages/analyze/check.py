@@ -6,12 +6,13 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxfit.cache.blobs import Blob
+from onnxfit.conf.providers import TINY, Provider
 
 from ..model.reading import all_nodes, bodies, is_static
 from ..providers import books
 from ..providers.excerpt import excerpt
 from ..providers.groups import groups
-from ..providers.records import RULES_FORMAT, Answer, Placement, RuleBook
+from ..providers.records import COMPILED, RULES_FORMAT, Answer, Placement, RuleBook
 from ..providers.units import Unit, units
 from ..workspace import Workspace
 from .causes import obstructions
@@ -35,7 +36,8 @@ def check(
     """With `answers`, by signature digest, the findings also list the probes that are still wanted."""
     model, target = resolved_graph(workspace, resolved.graph), rules.target
     no_rules = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", "probes alone", {})
-    judge = Judge(books.read(rules.book.path) if rules.book else no_rules, model.opset_imports)
+    any_rank = target.entry.infers_ranks and all(value.shape is not None for value in model.graph.inputs)
+    judge = Judge(books.read(rules.book.path) if rules.book else no_rules, model.opset_imports, any_rank)
     patterns = [unit for unit in groups(model) if unit.subject in judge.book.rules or not rules.book]
     partitioner, dynamism = Partitioner(list(model.graph)), Dynamism(model.graph)
     questions: dict[Blob, None] = {}
@@ -54,22 +56,24 @@ def check(
     for unit in _units(model, judge):
         rulings |= dict.fromkeys(unit.nodes, decide(unit))
     for unit in patterns:  # A pattern that is refused says only that its nodes are on their own.
-        if (ruling := decide(unit)).outcome in ("takes", "fails"):
+        if (ruling := decide(unit)).outcome in (*COMPILED, "fails"):
             rulings |= dict.fromkeys(unit.nodes, ruling)
     if not target.entry.enters_bodies:
         rulings |= _bound_to_bodies(model.graph, rulings)
-    for node in partitioner.given_back(_taken(rulings), target.entry.not_alone):
-        reason = "The provider gives back a partition of this one node."
-        rulings[node] = Ruling("refuses", rulings[node].source, f"{node.op_type} between CPU nodes", reason=reason)
+    rulings |= _given_back(model.graph, rulings, partitioner, target.entry)
     if resolved.error:
         cpu = Judge(books.read(rules.cpu.path), judge.opsets)
-        rulings |= dict(blame(resolved.error, rulings, cpu, dynamism))
+        rulings |= dict(blame(resolved.error, resolved.breaks_at_load, rulings, cpu, dynamism))
     elif target.provider == "cpu":  # The real session has just opened it.
         rulings |= dict.fromkeys(rulings.keys() - _taken(rulings), Ruling("takes", "probe"))
+    for node in (node for node in rulings if node.name in resolved.misfused):
+        rulings[node] = Ruling(
+            "miscomputes", "probe", f"A false {node.op_type}", reason=resolved.misfused[str(node.name)]
+        )
     predicted, rulings = rulings, overrule(rulings, compiled) if compiled else rulings
 
     taken = _taken(rulings)
-    offenders = {node: ruling for node, ruling in rulings.items() if node not in taken}
+    offenders = {node: ruling for node, ruling in rulings.items() if ruling.outcome != "takes"}
     found = obstructions(model.graph, offenders, _victims(offenders, patterns, judge, dynamism), taken, partitioner)
     reasons = {name: f"{cause.summary}. {cause.reason}".strip() for cause in found for name in cause.nodes}
     return Findings(
@@ -86,7 +90,7 @@ def check(
 
 
 def _taken(rulings: Rulings) -> set[ir.Node]:
-    return {node for node, ruling in rulings.items() if ruling.outcome == "takes"}
+    return {node for node, ruling in rulings.items() if ruling.outcome in COMPILED}
 
 
 def _units(model: ir.Model, judge: Judge) -> Iterator[Unit]:
@@ -95,12 +99,25 @@ def _units(model: ir.Model, judge: Judge) -> Iterator[Unit]:
         yield from [unit] if is_whole else map(alone, unit.nodes)
 
 
+def _given_back(graph: ir.Graph, rulings: Rulings, partitioner: Partitioner, provider: Provider) -> Rulings:
+    """What the provider could run, and does not think worth it."""
+    taken = _taken(rulings)
+    if 0 < len(graph) <= TINY and graph[0].op_type in provider.not_first and taken.issuperset(graph):
+        current, reason = f"A tiny model that begins with {graph[0].op_type}", "The provider takes it in a larger one."
+        return {node: Ruling("refuses", rulings[node].source, current, reason=reason) for node in graph}
+    reason = "The provider gives back a partition of this one node."
+    return {
+        node: Ruling("refuses", rulings[node].source, f"{node.op_type} between CPU nodes", reason=reason)
+        for node in partitioner.given_back(taken, provider.not_alone)
+    }
+
+
 def _bound_to_bodies(graph: ir.Graph, rulings: Rulings) -> Rulings:
     """The provider takes an If, Loop or Scan with all that is in it, or else nothing that is in it."""
     bound: Rulings = {}
     for owner in graph:
         inner, ruling = [node for body in bodies(owner) for node in body.all_nodes()], rulings[owner]
-        blocker = next((rulings[node] for node in inner if rulings[node].outcome != "takes"), None)
+        blocker = next((rulings[n] for n in inner if rulings[n].outcome != "takes" and n.op_type != "Constant"), None)
         if blocker and ruling.outcome == "takes":
             ruling = replace(blocker, current=f"{owner.op_type} around {blocker.current}")
         bound |= dict.fromkeys([owner, *inner], ruling)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ..model.graphs import read_proto
 from ..model.records import Model
 from ..providers.probe import place
-from ..providers.records import Installation, Placement
+from ..providers.records import COMPILED, Installation, Placement
 from ..runtime.client import readable
 from ..workspace import Workspace
 from . import origins
@@ -32,7 +32,7 @@ def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
         taken = {place for name in compiled.taken for place in origins.places(name)}
         vanished = {node for name, node in names.items() if taken.isdisjoint(origins.places(name))} - left
         refused = {node for name, node in names.items() if name in compiled.reasons} - left
-        expected = {node for node, ruling in rulings.items() if ruling.outcome != "takes"} - left
+        expected = {node for node, ruling in rulings.items() if ruling.outcome not in COMPILED} - left
         left |= (refused & vanished) or refused or expected or vanished or left or set(rulings)
 
     def rule(node: ir.Node) -> Ruling:
@@ -41,4 +41,5 @@ def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
             known, source="compiled", reason=readable(compiled.reasons.get(str(node.name), "")) or known.reason
         )
 
-    return {node: rule(node) if node in left else Ruling("takes", "compiled") for node in rulings}
+    wrong = {node: ruling for node, ruling in rulings.items() if ruling.outcome == "miscomputes"}  # It runs nothing.
+    return {node: rule(node) if node in left else wrong.get(node, Ruling("takes", "compiled")) for node in rulings}

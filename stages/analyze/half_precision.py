@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..model.constants import scalar
 from ..model.qdq import QUANTIZERS, group
-from ..model.reading import is_op, operand
+from ..model.reading import attribute, is_op, operand
 from ..patterns import roots
 from ..patterns.catalog import fused_norms
 from ..providers.records import Target
@@ -21,6 +21,7 @@ SMALLEST = 2.0**-14
 """Below this a number is subnormal, and an NPU may take it for 0. So it does the reciprocal of one above 1 / this."""
 HEADROOM = 2
 """A value within this factor of the limit is a risk, since other inputs may take it further."""
+LEAST_EXPONENT = -88
 ROOT_ENDS = ("Sqrt", "Pow", "ReduceL2")
 
 # By what goes wrong: the symptom that a capability may cure, the summary, the reason, and what would do instead.
@@ -36,6 +37,12 @@ FAULTS = {
                 "{where} divides by {value:.3g}, and above 16,384 that gives 0.", "the same values at a smaller scale"),
     "mask": ("mask", "A mask does not survive half precision",
              "{where} depends on how low its mask is, as where a whole row is masked.", "a finite mask"),
+    "exponent": ("exponent", "An exponent is too low for the NPU",
+                 "{where} is given {value:.3g}, and below -88 that gives garbage, not 0.", "a bound on the exponent"),
+    "integer": ("", "Integers overflow 32 bits",
+                "{where} has {value:.3g}, and the NPU keeps only 32 bits, or 24 of a product.", "smaller integers"),
+    "sign": ("", "A Cast is given integers that the NPU does not convert",
+             "{where} is given {value:.3g}, which the NPU first brings within 0 to 255.", "a comparison, or a Mod"),
 }
 # fmt: on
 NEAR = {
@@ -55,7 +62,10 @@ def half_precision(
     model = resolved_graph(workspace, resolved.graph)
     taken = {node for node in model.graph if findings.verdicts[str(node.name)].level == SupportLevel.SUPPORTED}
     nodes, verdicts = _in_half_precision(model, taken, target), dict(findings.verdicts)
-    sure = [*_faults(model, nodes, ranges, target, 1)]
+    sure = [
+        *_faults(model, nodes, ranges, target, 1),
+        *(f for f in _quirks(nodes, ranges) if f[0] in target.entry.quirks),
+    ]
     wrong = {node for _, node, _ in sure}
     near = [fault for fault in _faults(model, nodes, ranges, target, HEADROOM) if fault[1] not in wrong]
     errors = _obstructions(sure, SupportLevel.UNSUPPORTED)
@@ -134,6 +144,20 @@ def _faults(
         scores = operand(node, MASKING[node.op_type]) if is_op(node, "Softmax", "Attention") else None
         if scores and (row := ranges.lowest_row.get(str(scores.name), 0)) < -LARGEST:
             yield "mask", node, row
+
+
+def _quirks(nodes: dict[ir.Node, None], ranges: Ranges) -> Iterator[Fault]:
+    for node in nodes:
+        first = str(x.name) if (x := operand(node, 0)) else ""
+        if is_op(node, "Exp", "Softplus") and (low := ranges.bounds.get(first, (0, 0))[0]) < LEAST_EXPONENT:
+            yield "exponent", node, low
+        bounds = (ranges.integers.get(str(value.name), (0,)) for value in (*node.inputs, *node.outputs) if value)
+        extreme, limit = max((end for each in bounds for end in each), key=abs, default=0), 2**31
+        if not -limit <= extreme < limit or (is_op(node, "Mul") and abs(extreme) > 2**24):
+            yield "integer", node, extreme
+        low, high, to = *ranges.integers.get(first, (0, 0)), attribute(node, "to") if is_op(node, "Cast") else None
+        if (to == ir.DataType.BOOL and low < 0) or (to == ir.DataType.UINT8 and (low < 0 or high > 255)):
+            yield "sign", node, low if low < 0 else high
 
 
 def _obstructions(faults: list[Fault], level: SupportLevel) -> list[Obstruction]:

@@ -20,6 +20,7 @@ LEVELS = {
     "takes": SupportLevel.SUPPORTED,
     "refuses": SupportLevel.PARTIAL,
     "fails": SupportLevel.UNSUPPORTED,
+    "miscomputes": SupportLevel.UNSUPPORTED,
     "unknown": SupportLevel.UNKNOWN,
 }
 
@@ -38,12 +39,16 @@ Rulings = dict[ir.Node, Ruling]
 
 
 class Judge:
-    def __init__(self, book: RuleBook, opsets: Mapping[str, int]) -> None:
-        self.book, self.opsets = book, opsets
+    def __init__(self, book: RuleBook, opsets: Mapping[str, int], any_rank: bool = False) -> None:
+        """With `any_rank`, a rank that is not known counts as one that is taken."""
+        self.book, self.opsets, self._any_rank = book, opsets, any_rank
         self._rulings: dict[tuple[str, ...], Ruling] = {}
 
     def rule(self, unit: Unit, **supposing: str) -> Ruling:
-        seen = features(unit, self.opsets) | supposing
+        seen = features(unit, self.opsets, self.book.format_of(unit.subject)) | supposing
+        if self._any_rank and "?" in seen.values():
+            guesses = [{name: rank if value == "?" else value for name, value in seen.items()} for rank in "4321"]
+            seen = next((each for each in guesses if self.book.takes(unit.subject, each)), guesses[0])
         key = (unit.subject, *seen, *seen.values())
         if key not in self._rulings:
             ruling = self._look_up(unit, seen)
@@ -65,28 +70,40 @@ class Judge:
         )
 
     def _look_up(self, unit: Unit, seen: Features) -> Ruling:
-        source, rules = self.book.source, self.book.rules.get(unit.subject, [])
-        if not rules and source == "measured" and unit.core.op_type in QUANTIZERS:
-            rules = self.book.rules.get(unit.core.op_type, [])
-        words = Wording(unit, self.opsets)
-        if not rules:
+        source, subject, words = self.book.source, unit.subject, Wording(unit, self.opsets)
+        if subject not in self.book.rules and source == "measured" and unit.core.op_type in QUANTIZERS:
+            subject = unit.core.op_type
+        if not (rules := self.book.rules.get(subject, [])):
             is_standard = "." not in unit.subject and not unit.is_pattern
             outcome = self.book.unlisted if is_standard else "unknown"
             reason = "The vendor's table does not list it." if outcome == "refuses" else "No rule covers this operator."
             return Ruling(outcome, source, words.describe({}), "", reason)
         taken = next((rule.when for rule in reversed(rules) if rule.outcome == "takes"), {})
-        # A measured pass lists every feature that the grid had, so any other is an attribute or input never tried.
-        untried = [name for name in seen if taken and source == "measured" and name not in taken]
-        rule = next((rule for rule in rules if rule.matches(seen)), None)
-        if rule is None or (rule.outcome == "takes" and untried):
+        if (rule := self.book.rule_for(subject, seen)) is None:
+            untried = [name for name in seen if taken and source == "measured" and name not in taken]
             novel = [name for name, values in taken.items() if seen.get(name, "none") not in values] + untried
             current = words.describe({name: [seen.get(name, "none")] for name in novel})
             return Ruling("unknown", source, current, "", "No rule covers this form.")
         if rule.outcome == "takes":
             return Ruling("takes", source)
         current = words.describe({name: [seen.get(name, "none")] for name in (*rule.when, *rule.unless)})
-        remedy = _remedy(rule, taken)
+        remedy = self._remedy(subject, seen, rule, taken)
         return Ruling(rule.outcome, source, current, words.describe(remedy) if remedy else "", rule.reason)
+
+    def _remedy(
+        self, subject: str, seen: Features, refusal: Rule, taken: Mapping[str, list[str]]
+    ) -> Mapping[str, list[str]]:
+        """The nearest form that is taken: the same operator, with another value for one of the deciding features."""
+        options = {
+            name: [v for v in taken.get(name, ()) if v not in refused and v != "none"]
+            for name, refused in refusal.when.items()
+        }
+        for is_tried in (True, False):  # Failing a value that is enough by itself, one that lifts this refusal.
+            for name, values in options.items():
+                alike = [v for v in values if v.startswith("quantized ") == seen.get(name, "").startswith("quantized ")]
+                if found := [v for v in alike if not is_tried or self.book.takes(subject, seen | {name: v})]:
+                    return {name: found}
+        return refusal.unless
 
     def _takes_expansion(self, unit: Unit) -> bool:
         """ONNX Runtime expands an operator that is defined as a function, and offers the provider its parts."""
@@ -105,14 +122,6 @@ class Judge:
 
 def alone(node: ir.Node) -> Unit:
     return Unit(subject_of(node), node, (node,))
-
-
-def _remedy(refusal: Rule, taken: Mapping[str, list[str]]) -> Mapping[str, list[str]]:
-    """The nearest form that is taken: the same operator, with another value for one of the deciding features."""
-    for name, refused in refusal.when.items():
-        if others := [value for value in taken.get(name, ()) if value not in refused and value != "none"]:
-            return {name: [value for value in others if not value.startswith("quantized ")] or others}
-    return refusal.unless
 
 
 class Wording:

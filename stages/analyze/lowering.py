@@ -77,9 +77,20 @@ def restore_expanded(resolved: onnx.ModelProto, original: onnx.ModelProto) -> No
                 scope.node[max(region)].input[:] = [aliases.get(name, name) for name in operator.input]
                 gone |= region - {max(region)}
         if gone:
-            kept = [node for place, node in enumerate(scope.node) if place not in gone]
+            kept = _without_leftovers([node for place, node in enumerate(scope.node) if place not in gone])
             scope.ClearField("node")
             scope.node.extend(kept)
+
+
+def _without_leftovers(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """An expansion may have parts that no output needs, or that only a body of its own reads."""
+    kept, read = [], set[str]()
+    for node in reversed(nodes):
+        if node.name or any(name in read or EXPANDED not in name for name in node.output):
+            kept.append(node)
+            inner = (each for body in protos.subgraphs(node) for each in protos.nodes(onnx.ModelProto(graph=body)))
+            read.update(node.input, *(each.input for each in inner))
+    return kept[::-1]
 
 
 def _type_attributes(node: onnx.NodeProto) -> list[onnx.AttributeProto]:

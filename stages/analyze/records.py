@@ -8,8 +8,8 @@ from onnxfit.cache.blobs import Blob
 from ..model.records import File, Pins
 from ..providers.records import Target
 
-HALF_PRECISION = "half_precision"
-"""The kind of a cause."""
+HALF_PRECISION, WRONG_RESULT = "half_precision", "wrong_result"
+"""The kinds of cause whose nodes run on the provider, and give other values."""
 Source = Literal["measured", "documented", "probe", "compiled"]
 
 
@@ -22,7 +22,7 @@ class SupportLevel(StrEnum):
     PARTIAL = "PARTIAL"
     """It falls back to the CPU."""
     UNSUPPORTED = "UNSUPPORTED"
-    """The model does not run at all, or half precision makes it wrong."""
+    """The model does not run at all, or its results are wrong."""
 
     @property
     def severity(self) -> int:
@@ -52,6 +52,10 @@ class Resolved:
     """Why ONNX Runtime cannot open the model on the CPU. The shapes are then ONNX's own."""
     duplicate_names: tuple[int, ...] = ()
     """The user's nodes that repeat an earlier one's name."""
+    misfused: dict[str, str] = field(default_factory=dict)
+    """The nodes of `graph` that do not compute what they were made of, each with why."""
+    breaks_at_load: bool = False
+    """The error is the doing of ONNX Runtime's own optimizations."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from ..model.graphs import read_proto
 from ..model.structure import structure_of
 from ..runtime import children, client
 from ..workspace import Workspace
-from . import lowering, origins
+from . import lowering, misfusions, origins
+from .opened import users_graph
 from .records import Resolved
 
 
@@ -24,7 +25,17 @@ def resolve(workspace: Workspace, structure: Blob) -> Resolved:
     except children.Refused as refusal:
         resolved, error = client.with_onnx_shapes(workspace, loaded), client.readable(refusal)
     traced = origins.trace(loaded, resolved)
-    return Resolved(workspace.blobs.put(structure_of(resolved)), traced, error, duplicate_names)
+    fused = misfusions.suspects(resolved, traced)
+    wrong = dict(misfusions.misfused(fused, traced, users_graph(workspace, structure))) if fused else {}
+    is_broken = bool(error) and _opens_unoptimized(workspace, loaded)
+    return Resolved(workspace.blobs.put(structure_of(resolved)), traced, error, duplicate_names, wrong, is_broken)
+
+
+def _opens_unoptimized(workspace: Workspace, loaded: onnx.ModelProto) -> bool:
+    try:
+        return bool(client.optimized(workspace, loaded, "disable"))
+    except children.Refused:
+        return False
 
 
 def _as_the_runtime_sees_it(workspace: Workspace, loaded: onnx.ModelProto) -> onnx.ModelProto:

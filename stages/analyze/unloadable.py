@@ -11,8 +11,10 @@ from .dynamism import Dynamism
 from .judge import Judge, Ruling, Rulings, alone
 
 
-def blame(error: str, rulings: Rulings, cpu: Judge, dynamism: Dynamism) -> Iterator[tuple[ir.Node, Ruling]]:
-    """The rulings that change."""
+def blame(
+    error: str, is_sure: bool, rulings: Rulings, cpu: Judge, dynamism: Dynamism
+) -> Iterator[tuple[ir.Node, Ruling]]:
+    """The rulings that change. Unless it `is_sure`, the structure's stand-ins may be at fault."""
     strangers = {node for node in rulings if node.domain and alone(node).subject not in cpu.book.rules}
     mentioned = set(origins.places(error))
     named = {node for node in rulings if not mentioned.isdisjoint(origins.places(node.name))}
@@ -32,4 +34,4 @@ def blame(error: str, rulings: Rulings, cpu: Judge, dynamism: Dynamism) -> Itera
         elif node in named:
             yield node, Ruling("fails", ruling.source, node.op_type, reason=refusal)
         elif not named and not strangers:
-            yield node, Ruling("unknown", ruling.source, "The model", reason=refusal)
+            yield node, Ruling("fails" if is_sure else "unknown", ruling.source, "The model", reason=refusal)

@@ -14,6 +14,8 @@ from .records import Limits
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 RANDOM = ("Bernoulli", "BiasDropout", "Dropout", "Multinomial", "Random")
+NO_KERNEL = {"Conv": ("DOUBLE",), "Where": ("BOOL", "INT16", "UINT16", "UINT64")}
+"""Types that ONNX allows for these results, and that ONNX Runtime's CPU lacks."""
 
 
 class Declined(Exception):
@@ -135,4 +137,9 @@ class Draft:
             self.nodes.append(node)
             is_valid = self._inference.visit(node, self.opset) or not is_op(node, node.op_type)
             need(is_valid, f"opset {self.opset} has no such {node.op_type}")
+            result = str(node.outputs[0].dtype)
+            need(
+                result not in NO_KERNEL.get(node.op_type, ()),
+                f"ONNX Runtime has no {node.op_type} for {result.lower()}",
+            )
         return node

@@ -13,7 +13,8 @@ import onnx
 import onnx_ir as ir
 
 from .constants import Array, constant, settings
-from .reading import attribute, bodies, has_references, is_op, operand, producer, schema, sizes
+from .reading import attribute, bodies, has_references, is_op, operand, producer, schema, sizes, static
+from .windows import POOLS, resized, windows
 
 Typed = tuple[ir.TypeProtocol | None, ir.Shape | None]
 
@@ -167,6 +168,11 @@ def _infer(node: ir.Node, definition: onnx.defs.OpSchema, opset: int, arrays: li
     typed = tuple(
         (ir.serde.deserialize_type_proto_for_type(t), ir.serde.deserialize_type_proto_for_shape(t)) for t in results
     )
+    if node.op_type in (*POOLS, "Resize", "Upsample") and (true := _as_computed(node, opset, arrays)):
+        return Inferred(tuple((kind, ir.Shape(true)) for kind, _ in typed))
+    if node.op_type == "NonZero" and (x := arrays[0]) is not None and x.ndim:
+        places = np.array(np.nonzero(x), np.int64)
+        return Inferred(((ir.TensorType(ir.DataType.INT64), ir.Shape(places.shape)),), (places,))
     is_known = all(array is not None for array, value in zip(arrays, node.inputs, strict=True) if value is not None)
     is_small = all(s is not None and s.is_static() and math.prod(s.numpy()) <= MAX_KNOWN for _, s in typed)
     if not (node.op_type in EVALUATED and is_known and is_small):
@@ -176,6 +182,20 @@ def _infer(node: ir.Node, definition: onnx.defs.OpSchema, opset: int, arrays: li
     computed = _evaluate(proto, opset, arrays)
     agrees = [(ir.TensorType(ir.DataType.from_numpy(a.dtype)), ir.Shape(a.shape)) for a in computed] == list(typed)
     return Inferred(typed, computed if agrees else ())
+
+
+def _as_computed(node: ir.Node, opset: int, arrays: list[Array | None]) -> list[int] | None:
+    """The shape that ONNX Runtime's kernel gives, which is not always the one that ONNX infers."""
+    if not (shape := static(node.inputs[0])):
+        return None
+    if node.op_type in POOLS:
+        return [*shape[:2], *(each.count for each in windows(node, shape))]
+    scales = next(iter(arrays[1 if opset < 11 else 2 :]), None)
+    if scales is None or not scales.size:
+        return None
+    for axis, scale in zip(attribute(node, "axes", range(len(shape))), scales, strict=False):
+        shape[axis] = resized(shape[axis], scale)
+    return shape
 
 
 def _evaluate(proto: onnx.NodeProto, opset: int, arrays: list[Array | None]) -> tuple[Array, ...]:

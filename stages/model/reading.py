@@ -123,3 +123,12 @@ def upstream(values: Iterable[ir.Value], given: Container[ir.Value] = ()) -> lis
             seen.add(node)
             pending += [node, *reversed(reads(node))]
     return order
+
+
+def varying(graph: ir.Graph) -> set[ir.Value]:
+    """The values that depend on the data of an input, and not just on its shape."""
+    found = set(graph.inputs)
+    for node in graph:
+        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(reads(node)):
+            found.update(node.outputs)
+    return found

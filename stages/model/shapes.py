@@ -7,7 +7,9 @@ import onnx
 from ..errors import BadInput
 from ..workspace import Workspace
 from . import protos
-from .graphs import read_proto, store_proto
+from .editor import Editor
+from .graphs import read_proto, store_proto, to_ir
+from .reading import static
 from .records import Model, Pins
 
 
@@ -27,11 +29,27 @@ def pin(workspace: Workspace, model: Model, shapes: Pins, strict: bool) -> Model
             near = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {near[0]}?" if near else f"it has {', '.join(known) or 'none'}"
             raise BadInput(f"shapes.{name}: the model has no {kind} of that name; {hint}")
-    for value in protos.declarations(proto):
-        for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_param in sizes:
-                dim.dim_value = sizes[dim.dim_param]
+    for dim in (dim for shape in inputs.values() for dim in shape.dim if dim.dim_param in sizes):
+        dim.dim_value = sizes[dim.dim_param]
+    _pass_on(workspace, proto, sizes)
     return store_proto(workspace, proto)
+
+
+def _pass_on(workspace: Workspace, proto: onnx.ModelProto, sizes: dict[str, int]) -> None:
+    """Pin the same names elsewhere. An exporter may give one name to two sizes, so what is inferred goes first."""
+    shapes = ((value.name, value.type.tensor_type.shape.dim) for value in protos.declarations(proto))
+    named = [(name, axis, dim) for name, dims in shapes for axis, dim in enumerate(dims) if dim.dim_param in sizes]
+    if not named:
+        return
+    Editor(model := to_ir(workspace, proto)).infer()
+    inferred = {value.name: static(value) or () for node in model.graph for value in node.outputs}
+    found = [(dim, next(iter(inferred.get(name, ())[axis:]), None)) for name, axis, dim in named]
+    reused = {dim.dim_param for dim, size in found if size not in (None, sizes[dim.dim_param])}
+    for dim, size in found:
+        if size is None and dim.dim_param in reused:
+            dim.ClearField("dim_param")
+        else:
+            dim.dim_value = sizes[dim.dim_param] if size is None else size
 
 
 def _pin_input(name: str, shape: onnx.TensorShapeProto, sizes: list[int]) -> dict[str, int]:

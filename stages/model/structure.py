@@ -20,8 +20,9 @@ TABLE_TYPES = {TensorProto.BOOL, TensorProto.INT32, TensorProto.INT64, TensorPro
 MAX_TABLE_BYTES = 16 << 20
 MODULE_TAGS = ("winml.hierarchy.tag", "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy")
 
-# Where a float tensor can decide a shape, and where an 8-bit one is not a weight.
+# Where a float tensor can decide a shape or a branch, and where an 8-bit one is not a weight.
 DECISIVE_INPUTS = {
+    "If": slice(1),
     "Resize": slice(1, None),
     "Upsample": slice(1, None),
     "OneHot": slice(1, None),

@@ -9,36 +9,44 @@ import onnx_ir as ir
 from ..model import graphs, protos
 from ..model.draft import Draft
 from ..model.editor import Editor, Replacement, Rewrite
-from ..model.reading import has_references, is_op
+from ..model.qdq import group
+from ..model.reading import has_references, is_op, varying
 from ..model.records import NO_LIMITS, Limits, Model
 from ..patterns import catalog
 from ..patterns.match import Match
+from ..providers.features import features
+from ..providers.records import RuleBook
+from ..providers.units import Unit
 from ..workspace import Workspace
 from .records import Decline, Step
+
+Choice = Callable[[ir.Node], Rewrite | None]
 
 
 @dataclass(frozen=True)
 class Pass:
     op_types: Collection[str]
     """A model with none of these is not even opened."""
-    start: Callable[[Editor], Callable[[ir.Node], Rewrite | None]]
+    start: Callable[[Editor], Choice]
     """Looks at the model, and returns a way to find the rewrite for each node."""
+    where_needed: bool = False
+    """It leaves alone what the provider's rules pass, and what is folded at load."""
 
 
-def on_nodes(rewrites: Mapping[str, Rewrite]) -> Pass:
+def on_nodes(rewrites: Mapping[str, Rewrite], where_needed: bool = False) -> Pass:
     """A rewrite for each of some standard operators. A node with a function's attribute in it is left alone."""
 
     def choose(node: ir.Node) -> Rewrite | None:
         applies = node.op_type in rewrites and is_op(node, node.op_type) and not has_references(node)
         return rewrites[node.op_type] if applies else None
 
-    return Pass(rewrites.keys(), lambda editor: choose)
+    return Pass(rewrites.keys(), lambda editor: choose, where_needed)
 
 
 def on_matches(kind: str, forms: Collection[str], rewrite: Callable[[Match, Draft], Replacement]) -> Pass:
     """A rewrite for a pattern of the catalog, in some of its forms or, with none named, in all."""
 
-    def start(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
+    def start(editor: Editor) -> Choice:
         ends = {match.nodes[-1]: match for match in matches(editor, kind) if not forms or match.form in forms}
 
         def at_end(node: ir.Node, op: Draft) -> Replacement:
@@ -58,7 +66,13 @@ def matches(editor: Editor, kind: str) -> list[Match]:
     return list(editor.memo[key])
 
 
-def apply(workspace: Workspace, model: Model, passes: Sequence[tuple[str, Pass]], limits: Limits = NO_LIMITS) -> Step:
+def apply(
+    workspace: Workspace,
+    model: Model,
+    passes: Sequence[tuple[str, Pass]],
+    limits: Limits = NO_LIMITS,
+    book: RuleBook | None = None,
+) -> Step:
     """Run each pass once, in order, and count its changes under its name."""
     proto = graphs.read_proto(workspace, model.graph)
     present = {node.op_type for node in protos.nodes(proto)}
@@ -67,9 +81,24 @@ def apply(workspace: Workspace, model: Model, passes: Sequence[tuple[str, Pass]]
     editor, changes, declines = Editor(graphs.to_ir(workspace, proto), limits), Counter[str](), []
     for name, each in passes:
         if not editor.op_types.isdisjoint(each.op_types):
-            count, declined = editor.rewrite(each.start(editor))
+            choose = each.start(editor)
+            count, declined = editor.rewrite(_spared(choose, editor, book) if each.where_needed and book else choose)
             changes[name] += count
             first = {reason: node.name or node.op_type for node, reason in reversed(declined.items())}
             declines += [Decline(name, why, nodes, first[why]) for why, nodes in Counter(declined.values()).items()]
     result = graphs.store(workspace, editor.finish()) if changes.total() else model
     return Step(result, dict(+changes), declined=tuple(declines))
+
+
+def _spared(choose: Choice, editor: Editor, book: RuleBook) -> Choice:
+    """A QDQ group is spared too, since what took its place would not be quantized."""
+    moving = varying(editor.model.graph)
+
+    def spared(node: ir.Node) -> Rewrite | None:
+        is_fixed = node.graph is editor.model.graph and moving.isdisjoint(node.outputs)
+        if (rewrite := choose(node)) is None or is_fixed or group(node):
+            return None
+        seen = features(Unit(node.op_type, node, (node,)), editor.model.opset_imports, book.format_of(node.op_type))
+        return None if book.takes(node.op_type, seen) else rewrite
+
+    return spared

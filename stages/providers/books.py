@@ -2,6 +2,8 @@
 
 import functools
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -12,15 +14,32 @@ from .records import RULES_FORMAT, Rule, RuleBook, Target
 SHIPPED = Path(__file__).with_name("rules")
 
 
-def file_name(target: Target) -> str:
-    return f"{target.provider}-{target.device}.json"
+def file_names(target: Target) -> list[str]:
+    """For its chip, for its device, and for all of a provider's devices."""
+    chip = [f"{target.provider}-{target.device}-{'-'.join(target.options.values())}.json"] * bool(target.options)
+    return [*chip, f"{target.provider}-{target.device}.json", f"{target.provider}.json"]
 
 
-def find(target: Target, folder: Path | None = None) -> Path | None:
-    """The target's rule file: the user's own, or else ours. One file may serve all of a provider's devices."""
-    folders = [folder, SHIPPED] if folder else [SHIPPED]
-    paths = (place / name for place in folders for name in (file_name(target), f"{target.provider}.json"))
-    return next((path for path in paths if path.is_file()), None)
+def find(target: Target, folders: Sequence[Path | None] = (SHIPPED,)) -> Path | None:
+    """The target's rule file in the first folder that has one. Rules from one chip say nothing of another."""
+    paths = (folder / name for folder in folders if folder for name in file_names(target))
+    return next((p for p in paths if p.is_file() and (not target.options or read(p).options == target.options)), None)
+
+
+def place_for(target: Target, folder: Path) -> Path:
+    """Where a new book goes, which is never over another chip's."""
+    own, plain = (folder / name for name in (file_names(target)[0], file_names(target)[-2]))
+    is_usual = target.options == target.entry.options and not plain.exists()
+    return (find(target, [folder]) if target.options else None) or (plain if is_usual else own)
+
+
+def updated(old: RuleBook, new: RuleBook) -> RuleBook:
+    """All of the new book's subjects, and the old one's others."""
+    older = {subject: old.format_of(subject) for subject in old.rules.keys() - new.rules.keys()}
+    is_alike = new.basis in old.basis
+    basis = old.basis if is_alike else f"{old.basis}; {', '.join(sorted(new.rules))}: {new.basis}"
+    older = {subject: number for subject, number in sorted(older.items()) if number < new.format}
+    return replace(old, format=new.format, basis=basis, rules=old.rules | new.rules, older=older)
 
 
 def read(path: Path) -> RuleBook:

@@ -1,15 +1,17 @@
 """Condense the observations of one subject into a short list of rules.
 
-Refusals come first, each with as few conditions as will set it apart from everything that was taken. The last
-rule takes a node only if each of its features has a value that was seen in a taken one. A node that matches no
-rule is UNKNOWN, so an untried type, rank or attribute is never a pass.
+Refusals come first, each with as few conditions as will set it apart from everything that was taken. Then come
+the wrong results, set apart from the right ones in the same way. The last rule takes a node only if each of its
+features has a value that was seen in a right one. A node that matches no rule is UNKNOWN, so an untried
+type, rank or attribute is never a pass.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .records import Answer, Features, Observation, Rule
+from .boxes import boxes, in_order
+from .records import COMPILED, Answer, Features, Observation, Rule
 
 Conditions = dict[str, set[str]]
 UNINFORMATIVE = ("Failed to add node.",)
@@ -23,19 +25,35 @@ def condense(observations: Sequence[Observation]) -> list[Rule]:
     answers: dict[tuple[str, ...], Answer] = {}
     for seen in observations:
         values = tuple(seen.features.get(name, "none") for name in names)
-        # Taken once and once not: something decides that the rules cannot see.
-        if (answers.setdefault(values, seen.answer).outcome == "takes") != (seen.answer.outcome == "takes"):
-            answers[values] = DOUBT
+        answers[values] = _merged(answers.get(values, seen.answer), seen.answer)
     rows = [Observation(dict(zip(names, values, strict=True)), answer) for values, answer in answers.items()]
-    taken = [row.features for row in rows if row.answer.outcome == "takes"]
+    right = [row.features for row in rows if row.answer.outcome == "takes"]
+    wrong = [row for row in rows if row.answer.outcome == "miscomputes"]
+    rules = _placing(
+        [row for row in rows if row.answer.outcome not in COMPILED], [*right, *(r.features for r in wrong)], names
+    )
+    rules += boxes(wrong, right)
+    return rules + [Rule("takes", {name: in_order({row[name] for row in right}) for name in names})] * bool(right)
+
+
+def _merged(first: Answer, second: Answer) -> Answer:
+    """Where nodes with the same features fare differently, something decides that the rules cannot see."""
+    outcomes = {first.outcome, second.outcome}
+    if "miscomputes" in outcomes:
+        return first if first.outcome == "miscomputes" else second
+    if outcomes == {"takes", "fails"}:
+        return Answer("miscomputes", "At some sizes it does not compile.")
+    return DOUBT if "takes" in outcomes and len(outcomes) > 1 else first
+
+
+def _placing(rows: list[Observation], taken: list[Features], names: list[str]) -> list[Rule]:
+    """The rules for what does not compile."""
     refused = [row.features for row in rows if row.answer.outcome == "refuses"]
 
     # A failure is an error to the user, so it is claimed only where it stands clearly apart from mere refusals.
     failures = _cover([row for row in rows if row.answer.outcome == "fails"], taken + refused, names)
     rules = [rule for rule, support in failures if support >= 3 and len(rule.when) <= 2]
-    left = [
-        row for row in rows if row.answer.outcome != "takes" and not any(rule.matches(row.features) for rule in rules)
-    ]
+    left = [row for row in rows if not any(rule.matches(row.features) for rule in rules)]
     for rule, support in _cover(left, taken, names):
         if support == 1 and len(rule.when) >= 4:
             continue  # One probe that only so many features set apart was refused for its values.
@@ -46,10 +64,7 @@ def condense(observations: Sequence[Observation]) -> list[Rule]:
         rules.append(_open_ended(rule, taken))
     # A node that is refused never reaches the compiler, so what is always refused goes before what fails.
     failed = [row.features for row in rows if row.answer.outcome == "fails"]
-    rules.sort(key=lambda rule: any(map(rule.matches, failed)))
-    if taken:
-        rules.append(Rule("takes", {name: _sorted({row[name] for row in taken}) for name in names}))
-    return rules
+    return sorted(rules, key=lambda rule: any(map(rule.matches, failed)))
 
 
 def _open_ended(rule: Rule, taken: list[Features]) -> Rule:
@@ -57,7 +72,7 @@ def _open_ended(rule: Rule, taken: list[Features]) -> Rule:
     if len(rule.when) == 1:
         ((name, refused),) = rule.when.items()
         if len(refused) >= OPEN_ENDED * len(accepted := {row[name] for row in taken}) > OPEN_ENDED:
-            return replace(rule, when={}, unless={name: _sorted(accepted)})
+            return replace(rule, when={}, unless={name: in_order(accepted)})
     return rule
 
 
@@ -71,7 +86,7 @@ def _cover(rows: list[Observation], others: list[Features], names: list[str]) ->
         candidates = []
         for answer in dict.fromkeys(row.answer for row in rows):
             conditions = _separate([row.features for row in rows if row.answer == answer], others, names)
-            when = {name: _sorted(conditions[name]) for name in names if name in conditions}
+            when = {name: in_order(conditions[name]) for name in names if name in conditions}
             rule = Rule(answer.outcome, when, reason="" if answer.reason in UNINFORMATIVE else answer.reason)
             candidates.append((rule, sum(row.answer == answer and rule.matches(row.features) for row in rows)))
         rule, _ = max(candidates, key=lambda each: (-len(each[0].when), each[1]))
@@ -115,7 +130,3 @@ def _without(conditions: Conditions, name: str) -> Conditions:
 
 def _matching(rows: list[Features], conditions: Conditions) -> list[Features]:
     return [row for row in rows if all(row[name] in values for name, values in conditions.items())]
-
-
-def _sorted(values: set[str]) -> list[str]:
-    return sorted(values, key=lambda value: (not value.isdecimal(), value.zfill(3) if value.isdecimal() else value))

@@ -10,10 +10,11 @@ out.type, out.rank      of its first output
 out.kind                output (of the model) or inner
 outputs                 how many it has
 any attribute           by its own name
+
+Some operators have more, which are in `particulars`.
 """
 
-import string
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import onnx
 import onnx_ir as ir
@@ -21,8 +22,9 @@ import onnx_ir as ir
 from ..model import reading
 from ..model.constants import constant
 from ..model.qdq import QUANTIZERS, is_setting
-from ..model.reading import captures, is_static
-from .records import Features
+from ..model.reading import is_static
+from .particulars import flag, known_dims, particulars
+from .records import RULES_FORMAT, Features
 from .units import Unit, kind
 
 # These say how much, not what, or they repeat what a type or a shape already says.
@@ -32,15 +34,16 @@ UNSEEN_ATTRIBUTES = {
 }
 
 
-def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
+def features(unit: Unit, opsets: Mapping[str, int], rules_format: int = RULES_FORMAT) -> Features:
+    """Those that a rule file of that format knows."""
     values = [value for node in unit.nodes for value in (*node.inputs, *node.outputs) if value and value.name]
     found = {"shapes": _shapes(values), "rank": max(map(_rank, values), default="none")}
     if unit.is_pattern:
         x = unit.core.outputs[0]
         is_quantized = any(node.op_type in QUANTIZERS for node in unit.nodes)
         found["operators"] = " ".join(sorted({node.op_type for node in unit.nodes}.difference(QUANTIZERS)))
-        found |= {"form": unit.form, "quantized": _flag(is_quantized), "type": _type(x), "core rank": _rank(x)}
-        return found | PATTERN_PARTICULARS.get(unit.subject, lambda unit: {})(unit)
+        found |= {"form": unit.form, "quantized": flag(is_quantized), "type": _type(x), "core rank": _rank(x)}
+        return found | particulars(unit, rules_format)
 
     node, schema = unit.core, schema_of(unit.core, opsets)
     inputs = node.inputs[: len(schema.inputs) + 1] if schema else node.inputs  # Two stand for a variadic list.
@@ -63,7 +66,8 @@ def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
     for name in sorted({*defaults, *node.attributes} - UNSEEN_ATTRIBUTES):
         found[name] = _attribute(node, node.attributes.get(name) or defaults[name], defaults.get(name))
     found["opset"] = str(schema.since_version) if schema else "none"
-    return found | PARTICULARS.get(node.op_type, lambda node: {})(node)
+    found |= {"model opset": "below 7"} if reading.opset(opsets) < 7 and rules_format > 1 else {}
+    return found | particulars(unit, rules_format)
 
 
 def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -75,12 +79,7 @@ def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | 
 def _shapes(values: list[ir.Value]) -> str:
     if not all(map(is_static, values)):
         return "dynamic"
-    return "empty" if any(0 in _dims(value) and constant(value) is None for value in values) else "static"
-
-
-def _dims(value: ir.Value | None) -> list[int]:
-    """Unknown sizes are -1."""
-    return [size if isinstance(size, int) else -1 for size in value.shape] if value and value.shape else []
+    return "empty" if any(0 in known_dims(value) and constant(value) is None for value in values) else "static"
 
 
 def _rank(value: ir.Value) -> str:
@@ -96,20 +95,16 @@ def _type(value: ir.Value | None) -> str:
 
 
 def _quantized(quantizer: ir.Node, stored: ir.Value) -> str:
-    scale = _dims(quantizer.inputs[1]) if len(quantizer.inputs) > 1 else []
+    scale = known_dims(quantizer.inputs[1]) if len(quantizer.inputs) > 1 else []
     grain = " per block" if len(scale) > 1 else " per channel" if scale and scale != [1] else ""
     return f"quantized {_type(stored)}{grain}"
-
-
-def _flag(condition: object) -> str:
-    return "yes" if condition else "no"
 
 
 def _attribute(node: ir.Node, attribute: ir.Attr, default: ir.Attr | None) -> str:
     value = attribute.value
     match attribute.type:
         case ir.AttributeType.INT if attribute.name == "axis":
-            rank = len(_dims(node.inputs[0])) if node.inputs else 0
+            rank = len(known_dims(node.inputs[0])) if node.inputs else 0
             return "last" if value in (-1, rank - 1) else "first" if value in (0, -rank) else "inner"
         case ir.AttributeType.INT:
             return "negative" if value < 0 else str(value) if value < 2 else "more"
@@ -122,74 +117,3 @@ def _attribute(node: ir.Node, attribute: ir.Attr, default: ir.Attr | None) -> st
         case ir.AttributeType.STRINGS:
             return ",".join(dict.fromkeys(value))
     return "given"
-
-
-def _setting(node: ir.Node, name: str, place: int) -> list[float]:
-    """The numbers of an attribute, or of the constant input that took its place."""
-    tensor = constant(reading.operand(node, place))
-    given = [] if tensor is None or isinstance(tensor, ir.ExternalTensor) else [*tensor.numpy().flat]
-    return list(reading.attribute(node, name, given))
-
-
-def _equation(node: ir.Node) -> Features:
-    """Letters are renamed in order of appearance."""
-    text = "".join(node.attributes.get_string("equation", "").split())
-    letters = "".join(dict.fromkeys(filter(str.isalpha, text)))
-    return {"equation": text.translate(str.maketrans(letters, string.ascii_letters[: len(letters)]))}
-
-
-def _resized(node: ir.Node) -> Features:
-    before, after = _dims(node.inputs[0]), _dims(node.outputs[0])
-    whole = all(old > 0 and new % old == 0 for old, new in zip(before, after, strict=False))
-    return {"resizes": "space" if before[:2] == after[:2] else "batch or channels", "whole factor": _flag(whole)}
-
-
-def _padded(node: ir.Node) -> Features:
-    pads, dims = _setting(node, "pads", 1), _dims(node.inputs[0])
-    reach = any(pad >= size for pad, size in zip(pads, dims * 2, strict=False))
-    return {"pads": "negative" if min(pads, default=0) < 0 else "beyond the size" if reach else "positive"}
-
-
-def _between_quantizers(node: ir.Node) -> Features:
-    is_between = (x := node.inputs[0]) is not None and kind(x) == "quantized"
-    return dict.fromkeys(("in0.type", "out.type"), f"quantized {_type(x)}") if is_between else {}
-
-
-def _stepped(node: ir.Node) -> Features:
-    steps = set(_setting(node, "steps", 4)) - {1}
-    return {"steps": "ones" if not steps else "backward" if min(steps) < 0 else "strided"}
-
-
-def _captured(node: ir.Node) -> Features:
-    kinds = set(map(kind, captures(node)))
-    return {f"captures {each}": _flag(each in kinds) for each in ("constant", "input", "computed")}
-
-
-def _scaled(unit: Unit) -> Features:
-    kinds = [kind(value) for value in unit.nodes[-1].inputs if value]
-    return {"weight": "none" if "constant" not in kinds else "left" if kinds[0] == "constant" else "right"}
-
-
-def _transposed(unit: Unit) -> Features:
-    perm, dims = list(unit.core.attributes.get_ints("perm", ())), _dims(unit.core.inputs[0])
-    moves_blocks = perm in ([0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 2, 4])  # SpaceToDepth's two orders
-    keeps_unit = any(size == 1 and perm[axis] == axis for axis, size in enumerate(dims[: len(perm)]))
-    is_space_to_depth = moves_blocks and len(dims) == 6 and dims[3] == dims[5]
-    return {"keeps a unit axis": _flag(keeps_unit), "space to depth": _flag(is_space_to_depth)}
-
-
-PARTICULARS: Mapping[str, Callable[[ir.Node], Features]] = {
-    "Einsum": _equation,
-    "If": _captured,
-    "Pad": _padded,
-    "Resize": _resized,
-    "Transpose": _between_quantizers,
-    "Upsample": _resized,
-    "Slice": _stepped,
-    "Gather": lambda node: {"indices": "negative" if min(_setting(node, "indices", 1), default=0) < 0 else "other"},
-}
-"""What matters for one subject alone."""
-PATTERN_PARTICULARS: Mapping[str, Callable[[Unit], Features]] = {
-    "pattern:reshape_transpose_reshape": _transposed,
-    "pattern:rms_norm": _scaled,
-}

@@ -3,7 +3,7 @@
 from ..model.records import NO_LIMITS, File, Limits
 from ..workspace import Workspace
 from . import books
-from .records import Rule
+from .records import COMPILED, Rule
 
 RANKS = range(8)
 """As the features count them: the last stands for all higher ones too."""
@@ -26,7 +26,7 @@ def _highest(rules: list[Rule], is_float: bool) -> int:
     taken = {int(rank) for rule in rules if rule.outcome == "takes" for rank in _ranks(rule, "rank") or RANKS}
     for rule in rules:
         types = [name for feature, names in rule.when.items() if feature.endswith("type") for name in names]
-        if rule.outcome != "takes" and (not types or any(name.startswith("float") == is_float for name in types)):
+        if rule.outcome not in COMPILED and (not types or any(name.startswith("float") == is_float for name in types)):
             taken -= set(max((_ranks(rule, feature) for feature in rule.when if feature.endswith("rank")), default=()))
     return ANY_RANK if RANKS[-1] in taken else max(taken, default=0)
 

@@ -52,12 +52,22 @@ def surround(model: onnx.ModelProto, inside: Collection[str], unquantized: Colle
     graph.node.extend(nodes)
 
 
+def lengthened(model: onnx.ModelProto, count: int) -> onnx.ModelProto:
+    """With so many more neighbours after its first output, so that a provider does not refuse it for being tiny."""
+    longer = onnx.ModelProto.FromString(model.SerializeToString())
+    for value in [*longer.graph.output[:1]] * count:
+        longer.graph.value_info.append(value)
+        inner, value.name = value.name, f"{value.name}_further"
+        longer.graph.node.add(op_type="Identity", input=[inner], output=[value.name], name=f"{NEIGHBOUR}_after_{inner}")
+    return longer
+
+
 def apart(model: onnx.ModelProto, neighbours: bool) -> onnx.ModelProto:
     """Only the neighbours of a surrounded model, or only the nodes that it asks about."""
     graph = model.graph
     nodes = [node for node in graph.node if node.name.startswith(NEIGHBOUR) == neighbours]
     read, made = {name for n in nodes for name in n.input}, {name for n in nodes for name in n.output}
-    values = (*graph.input, *graph.value_info, *graph.output)
+    values = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}.values()
     part = onnx.GraphProto(
         name=graph.name,
         node=nodes,

@@ -3,21 +3,26 @@
 import functools
 import re
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx.parser
 
 from onnxfit.cache.blobs import Blob
+from onnxfit.conf.providers import TINY
 
 from ..errors import OnnxfitError
 from ..model import protos
 from ..model.graphs import on_disk
 from ..runtime import children
 from ..runtime.client import readable
+from ..runtime.values import Sample, encode
 from ..workspace import Workspace
 from .excerpt import runnable
-from .neighbours import NEIGHBOUR, apart
+from .feeds import feeds, is_sized_by_values, result_grid, with_seeded_weights
+from .neighbours import NEIGHBOUR, apart, lengthened
 from .records import Answer, Installation, Placement
 
 FILES = ("../runtime/placements.py",)
@@ -29,35 +34,50 @@ NOT_A_MODEL = re.compile(
 
 
 def probe(workspace: Workspace, signature: Blob, provider: Installation) -> Answer:
-    """Compile one excerpt. Its digest is the signature: operator, attributes, types, shapes and constants."""
-    return ask(workspace, runnable(workspace.blobs.read(signature)), provider)
+    """Compile and run one excerpt. Its digest is the signature: operator, attributes, types, shapes and constants."""
+    return ask(workspace, with_seeded_weights(runnable(workspace.blobs.read(signature))), provider)
 
 
-def ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation) -> Answer:
-    answer = _ask(workspace, model, provider)
-    neighbours = apart(model, neighbours=True) if answer.outcome == "fails" else None
-    if neighbours and neighbours.graph.node and place(workspace, neighbours, provider, "disable").error:
-        return _ask(workspace, apart(model, neighbours=False), provider)  # They fail by themselves, so ask without.
+def ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool = False) -> Answer:
+    """With `negative`, it is given indices that count from the end, and dividends below 0."""
+    answer = _ask(workspace, model, provider, negative)
+    neighbours = apart(model, neighbours=True) if answer.outcome in ("fails", "miscomputes") else None
+    if neighbours and neighbours.graph.node:
+        alone = place(workspace, neighbours, provider, "disable", feeds(neighbours, negative))
+        if alone.error or alone.wrong:  # They go wrong by themselves, so ask without.
+            return _ask(workspace, apart(model, neighbours=False), provider, negative)
     return answer
 
 
-def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation) -> Answer:
+def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
+    if provider.target.entry.not_first:
+        model = lengthened(model, TINY + 1 - len(model.graph.node))
     # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
-    placement = place(workspace, model, provider, "disable")
+    samples = feeds(model, negative) if provider.target.provider != "cpu" else ()
+    placement = place(workspace, model, provider, "disable", samples)
     reasons = [_general(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)]
     if any(not name.startswith(NEIGHBOUR) for name in placement.left) or lacks_kernel(placement.error):
         return Answer("refuses", next(iter(reasons), ""))
     if placement.error is None:
-        return Answer("takes")
+        return Answer("miscomputes", placement.wrong) if placement.wrong else Answer("takes")
     if NOT_A_MODEL.search(placement.error):
         return Answer("unknown", f"ONNX Runtime does not load it: {_general(placement.error)}")
     return Answer("fails", _general(placement.error))
 
 
-def place(workspace: Workspace, model: onnx.ModelProto, provider: Installation, level: str) -> Placement:
+def place(
+    workspace: Workspace, model: onnx.ModelProto, provider: Installation, level: str, samples: Iterable[Sample] = ()
+) -> Placement:
+    """It is run too, if there are `samples`."""
     with on_disk(workspace, model) as files:
-        tracing = provider.target.entry.tracing
-        return Placement(**call(workspace, provider, "place", **files, level=level, room=room(model), tracing=tracing))
+        paths: list[Path] = []
+        for sample in samples:
+            paths.append(files["model"].with_name(f"sample{len(paths)}"))
+            paths[-1].write_bytes(encode(sample))
+        rest = {"grid": result_grid(model), "is_sized_by_values": is_sized_by_values(model)} if paths else None
+        trial = rest and {"samples": paths, "spared": NEIGHBOUR, **rest}
+        settings = {"level": level, "room": room(model), "tracing": provider.target.entry.tracing, "trial": trial}
+        return Placement(**call(workspace, provider, "place", **files, **settings))
 
 
 def room(model: onnx.ModelProto) -> int:

@@ -3,10 +3,12 @@ from typing import Literal
 
 from onnxfit.conf.providers import PROVIDERS, Provider
 
-Outcome = Literal["takes", "refuses", "fails", "unknown"]
-""""refuses" leaves the node to the CPU; "fails" claims it and then cannot compile it, so no session opens."""
+Outcome = Literal["takes", "refuses", "fails", "miscomputes", "unknown"]
+""""refuses" leaves the node to the CPU; "fails" claims it and then cannot compile it, so no session opens;
+"miscomputes" compiles it, and then does not give what the CPU gives."""
+COMPILED = ("takes", "miscomputes")
 Features = dict[str, str]
-RULES_FORMAT = 1
+RULES_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Placement:
     left: list[str]
     reasons: dict[str, str]
     error: str | None
+    wrong: str | None = None
+    """How its results differ from the CPU's, if it was run and they do."""
 
 
 @dataclass(frozen=True)
@@ -99,3 +103,19 @@ class RuleBook:
     probes: int = 0
     unlisted: Outcome = "unknown"
     """The outcome for a standard operator that has no entry."""
+    older: dict[str, int] = field(default_factory=dict)
+    """The subjects that were measured for an earlier format, with that format."""
+
+    def format_of(self, subject: str) -> int:
+        return self.older.get(subject, self.format)
+
+    def rule_for(self, subject: str, seen: Features) -> Rule | None:
+        """A measured pass lists every feature that the grid had, so any other is an attribute or input never tried."""
+        rule = next((rule for rule in self.rules.get(subject, ()) if rule.matches(seen)), None)
+        is_untried = (
+            rule and rule.outcome == "takes" and self.source == "measured" and rule.when and seen.keys() - rule.when
+        )
+        return None if is_untried else rule
+
+    def takes(self, subject: str, seen: Features) -> bool:
+        return (rule := self.rule_for(subject, seen)) is not None and rule.outcome == "takes"

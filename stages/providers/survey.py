@@ -1,8 +1,7 @@
 """Probe one subject over its whole grid, and condense the answers. `rules generate` runs one such task for each."""
 
 import copy
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import onnx
@@ -14,11 +13,13 @@ from ..workspace import Workspace
 from .condense import condense
 from .features import features
 from .grid import composites, sample, variations
+from .grid.corners import corners
 from .grid.seeds import seeds
 from .groups import groups
 from .neighbours import NEIGHBOUR, surround
+from .particulars import NEGATIVE
 from .probe import ask
-from .records import Answer, Installation, Observation, Survey
+from .records import COMPILED, Answer, Features, Installation, Observation, Survey
 from .units import Unit, lift_constants, units
 
 NO_BUILDER = "are not supported by"
@@ -35,51 +36,68 @@ def survey(workspace: Workspace, subject: str, provider: Installation) -> Survey
 
 
 def observe(workspace: Workspace, subject: str, provider: Installation) -> list[Observation]:
-    observations, asked = [], Counter[str]()
-    for model in _models(subject):
-        if (unit := _unit(model, subject)) is None:
+    observations, asked = list[Observation](), set[str]()
+    for model, resized, is_new in _models(subject):
+        if (seen := _features(model, subject)) is None or (str(seen) in asked and not is_new):
             continue
-        seen = features(unit, {opset.domain: opset.version for opset in model.opset_import})
-        # Patterns vary in ways that their features do not show, so all of them are asked.
-        asked[str(seen)] += 1
-        if asked[str(seen)] > 1 and not unit.is_pattern:
-            continue
-        answer = _ask(workspace, model, provider)
-        if answer.outcome != "unknown":
-            observations.append(Observation(seen, answer))
-        if (
-            not unit.is_pattern
-            and len(observations) == 3
-            and all(f"`{unit.core.op_type}` {NO_BUILDER}" in o.answer.reason for o in observations)
+        asked.add(str(seen))
+        found = _observed(workspace, model, seen, provider)
+        # Only what is taken can be wrong at another size.
+        for other in (
+            resized if found and found[0].answer.outcome == "takes" and provider.target.provider != "cpu" else ()
         ):
+            more = _observed(workspace, other, _features(other, subject) or seen, provider)
+            found += [each for each in more if each.answer.outcome in COMPILED]
+        observations += found
+        lacks_code = (f"`{subject.rpartition('.')[2]}` {NO_BUILDER}" in each.answer.reason for each in observations)
+        if len(observations) == 3 and all(lacks_code):
             break
     return observations
 
 
-def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation) -> Answer:
+def _observed(
+    workspace: Workspace, model: onnx.ModelProto, seen: Features, provider: Installation
+) -> list[Observation]:
+    """A node whose integers may be negative also shows what would become of one whose integers cannot."""
+    unsigned = {name: "no" for name in NEGATIVE if seen.get(name) == "possible"}
+    cases = [(seen | unsigned, False), (seen, True)] if unsigned else [(seen, False)]
+    found = [Observation(own, _ask(workspace, model, provider, negative)) for own, negative in cases]
+    return [each for each in found if each.answer.outcome != "unknown"]
+
+
+def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
     """One crash says nothing, but a sample that kills a fresh process too has its answer."""
     for _ in range(2):
         with suppress(Died):
-            return ask(workspace, model, provider)
+            return ask(workspace, model, provider, negative)
     return Answer("fails", "The compiler crashes.")
 
 
-def _models(subject: str) -> Iterator[onnx.ModelProto]:
+def _models(subject: str) -> Iterator[tuple[onnx.ModelProto, Iterable[onnx.ModelProto], bool]]:
+    """Each with itself at other sizes, and whether to ask even if another had the same features."""
     if subject not in composites.subjects():
         valid = [seed for seed in seeds()[subject] if sample.build(seed)]
-        yield from filter(None, map(sample.build, variations.grid(valid) if valid else ()))
+        for each in variations.grid(valid) if valid else ():
+            if model := sample.build(each):
+                yield model, filter(None, map(sample.build, variations.sizes(each))), False
+        yield from ((model, (), True) for model in filter(None, map(sample.build, corners(subject))))
         return
+    is_pattern = subject.startswith("pattern:")  # Patterns vary in ways that their features do not show.
     for model in composites.composites(subject):
         for place, node in enumerate(protos.nodes(model)):
-            node.name = node.name or f"{'n' if subject.startswith('pattern:') or subject == 'If' else NEIGHBOUR}{place}"
+            node.name = node.name or f"{'n' if is_pattern or subject == 'If' else NEIGHBOUR}{place}"
         try:
             model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
         except onnx.shape_inference.InferenceError:
             continue
-        if not subject.startswith("pattern:"):
-            yield copy.deepcopy(model)
+        yield copy.deepcopy(model), (), is_pattern
         surround(model, [value.name for value in (*model.graph.input, *model.graph.output)])
-        yield model
+        yield model, (), is_pattern
+
+
+def _features(model: onnx.ModelProto, subject: str) -> Features | None:
+    unit = _unit(model, subject)
+    return features(unit, {opset.domain: opset.version for opset in model.opset_import}) if unit else None
 
 
 def _unit(proto: onnx.ModelProto, subject: str) -> Unit | None:

@@ -9,6 +9,7 @@ from typing import Any
 import onnxruntime as ort
 
 from .sessions import Provider, feed, open_session
+from .trials import Trial, fault
 
 RECORDED = {"session.record_ep_graph_assignment_info": "1"}
 
@@ -26,14 +27,17 @@ def start(provider: Provider, trivial: str) -> None:
 
 
 def place(
-    model: str, weights: str, provider: Provider, level: str, room: int, tracing: dict[str, str]
+    model: str, weights: str, provider: Provider, level: str, room: int, tracing: dict[str, str], trial: Trial | None
 ) -> dict[str, Any]:
     """`tracing` has the options that make the provider write its reasons to a `{folder}`."""
-    folder = Path(model).parent
+    folder, wrong = Path(model).parent, None
     provider["options"] = {**provider["options"], **{key: text.format(folder=folder) for key, text in tracing.items()}}
     try:
         session = _compiled(model, weights, level, provider, room, intra_op_num_threads=1)
         parts, error = session.get_provider_graph_assignment_info(), None
+        left = [node.name for part in parts if part.ep_name != provider["name"] for node in part.get_nodes()]
+        if trial and all(name.startswith(trial["spared"]) for name in left):
+            wrong = fault(session, model, weights, trial)
     except Exception as failure:
         if isinstance(failure, MemoryError) or re.search("bad_alloc|bad allocation", str(failure)):
             raise
@@ -46,6 +50,7 @@ def place(
         "left": [name for is_taken, name in nodes if not is_taken],
         "reasons": {node["node_name"]: node["reason"] for trace in traces for node in trace["unsupported_nodes"]},
         "error": error,
+        "wrong": wrong,
     }
 
 

@@ -1,14 +1,14 @@
 """How close an output is to its reference, for where rounding is expected: on a device, or after quantizing."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..model.constants import Array
-from ..runtime.values import Sample
+from ..workspace import Workspace
 from .compare import leaves
-from .records import Accuracy
+from .records import Accuracy, Samples
+from .running import stored
 
 TINY = 1e-30
 """Added to each energy, so that equal outputs have a finite ratio."""
@@ -18,12 +18,14 @@ PIECE = 1 << 20
 """So many values are widened to double at a time."""
 
 
-def accuracies(expected: Iterable[Sample], actual: Iterable[Sample]) -> tuple[Accuracy, ...]:
+def accuracies(workspace: Workspace, expected: Samples, actual: Samples) -> tuple[Accuracy, ...]:
     """The worst of each figure over the samples, of which there may be fewer actual ones."""
     found: dict[str, list[tuple[Accuracy, float]]] = {}
-    for before, after in zip(expected, actual, strict=False):
+    for before, after in zip(stored(workspace, expected.samples), stored(workspace, actual.samples), strict=False):
         for name, value in before.items():
-            found.setdefault(name, []).append(_measured(name, value, after[name]))
+            zero = expected.zero_points.get(name)
+            pair = (value, after[name]) if zero is None else (np.float32(each) - zero for each in (value, after[name]))
+            found.setdefault(name, []).append(_measured(name, *pair))
     return tuple(_worst(name, each) for name, each in found.items())
 
 
@@ -58,7 +60,7 @@ def _measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
     cosine = shared / np.sqrt(signal * own) if signal and own else float(signal == own)
     lost = np.count_nonzero(np.isfinite(a) & ~np.isfinite(b))
     fault = f"has {lost:,} values that are NaN or infinite, and should not be" if lost else None
-    snr = 10 * np.log10((signal + TINY) / (error + TINY))
+    snr = 10 * np.log10(((signal + TINY) if signal or error else 1) / (error + TINY))  # Zeros can be equal too.
     return Accuracy(name, round(float(snr), 2), round(float(cosine), 8), fault=fault), max(signal, own)
 
 

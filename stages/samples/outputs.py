@@ -40,7 +40,8 @@ def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str) -> S
     found = _results(workspace, proto, replace(feeds, error=feeds.error or randomness(opened)), level, None)
     is_quantized = level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
     moved = noise(workspace, model, feeds, found) if is_quantized and not found.error else {}
-    return replace(found, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
+    found = replace(found, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
+    return replace(found, zero_points=_zero_points(opened.graph))
 
 
 def device_outputs(workspace: Workspace, model: Model, feeds: Samples, count: int, provider: Installation) -> Samples:
@@ -55,7 +56,8 @@ def _results(
     def failed(message: str, opens: bool) -> Samples:
         cause = one_line(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message))
         blames_model = not BEYOND_RUNTIME.search(message)
-        return replace(found, error=f"ONNX Runtime cannot run it: {cause}", opens=opens, blames_model=blames_model)
+        error = f"ONNX Runtime cannot run it: {cause}"
+        return replace(found, error=error, opens=opens, blames_model=blames_model, lacks_kernel=lacks_kernel(message))
 
     found, blobs = Samples(error=feeds.error, is_seeded=feeds.is_seeded), []
     given = stored(workspace, () if feeds.error else feeds.samples)
@@ -69,6 +71,11 @@ def _results(
     except Refused as error:
         return failed(str(error), opens=False)
     return replace(found, samples=tuple(blobs))
+
+
+def lacks_kernel(message: str) -> bool:
+    found = re.search(r"(?:an implementation|kernel) for (\w+)\(", message)
+    return bool(found and onnx.defs.has(found[1]))
 
 
 def randomness(model: ir.Model) -> str | None:
@@ -123,6 +130,16 @@ def _nudged(model: ir.Model, amount: float) -> ir.Model:
     computed = (node for node in model.graph if node.op_type in QUANTIZERS and (x := node.inputs[0]) and x.producer())
     (editor := Editor(model)).rewrite(dict.fromkeys(computed, nudge).get)
     return editor.finish()
+
+
+def _zero_points(graph: ir.Graph) -> dict[str, float]:
+    makers = {str(value.name): node for value in graph.outputs if (node := value.producer()) and value.index() == 0}
+    quantized = {
+        name: node
+        for name, node in makers.items()
+        if node.op_type.startswith(("QuantizeLinear", "DynamicQuantizeLinear", "QLinear"))
+    }
+    return {name: (len(node.inputs) > 2 and scalar(node.inputs[-1])) or 0 for name, node in quantized.items()}
 
 
 def _interface(graph: ir.Graph) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The range of every float tensor, on the CPU. Each is reduced inside the graph, so memory stays that of one run."""
+"""The range of every tensor, on the CPU. Each is reduced inside the graph, so memory stays that of one run."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +19,7 @@ from .records import Ranges, Samples
 from .running import running, stored
 
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 LARGEST = float(np.finfo(np.float32).max)
 SAME_RANGE = ("Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 ROWS = {"Softmax": 0, "Attention": 3}
@@ -34,7 +35,7 @@ def ranges(workspace: Workspace, model: Model, typed: Blob, feeds: Samples) -> R
     loaded = graphs.read_proto(workspace, typed).graph
     types = {v.name: v.type.tensor_type.elem_type for v in (*loaded.input, *loaded.value_info, *loaded.output)}
     opened = graphs.read(workspace, model.graph)
-    figures, copies = _watch(opened, {name for name, element in types.items() if element in FLOATS})
+    figures, copies = _watch(opened, {name for name, element in types.items() if element in (*FLOATS, *INTEGERS)})
     if not figures:
         return Ranges()
     lowest = highest = np.full(len(figures), np.nan)
@@ -53,10 +54,11 @@ def ranges(workspace: Workspace, model: Model, typed: Blob, feeds: Samples) -> R
     bounds = {name: pair for name, pair in bounds.items() if pair[0] <= pair[1]}  # Or else it is empty.
     for name, source in copies.items():
         bounds |= {name: bounds[source]} if source in bounds else {}
-    return Ranges(bounds, {name: low[name, what] for name, what in figures if what == "row"})
+    integers = {name: bounds.pop(name) for name in list(bounds) if types[name] in INTEGERS}
+    return Ranges(bounds, {name: low[name, what] for name, what in figures if what == "row"}, integers=integers)
 
 
-def _watch(model: ir.Model, floats: set[str]) -> tuple[dict[Figure, str], dict[str, str]]:
+def _watch(model: ir.Model, names: set[str]) -> tuple[dict[Figure, str], dict[str, str]]:
     """Make the figures the model's outputs. Returns their names, and the tensors that have another one's range."""
     graph, editor = model.graph, Editor(model)
     graph.register_initializer(last_axis := editor.new_value("last_axis", ir.tensor([-1], ir.DataType.INT64)))
@@ -68,19 +70,19 @@ def _watch(model: ir.Model, floats: set[str]) -> tuple[dict[Figure, str], dict[s
         return result
 
     def watch(values: Iterable[ir.Value]) -> None:
-        for value in (value for value in values if value.name in floats):
+        for value in (value for value in values if value.name in names):
             figures[str(value.name), "min"] = reduced("ReduceMin", value)
             figures[str(value.name), "max"] = reduced("ReduceMax", value)
 
     watch(graph.inputs)
     for node in graph:
         ordered.append(node)
-        if is_op(node, *SAME_RANGE) and (x := node.inputs[0]) and {x.name, node.outputs[0].name} <= floats:
+        if is_op(node, *SAME_RANGE) and (x := node.inputs[0]) and {x.name, node.outputs[0].name} <= names:
             copies[str(node.outputs[0].name)] = str(x.name)
             continue
         watch(node.outputs)
         rows = operand(node, ROWS[node.op_type]) if is_op(node, *ROWS) else None
-        if rows and rows.name in floats and node.attributes.get_int("axis", -1) in (-1, 3):
+        if rows and rows.name in names and node.attributes.get_int("axis", -1) in (-1, 3):
             is_new = opset(model.opset_imports) >= 18
             tops = reduced("ReduceMax", rows, last_axis) if is_new else reduced("ReduceMax", rows, axes=[-1])
             figures[str(rows.name), "row"] = reduced("ReduceMin", tops)

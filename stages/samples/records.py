@@ -21,12 +21,16 @@ class Samples:
     opens: bool = True
     blames_model: bool = False
     """The error is that the model is broken, and not that no kernel can run it or that it is random."""
+    lacks_kernel: bool = False
+    """The CPU has none for a standard operator in it."""
     interface: tuple[str, ...] = ()
     """Of outputs: the names, order and types of the model's inputs and outputs."""
     precision: str | None = None
     """Of outputs: the half-precision type that the model computes in, if any."""
     noise: dict[str, Noise] = field(default_factory=dict)
     """Of a quantized model's outputs, by name."""
+    zero_points: dict[str, float] = field(default_factory=dict)
+    """Of outputs: those that are quantized, and so stand for floats."""
     notes: tuple[str, ...] = ()
     """Of inputs: what the user should know about how their data was read."""
     is_seeded: bool = True
@@ -52,6 +56,8 @@ class Ranges:
     lowest_row: dict[str, float] = field(default_factory=dict)
     """For what a Softmax reads, or an Attention's mask: the lowest of the rows' highest values."""
     error: str | None = None
+    integers: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The bounds of the tensors of int32 and int64."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..samples.accuracy import accuracies
 from ..samples.compare import NO_NOISE, Difference, Tolerance, difference
-from ..samples.records import Samples
+from ..samples.records import Accuracy, Samples
 from ..samples.running import stored
 from ..workspace import Workspace
 from .records import Bar, DeviceCheck, Verification
@@ -15,10 +15,19 @@ TOGETHER = 4
 
 
 def verify(
-    workspace: Workspace, expected: Samples, actual: Samples, atol: float | None, rtol: float | None
+    workspace: Workspace,
+    expected: Samples,
+    actual: Samples,
+    atol: float | None,
+    rtol: float | None,
+    bar: Bar | None = None,
 ) -> Verification:
+    """`bar` is for a model that was quantized anew, and so cannot meet a tolerance."""
     found = _verified(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
-    figures = accuracies(stored(workspace, expected.samples), stored(workspace, actual.samples)) if found.trials else ()
+    figures = accuracies(workspace, expected, actual) if found.trials else ()
+    if bar and figures and found.passed is False:
+        faults = _faults(figures, bar)
+        found = replace(found, passed=not faults, reason=next(iter(faults), None))
     return replace(found, inputs="seeded" if expected.is_seeded else "data", outputs=figures)
 
 
@@ -26,21 +35,28 @@ def verify_device(workspace: Workspace, expected: Samples, actual: Samples, targ
     backend = actual.backend if actual.opens else None
     if actual.error:
         return DeviceCheck(False, target, backend, reason=actual.error)
-    figures = accuracies(stored(workspace, expected.samples), stored(workspace, actual.samples))
-    faults = [f"output {each.name!r} {why}" for each in figures if (why := bar.shortfall(each))]
+    figures = accuracies(workspace, expected, actual)
+    faults = _faults(figures, bar)
     lowest = min((each.snr_db for each in figures if each.snr_db is not None), default=None)
     return DeviceCheck(not faults, target, backend, len(actual.samples), lowest, figures, next(iter(faults), None))
+
+
+def _faults(figures: tuple[Accuracy, ...], bar: Bar) -> list[str]:
+    return [f"output {each.name!r} {why}" for each in figures if (why := bar.shortfall(each))]
 
 
 def _verified(workspace: Workspace, expected: Samples, actual: Samples, tolerance: Tolerance) -> Verification:
     for ours, theirs in itertools.zip_longest(expected.interface, actual.interface, fillvalue="nothing"):
         if ours != theirs:
             return Verification(False, reason=f"the interfaces differ: {theirs} is in the place of {ours}")
-    was_broken = expected.opens and not actual.opens and actual.blames_model  # That needs no inputs to show.
+    # That needs no inputs to show.
+    was_broken = expected.opens and not actual.opens and (actual.blames_model or actual.lacks_kernel)
     if expected.error and not was_broken:
         return Verification(None, reason=expected.error)
     if actual.error:
-        return Verification(False if actual.blames_model else None, reason=f"the other model: {actual.error}")
+        return Verification(
+            False if was_broken or actual.blames_model else None, reason=f"the other model: {actual.error}"
+        )
     found: dict[str, list[Difference]] = {}
     for start in range(0, trials := len(expected.samples), TOGETHER):
         before, after = ([*stored(workspace, side.samples[start : start + TOGETHER])] for side in (expected, actual))

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from ..model import graphs, save, wire
 from ..model.constants import Array
 from ..model.mend import name_nodes
-from ..model.reading import reads, upstream
+from ..model.reading import reads, upstream, varying
 from ..model.records import Model
 from ..patterns.catalog import fused_norms
 from ..providers.groups import groups
@@ -68,13 +68,10 @@ def _search(
     unit_of |= {
         node: match.nodes for match in fused_norms(model, provider.target.entry.fused_norms) for node in match.nodes
     }
-    varying, right = set(model.graph.inputs), set[ir.Value]()
-    for node in model.graph:
-        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(reads(node)):
-            varying.update(node.outputs)
+    moving, right = varying(model.graph), set[ir.Value]()
     while True:
         ends = (node for node in upstream([wrong], right) if unit_of[node][-1] is node)
-        suspects = [v for node in ends for v in node.outputs if v in varying and v.uses() and v not in right]
+        suspects = [v for node in ends for v in node.outputs if v in moving and v.uses() and v not in right]
         if not (suspects := [value for value in suspects if value.producer() is not wrong.producer()]):
             return unit_of[maker] if (maker := wrong.producer()) else ()
         watched = suspects[:: math.ceil(len(suspects) / WATCHED)]

@@ -67,8 +67,8 @@ MODELS = {
         then_branch = a () => (float[2,8] p) { [p] p = Erf(x) }, else_branch = b () => (float[2,8] q) { [q]
         q = Neg(x) }> }""",
     "captures": (CASES / "subgraph_capture.onnxtxt").read_text(),
-    "gelu near miss": (CASES / "gelu_near_miss.onnxtxt").read_text().replace("batch", "2"),
 }
+NEAR_MISS = (CASES / "gelu_near_miss.onnxtxt").read_text().replace("batch", "2")
 
 
 def fallen(result):
@@ -85,6 +85,14 @@ def test_rules_and_compile_both_agree_with_the_compiler(name):
         assert result.status == int(bool(truth["cpu"]))
         assert {node["source"] for node in result.analysis["nodes"]} == {source}
         assert result.analysis["disagreements"] == []
+
+
+def test_a_near_miss_of_gelu_compiles_and_is_wrong_until_it_is_built():
+    assert placement(saved(NEAR_MISS), {})["cpu"] == []
+    for flags in ([], ["--compile"]):
+        (cause,) = onnxfit("analyze", "model.onnx", "ep=qnn", *flags).analysis["causes"]
+        assert (cause["kind"], cause["level"]) == ("wrong_result", "UNSUPPORTED")
+    assert onnxfit("build", "model.onnx", "ep=qnn").job["verification"]["device"]["passed"]
 
 
 def test_a_cpu_node_that_onnx_runtime_moved_and_renamed_is_not_lost():
@@ -306,7 +314,7 @@ def test_module_tags_name_findings_and_reveal_patterns_in_unknown_forms():
     [
         ("constant_folding", MODELS["folded at load"], "1 Erf"),
         ("dynamic_input", MODELS["dynamic"], "[n, 8]"),
-        ("pattern_matching", MODELS["gelu near miss"], "looks like gelu"),
+        ("pattern_matching", NEAR_MISS, "looks like gelu"),
         (
             "qdq",
             QUANTIZED.replace("(d, s, z)", "(d, t, z)").replace("<float s", "<float t = {0.5}, float s"),

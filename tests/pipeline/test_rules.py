@@ -1,12 +1,16 @@
 import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from command import console, onnxfit
+from models import saved
 
 from onnxfit.stages.providers import books
 from onnxfit.stages.providers.condense import condense
 from onnxfit.stages.providers.records import Answer, Observation
+
+ANOTHER_CHIP = ("ep=qnn", "ep.soc_model=57", "ep.htp_arch=75")
 
 
 def outcome(rules, **features):
@@ -34,6 +38,47 @@ def test_contradictory_answers_are_never_a_pass():
         Observation({"rank": rank}, Answer(said)) for rank, said in (("1", "takes"), ("2", "takes"), ("2", "refuses"))
     ]
     assert [outcome(condense(seen), rank=rank) for rank in "12"] == ["takes", "unknown"]
+
+
+def test_wrong_results_are_told_apart_from_right_ones_and_are_never_outvoted():
+    def compiler(mode, size):
+        return Answer("miscomputes", "Other values.") if mode == "edge" and size != "1" else Answer("takes")
+
+    grid = itertools.product(("edge", "reflect", "constant"), "123", ("float", "int32"))
+    seen = [Observation({"mode": m, "rank": r, "type": t}, compiler(m, r)) for m, r, t in grid]
+    assert [(rule.outcome, rule.when) for rule in condense(seen)[:-1]] == [
+        ("miscomputes", {"mode": ["edge"], "rank": ["2", "3"]})
+    ]
+    at_one_size = Observation(seen[-1].features, Answer("miscomputes"))
+    assert outcome(condense([*seen, at_one_size, seen[-1]]), **seen[-1].features) == "miscomputes"
+
+
+def test_a_probe_runs_the_node():
+    text = 'g (float[1,3,4,4] x) => (y) <int64[8] p = {0,0,1,1,0,0,1,1}> { y = Pad<mode="MODE">(x, p) }'
+    for mode, level in (("edge", "UNSUPPORTED"), ("reflect", "SUPPORTED")):
+        (node,) = onnxfit("analyze", saved(text.replace("MODE", mode)), *ANOTHER_CHIP).analysis["nodes"]
+        assert (node["level"], node["source"]) == (level, "probe")
+
+
+def test_each_chip_has_its_own_book():
+    onnxfit("rules", "generate", "Erf", "ep=qnn", "-o", "mine")
+    usual = Path("mine/qnn-npu.json").read_bytes()
+    (made,) = onnxfit("rules", "generate", "Acos", *ANOTHER_CHIP, "-o", "mine").job["files"]
+    assert Path(made).name == "qnn-npu-57-75.json" and Path("mine/qnn-npu.json").read_bytes() == usual
+    model = saved("g (float[4] x) => (y) { y = Acos(x) }")
+    assert onnxfit("analyze", model, *ANOTHER_CHIP, "analyze.rules=mine").analysis["nodes"][0]["source"] == "measured"
+
+
+def test_generating_some_keeps_the_others_whatever_their_basis_and_format():
+    Path("mine").mkdir()
+    old = replace(books.read(Path(__file__).parent.parent / "formats/1/rules/qnn-npu.json"), basis="an older compiler")
+    Path("mine/qnn-npu.json").write_text(books.dumps(old))
+    assert onnxfit("rules", "generate", "Erf", "ep=qnn", "-o", "mine").status == 0
+    new = books.read(Path("mine/qnn-npu.json"))
+    assert new.rules | {"Erf": old.rules["Erf"]} == old.rules and new.basis.startswith("an older compiler; Erf: ")
+    assert (new.format_of("Erf"), new.format_of("MaxPool")) == (2, 1)
+    model = saved("g (float[1,4,8,8] x) => (y) { y = MaxPool<kernel_shape=[3,3]>(x) }")
+    assert onnxfit("analyze", model, "ep=qnn", "analyze.rules=mine").status == 0
 
 
 def test_generating_gives_the_shipped_rules_and_resumes():

@@ -4,6 +4,7 @@ import random
 import numpy as np
 import onnx
 import pytest
+from fit_examples import SELECT, X, graph, ints
 from models import case, parse, stored, whole
 from rewriting import is_left_alone, op_types, outputs, placed, rewritten
 
@@ -12,106 +13,6 @@ from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.rewrite.pipe import rewrite
 
 ALL = tuple(capability.name for capability in FIT)
-
-
-def ints(**lists):
-    return ", ".join(
-        f"int64 {name} = {{{v}}}" if isinstance(v, int) else f"int64[{len(v)}] {name} = {{{str(list(v))[1:-1]}}}"
-        for name, v in lists.items()
-    )
-
-
-def graph(inputs, body, constants=""):
-    return f"g ({inputs}) => (y) {f'<{constants}>' if constants else ''} {{ {body} }}"
-
-
-X = "float[3,4,3] x"
-SIX = "float[144] x"
-SELECT = "m = Greater(x, zero) n = NonZero(m) i = Transpose(n)"
-# Each is refused by the NPU as it stands.
-REFUSED = {
-    "fold-shape-arithmetic": [
-        graph(X, "s = SplitToSequence<axis=1, keepdims=0>(x) y = SequenceAt(s, i)", ints(i=-1)),
-        graph(X, "s = SplitToSequence<axis=1>(x, i) y = SequenceAt(s, one)", ints(i=3, one=1)),
-        graph(X, "e = SequenceEmpty() s = SequenceInsert(e, x) r = Relu(x) t = SequenceInsert(s, r) "
-              "y = ConcatFromSequence<axis=1, new_axis=1>(t)"),
-    ],
-    "drop-empty-tensors": [graph(X, "e = Slice(x, z, z) r = Relu(x) y = Concat<axis=0>(e, r, x)", ints(z=[0]))],
-    "additive-attention-mask": [graph("float[1,2,3,4] x, bool[3,3] m", "y = Attention<is_causal=1>(x, x, x, m)")],
-    "gathernd-to-gather": [
-        graph("bool[3,4] x", "y = GatherND(x, i)", "int64[3,2] i = {0,1, -1,-2, 2,0}"),
-        graph("bool[3,4,3] x, int64[2,2] i", "y = GatherND(x, i)"),
-        graph("bool[3,4,3] x, int64[3,2,1] i", "y = GatherND<batch_dims=1>(x, i)"),
-        graph("bool[2,3] x", "y = GatherND<batch_dims=1>(x, i)", "int64[2,1] i = {2, -3}"),
-    ],
-    "masked-scatter-to-where": [
-        graph(X, f"{SELECT} g = GatherND(x, i) t = Log(g) u = Mul(t, zero) y = ScatterND(x, i, u)",
-              "float zero = {0.5}"),
-        graph(X, f"{SELECT} s = Shape<end=1>(i) u = Expand(zero, s) y = ScatterND(x, i, u)", "float zero = {0}"),
-        graph(X + ", int64[3] m", "n = NonZero(m) i = Transpose(n) c = Shape<end=1>(i) s = Concat<axis=0>(c, r) "
-              "u = Expand(k, s) y = ScatterND(x, i, u)", "float k = {7}, " + ints(r=[4, 3])),
-    ],
-    "trilu-to-where": [graph(X, "y = Trilu(x)"), graph("bool[3,4] x", "y = Trilu<upper=0>(x, k)", ints(k=-1))],
-    "simplify-pad": [
-        graph(X, 'y = Pad<mode="wrap">(x, p)', ints(p=[0, 2, 1, 0, 1, 0])),
-        graph(X, 'y = Pad(x, p, "", a)', ints(p=[2, 1], a=[-2])),
-        graph("int64[3,4] x", "y = Pad(x, p, v)", ints(p=[0, 2, 1, 1], v=7)),
-    ],
-    "einsum-to-matmul": [graph(X, 'y = Einsum<equation="abc,abd->dc">(x, x)')],
-    "expand-erf": [graph(X, "y = Erf(x)")],
-    "expand-elementwise": [
-        *(graph(X, f"y = {op}(x)") for op in ("Softsign", "Celu<alpha=0.7>", "Sinh", "Cosh", "Shrink<bias=0.2>")),
-        *(graph(X, f"s = Sigmoid(x) y = {op}(s)") for op in ("Acos", "Asin", "Atanh", "Dropout")),
-        graph(X, "r = Relu(x) l = Log(r) y = IsInf(l)"),
-        graph(X + ", float low", "y = Clip(x, low)"),
-        graph("float[3,3] x, float[3] b", "y = Gemm<alpha=2.0, beta=0.5, transB=1>(x, x, b)"),
-    ],
-    "expand-reductions": [
-        *(graph(X, f"s = Sigmoid(x) y = Reduce{op}<keepdims=0>(s, a)", ints(a=[0, -1]))
-          for op in ("L1", "LogSum", "Prod", "SumSquare")),
-        *(graph(X, f"y = CumSum<{a}>(x, a)", ints(a=-2))
-          for a in ("exclusive=1", "reverse=1", "exclusive=1, reverse=1")),
-    ],
-    "lower-integer-operators": [
-        *(graph("int64[3,4] x", f"y = {op}", ints(n=3)) for op in ("Neg(x)", "Sign(x)", "Pow(x, n)", "Transpose(x)")),
-        graph("int64[3,4] x", "y = Gather(x, i)", ints(i=-1)),
-        graph("int64[3,4] x", "h = OneHot<axis=1>(x, depth, values) y = Cast<to=1>(h)", ints(depth=2, values=[3, 5])),
-        *(graph("bool[3,2] x, bool[2] z", f"y = {op}", ints(a=[1]))
-          for op in ("Equal(x, z)", "ReduceMax(x, a)", "Cast<to=7>(x)")),
-    ],
-    "flatten-normalized-axes": [
-        graph(X + ", float[4,3] s", f"y = {op}<axis=1>(x, s)") for op in ("LayerNormalization", "RMSNormalization")
-    ],
-    "lower-tensor-rank": [
-        graph(SIX, "a = Reshape(x, s) b = Transpose<perm=[5,3,1,4,2,0]>(a) c = Tanh(b) y = Flatten(c)",
-              ints(s=[2, 3, 2, 2, 3, 2])),
-        graph(SIX, "a = Reshape(x, s) b = Sqrt(a) y = Flatten(b)", ints(s=[2, 3, 4, 3, 2])),
-    ],
-}  # fmt: skip
-
-
-def side_by_side(models):
-    """One model that has all of these, so that the compiler starts once."""
-    whole_model = parse("g () => () { }", 23)
-    for index, model in enumerate(models):
-        part = onnx.compose.add_prefix_graph(model.graph, f"m{index}_")
-        for field in ("input", "output", "node", "initializer"):
-            getattr(whole_model.graph, field).extend(getattr(part, field))
-    return whole_model
-
-
-def test_every_fit_capability_is_covered():
-    assert set(REFUSED) == set(ALL)
-
-
-@pytest.mark.parametrize("capability", FIT, ids=ALL)
-def test_each_capability_alone_ends_a_fallback(workspace, capability):
-    before = [parse(text, 23) for text in REFUSED[capability.name]]
-    after = [rewritten(workspace, model, capability.name) for model in before]
-    _, refused = placed(side_by_side(before))
-    assert len(refused) >= len(before)
-    assert set(refused) & set(capability.cures)
-    assert placed(side_by_side(after))[1] == []
 
 
 MASKED = f"""g (int64[1,4] mask, float[1,2,4,4] scores) => (float[1,2,4,4] y) <{ints(zero=0, one=1, last=[1])}> {{
@@ -170,7 +71,7 @@ def test_layers_share_one_bias_and_a_gathernd_in_order_is_a_reshape(workspace):
     body = "m = GatherND(mask, i) a = Attention(x, k, k, m) y = Attention(a, k, k, m)"
     text = graph("float[1,1,1,4] x, float[1,1,2,4] k, bool[1,2] mask", body, "int64[1,2,2] i = {0,0, 0,1}")
     after = rewritten(workspace, text, *ALL, opset=23)
-    assert op_types(after) == ["Where", "Attention", "Attention"]
+    assert op_types(after) == ["Where", "Attention", "Cast", "ReduceMax", "Mul", "Attention", "Mul"]
 
 
 def test_erf_is_as_precise_as_float32(workspace):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from onnxfit.stages.analyze.records import HALF_PRECISION, Analysis, Cause, Information, SupportLevel
+from onnxfit.stages.analyze.records import HALF_PRECISION, WRONG_RESULT, Analysis, Cause, Information, SupportLevel
 
 from ...config.jobs import Job
 from ..records import Round
@@ -26,12 +26,17 @@ SHOWN = 6
 
 
 def outcome(found: Analysis | Round) -> str:
-    lint, wrong = found.lint, [c.nodes for c in found.causes if c.kind == HALF_PRECISION and c.level.severity]
-    wrong_nodes = min(sum(wrong), lint.errors)
-    counts = {"cannot run": lint.errors - wrong_nodes, "on the CPU": lint.warnings, "unknown": lint.unknown}
-    placed = [f"{count(number, 'node')} {what}" for what, number in counts.items() if number] or ["no fallback"]
-    broken = [f"{count(wrong_nodes, 'node')} wrong in half precision"] * bool(wrong_nodes)
-    return ", ".join([count(found.partitions, "partition"), *placed, *broken])
+    lint, kinds = found.lint, {HALF_PRECISION: "wrong in half precision", WRONG_RESULT: "with wrong results"}
+    wrong = {
+        what: sum(c.nodes for c in found.causes if c.kind == kind and c.level.severity) for kind, what in kinds.items()
+    }
+    counts = {
+        "cannot run": max(lint.errors - sum(wrong.values()), 0),
+        "on the CPU": lint.warnings,
+        "unknown": lint.unknown,
+    }
+    placed, broken = ([f"{count(n, 'node')} {what}" for what, n in each.items() if n] for each in (counts, wrong))
+    return ", ".join([count(found.partitions, "partition"), *(placed or ["no fallback"]), *broken])
 
 
 def headline(say: Printer, name: str, analysis: Analysis, label: Piece | None = None, more: str = "") -> None:

@@ -20,6 +20,7 @@ from ...workspace import Workspace
 from .. import passes, proposals
 from ..records import Step
 from ..vetting import Vetting
+from . import sizes
 from .concat_slice import CONCAT_SLICE_ELIMINATION
 from .folding import fold
 from .transformers import transformed
@@ -39,6 +40,8 @@ def _apply(workspace: Workspace, model: Model, capability: Capability) -> Step:
         return passes.apply(workspace, model, [(capability.name, CONCAT_SLICE_ELIMINATION)])
     try:
         if capability.name == "constant-folding":
+            if sizes.may_differ(graphs.read_proto(workspace, model.graph).graph):
+                model = passes.apply(workspace, model, [(capability.name, sizes.AS_COMPUTED)]).model
             folded, count = fold(workspace, model)
             return Step(folded, {capability.name: count} if count else {})
         view, baseline = _baseline(workspace, model.graph)

@@ -1,4 +1,7 @@
-"""The Attention operator, written out with no tensor above rank 4."""
+"""The Attention operator: with an additive mask, or written out with no tensor above rank 4."""
+
+import functools
+import math
 
 import onnx_ir as ir
 
@@ -6,7 +9,29 @@ from ...model.draft import Declined, Draft, dtype, given, need
 from ...model.editor import Replacement
 from ...model.reading import attribute, has_references, operand, rank
 from ...patterns.match import Match
-from .fit.indexing import as_bias
+from .fit.axes import cast, padded
+
+
+def additive_mask(node: ir.Node, op: Draft) -> Replacement:
+    """A query that may see no key gives zeros. An NPU has no infinity to tell it by, so it is multiplied by 0."""
+    if (mask := operand(node, 3)) is None or dtype(mask) != ir.DataType.BOOL:
+        return None
+    need(operand(node, 6) is None and _window(node) == [-1, -1], "it has a window, or its cache is padded")
+    query, key, data_type = given(node.inputs[0]), given(node.inputs[1]), dtype(node.inputs[0])
+    y, *others = op.like(node, *node.inputs[:3], _as_bias(mask, data_type, op), *node.inputs[4:])
+    keys = (
+        _length(key, op) if operand(node, 4) is None else op.Add(_length(key, op), _length(given(node.inputs[4]), op))
+    )
+    visible = functools.reduce(op.And, _visible(node, _length(query, op), keys, op), mask)
+    sees = op.reduce("ReduceMax", op.Cast(visible, to=data_type), [-1])
+    if others[2:] and attribute(node, "qk_matmul_output_mode", 0) == 3:
+        others[2] = op.Mul(others[2], sees)
+    if rank(query) == 4:
+        return op.Mul(y, sees), *others
+    heads = _split_heads(
+        y, attribute(node, "q_num_heads"), op, _size(given(node.inputs[2]), 2) // attribute(node, "kv_num_heads")
+    )
+    return _packed(op.Mul(heads, sees), op), *others
 
 
 def expanded(match: Match, op: Draft) -> Replacement:
@@ -14,9 +39,6 @@ def expanded(match: Match, op: Draft) -> Replacement:
     node = match.nodes[-1]
     if match.form != "single" or has_references(node):
         return None
-    need(operand(node, 6) is None, "its cache is padded")
-    need(not any(scores.name for scores in node.outputs[3:]), "it gives its scores too")
-    need(all(attribute(node, f"{side}_window_size", -1) == -1 for side in ("left", "right")), "it has a window")
     query, key, value = (given(operand(node, index)) for index in range(3))
     data_type, is_packed = dtype(query), rank(query) == 3
     if is_packed:
@@ -33,27 +55,35 @@ def expanded(match: Match, op: Draft) -> Replacement:
     scale = attribute(node, "scale") or _size(query, 3) ** -0.5
     need(scale > 0, "its scale is negative")
     scores = op.MatMul(op.Mul(query, scale**0.5), op.Mul(op.Transpose(key, perm=[0, 1, 3, 2]), scale**0.5))
-    if (cap := attribute(node, "softcap", 0.0)) > 0:
-        scores = op.Mul(op.Tanh(op.Div(scores, cap)), cap)
-    mask = operand(node, 3)
+    cap = attribute(node, "softcap", 0.0)
+    capped = op.Mul(op.Tanh(op.Div(scores, cap)), cap) if cap > 0 else scores
+    visible, mask = _visible(node, _length(query, op), _length(key, op), op), operand(node, 3)
+    biases = [_as_bias(functools.reduce(op.And, visible), data_type, op)] if visible else []
     if mask is not None:
-        need(op.opset < 24 or _size(mask, -1) == _size(key, 2), "its mask may be shorter than its keys")
-        mask = as_bias(mask, data_type, op) if dtype(mask) == ir.DataType.BOOL else mask
-    bias = mask
-    if attribute(node, "is_causal", 0):
-        causal = as_bias(_causal(query, key, past, op), data_type, op)
-        bias = causal if mask is None else op.Add(mask, causal)
-    scores = scores if bias is None else op.Add(scores, bias)
-    if (precision := attribute(node, "softmax_precision", data_type)) == data_type:
-        weights = op.Softmax(scores, axis=-1)
-    else:
-        weights = op.Cast(op.Softmax(op.Cast(scores, to=precision), axis=-1), to=data_type)
-    if mask is not None:
+        bias = _as_bias(mask, data_type, op) if dtype(mask) == ir.DataType.BOOL else mask
+        missing = _size(key, 2) - _size(mask, -1) if op.opset >= 24 else 0
+        biases.append(padded(bias, -1, 0, missing, -math.inf, op) if missing else bias)
+    biased = op.Add(capped, functools.reduce(op.Add, biases)) if biases else capped
+    if operand(node, 6):  # The unfilled part of a cache may hold anything.
+        biased = op.Where(functools.reduce(op.And, visible), biased, -math.inf)
+        value = op.Where(op.Transpose(visible[0], perm=[0, 1, 3, 2]), value, 0.0)
+    sees = None
+    if mask is not None or operand(node, 6) or _window(node) != [-1, -1]:
         # A query that may see no key gives zeros. ONNX Runtime counts the lowest float as masked too.
-        lowest = float(data_type.min)
-        weights = op.Where(op.Greater(op.reduce("ReduceMax", given(bias), [-1]), lowest), weights, 0.0)
-    y = op.MatMul(weights, value)
-    return [op.Reshape(op.Transpose(y, perm=[0, 2, 1, 3]), [0, 0, -1]) if is_packed else y, *present]
+        seen = functools.reduce(op.And, visible + ([op.Greater(biases[-1], float(data_type.min))] if mask else []))
+        sees = op.Greater(op.reduce("ReduceMax", op.Cast(seen, to=data_type), [-1]), 0.0)
+    logits = op.Where(sees, biased, 0.0) if sees else biased
+    precision = attribute(node, "softmax_precision", data_type)
+    precision = data_type if precision == ir.DataType.DOUBLE else ir.DataType(precision)
+    weights = cast(op.Softmax(cast(logits, precision, op), axis=-1), data_type, op)
+    y, weights = (op.Where(sees, each, 0.0) if sees else each for each in (op.MatMul(weights, value), weights))
+    shown = (scores, capped, biased, weights)[attribute(node, "qk_matmul_output_mode", 0)]
+    return _packed(y, op) if is_packed else y, *present, shown
+
+
+def _as_bias(mask: ir.Value, data_type: ir.DataType, op: Draft) -> ir.Value:
+    """What Attention adds to the scores for a boolean mask."""
+    return op.Where(mask, op.constant(0, data_type), op.constant(-math.inf, data_type))
 
 
 def _size(value: ir.Value, axis: int) -> int:
@@ -62,16 +92,33 @@ def _size(value: ir.Value, axis: int) -> int:
     return size
 
 
-def _split_heads(x: ir.Value, heads: int, op: Draft) -> ir.Value:
-    return op.Transpose(op.Reshape(x, [0, 0, heads, _size(x, 2) // heads]), perm=[0, 2, 1, 3])
+def _length(x: ir.Value, op: Draft) -> ir.Value:
+    """Of its sequence, whether its heads are packed or not."""
+    size = op.Gather(op.Shape(x), -2)
+    return size if (known := op.known(size)) is None else op.constant(known)
 
 
-def _causal(query: ir.Value, key: ir.Value, past: ir.Value | None, op: Draft) -> ir.Value:
-    """Which keys each query may see: the cached ones, and the new ones up to its own."""
+def _split_heads(x: ir.Value, heads: int, op: Draft, size: int | None = None) -> ir.Value:
+    return op.Transpose(op.Reshape(x, [0, 0, heads, size or _size(x, 2) // heads]), perm=[0, 2, 1, 3])
 
-    def length(x: ir.Value) -> ir.Value:
-        size = op.Gather(op.Shape(x), 2)
-        return size if (known := op.known(size)) is None else op.constant(known)
 
-    positions = op.Reshape(op.Range(0, length(query), 1), [-1, 1])
-    return op.LessOrEqual(op.Range(0, length(key), 1), op.Add(positions, length(past)) if past else positions)
+def _packed(x: ir.Value, op: Draft) -> ir.Value:
+    return op.Reshape(op.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, -1])
+
+
+def _window(node: ir.Node) -> list[int]:
+    return [attribute(node, f"{side}_window_size", -1) for side in ("left", "right")]
+
+
+def _visible(node: ir.Node, queries: ir.Value, keys: ir.Value, op: Draft) -> list[ir.Value]:
+    """The conditions, beside the mask, on which a query sees a key. The queries come after what is cached."""
+    (left, right), past, filled = _window(node), operand(node, 4), operand(node, 6)
+    right = 0 if attribute(node, "is_causal", 0) else right
+    own, other, found = op.Reshape(op.Range(0, queries, 1), [-1, 1]), op.Range(0, keys, 1), []
+    if filled:
+        found.append(op.Less(other, ends := op.Reshape(filled, [-1, 1, 1, 1])))
+        own = op.Add(own, op.Sub(ends, queries))
+    elif past:
+        own = op.Add(own, _length(past, op))
+    found += [op.LessOrEqual(other, op.Add(own, right) if right else own)] if right >= 0 else []
+    return found + ([op.LessOrEqual(op.Sub(own, left), other)] if left >= 0 else [])

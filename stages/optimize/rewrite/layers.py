@@ -25,11 +25,21 @@ def reshape_gemm(match: Match, op: Draft) -> Replacement:
     need(dtype(x).is_floating_point(), "it is not of floats")
     inner, width = dims(weight)
     y = op.Gemm(x if rank(x) == 2 else op.Reshape(x, [-1, inner]), weight, op.reshape(bias, [width]))
-    if rank(x) == 2:
-        return y
-    if (shape := static(match.output)) is not None:
+    return y if rank(x) == 2 else _from_rows(y, match, op)
+
+
+def _from_rows(y: ir.Value, match: Match, op: Draft) -> ir.Value:
+    """The result of a linear layer in its own shape. A dynamic size may be 0, which Reshape reads in its own way."""
+    if (shape := static(match.output)) is not None and 0 not in shape:
         return op.reshape(y, shape)
-    return op.Reshape(y, op.Concat(op.Slice(op.Shape(x), [0], [-1]), [width], axis=0))
+    x, width = match.values["x"], dims(match.values["weight"])[1]
+    wanted = op.Concat(op.Slice(op.Shape(x), [0], [-1]), [width], axis=0)
+    return op.Reshape(y, wanted, allowzero=1) if _may_be_empty(x) else op.Reshape(y, wanted)
+
+
+def _may_be_empty(x: ir.Value) -> bool:
+    """Along another axis than the first and the last."""
+    return x.shape is None or not all(isinstance(size, int) and size for size in x.shape[1:-1])
 
 
 def conv(dimensions: int, match: Match, op: Draft) -> Replacement:
@@ -40,6 +50,8 @@ def conv(dimensions: int, match: Match, op: Draft) -> Replacement:
     need(dtype(x) in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "it is not of float or float16")
     inner, width = dims(weight)
     kernel = op.Reshape(op.Transpose(weight, perm=[1, 0]), [width, inner, 1, 1])
+    if _may_be_empty(x):  # Conv allows that only of its batch.
+        return _from_rows(op.Conv(op.Reshape(x, [-1, inner, 1, 1]), kernel, op.reshape(bias, [width])), match, op)
     if dimensions > 2:
         x = op.Transpose(x, perm=[0, dimensions - 1, *range(1, dimensions - 1)])
     # In a Reshape, 0 keeps a dimension, fixed or not.

@@ -3,12 +3,30 @@
 from onnxfit.conf import rewrites
 
 from ...model.records import NO_LIMITS, File, Limits, Model
+from ...providers import books
 from ...workspace import Workspace
 from ..passes import Pass, apply, on_nodes
 from ..records import Step
-from . import gpu
+from . import attention, gpu
 from . import rules as rule_files
-from .fit import einsum, expansions, folding, indexing, masked, ranks
+from .fit import (
+    einsum,
+    expansions,
+    folding,
+    indexing,
+    integers,
+    layers,
+    losses,
+    masked,
+    misfusions,
+    pools,
+    quantized,
+    ranks,
+    resampling,
+    scatters,
+    selections,
+    signals,
+)
 
 # In the order in which they run: shapes become known first, and ranks are lowered once all else is in place.
 PASSES: dict[str, Pass] = {
@@ -18,7 +36,7 @@ PASSES: dict[str, Pass] = {
     "bias-softmax-fusion": on_nodes({"Softmax": gpu.bias_softmax}),
     "bias-dropout-fusion": on_nodes({"Dropout": gpu.bias_dropout}),
     "matmul-activation-fusion": on_nodes({"Softmax": gpu.matmul_activation}),
-    "additive-attention-mask": on_nodes({"Attention": indexing.additive_mask}),
+    "additive-attention-mask": on_nodes({"Attention": attention.additive_mask}),
     "masked-scatter-to-where": Pass(["NonZero"], on_nodes({"ScatterND": masked.masked_scatter}).start),
     "gathernd-to-gather": on_nodes({"GatherND": indexing.gather_nd}),
     "trilu-to-where": on_nodes({"Trilu": indexing.trilu}),
@@ -28,6 +46,20 @@ PASSES: dict[str, Pass] = {
     "expand-elementwise": on_nodes(expansions.ELEMENTWISE),
     "expand-reductions": on_nodes(expansions.REDUCTIONS),
     "lower-integer-operators": on_nodes(expansions.INTEGER_OPERATORS),
+    "avoid-false-fusions": on_nodes(misfusions.MISFUSIONS),
+    "fuse-quantized-gelu": Pass(["QuantizeLinear"], quantized.gelus),
+    "unsigned-norm-scale": on_nodes(dict.fromkeys(quantized.NORMS, quantized.unsigned_scale)),
+    "split-pools": on_nodes(pools.POOLING, where_needed=True),
+    "simplify-convtranspose": on_nodes(pools.SPREADING, where_needed=True),
+    "resample-by-axis": on_nodes(resampling.RESAMPLING, where_needed=True),
+    "fourier-to-matmul": on_nodes({"DFT": signals.dft, "STFT": signals.stft}, where_needed=True),
+    "unroll-rnn": on_nodes({"RNN": signals.rnn, "LinearAttention": signals.linear_attention}, where_needed=True),
+    "count-indices-from-start": on_nodes(scatters.INDEXERS, where_needed=True),
+    "scatter-to-where": on_nodes(scatters.SCATTERS, where_needed=True),
+    "expand-layers": on_nodes(layers.LAYERS, where_needed=True),
+    "expand-losses": on_nodes(losses.LOSSES, where_needed=True),
+    "expand-selections": on_nodes(selections.SELECTIONS, where_needed=True),
+    "widen-integers": on_nodes(integers.NARROW_INTEGERS, where_needed=True),
     "flatten-normalized-axes": on_nodes(dict.fromkeys(ranks.NORMS, ranks.over_several_axes)),
     "lower-tensor-rank": on_nodes(ranks.TOO_HIGH),
 }
@@ -39,7 +71,10 @@ def rewrite(
     capabilities: tuple[str, ...],
     rules: File | None = None,
     limits: Limits = NO_LIMITS,
+    book: File | None = None,
 ) -> Step:
-    """A user's rules go first, since they were written for the graph as it comes."""
+    """A user's rules go first, since they were written for the graph as it comes. `book` has the provider's rules."""
     chosen = [(name, each) for name, each in PASSES.items() if name in capabilities]
-    return apply(workspace, model, (rule_files.read(rules) if rules else []) + chosen, limits)
+    passes = (rule_files.read(rules) if rules else []) + chosen
+    is_asked = book and any(each.where_needed for _, each in passes)
+    return apply(workspace, model, passes, limits, books.read(book.path) if book and is_asked else None)

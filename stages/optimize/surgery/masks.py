@@ -20,6 +20,7 @@ FLOOR = -MASKING / 2
 """Every masked score is below this, and no other."""
 MAX_MASK_BYTES = 16 << 20
 MAX_DEPTH = 12
+LEAST_EXPONENT = -60.0
 UNBOUNDED = "its masks are not known to be finite"
 
 BOUNDING = ("Clip", "Max", "Min")
@@ -147,6 +148,14 @@ def zero_masked_guard(choice: ir.Node, op: Draft) -> Replacement:
 
 def _zero_where_masked(scores: ir.Value, result: ir.Value, op: Draft) -> ir.Value:
     return op.Where(op.Greater(op.reduce("ReduceMax", scores, [-1]), FLOOR), result, 0.0)
+
+
+def bound_exponent(node: ir.Node, op: Draft) -> Replacement:
+    """What was exactly 0 stays so, since a mask's may be counted on."""
+    if (bound := producer(node.inputs[0], "Max")) and scalar(bound.inputs[-1]) == LEAST_EXPONENT:
+        return None
+    (result,) = op.like(node, op.Max(node.inputs[0], LEAST_EXPONENT))
+    return op.Where(op.Less(node.inputs[0], LEAST_EXPONENT), 0.0, result)
 
 
 def _mask_values(scores: ir.Value | None) -> set[float]:

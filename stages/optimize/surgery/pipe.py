@@ -22,6 +22,7 @@ PASSES = (
     ("scale-before-squaring", on_nodes(dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceSumSquare"), norms.summed))),
     ("finite-attention-mask", on_nodes(masks.ROWS)),
     ("finite-attention-mask", on_nodes(masks.CLAMPS)),
+    ("bound-exponents", on_nodes(dict.fromkeys(("Exp", "Softplus"), masks.bound_exponent))),
     ("clamp-constant-values", on_nodes(masks.CLAMPS)),
     ("remove-isnan-in-attention-mask", Pass(["IsNaN"], on_nodes({"Where": masks.remove_guard}).start)),
 )

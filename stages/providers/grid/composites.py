@@ -26,6 +26,7 @@ GELU_ENDS = ("m = Mul(x, a) y = Mul(m, half)", "m = Mul(a, half) y = Mul(x, m)",
 VARIANCE = "v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e)"
 CENTRE = "u = ReduceMean<axes=[-1]>(x) d = Sub(x, u)"
 BRANCHES = "then_branch = a () => (T[S] p) {{ p = {} }}, else_branch = b () => (T[S] q) {{ q = {} }}"
+TABLE = "Constant<value=float[8] {1, 2, 3, 4, 5, 6, 7, 8}>()"
 PRODUCTS = (
     ("MatMulInteger", "w", "half"),
     ("MatMulInteger", "w", "gamma"),
@@ -49,7 +50,8 @@ BODIES = {
     ],
     "If": [
         f"[core] y = If(flag) <{BRANCHES.format(first, 'Neg(x)')}>" for first in ("Relu(x)", "Mul(x, gamma)")
-    ],
+    ] + [f"[core] y = If(flag) <{BRANCHES.format(TABLE, TABLE)}>"],
+    "ai.onnx.ml.ArrayFeatureExtractor": ["[core] y = ai.onnx.ml.ArrayFeatureExtractor(x, places)"],
     "Loop": ["[core] y = Loop(count, flag, x) <body = b (int64 i, bool c, T[S] v) => (bool d, T[S] r) "
              "{ d = Identity(c) r = Relu(v) }>"],
     "Scan": ["[core] y = Scan(x) <num_scan_inputs = 1, body = b (v) => (r) { r = Relu(v) }>"],
@@ -119,13 +121,14 @@ def composites(subject: str) -> Iterator[onnx.ModelProto]:
 def _reshuffles() -> Iterator[onnx.ModelProto]:
     chance = random.Random(0)
     cases = [([1, 2, 4, 2, 4, 2], [0, 3, 5, 1, 2, 4]), ([1, 2, 4, 2, 4, 2], [0, 1, 3, 5, 2, 4])]
+    cases += [([2, *sizes[1:]], order) for sizes, order in cases]
     for rank, batch, moves_batch, _ in itertools.product((6, 7), (1, 2), (False, True), range(10)):
         order = chance.sample(range(rank), rank) if moves_batch else [0, *chance.sample(range(1, rank), rank - 1)]
         cases.append(([batch, *chance.choices((1, 2, 3), k=rank - 2), 8], order))
     for (sizes, order), dtype in itertools.product(cases, (*FLOATS, "int32", "int64", "bool")):
         moved = [sizes[axis] for axis in order]
         source, target = ([each[0], each[1], math.prod(each[2:4]), math.prod(each[4:])] for each in (sizes, moved))
-        target = [1, 8, 4, 4] if sizes[2:] == [4, 2, 4, 2] else target
+        target = [sizes[0], 8, 4, 4] if sizes[2:] == [4, 2, 4, 2] else target
         body = f"a = Constant<value_ints={sizes}>() b = Constant<value_ints={target}>() r = Reshape(x, a) "
         yield _model(f"{body} t = Transpose<perm={order}>(r) y = Reshape(t, b)", str(source)[1:-1], dtype, 17, "")
 
@@ -158,11 +161,10 @@ def _quantized(body: str) -> str:
 
 def _model(body: str, shape: str, dtype: str, opset: int, result: str = "T[S]") -> onnx.ModelProto:
     used = set(re.findall(r"\w+", body))
-    inputs = {"x": "T[S]", "z": "T[S]", "flag": "bool", "count": "int64", "ids": "int32[2,6]"}
+    inputs = {"x": "T[S]", "z": "T[S]", "flag": "bool", "count": "int64", "ids": "int32[2,6]", "places": "int64[8]"}
     declared = ", ".join(f"{kind} {name}" for name, kind in inputs.items() if name in used)
-    text = (
-        f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> g ({declared}) => ({result} y) {{{body}}}'
-    )
+    imports = f'"" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 1'
+    text = f"<ir_version: 10, opset_import: [{imports}]> g ({declared}) => ({result} y) {{{body}}}"
     model = onnx.parser.parse_model(text.replace("T[S]", f"{dtype}[{shape}]"))
     for name in sorted(used):
         stem, _, stored = name.rpartition("_") if name.endswith("int8") else (name, "", dtype)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..feeds import positions
 from .sample import Input, Sample, literal, schemas
 from .variations import arrange, at_opset
 
@@ -38,7 +39,9 @@ def dims(rank: int) -> list[int]:
 
 
 def data(*shape: int, constant: bool = False) -> Input:
-    return Input(np.ones(shape, np.float32), constant)
+    """A scalar or a vector is positive, since it may be a scale or a variance."""
+    values = np.random.default_rng(shape).uniform(*((1, 3) if len(shape) < 2 else (-1, 1)), shape)
+    return Input(np.asarray(values, np.float16).astype(np.float32), constant, is_weight=True)
 
 
 def weight(*shape: int) -> Input:
@@ -47,6 +50,11 @@ def weight(*shape: int) -> Input:
 
 def index(*shape: int) -> Input:
     return Input(np.zeros(shape, np.int64), constant=False)
+
+
+def places(x: Input, shape: list[int], axis: int | None) -> Input:
+    """Indices that write no place twice."""
+    return Input(positions(list(x.array.shape), shape, axis)[0], constant=False)
 
 
 def mask(*shape: int) -> Input:
@@ -76,14 +84,20 @@ def elementwise(rank: int) -> Iterator[Sample]:
         yield from use(op_type, weight(), x)
     for op_type in ("Max", "Mean", "Min", "Sum"):
         yield from itertools.chain(use(op_type, x), use(op_type, x, x, x))
+    for dtype, divisor in itertools.product(("int32", "int64"), (2, [4], 3)):
+        yield from use("Div", Input(x.array.astype(dtype), False), Input(np.array(divisor, dtype), True))
     yield from use("Gelu", x, approximate="tanh")
     yield from use("Clip", x, min=(0.0, None), max=(6.0, None))
+    yield from use("Clip", x, min=2.0, max=1.0)
     for condition, left, right in ((mask(*shape), x, x), (mask(*shape), weight(), x), (mask(*shape), x, weight())):
         yield from use("Where", condition, left, right)
     yield from use("Where", mask(*shape), weight(), weight())
     yield from use("Where", mask(*shape[1:]), x, weight(*shape[-1:]))
     usual = (1, 6, 7, 9, 10)
     yield from use("Cast", x, to=(*usual, 2, 3, 4, 5, 11, 12, 13, 16) if rank == 4 else usual)
+    for dtype in ("uint8", "uint32"):
+        yield from use("Cast", Input(np.ones(shape, dtype), False), to=(1, 6))
+    yield from use("Cast", Input(np.ones(shape, np.int32), False), to=(2, 12))
     yield from use("CastLike", x, weight())
     yield from use("Expand", x, shape=(shape or [1], [2, *shape]))
     yield from use("Expand", data(*[1] * rank), shape=(dims(4), dims(3), shape or [1]))
@@ -109,10 +123,15 @@ def along_axes(rank: int) -> Iterator[Sample]:
         yield from use(op_type, x, axis=axes)
     for reduction in REDUCTIONS.split():
         yield from use(f"Reduce{reduction}", x, axes=([-1], [0], list(range(rank))[-2:], None), keepdims=(1, 0))
+        yield from use(f"Reduce{reduction}", x, axes=([-1], None), noop_with_empty_axes=1)
     for parts in ((x, x), (x, weight(*shape)), (x, x, x), (x,)):
         yield from use("Concat", *parts, axis=axes)
     yield from use("Concat", x, weight(*shape[:-1], 0), axis=-1)
     yield from use("Concat", x, data(*shape[:-1], 0), axis=-1)
+    yield from use("Concat", data(*shape[:-1], 0), x, axis=-1)
+    yield from use("Concat", x, data(*shape[:-1], 0), x, axis=-1)
+    for op_type in ("Softmax", "LogSoftmax"):
+        yield from use(op_type, data(*shape[:-1], 1), axis=-1)
     yield from use("CumSum", x, axis=axes)
     yield from use("TopK", x, k=literal([1]), axis=axes, outputs=2)
     yield from use("Split", x, split=[3, 5], axis=-1, outputs=2)
@@ -126,14 +145,19 @@ def along_axes(rank: int) -> Iterator[Sample]:
     yield from use("Trilu", x, k=(None, 1))
     for indices in (index(3), literal(0), literal(-1), literal([0, 1]), index(2, 3), index(1, 2, 3), index(1, 1, 2, 3)):
         yield from use("Gather", x, indices, axis=axes)
+    places_for_rank_5 = index(*[2] * (6 - rank))
+    yield from use("Gather", data(1, *shape[1:]), places_for_rank_5, axis=axes) if rank < 6 else ()
     yield from use("Gather", weight(*shape), index(2, 3))
-    yield from use("GatherElements", x, index(*shape), axis=axes)
-    yield from use("ScatterElements", x, index(*shape), x, axis=axes, reduction=(None, "add"))
+    for axis in axes:
+        yield from use("GatherElements", x, places(x, shape, axis), axis=axis)
+        yield from use("ScatterElements", x, places(x, shape, axis), x, axis=axis, reduction=(None, "add"))
     for leading in ([], [2], [2, 3], [1, 2, 3], [1, 1, 2, 3]):
-        yield from use("GatherND", x, index(*leading, rank))
-        yield from use("ScatterND", x, index(*leading, rank), data(*leading))
+        yield from use("GatherND", x, places(x, [*leading, rank], None))
+        yield from use("ScatterND", x, places(x, [*leading, rank], None), data(*leading))
     yield from use("GatherND", x, index(2, 1))
-    yield from use("ScatterND", x, index(2, 1), data(2, *shape[1:]), reduction=(None, "add", "mul", "max", "min"))
+    yield from use(
+        "ScatterND", x, places(x, [2, 1], None), data(2, *shape[1:]), reduction=(None, "add", "mul", "max", "min")
+    )
     yield from use("OneHot", index(*shape), literal(4), literal([0.0, 1.0]))
     for amount in (1, -1, 9):
         pads = [0] * (2 * rank - 1) + [amount]
@@ -142,7 +166,8 @@ def along_axes(rank: int) -> Iterator[Sample]:
     for scale in (weight(8), weight(*shape[-2:])):
         axis = -scale.array.ndim
         yield from itertools.chain(*(use("LayerNormalization", x, scale, b, axis=axis) for b in (scale, None)))
-        yield from use("RMSNormalization", x, scale, axis=axis)
+        for each in (x, data(1, *shape[1:])):
+            yield from use("RMSNormalization", each, scale, axis=axis)
     for other in (weight(8, 4), data(*shape[:-2], 8, 4), weight(8), data(2, 8, 4), data(2, 2, 8, 4)):
         yield from use("MatMul", x, other)
 
@@ -177,8 +202,8 @@ def spatial(count: int) -> Iterator[Sample]:
     yield from use("LRN", x, size=3)
     yield from use("DepthToSpace", x, blocksize=2, mode=("DCR", "CRD"))
     yield from use("SpaceToDepth", x, blocksize=2)
-    modes, places = ("linear", "nearest", "cubic"), data(1, *[4] * count, count)
-    yield from use("GridSample", x, places, mode=modes, padding_mode=("zeros", "border", "reflection"))
+    modes, grid = ("linear", "nearest", "cubic"), data(1, *[4] * count, count)
+    yield from use("GridSample", x, grid, mode=modes, padding_mode=("zeros", "border", "reflection"))
     yield from use("Upsample", x, scales=[1.0, 1.0] + [2.0] * count, mode=modes[:2])
     frames = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
     for size in ({"scales": [1.0, 1.0] + [2.0] * count}, {"sizes": [1, 4] + [5] * count}):
@@ -199,6 +224,9 @@ def layers() -> Iterator[Sample]:
         yield from use("Attention", q, q, q, bias, is_causal=(0, 1), scale=(0.25, None))
         yield from use("Attention", q, data(1, 2, 6, 8), data(1, 2, 6, 8), bias)
         yield from use("Attention", flat, flat, flat, bias, q_num_heads=4, kv_num_heads=4)
+    for x, heads in ((q, {}), (flat, {"q_num_heads": 4, "kv_num_heads": 4})):
+        for bias in (None, data(1, 1, 6, 12), mask(1, 1, 6, 12)):
+            yield from use("Attention", x, x, x, bias, q, q, is_causal=(0, 1), outputs=3, **heads)
     yield from use("RotaryEmbedding", q, data(1, 6, 4), data(1, 6, 4))
     yield from use("RotaryEmbedding", q, weight(16, 4), weight(16, 4), index(1, 6))
     for op_type, gates in (("LSTM", 4), ("GRU", 3), ("RNN", 1)):
@@ -226,7 +254,7 @@ def seeds() -> dict[str, list[Sample]]:
         *map(along_axes, filter(None, RANKS)),
         *map(spatial, (2, 1, 3)),
         layers(),
-        _onnx_cases(),
+        map(_usual, onnx_cases()),
     ):
         found[sample.op_type].append(sample)
     return dict(sorted(found.items()))
@@ -252,11 +280,19 @@ def _with_allowed_types(sample: Sample) -> Sample:
     return Sample(sample.op_type, sample.opset, inputs, sample.attributes, sample.outputs)
 
 
-def _onnx_cases() -> Iterator[Sample]:
+def _usual(sample: Sample) -> Sample:
+    versions = [version for version in schemas(sample.op_type) if version <= max(sample.opset, 7)]
+    sample = replace(sample, opset=max(versions), declared=())
+    return at_opset(sample, max((each for each in versions if each <= USUAL_OPSET), default=min(versions))) or sample
+
+
+@functools.cache
+def onnx_cases() -> list[Sample]:
+    """Each in its own opset."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
+        cases, found = collect_testcases(), []
     for case in cases:
         if not case.model or not case.data_sets or len(case.model.graph.node) != 1:
             continue
@@ -276,6 +312,8 @@ def _onnx_cases() -> Iterator[Sample]:
             Input(np.asarray(arrays[name]), place > 0) if name else None for place, name in enumerate(node.input)
         )
         attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-        sample = Sample(node.op_type, max(versions), inputs, attributes, len(node.output))
-        usual = max((version for version in versions if version <= USUAL_OPSET), default=min(versions))
-        yield at_opset(sample, usual) or sample
+        declared = tuple(np.shape(each) for each in case.data_sets[0][1] if isinstance(each, np.ndarray))
+        omitted = tuple(place for place, name in enumerate(node.output) if not name)
+        plain = Sample(node.op_type, min(opset, max(versions)), inputs, attributes, len(node.output))
+        found.append(replace(plain, declared=declared, omitted=omitted))
+    return found

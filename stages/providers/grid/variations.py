@@ -26,6 +26,7 @@ SCHEMES = (
     Quantization("uint16", "int8", per_channel=WEIGHTS),
     Quantization("uint16", "uint16"),
     Quantization("int16", "int8"),
+    *(Quantization(each, "int8", per_channel=(1,), across=True) for each in ("uint8", "uint16")),
 )
 # ONNX Runtime's quantizer can give a norm's bias many scales, or treat it as one more weight.
 NORM_SCHEMES = (
@@ -33,6 +34,9 @@ NORM_SCHEMES = (
     *(Quantization(each, weights, bias=weights) for each in ("uint8", "uint16") for weights in ("uint8", each)),
 )
 CROSSINGS = 120
+SIZES = ({2: 3, 6: 5, 8: 7}, {4: 36, 8: 40})
+"""What the seeds' sizes become: odd, and past the 32 channels of an NPU's tile."""
+MAX_ELEMENTS = 60_000
 
 
 def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
@@ -52,9 +56,11 @@ def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
             *types(seed, COMMON_TYPES),
             *kinds(seed),
             *quantized(seed, SCHEMES[:1]),
+            *map(at_edges, (seed, *types(seed, ["int64"]))),
         )
     for opset in schemas(seeds[0].op_type):
-        yield from [moved for seed in seeds if (moved := at_opset(seed, opset))][:3]
+        moved = [moved for seed in seeds if (moved := at_opset(seed, opset))]
+        yield from (*moved[:3], *moved[:: len(moved) // 20 + 1])
     chance = random.Random(0)
     for _ in range(CROSSINGS):
         sample = chance.choice(seeds)
@@ -110,6 +116,27 @@ def edges(sample: Sample) -> Iterator[Sample]:
         yield from (replace(sample, inputs=inputs, at_edge=at_edge) for at_edge in (False, True))
 
 
+def at_edges(sample: Sample) -> Sample:
+    """As a model of its own."""
+    return replace(sample, inputs=tuple(each and replace(each, at_edge=True) for each in sample.inputs), at_edge=True)
+
+
+def sizes(sample: Sample) -> Iterator[Sample]:
+    """Settings and constant indices stay as they are, so some of these are not valid."""
+
+    def resized(value: Input | None, mapping: dict[int, int]) -> Input | None:
+        if value is None or (value.constant and not value.is_weight):
+            return value
+        shape: list[int] = [*value.array.shape]
+        return replace(value, array=np.resize(value.array, [mapping.get(size, size) for size in shape]))
+
+    for mapping in SIZES:
+        inputs = tuple(resized(value, mapping) for value in sample.inputs)
+        old, new = ([value.array.size for value in each if value] for each in (sample.inputs, inputs))
+        if old != new and max(new) <= MAX_ELEMENTS:
+            yield replace(sample, inputs=inputs)
+
+
 def shapes(sample: Sample) -> Iterator[Sample]:
     yield from (replace(sample, dynamic="size"), replace(sample, dynamic="rank"))
     if (first := next(iter(sample.inputs), None)) and first.array.ndim:
@@ -130,7 +157,9 @@ def attributes(sample: Sample) -> Iterator[Sample]:
 
 
 def quantized(sample: Sample, schemes: Sequence[Quantization] = SCHEMES) -> Iterator[Sample]:
-    for scheme in schemes if sample.op_type not in ("QuantizeLinear", "DequantizeLinear") else ():
+    """With no float input there is no QDQ group."""
+    has_floats = any(value and value.array.dtype == np.float32 for value in sample.inputs)
+    for scheme in schemes if has_floats and sample.op_type not in ("QuantizeLinear", "DequantizeLinear") else ():
         opset = max(opset for opset in (0, *schemas(sample.op_type)) if opset <= max(scheme.opset, sample.opset))
         if opset and (moved := at_opset(sample, opset)):
             yield replace(moved, quantization=scheme)

@@ -11,10 +11,13 @@ from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Editor, Replacement, Rewrite
 from ....model.reading import attribute, operand
 from ...passes import matches, on_nodes
+from .losses import LEAST_EXPONENT, log_of_sum
 from .ranks import transposed
+from .selections import bounded, one_hot
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
 MAX_FACTORS = 16
+NEAR = 0.25
 
 # erf(x) = tanh(x · p(x²)) on [-4, 4], where it reaches ±1. The coefficients of p, highest first, are a
 # least-squares fit whose error is below float32's rounding, as that of any kernel for Erf is.
@@ -53,6 +56,38 @@ def _asin(x: ir.Value, op: Draft) -> ir.Value:
     return op.Mul(op.Atan(op.Div(x, op.Add(cosine, 1.0))), 2.0)
 
 
+def _odd(series: list[float], formula: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
+    """An odd function. The formula gets |x|, and near 0, where it would cancel, the series x + c₀x³ + … serves."""
+
+    def function(x: ir.Value, op: Draft) -> ir.Value:
+        near, size = op.Min(op.Max(x, -NEAR), NEAR), op.Abs(x)
+        total: ir.Value | float = series[-1]
+        for coefficient in (*series[-2::-1], 1.0):
+            total = op.Add(op.Mul(op.Mul(near, near), total), coefficient)
+        return op.Where(op.Less(size, NEAR), op.Mul(near, total), op.Mul(formula(size, op), op.Sign(x)))
+
+    return _of_floats(function)
+
+
+def _hyperbolic(size: ir.Value, sign: float, op: Draft) -> ir.Value:
+    """(eˣ ± e⁻ˣ) / 2 from the root of eˣ, which fits where eˣ does not."""
+    root = op.Exp(op.Mul(size, 0.5))
+    return op.Add(op.Mul(op.Mul(root, 0.5), root), op.Mul(op.Exp(op.Max(op.Neg(size), LEAST_EXPONENT)), sign / 2))
+
+
+def _asinh(size: ir.Value, op: Draft) -> ir.Value:
+    """With the larger of |x| and 1 taken out of the root, so that no square overflows."""
+    large, small = op.Max(size, 1.0), op.Min(size, 1.0)
+    inverse = op.Div(1.0, large)
+    return op.Add(op.Log(large), op.Log(op.Add(small, op.Sqrt(op.Add(op.Mul(small, small), op.Mul(inverse, inverse))))))
+
+
+def _acosh(x: ir.Value, op: Draft) -> ir.Value:
+    near = op.Min(x, 8192.0)  # Beyond, the root is 1.
+    root = op.Sqrt(op.Mul(op.Div(op.Sub(near, 1.0), size := op.Max(near, 1.0)), op.Div(op.Add(near, 1.0), size)))
+    return op.Add(op.Log(x), op.Log(op.Add(root, 1.0)))
+
+
 def celu(node: ir.Node, op: Draft) -> Replacement:
     alpha = attribute(node, "alpha", 1.0)
     return op.Mul(op.Elu(op.Div(node.inputs[0], alpha)), alpha) if alpha > 0 else None
@@ -65,24 +100,29 @@ def shrink(node: ir.Node, op: Draft) -> Replacement:
 
 
 def is_inf(node: ir.Node, op: Draft) -> Replacement:
-    signs = [sign for sign, name in ((1, "detect_positive"), (-1, "detect_negative")) if attribute(node, name, 1)]
-    return functools.reduce(op.Or, [op.Equal(node.inputs[0], sign * math.inf) for sign in signs]) if signs else None
+    """On an NPU, an infinity is neither more nor less than anything, and half of it is finite."""
+    x, half = node.inputs[0], op.Mul(node.inputs[0], 0.5)
+    sides = {"detect_positive": (op.Less, math.inf, op.Greater), "detect_negative": (op.Greater, -math.inf, op.Less)}
+    tests = [
+        has_sign(op.Where(is_within(x, end), 0.0, half), 0.0)
+        for name, (is_within, end, has_sign) in sides.items()
+        if attribute(node, name, 1)
+    ]
+    return functools.reduce(op.Or, tests) if tests else None
 
 
 def dropout(node: ir.Node, op: Draft) -> Replacement:
-    need(op.opset >= 7 and not (operand(node, 2) and op.numbers(node.inputs[2])[0]), "it may be training")
-    need(not any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:]), "its mask is read")
-    return node.inputs[0]
+    is_training = operand(node, 2) and op.numbers(node.inputs[2])[0]
+    need((op.opset >= 7 and not is_training) or op.numbers(operand(node, 1)) == [0], "it may be training")
+    if not any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:]):
+        return node.inputs[0]
+    need(op.opset >= 12, "its mask is read")
+    return node.inputs[0], op.Expand(op.constant(True), dims(node.inputs[0]))
 
 
 def clip(node: ir.Node, op: Draft) -> Replacement:
     """With bounds that are computed."""
-    x, low, high = (operand(node, index) for index in range(3))
-    if not any(bound and op.known(bound) is None for bound in (low, high)):
-        return None
-    need(dtype(x).is_floating_point(), "it is not of floats")
-    x = op.Max(x, low) if low else x
-    return op.Min(x, high) if high else x
+    return bounded(node, op) if any(bound and op.known(bound) is None for bound in node.inputs[1:]) else None
 
 
 def gemm(node: ir.Node, op: Draft) -> Replacement:
@@ -95,11 +135,10 @@ def gemm(node: ir.Node, op: Draft) -> Replacement:
     return op.Add(y, op.Mul(bias, beta)) if bias and beta else y
 
 
-def _summing(before: Callable[[ir.Value, Draft], ir.Value], after: str | None = None) -> Rewrite:
+def _summing(before: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
     def rewrite(node: ir.Node, op: Draft) -> Replacement:
         terms = before(given(node.inputs[0]), op)
-        total = op.reduce("ReduceSum", terms, op.axes(node), attribute(node, "keepdims", 1))
-        return op.emit(after, [total], {}) if after else total
+        return op.reduce("ReduceSum", terms, op.axes(node), attribute(node, "keepdims", 1))
 
     return rewrite
 
@@ -142,6 +181,14 @@ def _of_type(data_types: tuple[ir.DataType, ...], rewrite: Rewrite, at_edge: boo
     return guarded
 
 
+def power(node: ir.Node, op: Draft) -> Replacement:
+    """Of floats, with an exponent of integers."""
+    x, exponent = node.inputs
+    if not dtype(x).is_floating_point():
+        return _integer(integer_power)(node, op)
+    return op.Pow(x, op.Cast(exponent, to=dtype(x))) if dtype(exponent) in (INT32, INT64) else None
+
+
 def integer_power(node: ir.Node, op: Draft) -> Replacement:
     exponent, *others = op.numbers(node.inputs[1])
     need(not others and exponent in range(1, MAX_FACTORS), f"its exponent is not one of 1 to {MAX_FACTORS - 1}")
@@ -165,18 +212,6 @@ def integer_gather(node: ir.Node, op: Draft) -> Replacement:
     return op.reshape(op.like(node, node.inputs[0], op.reshape(node.inputs[1], [1]))[0], dims(node.outputs[0]))
 
 
-def one_hot(node: ir.Node, op: Draft) -> Replacement:
-    """From opset 11, an index below zero counts from the end."""
-    indices, values = given(node.inputs[0]), node.inputs[2]
-    depth, shape = int(op.numbers(node.inputs[1])[0]), dims(indices)
-    need(op.opset >= 11 and dtype(values) in (INT32, INT64), "its values are no integers, or its opset is below 11")
-    axis = attribute(node, "axis", -1) % (len(shape) + 1)
-    classes = op.reshape(op.Cast(op.Range(0, depth, 1), to=dtype(indices)), [depth] + [1] * (len(shape) - axis))
-    x = op.reshape(indices, [*shape[:axis], 1, *shape[axis:]])
-    is_hot = op.Or(op.Equal(x, classes), op.Equal(x, op.Sub(classes, op.constant(depth, dtype(indices)))))
-    return op.Where(is_hot, op.Gather(values, 1), op.Gather(values, 0))
-
-
 def integer_sign(node: ir.Node, op: Draft) -> Replacement:
     x = node.inputs[0]
     return op.Clip(x, op.constant(-1, dtype(x)), op.constant(1, dtype(x)))
@@ -193,23 +228,29 @@ def boolean_reduction(node: ir.Node, op: Draft) -> Replacement:
 
 ELEMENTWISE: dict[str, Rewrite] = {
     "Acos": _of_floats(lambda x, op: op.Sub(math.pi / 2, _asin(x, op))),
+    "Acosh": _of_floats(_acosh),
     "Asin": _of_floats(_asin),
-    "Atanh": _of_floats(lambda x, op: op.Mul(op.Log(op.Div(op.Add(x, 1.0), op.Sub(1.0, x))), 0.5)),
+    "Asinh": _odd([-1 / 6, 3 / 40, -15 / 336, 105 / 3456], _asinh),
+    "Atanh": _odd(
+        [1 / 3, 1 / 5, 1 / 7, 1 / 9, 1 / 11], lambda x, op: op.Mul(op.Log(op.Div(op.Add(x, 1.0), op.Sub(1.0, x))), 0.5)
+    ),
     "Celu": celu,
     "Clip": clip,
-    "Cosh": _of_floats(lambda x, op: op.Mul(op.Add(op.Exp(x), op.Exp(op.Neg(x))), 0.5)),
+    "Cosh": _of_floats(lambda x, op: _hyperbolic(op.Abs(x), 1, op)),
     "Dropout": dropout,
     "Gemm": gemm,
     "IsInf": is_inf,
-    "Mish": _of_floats(lambda x, op: op.Mul(x, op.Tanh(op.Softplus(x)))),
+    "Mish": _of_floats(lambda x, op: op.Mul(low := op.Max(x, LEAST_EXPONENT), op.Tanh(op.Softplus(low)))),
     "Shrink": shrink,
-    "Sinh": _of_floats(lambda x, op: op.Mul(op.Sub(op.Exp(x), op.Exp(op.Neg(x))), 0.5)),
+    "Sinh": _odd([1 / 6, 1 / 120, 1 / 5040], lambda x, op: _hyperbolic(x, -1, op)),
     "Softsign": _of_floats(lambda x, op: op.Div(x, op.Add(op.Abs(x), 1.0))),
 }
 REDUCTIONS: dict[str, Rewrite] = {
     "CumSum": cumsum,
     "ReduceL1": _summing(lambda x, op: op.Abs(x)),
-    "ReduceLogSum": _summing(lambda x, op: x, "Log"),
+    "ReduceLogSum": lambda node, op: op.reshape(
+        log_of_sum(given(node.inputs[0]), op.axes(node), op), dims(node.outputs[0])
+    ),
     "ReduceProd": reduce_prod,
     "ReduceSumSquare": _summing(lambda x, op: op.Mul(x, x)),
 }
@@ -220,8 +261,8 @@ INTEGER_OPERATORS: dict[str, Rewrite] = {
     "Equal": _boolean(lambda node, op: op.Not(op.Xor(*node.inputs))),
     "Gather": _of_type((INT64,), integer_gather, at_edge=True),
     "Neg": _integer(lambda node, op: op.Mul(node.inputs[0], op.constant(-1, dtype(node.inputs[0])))),
-    "OneHot": _integer(one_hot),
-    "Pow": _integer(integer_power),
+    "OneHot": lambda node, op: one_hot(node, op) if dtype(node.inputs[2]) in (INT32, INT64) else None,
+    "Pow": power,
     "ReduceMax": _boolean(boolean_reduction),
     "ReduceMin": _boolean(boolean_reduction),
     "Sign": _integer(integer_sign),

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ....model.draft import Declined, Draft, dims, dtype, given
+from ....model.draft import Declined, Draft, dims, dtype, given, need
 from ....model.editor import Replacement, Rewrite, taken_branch
 from ....model.inference import EVALUATED, MAX_SHAPE
 from ....model.reading import attribute, is_op, operand, producer
@@ -18,6 +18,11 @@ def fold(node: ir.Node, op: Draft) -> Replacement:
         return None
     is_shape = not dtype(first).is_floating_point() or any(is_op(use.node, *SHAPED_BY_FLOATS) for use in first.uses())
     return [op.constant(array) for array in arrays] if is_shape else None
+
+
+def known_places(node: ir.Node, op: Draft) -> Replacement:
+    """A NonZero of a constant, whatever its size: ONNX Runtime folds nothing whose shape it cannot tell beforehand."""
+    return None if (places := op.known(node.outputs[0])) is None else op.constant(places)
 
 
 def comparison(node: ir.Node, op: Draft) -> Replacement:
@@ -45,11 +50,12 @@ def _items(sequence: ir.Value | None, op: Draft) -> list[ir.Value]:
         raise Declined("the length of the sequence is not fixed")
     x, split, axis = node.inputs[0], operand(node, 1), attribute(node, "axis", 0)
     shape, sizes = dims(x), op.numbers(split) if split else [1]
-    if split is None or not dims(split):
+    if is_even := split is None or not dims(split):
         sizes = [min(sizes[0], shape[axis] - start) for start in range(0, shape[axis], sizes[0])]
     inputs, attributes = ((x, sizes), {}) if op.opset >= 13 else ((x,), {"split": sizes})
     pieces = list(op.emit("Split", inputs, {"axis": axis, **attributes}, len(sizes)))
-    if split is None and not attribute(node, "keepdims", 1):
+    if is_even and not attribute(node, "keepdims", 1):  # So ONNX Runtime does, though ONNX ignores it with a split.
+        need(set(sizes) == {1}, "it drops an axis whose size is not 1")
         del shape[axis]
         pieces = [op.reshape(piece, shape) for piece in pieces]
     return [*pieces, *appended]
@@ -74,6 +80,7 @@ def concat_from_sequence(node: ir.Node, op: Draft) -> Replacement:
 SHAPE_ARITHMETIC: dict[str, Rewrite] = {
     **dict.fromkeys((*EVALUATED, "Shape", "Size"), fold),
     **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), comparison),
+    "NonZero": known_places,
     "If": taken_branch,
     "SequenceAt": sequence_at,
     "SequenceLength": sequence_length,

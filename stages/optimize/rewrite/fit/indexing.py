@@ -1,4 +1,4 @@
-"""Masks and indexing, in the forms that an NPU takes."""
+"""Indexing, in the forms that an NPU takes."""
 
 import math
 
@@ -9,17 +9,7 @@ from ....model.constants import constant
 from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Replacement
 from ....model.reading import attribute, operand, static
-
-
-def as_bias(mask: ir.Value, data_type: ir.DataType, op: Draft) -> ir.Value:
-    """What Attention adds to the scores for a boolean mask."""
-    return op.Where(mask, op.constant(0, data_type), op.constant(-np.inf, data_type))
-
-
-def additive_mask(node: ir.Node, op: Draft) -> Replacement:
-    if (mask := operand(node, 3)) is None or dtype(mask) != ir.DataType.BOOL:
-        return None
-    return op.like(node, *node.inputs[:3], as_bias(mask, dtype(node.inputs[0]), op), *node.inputs[4:])
+from .axes import gathered, padded
 
 
 def gather_nd(node: ir.Node, op: Draft) -> Replacement:
@@ -60,24 +50,22 @@ def trilu(node: ir.Node, op: Draft) -> Replacement:
 
 
 def pad(node: ir.Node, op: Draft) -> Replacement:
-    """Padding that wraps, lists its axes, or is not of floats."""
+    """All but the two forms that an NPU gets right: floats with a constant, or with their reflection."""
     x, mode, axes = given(node.inputs[0]), attribute(node, "mode", "constant"), operand(node, 3)
-    shape, pads, is_float = dims(x), op.numbers(operand(node, 1)), dtype(x).is_floating_point()
+    shape, pads = dims(x), op.numbers(node.inputs[1]) if op.opset >= 11 else attribute(node, "pads")
     listed = [axis % len(shape) for axis in op.numbers(axes)] if axes else range(len(shape))
     margins = {axis: (pads[index], pads[index + len(listed)]) for index, axis in enumerate(listed)}
-    if is_float and mode != "wrap":
+    if dtype(x).is_floating_point() and (mode == "constant" or (mode == "reflect" and min(pads) >= 0)):
         every = [margins.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(len(shape))]
         return op.like(node, x, every, operand(node, 2)) if axes else None
-    need(min(pads) >= 0 and constant(x) is None, "it crops, or is folded at load")
+    need(constant(x) is None, "it is folded at load")
     for axis, (before, after) in margins.items():
-        if mode == "constant" and (before or after):
-            filler = op.reshape(operand(node, 2) or op.constant(0, dtype(x)), [1])
-            ends = [
-                [op.Expand(filler, [*dims(x)[:axis], n, *dims(x)[axis + 1 :]])] if n else [] for n in (before, after)
-            ]
-            x = op.Concat(*ends[0], x, *ends[1], axis=axis)
+        places = np.arange(shape[axis], dtype=np.int64)[max(-before, 0) : shape[axis] + min(after, 0)]
+        need(places.size, "it crops a whole axis")
+        if mode == "constant":
+            x = padded(x, axis, before, after, operand(node, 2) or 0.0, op)
         elif before or after:
-            x = op.Gather(x, np.pad(np.arange(shape[axis], dtype=np.int64), (before, after), mode), axis=axis)
+            x = gathered(x, axis, np.pad(places, (max(before, 0), max(after, 0)), mode), op)
     return x
 
 

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from ....model.draft import Declined, Draft, dims, dtype, given, need
 from ....model.editor import Replacement
 from ....model.reading import attribute, is_op, operand, producer, static
+from .axes import cast
 from .ranks import BROADCASTING, POINTWISE
 
 MAX_DEPTH = 12
@@ -16,14 +17,14 @@ def masked_scatter(node: ir.Node, op: Draft) -> Replacement:
     mask, shape = _mask(indices), dims(data)
     need(attribute(node, "reduction", "none") == "none", "it has a reduction")
     need(dims(mask) == shape[: len(dims(mask))], "the mask does not have the data's shape")
-    need(dtype(data) != ir.DataType.BOOL, "ONNX Runtime has no Where for booleans")
     # The older exporter cuts the updates to the length that they already have.
     if (cut := producer(updates, "Slice")) and op.numbers(operand(cut, 1)) == [0]:
         need(operand(cut, 4) is None or op.numbers(cut.inputs[4]) == [1], "the updates are strided")
         updates = given(cut.inputs[0])
     everywhere = _everywhere(updates, mask, op, MAX_DEPTH)
     need(dims(everywhere) == [] or dims(mask) == shape, "the mask chooses whole rows")
-    chosen = mask if dtype(mask) == ir.DataType.BOOL else op.Cast(mask, to=ir.DataType.BOOL)
+    is_signed = dtype(mask) in (ir.DataType.INT32, ir.DataType.INT64)  # An NPU casts what is negative to false.
+    chosen = op.Not(op.Equal(mask, op.constant(0, dtype(mask)))) if is_signed else cast(mask, ir.DataType.BOOL, op)
     return op.Where(op.reshape(chosen, dims(mask) + [1] * (len(shape) - len(dims(mask)))), everywhere, data)
 
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from ....model.draft import RESHAPES, Draft, dims, dtype, given, need
 from ....model.editor import Replacement, Rewrite
 from ....model.reading import attribute, operand, producer, rank
+from .axes import view
 
 LOW_RANK = 4
 """The rank of the views. It cannot go lower, since moving one axis past others takes four."""
@@ -43,33 +44,24 @@ def transposed(x: ir.Value | None, perm: Sequence[int], op: Draft) -> ir.Value:
     if len(order) > _highest("Transpose", x, op):
         to = next(index for index, axis in enumerate(order) if index != axis)
         at = order[to]
-        view = [math.prod(sizes[:to]), math.prod(sizes[to:at]), sizes[at], math.prod(sizes[at + 1 :])]
+        four = [math.prod(sizes[:to]), math.prod(sizes[to:at]), sizes[at], math.prod(sizes[at + 1 :])]
         now = [*range(to), at, *range(to, at), *range(at + 1, len(sizes))]
-        x = op.reshape(op.Transpose(op.reshape(x, view), perm=[0, 2, 1, 3]), [sizes[axis] for axis in now])
+        x = op.reshape(op.Transpose(op.reshape(x, four), perm=[0, 2, 1, 3]), [sizes[axis] for axis in now])
         x = transposed(x, [now.index(axis) for axis in order], op)
     elif len(order) > 1:
         x = op.Transpose(op.reshape(x, sizes), perm=order)
     return op.reshape(x, [shape[axis] for axis in perm])
 
 
-def _view(x: ir.Value | None, axis: int, op: Draft, last: int | None = None) -> ir.Value:
-    """As [before, the axis, after]; or, with `last`, a run of axes in the middle."""
-    shape = dims(x)
-    start = axis % len(shape)
-    stop = (start if last is None else last) + 1
-    after = [math.prod(shape[stop:])] if shape[stop:] else []
-    return op.reshape(x, [math.prod(shape[:start]), math.prod(shape[start:stop]), *after])
-
-
 def _along(x: ir.Value, axis: int, op: Draft, change: Callable[..., ir.Value], *operands: object) -> ir.Value:
     """Apply an operator that changes the size of one axis, which it is shown as axis 1."""
-    shape, y = dims(x), change(_view(x, axis, op), *operands)
+    shape, y = dims(x), change(view(x, axis, op), *operands)
     shape[axis] = dims(y)[1]
     return op.reshape(y, shape)
 
 
 def _in_view(x: ir.Value, axis: int, number: int, others: int) -> list[int]:
-    """A list with one entry for each axis of `_view`."""
+    """A list with one entry for each axis of `view`."""
     return [others, number, others][: 2 if axis == len(dims(x)) - 1 else 3]
 
 
@@ -97,7 +89,7 @@ def _broadcast(values: list[ir.Value], shape: list[int], kept: int, op: Draft) -
         whole = [_expanded(value, shape[:split] + own[split:], op) for value, own in zip(values, aligned, strict=True)]
         return _broadcast(whole, shape, kept, op)
     views = [[column[index] for column in columns] + own[split:] for index, own in enumerate(aligned)]
-    return [op.reshape(value, view) if dims(value) else value for value, view in zip(values, views, strict=True)]
+    return [op.reshape(value, own) if dims(value) else value for value, own in zip(values, views, strict=True)]
 
 
 def broadcasting(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
@@ -114,7 +106,7 @@ def matmul(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     need(all(len(dims(value)) >= 2 for value in node.inputs), "an operand is a vector")
     a, b = map(given, node.inputs)
     if len(dims(b)) == 2:
-        return op.like(node, _view(a, -1, op), b)
+        return op.like(node, view(a, -1, op), b)
     return op.like(node, *_broadcast([a, b], dims(node.outputs[0]), 2, op))
 
 
@@ -130,7 +122,7 @@ def reshape(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 
 def concat(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    return op.like(node, *(_view(value, attribute(node, "axis"), op) for value in node.inputs), axis=1)
+    return op.like(node, *(view(value, attribute(node, "axis"), op) for value in node.inputs), axis=1)
 
 
 def on_one_axis(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
@@ -138,11 +130,11 @@ def on_one_axis(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     need(op.opset >= 13 or not is_softmax, "before opset 13 it works on all later axes too")
     axis = attribute(node, "axis", -1 if is_softmax or node.op_type == "TopK" else 0)
     rest = [op.reshape(node.inputs[1], [math.prod(dims(node.inputs[1]))])] if node.op_type == "Gather" else None
-    return op.like(node, _view(node.inputs[0], axis, op), *(rest or node.inputs[1:]), axis=1)
+    return op.like(node, view(node.inputs[0], axis, op), *(rest or node.inputs[1:]), axis=1)
 
 
 def cumsum(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    return op.like(node, _view(node.inputs[0], op.numbers(node.inputs[1])[0], op), 1)
+    return op.like(node, view(node.inputs[0], op.numbers(node.inputs[1])[0], op), 1)
 
 
 def normalization(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
@@ -160,7 +152,7 @@ def reduction(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     for _, pairs in groupby(enumerate(op.axes(node)), lambda pair: pair[1] - pair[0]):
         run = [axis for _, axis in pairs]
         shape = [1 if axis in run else size for axis, size in enumerate(dims(x))]
-        x = op.reshape(op.reduce(node.op_type, _view(x, run[0], op, run[-1]), [1]), shape)
+        x = op.reshape(op.reduce(node.op_type, view(x, run[0], op, run[-1]), [1]), shape)
     return [x]
 
 

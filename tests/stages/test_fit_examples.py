@@ -1,0 +1,93 @@
+"""Every rewrite that autoconf can choose: on the CPU, on the simulator, and at its edges."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+import simulator
+from fit_examples import EXAMPLES
+from models import parse, stored, whole
+from rewriting import FOR_QNN, assert_same, feeds, outputs, rewritten
+
+from onnxfit.conf import capabilities
+from onnxfit.flows.autoconf import CANDIDATES
+from onnxfit.stages.optimize.rewrite.pipe import rewrite
+
+OPSET = 24
+ALL = [pytest.param(name, text, id=f"{name}-{at}") for name, own in EXAMPLES.items() for at, text in enumerate(own)]
+
+
+def pair(workspace, name, text):
+    """The model and what becomes of it, if the CPU can run the model."""
+    try:
+        outputs(before := parse(text, OPSET), feeds(before))
+    except Exception:
+        return None
+    return before, whole(workspace, rewrite(workspace, stored(workspace, text, OPSET), (name,), **FOR_QNN).model)
+
+
+def test_each_has_examples():
+    """A quantized GELU is one of the cases, since its outputs do change."""
+    assert {*EXAMPLES, "fuse-quantized-gelu"} == {*capabilities.of_pipe("rewrite", (each.name for each in CANDIDATES))}
+
+
+@pytest.mark.parametrize(("name", "text"), ALL)
+def test_the_result_is_whole_and_right_on_the_npu(workspace, name, text):
+    after = rewritten(workspace, before := parse(text, OPSET), name, tolerance=2e-5)
+    inputs, steps = feeds(before), int("Quantize" in text)
+    assert simulator.outcome(after.SerializeToString(), inputs, outputs(before, inputs), steps) == "right"
+
+
+@pytest.mark.parametrize(("name", "text"), ALL)
+def test_empty_tensors_and_other_types_stay_right(workspace, name, text):
+    kinds = ("float16", "double", "int16", "uint8", "int64", "bool")
+    others = [re.sub(r"\[\d+", "[0", text, count=1), *(re.sub(r"\bfloat\[", f"{each}[", text) for each in kinds)]
+    for before, after in filter(None, (pair(workspace, name, each) for each in others if each != text)):
+        is_half = before.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+        assert_same(before, after, 3e-2 if is_half else 2e-5)
+
+
+@pytest.mark.parametrize(("name", "text"), ALL)
+def test_extreme_values_stay_right_or_the_caveat_says_otherwise(workspace, name, text):
+    before, after = pair(workspace, name, text)
+    for extreme in [1e-20, 80] + [np.inf, -np.inf] * ("infinit" not in capabilities.REGISTRY[name].caveat):
+        x = (inputs := feeds(before))[before.graph.input[0].name]
+        x.flat[::5] = extreme if x.dtype.kind == "f" else 2**33 + 5 if x.dtype == np.int64 else x.flat[0]
+        for old, new in zip(outputs(before, inputs), outputs(after, inputs), strict=True):
+            numbers = (np.nan_to_num(each[~np.isnan(old)], nan=np.nan) for each in (new, old))
+            np.testing.assert_allclose(*numbers, rtol=1e-4, atol=2e-4)
+
+
+def on_both(workspace, name, text, **inputs):
+    before, after = pair(workspace, name, text)
+    return (
+        outputs(before, inputs),
+        outputs(after, inputs),
+        simulator.session(after.SerializeToString()).run(None, inputs),
+    )
+
+
+def test_both_infinities_are_found_on_the_npu(workspace):
+    x = np.float32([np.inf, -np.inf, 65000, 0])
+    found = on_both(workspace, "expand-elementwise", "g (float[4] x) => (y) { y = IsInf(x) }", x=x)
+    assert [y.tolist() for (y,) in found] == [[True, True, False, False]] * 3
+
+
+@pytest.mark.parametrize("op_type", ["Sinh", "Atanh", "Asinh", "Cosh", "Acosh"])
+def test_a_formula_keeps_its_digits_near_zero_and_near_overflow(workspace, op_type):
+    x = np.float32([1e-8, -1e-3, 0.24, 0.26, -0.9, 1.5, 89, 1e30])
+    (old,), (new,), _ = on_both(workspace, "expand-elementwise", f"g (float[8] x) => (y) {{ y = {op_type}(x) }}", x=x)
+    np.testing.assert_allclose(new, old, rtol=2e-6)
+
+
+def test_the_logarithm_of_a_sum_that_overflows(workspace):
+    text, x = "g (float[512] x) => (y) { y = ReduceLogSum(x) }", np.full(512, 255, np.float32)
+    assert np.ravel(on_both(workspace, "expand-reductions", text, x=x)) == pytest.approx([11.78] * 3, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["additive-attention-mask", "attention-expandedattention"])
+def test_a_row_that_is_all_masked_gives_zeros_on_the_npu(workspace, name):
+    text = "g (float[1,1,2,4] x, bool[2,2] m) => (y) { y = Attention<is_causal=1>(x, x, x, m) }"
+    found = on_both(workspace, name, text, x=np.ones((1, 1, 2, 4), np.float32), m=np.array([[0, 1], [1, 1]], bool))
+    assert [y[0, 0, :, 0].round().tolist() for (y,) in found] == [[0, 1]] * 3
