@@ -79,7 +79,7 @@ def test_an_empty_input_is_no_pass_and_a_build_drops_it():
     before = parse((case := path("empty_past_before_another_input")).read_text())
     assert onnxfit("analyze", case, "ep=qnn").status == 1
     assert onnxfit("build", case, "ep=qnn", "-o", "out.onnx").status == 0
-    assert simulator.outcome("out.onnx", inputs := feeds(before), outputs(before, inputs)) == "right"
+    assert simulator.outcome("out.onnx", feeds(before), outputs(before, feeds(before))) == "right"
 
 
 def test_a_wrong_result_that_nothing_cures_fails_the_build():
