@@ -9,7 +9,7 @@ from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patt
 from onnxfit.stages.model.records import Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
-from onnxfit.stages.providers.records import Answer, Placement, RuleBook, Survey
+from onnxfit.stages.providers.records import Answer, Observation, Placement, Rule, RuleBook
 from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification, WrongNode
 
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.partition.blocks
     import onnxfit.stages.partition.extract
     import onnxfit.stages.partition.validate
+    import onnxfit.stages.providers.condense
     import onnxfit.stages.providers.limits
     import onnxfit.stages.providers.probe
     import onnxfit.stages.providers.survey
@@ -103,5 +104,6 @@ extract = Stage("extract", stages.partition.extract.extract, Model, RUNTIME)
 
 limits = Stage("limits", stages.providers.limits.limits, Limits)
 subjects = Stage("subjects", stages.providers.survey.subjects, tuple[str, ...], GRAPH)
-survey = Stage("survey", stages.providers.survey.survey, Survey, PROVIDER)
+survey = Stage("survey", stages.providers.survey.survey, list[Observation], PROVIDER)
+condense = Stage("condense", stages.providers.condense.rules_of, list[Rule])
 table = Stage("table", stages.providers.tables.import_table, RuleBook, GRAPH)

@@ -24,9 +24,10 @@ async def generate(run: Run, job: Job, report: Report, only: Sequence[str], fold
         raise BadInput(f"the grid has no {subject}; {fields.nearest(subject, known)}")
     subjects = only or known
     surveys = await compute_all(catalog.survey(subject=each, provider=provider) for each in subjects)
+    condensed = await compute_all(catalog.condense(observations=each) for each in surveys)
     basis = ", ".join(f"{package} {version}" for package, version in run.executor.versions(provider).items())
-    rules = {subject: survey.rules for subject, survey in zip(subjects, surveys, strict=True) if survey.rules}
-    probes = sum(survey.probes for survey in surveys)
+    rules = {subject: own for subject, own in zip(subjects, condensed, strict=True) if own}
+    probes = sum(map(len, surveys))
     book = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", basis, rules, target.options, probes)
     if only and (path := books.find(target, [folder, books.SHIPPED])):  # They update the book that is in use.
         old = books.read(path)

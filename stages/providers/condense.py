@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..workspace import Workspace
 from .boxes import boxes, in_order
 from .records import COMPILED, Answer, Features, Observation, Rule
 
@@ -17,6 +18,10 @@ Conditions = dict[str, set[str]]
 UNINFORMATIVE = ("Failed to add node.",)
 OPEN_ENDED = 8
 DOUBT = Answer("unknown", "Probes of such nodes had different answers.")
+
+
+def rules_of(workspace: Workspace, observations: list[Observation]) -> list[Rule]:
+    return condense(observations)
 
 
 def condense(observations: Sequence[Observation]) -> list[Rule]:

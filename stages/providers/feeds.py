@@ -33,26 +33,30 @@ def feeds(model: onnx.ModelProto, negative: bool) -> Iterator[Sample]:
     if sum(map(math.prod, shapes.values())) > MAX_ELEMENTS:
         return
     types = {name: onnx.helper.tensor_dtype_to_np_dtype(each.elem_type) for name, each in inputs.items()}
-    op_types, grids = {node.op_type for node in model.graph.node}, _grids(model.graph)
-    # What becomes of a value that a Cast's new type has no place for is no fault worth the name.
-    casts = {v.type.tensor_type.elem_type for v in model.graph.output if not op_types.isdisjoint(("Cast", "CastLike"))}
-    narrows = not WIDE.issuperset(casts)
-    divides = "Div" in op_types and not negative and not grids
+    grids = _grids(model.graph)
     for style in _styles(model.graph):
         random = np.random.default_rng(get_args(Style).index(style))
-        sample = {name: _numbers(types[name], shape, style, random) for name, shape in shapes.items()}
-        sample |= (placed := _indices(model.graph, shapes, negative and style == "signed"))
-        for name, (scale, zero) in ((name, grids[name]) for name in shapes if name in grids):
-            steps, limits = (
-                placed.get(name, _numbers(np.dtype(float), shapes[name], style, random)) / scale,
-                np.iinfo(types[name]),
-            )
-            sample[name] = (np.round(steps) + zero).clip(limits.min, limits.max)
-        for name in (name for name in sample if narrows or (divides and types[name].kind == "i")):
-            sample[name] = abs(sample[name]) % (100 if narrows else 10_000)
-        if onnx.TensorProto.INT64 in casts:  # At a model's edge QNN adds a Cast of its own, and merges the two.
-            sample = {name: np.trunc(np.float64(values)) for name, values in sample.items()}
-        yield {name: np.asarray(values).astype(types[name]) for name, values in sample.items()}
+        placed, sample = _indices(model.graph, shapes, negative and style == "signed"), {}
+        for name, dtype in types.items():
+            drawn = _numbers(np.dtype(float) if name in grids else dtype, shapes[name], style, random)
+            values = placed.get(name, drawn)
+            if name in grids:
+                scale, zero = grids[name]
+                values = (np.round(values / scale) + zero).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            is_unsigned = dtype.kind == "i" and not negative and not grids
+            sample[name] = np.asarray(_in_domain(values, model.graph, is_unsigned)).astype(dtype)
+        yield sample
+
+
+def _in_domain(values: Any, graph: onnx.GraphProto, is_unsigned: bool) -> Any:
+    """Without the values of which a difference is no fault, such as those that a Cast's new type has no place for."""
+    op_types = {node.op_type for node in graph.node}
+    if op_types.isdisjoint(("Cast", "CastLike")):
+        return abs(values) if is_unsigned and "Div" in op_types else values
+    results = {value.type.tensor_type.elem_type for value in graph.output}
+    values = values if WIDE.issuperset(results) else abs(values) % 100
+    # At a model's edge QNN adds a Cast of its own, and merges the two.
+    return np.trunc(np.float64(values)) if onnx.TensorProto.INT64 in results else values
 
 
 def _styles(graph: onnx.GraphProto) -> tuple[Style, ...]:

@@ -52,8 +52,8 @@ def ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, ne
 def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
     if provider.target.entry.not_first:
         model = lengthened(model, TINY + 1 - len(model.graph.node))
+    samples = () if provider.target.is_reference else feeds(model, negative)
     # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
-    samples = feeds(model, negative) if provider.target.provider != "cpu" else ()
     placement = place(workspace, model, provider, "disable", samples)
     reasons = [_general(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)]
     if any(not name.startswith(NEIGHBOUR) for name in placement.left) or lacks_kernel(placement.error):

@@ -26,6 +26,11 @@ class Target:
         return self.device in self.entry.half_precision
 
     @property
+    def is_reference(self) -> bool:
+        """Its results are those that all others are compared with."""
+        return self.provider == "cpu"
+
+    @property
     def install_hint(self) -> str:
         package = self.entry.packages[0]
         return f"It needs `pip install {package}`, here or in the environment whose Python the key ep.python names."
@@ -81,12 +86,6 @@ class Rule:
         return all(features.get(name, "none") in values for name, values in self.when.items()) and not any(
             features.get(name, "none") in values for name, values in self.unless.items()
         )
-
-
-@dataclass(frozen=True)
-class Survey:
-    rules: list[Rule]
-    probes: int
 
 
 @dataclass(frozen=True)

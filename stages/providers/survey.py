@@ -1,4 +1,4 @@
-"""Probe one subject over its whole grid, and condense the answers. `rules generate` runs one such task for each."""
+"""Probe one subject over its whole grid. `rules generate` runs one such task for each."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,6 @@ import onnx_ir as ir
 from ..model import protos
 from ..runtime.children import Died
 from ..workspace import Workspace
-from .condense import condense
 from .features import features
 from .grid import composites, sample, variations
 from .grid.corners import corners
@@ -19,7 +18,7 @@ from .groups import groups
 from .neighbours import NEIGHBOUR, surround
 from .particulars import NEGATIVE
 from .probe import ask
-from .records import COMPILED, Answer, Features, Installation, Observation, Survey
+from .records import COMPILED, Answer, Features, Installation, Observation
 from .units import Unit, lift_constants, units
 
 NO_BUILDER = "are not supported by"
@@ -30,12 +29,7 @@ def subjects(workspace: Workspace) -> tuple[str, ...]:
     return tuple(sorted({*seeds(), *composites.subjects()}))
 
 
-def survey(workspace: Workspace, subject: str, provider: Installation) -> Survey:
-    observations = observe(workspace, subject, provider)
-    return Survey(condense(observations), len(observations))
-
-
-def observe(workspace: Workspace, subject: str, provider: Installation) -> list[Observation]:
+def survey(workspace: Workspace, subject: str, provider: Installation) -> list[Observation]:
     observations, asked = list[Observation](), set[str]()
     for model, resized, is_new in _models(subject):
         if (seen := _features(model, subject)) is None or (str(seen) in asked and not is_new):
@@ -43,9 +37,8 @@ def observe(workspace: Workspace, subject: str, provider: Installation) -> list[
         asked.add(str(seen))
         found = _observed(workspace, model, seen, provider)
         # Only what is taken can be wrong at another size.
-        for other in (
-            resized if found and found[0].answer.outcome == "takes" and provider.target.provider != "cpu" else ()
-        ):
+        is_taken = found and found[0].answer.outcome == "takes"
+        for other in resized if is_taken and not provider.target.is_reference else ():
             more = _observed(workspace, other, _features(other, subject) or seen, provider)
             found += [each for each in more if each.answer.outcome in COMPILED]
         observations += found

@@ -102,7 +102,12 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["partition", EXAMPLE, "--validate", "subgraph_partition.json"],
     ):
         assert onnxfit(*words, "executor=sync").status < 2
-    assert {stage.name for stage in STAGES} - {stage.name for stage in seen} == {"subjects", "survey", "table"}
+    assert {stage.name for stage in STAGES} - {stage.name for stage in seen} == {
+        "subjects",
+        "survey",
+        "condense",
+        "table",
+    }
     for stage, files in seen.items():
         assert set(map(str, filter(is_ours, files))) <= closure.closure(stage.module), stage.name
 

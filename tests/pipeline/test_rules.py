@@ -87,7 +87,7 @@ def test_generating_gives_the_shipped_rules_and_resumes():
     made, shipped = books.read(Path("mine/qnn-npu.json")), books.read(books.SHIPPED / "qnn-npu.json")
     assert all(made.rules[subject] == shipped.rules[subject] for subject in words[2:5])
     assert "onnxruntime-qnn" in made.basis and made.options == {"soc_model": "60", "htp_arch": "73"}
-    assert onnxfit(*words, "Acos").ran == ["survey"]
+    assert onnxfit(*words, "Acos").ran == ["survey", "condense"]
 
 
 def test_the_cpu_is_measured_by_the_same_grid():

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import onnx
+from ml_dtypes import iinfo
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
@@ -177,7 +178,7 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
             steps = numpy_helper.to_array(weights[name]) / scale.reshape(
                 scale.shape + (1,) * (len(dims) - axis - 1) * scale.ndim
             )
-            stored = np.nan_to_num(steps + _zero(dtype)).round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            stored = np.nan_to_num(steps + _zero(dtype)).round().clip(iinfo(dtype).min, iinfo(dtype).max)
             weights[name].CopyFrom(numpy_helper.from_array(np.asarray(stored).astype(dtype), name))
             quantizer("DequantizeLinear", name, f"{name}_float", dtype, scale, axis)
             graph.value_info.append(helper.make_tensor_value_info(f"{name}_float", onnx.TensorProto.FLOAT, dims))
@@ -198,7 +199,7 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
 
 def _step(dtype: str) -> NDArray[Any]:
     """So that the type holds -8 to 8."""
-    return np.array(16 / 2 ** np.iinfo(dtype).bits)
+    return np.array(16 / 2 ** iinfo(dtype).bits)
 
 
 def _zero(dtype: str) -> int:

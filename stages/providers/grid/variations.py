@@ -18,12 +18,14 @@ TYPES = ("float", *COMMON_TYPES, "double", "bfloat16", "int8", "uint8", "int16",
 WEIGHTS = tuple(range(1, 9))
 SCHEMES = (
     Quantization("uint8", "uint8"),
+    Quantization("uint16", "uint8"),
     Quantization("uint8", "int8"),
     Quantization("uint8", "int8", per_channel=WEIGHTS),
     Quantization("int8", "int8"),
     Quantization("int8", "int8", per_channel=WEIGHTS),
-    Quantization("uint16", "uint8"),
     Quantization("uint16", "int8", per_channel=WEIGHTS),
+    Quantization("uint16", "int4", per_channel=WEIGHTS),
+    Quantization("uint16", "int8"),
     Quantization("uint16", "uint16"),
     Quantization("int16", "int8"),
     *(Quantization(each, "int8", per_channel=(1,), across=True) for each in ("uint8", "uint16")),
@@ -55,7 +57,7 @@ def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
             replace(seed, dynamic="size"),
             *types(seed, COMMON_TYPES),
             *kinds(seed),
-            *quantized(seed, SCHEMES[:1]),
+            *quantized(seed, SCHEMES[:2]),
             *map(at_edges, (seed, *types(seed, ["int64"]))),
         )
     for opset in schemas(seeds[0].op_type):
