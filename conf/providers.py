@@ -24,6 +24,8 @@ class Provider:
     """The options that are paths, each with the function of that module which gives it."""
     tracing: Mapping[str, str] = field(default_factory=dict)
     """The options that make it write to a `{folder}` why it refuses nodes."""
+    edge_options: Mapping[str, str] = field(default_factory=dict)
+    """The options without which it leaves the Q and DQ at a model's inputs and outputs to the CPU."""
     half_precision: tuple[str, ...] = ()
     """The devices on which it computes floats in half precision."""
     saturates: bool = False
@@ -55,6 +57,7 @@ TABLE = (
         plugin="onnxruntime_qnn",
         plugin_paths={"backend_path": "get_qnn_htp_path"},
         tracing={"enable_framework_op_trace": "1", "framework_op_trace_dir": "{folder}"},
+        edge_options={"offload_graph_io_quantization": "0"},
         half_precision=("npu",),
         saturates=True,
         quirks=("exponent", "integer", "sign"),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from .capabilities import PRESETS, REGISTRY, select
+from .capabilities import BEFORE_QUANTIZING, PRESETS, REGISTRY, select, widened
 
 T = TypeVar("T")
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -27,6 +27,11 @@ class Ep:
     python: str | None = key(None, "The Python of the environment that has the provider, for probes.", path=True)
     soc_model: int | None = key(None, "QNN's number for the chip. Any but the Snapdragon X Elite (60) is probed.")
     htp_arch: int | None = key(None, "The version of that chip's NPU (73 in the X Elite).")
+    options: dict[str, str | int | float] = mapping(
+        "`+ep.options.KEY=VALUE` is given to the provider in every probe, compile and run.",
+        str | int | float,
+        "a provider option is text or a number",
+    )
 
 
 @dataclass
@@ -40,6 +45,9 @@ class Presets:
 
     def selection(self) -> tuple[str, ...]:
         return select(self.preset, self.choices())
+
+    def refused(self) -> set[str]:
+        return {name for name, on in self.choices().items() if not on}
 
 
 if TYPE_CHECKING:
@@ -96,6 +104,28 @@ class Verify:
 
 
 @dataclass
+class Quantize:
+    scheme: str = key(
+        "none",
+        "The bits of weights and activations; `quantize=NAME` sets it. `auto` chooses them for each block.",
+        choices=("none", "w8a16", "w8a8", "w4a16", "auto"),
+    )
+    blocks: dict[str, str] = mapping(
+        "`+quantize.blocks.NAME=float` gives one block a scheme of its own, or leaves it in half precision.",
+        Literal["w8a16", "w8a8", "w4a16", "float"],
+        "a block is w8a16, w8a8, w4a16 or float",
+    )
+    ranges: str = key("minmax", "How a tensor's range is chosen.", choices=("minmax", "percentile", "mse"))
+    percentile: float = key(99.99, "With `percentile`, the share of the values that a range holds.", least=50)
+    hold_back: int = key(4, "One sample in so many is kept from calibration, to measure accuracy on.", least=2)
+    margin_db: float = key(2.0, "How far above verify.min_snr_db `auto` aims, for inputs it has not seen.", least=0)
+
+    @property
+    def is_on(self) -> bool:
+        return self.scheme != "none"
+
+
+@dataclass
 class Latency:
     enabled: bool = key(False, "Time each resulting model on the CPU.")
     runs: int = key(20, "How many timed runs.", least=1)
@@ -147,8 +177,14 @@ class Config:
     build: Build = field(default_factory=Build)
     data: Data = field(default_factory=Data)
     verify: Verify = field(default_factory=Verify)
+    quantize: Quantize = field(default_factory=Quantize)
     latency: Latency = field(default_factory=Latency)
     save: Save = field(default_factory=Save)
     partition: Partition = field(default_factory=Partition)
     executor: Executor = field(default_factory=Executor)
     cache: Cache = field(default_factory=Cache)
+
+    def first_round(self, preset: str | None = None) -> tuple[str, ...]:
+        """The capabilities that a build starts with: the user's, and those that make a model fit to be quantized."""
+        chosen = select(preset or self.optim.preset, self.optim.choices())
+        return widened(chosen, BEFORE_QUANTIZING if self.quantize.is_on else (), self.optim.refused())

@@ -133,21 +133,16 @@ def build(
     shapes: Shapes | None = None,
     verify: bool = True,
     data: PathLike | None = None,
+    quantize: str | None = None,
     overrides: Sequence[str] = (),
 ) -> Report:
-    """Rewrite the model until it fits, and write it with its lock file.
+    """Rewrite the model until it fits, quantize it if asked, and write it with its lock file.
 
     Raises `DoesNotFit` if UNSUPPORTED nodes remain, and `OutputsDiffer` if verification fails, on the CPU or
     on the device. Both are RuntimeErrors.
     """
-    return _run(
-        build_flow,
-        model,
-        output,
-        {"ep": ep, "device": device, "verify.enabled": verify, "data.path": data},
-        shapes,
-        overrides,
-    )
+    settings = {"ep": ep, "device": device, "verify.enabled": verify, "data.path": data, "quantize": quantize}
+    return _run(build_flow, model, output, settings, shapes, overrides)
 
 
 def _run(

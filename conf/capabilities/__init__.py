@@ -6,12 +6,26 @@ from . import fusion, ort_graph, rewrite, surgery
 from .capability import Capability as Capability
 
 PIPES: Mapping[str, tuple[Capability, ...]] = {
+    "upgrade": (
+        Capability(
+            "upgrade-opset",
+            "opset",
+            "Convert the model to opset 21, which has 16 and 4 bits, or to 23 if it has an RMSNorm to fuse.",
+            alternative=True,
+        ),
+    ),
     "ort_graph": ort_graph.CAPABILITIES,
     "rewrite": rewrite.CAPABILITIES,
     "fusion": fusion.CAPABILITIES,
     "surgery": surgery.CAPABILITIES,
 }
 REGISTRY = {capability.name: capability for table in PIPES.values() for capability in table}
+BEFORE_QUANTIZING = (
+    *("upgrade-opset", "conv-bn-fusion", "conv-add-fusion", "conv-mul-fusion", "gelu-singlegelu"),
+    *("gelutanh-singlegelu", "layernormalization-singlelayernorm", "rmsnormalization-singlermsnorm"),
+    *("attention-expandedattention", "finite-attention-mask", "remove-isnan-in-attention-mask"),
+)
+"""Every tensor is rounded, so the fewer the better, and an infinite mask leaves no steps for the scores."""
 
 
 def _safe(capability: Capability) -> bool:

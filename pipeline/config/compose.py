@@ -89,11 +89,7 @@ class Composer:
             raise BadInput(f"{one_line(swept[0], 80)} is a sweep; add --multirun, or quote the value")
         if math.prod(len(setting.values) for setting in swept) > MAX_POINTS:
             raise BadInput(f"the sweep has more than {MAX_POINTS:,} points, which is the limit")
-        if shared := [
-            setting.key
-            for setting in swept
-            if setting.key.partition(".")[0] in (*MACHINE_KEYS, MAPPINGS, mapping_of, "timeout")
-        ]:
+        if shared := [each.key for each in swept if each.key.partition(".")[0] in (*MACHINE_KEYS, "timeout")]:
             raise BadInput(f"{shared[0]} cannot be swept: all points share one cache, executor and time limit")
         points = []
         for choice in itertools.product(*(setting.values for setting in settings)):

@@ -16,7 +16,7 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 
 CONFIG_FORMAT = 1
-GROUPS = {"ep": "name", "optim": "preset", "executor": "name"}
+GROUPS = {"ep": "name", "optim": "preset", "quantize": "scheme", "executor": "name"}
 """Each with the key that records the choice."""
 
 
@@ -55,6 +55,8 @@ def typed_config(values: Mapping[str, Any]) -> Config:
         raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
     if config.data.path and config.verify.inputs not in (None, config.data.path):
         raise BadInput("data.path and verify.inputs are two names for one setting; give only one")
+    if config.quantize.percentile > 100:
+        raise BadInput(f"quantize.percentile={config.quantize.percentile:g}: it must be from 50 to 100")
     try:
         config.optim.selection()
     except ValueError as error:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from onnxfit.conf.schema import Config
@@ -31,6 +31,9 @@ class Job:
     @property
     def config(self) -> Config:
         return self.point.config
+
+    def with_config(self, config: Config) -> "Job":
+        return replace(self, point=replace(self.point, config=config))
 
 
 def plan(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ import msgspec
 from onnxfit.stages.errors import BadInput, one_line
 from onnxfit.stages.model.records import File
 from onnxfit.stages.model.wire import THIS_FILE
+from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration
 
 from .fields import MACHINE_KEYS
 from .jobs import HUB
 
-LOCK_FORMAT = 1
+LOCK_FORMAT = 2
+"""A lock of a model that is not quantized still says 1, since it has nothing that format 1 lacks."""
 SUFFIX = ".lock.json"
 
 
@@ -37,6 +40,14 @@ class Product:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """All that quantizing took from the data."""
+
+    plan: dict[str, str]
+    calibration: Calibration
+
+
+@dataclass(frozen=True)
 class Lock:
     lock_version: int
     input: Input
@@ -44,9 +55,12 @@ class Lock:
     output: Product
     versions: dict[str, str]
     config: dict[str, Any]
+    quantization: Recipe | None = None
 
     def dumps(self) -> str:
-        return json.dumps(asdict(self), indent=2) + "\n"
+        """With each tensor's ranges on one line."""
+        text = json.dumps({key: value for key, value in asdict(self).items() if value is not None}, indent=2)
+        return re.sub(r"\[\n([-+.,e\d\s]+)\]", lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
 
 
 def path_for(out: Path) -> Path:
@@ -61,6 +75,10 @@ def read(path: Path) -> Lock:
         lock = msgspec.convert(tree, Lock)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: not a lock file: {one_line(error)}") from None
+    if lock.lock_version < 1:
+        raise BadInput(f"{path}: not a lock file: there is no lock_version {lock.lock_version}")
+    if lock.quantization and (odd := sorted({*lock.quantization.plan.values()} - {FLOAT, *SCHEMES})):
+        raise BadInput(f"{path}: not a lock file: {odd[0]!r} is no scheme")
     # A lock may be a stranger's, and only the user names a cluster, a cache or the files to write.
     if odd := [name for name in lock.output.data_files if Path(name).name != name or not name.endswith(".data")]:
         raise BadInput(f"{path}: not a lock file: {odd[0]!r} is not the name of a data file")

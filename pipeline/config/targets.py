@@ -86,8 +86,16 @@ def naming(target: Target, config: Config) -> Config:
     return replace(config, ep=replace(config.ep, name=target.provider), device=target.device)
 
 
+def for_quantized(config: Config) -> Config:
+    """With the options that keep all of a quantized model on the device, unless the user set them otherwise."""
+    options = {**providers.PROVIDERS[config.ep.name].edge_options, **config.ep.options}
+    return replace(config, ep=replace(config.ep, options=options))
+
+
 def _with_options(target: Target, config: Config) -> Target:
-    given = {name: str(value) for name in ("soc_model", "htp_arch") if (value := getattr(config.ep, name)) is not None}
-    if given and not target.entry.options and config.ep.name == target.provider:
-        raise BadInput(f"ep.{min(given)} is an option of qnn, not of {target.provider}")
-    return replace(target, options={name: given.get(name, value) for name, value in target.entry.options.items()})
+    chip = {name: str(value) for name in ("soc_model", "htp_arch") if (value := getattr(config.ep, name)) is not None}
+    if chip and not target.entry.options and config.ep.name == target.provider:
+        raise BadInput(f"ep.{min(chip)} is an option of qnn, not of {target.provider}")
+    own = {name: str(value) for name, value in sorted(config.ep.options.items())}
+    options = {name: chip.get(name, own.pop(name, value)) for name, value in target.entry.options.items()}
+    return replace(target, options=options, settings=own)

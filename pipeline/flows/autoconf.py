@@ -20,7 +20,7 @@ from onnxfit.stages.samples.records import Ranges
 from ..config import data, targets
 from ..execution.tasks import compute, compute_all
 from . import catalog
-from .graphs import Checked, Variant, checked, optimized
+from .graphs import Checked, Variant, checked, measured, optimized
 from .run import Run
 
 # Known shapes come first: until then the rules cannot tell what else would be taken. Then the least invasive.
@@ -60,7 +60,7 @@ class Analyzer:
         ranges, fitted = None, search.best if search.cures else variant
         if await self._measures(variant) or (search.cures and await self._measures(fitted)):
             # A round that will be followed borrows the ranges of the next, in which tensors have the same names.
-            found = found.with_ranges(ranges := await self._ranges(variant if off is None else fitted))
+            found = found.with_ranges(ranges := measured(variant if off is None else fitted))
             if advises:
                 await search.improve(self._measured, lambda now: {each.symptom for each in now.obstructions})
         if not advises:
@@ -78,11 +78,7 @@ class Analyzer:
 
     async def _measured(self, variant: Variant) -> Findings:
         found = await checked(self.run, variant.model, self.target, self.config)
-        return await compute(found.with_ranges(await self._ranges(variant)).findings)
-
-    async def _ranges(self, variant: Variant) -> Ranges:
-        typed = catalog.resolve(structure=variant.model.structure).graph
-        return catalog.ranges(model=variant.model, typed=typed, feeds=variant.original.feeds)
+        return await compute(found.with_ranges(measured(variant)).findings)
 
     async def _measures(self, variant: Variant) -> bool:
         """A build that runs nothing else runs the model only if it has a norm that is at risk."""

@@ -10,6 +10,7 @@ from onnxfit.stages.model.records import Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
 from onnxfit.stages.providers.records import Answer, Observation, Placement, Rule, RuleBook
+from onnxfit.stages.quantize.records import Calibration, Plan, Quantized
 from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification, WrongNode
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.optimize.prepare
     import onnxfit.stages.optimize.rewrite.pipe
     import onnxfit.stages.optimize.surgery.pipe
+    import onnxfit.stages.optimize.upgrade
     import onnxfit.stages.partition.blocks
     import onnxfit.stages.partition.extract
     import onnxfit.stages.partition.validate
@@ -42,7 +44,12 @@ if TYPE_CHECKING:
     import onnxfit.stages.providers.probe
     import onnxfit.stages.providers.survey
     import onnxfit.stages.providers.tables
+    import onnxfit.stages.quantize.calibrate
+    import onnxfit.stages.quantize.plan
+    import onnxfit.stages.quantize.quantize
+    import onnxfit.stages.samples.accuracy
     import onnxfit.stages.samples.data.read
+    import onnxfit.stages.samples.histograms
     import onnxfit.stages.samples.inputs
     import onnxfit.stages.samples.outputs
     import onnxfit.stages.samples.ranges
@@ -71,6 +78,7 @@ pin = Stage("pin", stages.model.shapes.pin, Model, GRAPH)
 summary = Stage("summary", stages.model.summary.summarize, Summary, GRAPH)
 
 prepare = Stage("prepare", stages.optimize.prepare.prepare, Model, GRAPH)
+upgrade = Stage("upgrade", stages.optimize.upgrade.upgrade, Step, GRAPH)
 ort_graph = Stage("ort_graph", stages.optimize.ort_graph.pipe.ort_graph, Step, WITH_LAYOUTS)
 rewrite = Stage("rewrite", stages.optimize.rewrite.pipe.rewrite, Step, GRAPH)
 fusion = Stage("fusion", stages.optimize.fusion.pipe.fusion, Step, RUNTIME)
@@ -97,6 +105,12 @@ verify_device = Stage("verify_device", stages.verify.verify.verify_device, Devic
 wrong_node = Stage("wrong_node", stages.verify.wrong_node.wrong_node, WrongNode | None, replace(RUNTIME, provider=True))
 divergence = Stage("divergence", stages.verify.divergence.divergence, str | None, RUNTIME)
 latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIME, cached=False)
+
+histograms = Stage("histograms", stages.samples.histograms.histograms, Blob, RUNTIME)
+calibrate = Stage("calibrate", stages.quantize.calibrate.calibrate, Calibration, GRAPH)
+quantize = Stage("quantize", stages.quantize.quantize.quantize, Quantized, GRAPH)
+plan = Stage("plan", stages.quantize.plan.plan, Plan)
+top1 = Stage("top1", stages.samples.accuracy.top1, float | None, GRAPH)
 
 partition = Stage("partition", stages.partition.blocks.partition, Partition, GRAPH)
 validate = Stage("validate", stages.partition.validate.validate, Validation, Needs((*GRAPH.libraries, "jsonschema")))

@@ -6,7 +6,8 @@ from dataclasses import replace
 from onnxfit.stages.errors import OutputsDiffer
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.verify.records import WrongNode
+from onnxfit.stages.samples.records import Samples
+from onnxfit.stages.verify.records import DeviceCheck, WrongNode
 
 from ..config import targets
 from ..config.jobs import Job
@@ -22,34 +23,51 @@ async def check_on_device(
     run: Run, job: Job, original: Original, model: Model, target: Target, report: Report, is_asked: bool = False
 ) -> None:
     """Add it to the report's verification, or why it was not tried. Raises `OutputsDiffer` if it fails."""
+    found = await try_on_device(run, job, original, model, target, report, is_asked)
+    if found and not found.passed:
+        raise OutputsDiffer(await blame(run, job, original, model, target, report))
+
+
+async def try_on_device(
+    run: Run, job: Job, original: Original, model: Model, target: Target, report: Report, is_asked: bool = False
+) -> DeviceCheck | None:
     if (verification := report.verification) is None:
-        return
-    config, feeds, reference = job.config, original.feeds, expected(original)
+        return None
+    reference, found = expected(original), None
     why = None if is_asked else await _why_not(run, job, model, target, report)
     if not why and (error := await compute(reference.error)):
         why = f"there is nothing to compare with: {error}"
-    if why:
-        report.verification = replace(verification, device_skipped=why)
-        return
+    if not why:
+        actual, bar = _on_device(run, job, original, model, target), bar_of(job.config)
+        found = await compute(catalog.verify_device(expected=reference, actual=actual, target=str(target), bar=bar))
+        why = f"{target} takes none of its nodes" if found.backend == "cpu" else None
+    report.verification = replace(verification, device=None if why else found, device_skipped=why)
+    return report.verification.device
 
-    provider, bar = targets.installation(target, config, run.executor), bar_of(config)
-    actual = catalog.device_outputs(model=model, feeds=feeds, count=config.verify.device_samples, provider=provider)
-    found = await compute(catalog.verify_device(expected=reference, actual=actual, target=str(target), bar=bar))
-    if found.backend == "cpu":
-        report.verification = replace(verification, device_skipped=f"{target} takes none of its nodes")
-        return
-    report.verification = replace(verification, device=found)
-    if found.passed:
-        return
 
-    search = catalog.wrong_node(model=model, feeds=feeds, expected=reference, actual=actual, bar=bar, provider=provider)
+async def blame(run: Run, job: Job, original: Original, model: Model, target: Target, report: Report) -> str:
+    """Look for the first node that goes wrong in the report's device check. Returns what to tell the user."""
+    found = report.verification and report.verification.device
+    assert report.verification and found
+    search = catalog.wrong_node(
+        model=model,
+        feeds=original.feeds,
+        expected=expected(original),
+        actual=_on_device(run, job, original, model, target),
+        bar=bar_of(job.config),
+        provider=targets.installation(target, job.config, run.executor),
+    )
     if not (found.samples and (node := await compute(search))):
-        raise OutputsDiffer(f"the outputs are wrong on {found.place}: {found.reason}")
-    report.verification = replace(verification, device=replace(found, first_divergence=node.name))
+        return f"the outputs are wrong on {found.place}: {found.reason}"
+    report.verification = replace(report.verification, device=replace(found, first_divergence=node.name))
     if run.saving.levels:
         report.files += _saved(run, job, target, node)
-    where = f"first at the node {node.name} ({node.op_type})"
-    raise OutputsDiffer(f"the outputs are wrong on {found.place}, {where}: {found.reason}")
+    return f"the outputs are wrong on {found.place}, first at the node {node.name} ({node.op_type}): {found.reason}"
+
+
+def _on_device(run: Run, job: Job, original: Original, model: Model, target: Target) -> Samples:
+    provider, count = targets.installation(target, job.config, run.executor), job.config.verify.device_samples
+    return catalog.device_outputs(model=model, feeds=original.feeds, count=count, provider=provider)
 
 
 async def _why_not(run: Run, job: Job, model: Model, target: Target, report: Report) -> str | None:

@@ -1,6 +1,6 @@
 """The three fixed parts of every flow. What they take and give is a placeholder until it is computed.
 
-prepare → ort_graph → rewrite → fusion → surgery              optimized
+prepare → upgrade → ort_graph → rewrite → fusion → surgery    optimized
 structure → resolve, patterns → check ⇄ probe → aggregate     checked
 inputs → outputs of each model → verify                       compared
 """
@@ -44,6 +44,8 @@ def optimized(original: Original, enabled: tuple[str, ...], config: Config) -> V
         steps.append((pipe, step))
         return step.model
 
+    if of_pipe("upgrade", enabled):
+        model = then("upgrade", catalog.upgrade(model=model))
     for name in of_pipe("ort_graph", enabled):  # It takes them one at a time, and as tasks sweep points share them.
         model = then("ort_graph", catalog.ort_graph(model=model, capabilities=(name,)))
     if (own := of_pipe("rewrite", enabled)) or config.optim.rules:
@@ -107,13 +109,24 @@ def expected(original: Original) -> Samples:
 def compared(
     original: Original, other: Model, config: Config, level: str = "disable", is_requantized: bool = False
 ) -> Verification:
-    actual = catalog.outputs(model=other, feeds=original.feeds, level=level)
+    if is_requantized:
+        actual = catalog.outputs(model=other, feeds=original.feeds, level=level, is_reference=False)
+    else:  # If nothing has changed, this is the reference's own task.
+        actual = catalog.outputs(model=other, feeds=original.feeds, level=level)
     atol, rtol, bar = config.verify.atol, config.verify.rtol, bar_of(config) if is_requantized else None
     return catalog.verify(expected=expected(original), actual=actual, atol=atol, rtol=rtol, bar=bar)
 
 
 def bar_of(config: Config) -> Bar:
-    return Bar(config.verify.min_snr_db, config.verify.min_agreement)
+    return Bar(config.verify.min_snr_db, config.verify.min_agreement, by_parts=config.quantize.is_on)
+
+
+def measured(variant: Variant) -> Ranges:
+    model, original = variant.model, variant.original
+    typed = catalog.resolve(structure=model.structure).graph
+    if original.calibration is None:
+        return catalog.ranges(model=model, typed=typed, feeds=original.feeds)
+    return catalog.ranges(model=model, typed=typed, feeds=original.calibration, calibrates=True)
 
 
 def diverging(original: Original, other: Model, config: Config) -> str | None:

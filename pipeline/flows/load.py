@@ -21,6 +21,8 @@ class Original:
 
     model: Model
     feeds: Samples
+    calibration: Samples | None = None
+    """If it is to be quantized. The feeds are then the samples that were held back from these."""
 
 
 @dataclass(frozen=True)

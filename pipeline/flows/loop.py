@@ -41,7 +41,7 @@ class Loop:
     async def fit(self, before: Checked) -> Variant:
         """The last round, once no capability in it that we chose does harm."""
         while True:
-            *_, best = attempts = await self._rounds(self.config.optim.selection())
+            *_, best = attempts = await self._rounds(self.config.first_round())
             self.report.rounds = [
                 Round(each.turned_on, each.analysis.partitions, each.analysis.lint, each.analysis.causes, each is best)
                 for each in attempts
@@ -57,11 +57,11 @@ class Loop:
 
     async def _rounds(self, start: tuple[str, ...]) -> list[Attempt]:
         """Each starts from the original. It is autoconf's last good trial, and so better than the one before."""
-        off = self.dropped | {name for name, on in self.config.optim.choices().items() if not on}
+        off = self.dropped | self.config.optim.refused()
         analyzer = Analyzer(self.run, self.target, self.config, is_build=True)
         attempts: list[Attempt] = []
         new = enabled = capabilities.widened((), start, off)
-        for rounds_left in range(self.config.build.max_optim_iterations, -1, -1):
+        for rounds_left in range(self.config.build.max_optim_iterations * self.config.build.analyze, -1, -1):
             variant = optimized(self.original, enabled, self.config)
             # What the last round suggests is for the user to take or leave.
             found = await analyzer.analyzed(variant, off=off if rounds_left else None)
@@ -81,7 +81,7 @@ class Loop:
         harm by a larger preset, and only what the user named, which shows harm by the default preset itself.
         """
         enabled = best.variant.capabilities
-        *_, from_default = await self._rounds(replace(self.config.optim, preset="default").selection())
+        *_, from_default = await self._rounds(self.config.first_round("default"))
         for humbler in (from_default.variant.capabilities, self._named):
             trusted = tuple(name for name in enabled if name in humbler)
             if (bar := await self._score(trusted)) < await self._score(enabled):

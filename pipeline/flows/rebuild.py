@@ -11,6 +11,7 @@ from ..config import lock
 from ..config.jobs import Job
 from ..config.sources import side_file
 from ..report.records import Report
+from .blocks import quantizer_for
 from .graphs import optimized
 from .load import Original
 from .results import describe, versions, written
@@ -27,7 +28,7 @@ async def rebuild(run: Run, job: Job, report: Report, locked: lock.Lock, path: P
     optim = job.config.optim
     if optim.rules and optim.rules == locked.config.get("optim", {}).get("rules"):  # As typed, in another folder.
         optim = replace(optim, rules=lock.find(locked.input.rewrite_rules_places, path) or optim.rules)
-        job = replace(job, point=replace(job.point, config=replace(job.config, optim=optim)))
+        job = job.with_config(replace(job.config, optim=optim))
     found = lock.describe_input(job.model, source.files, path, side_file(optim.rules))
     run.outputs.protect([optim.rules])
     if changed := _differences(_inputs(locked.input), _inputs(found)):
@@ -35,7 +36,11 @@ async def rebuild(run: Run, job: Job, report: Report, locked: lock.Lock, path: P
 
     # The build may have been one of a batch, with pins for other models too.
     original = Original(source.whole(replace(job, among_others=True)), Samples())
-    model = await describe(job, optimized(original, capabilities.in_order(locked.capabilities), job.config), report)
+    variant = optimized(original, capabilities.in_order(locked.capabilities), job.config)
+    if recipe := locked.quantization:
+        quantizer = await quantizer_for(variant.model, recipe.calibration, job.config)
+        variant = replace(variant, model=quantizer.apply(recipe.plan).model)
+    model = await describe(job, variant, report)
     # The model's bytes hold the name of its data file, so that name stays.
     data_name = next(iter(locked.output.data_files), None)
     layout = run.outputs.layout(model, out, job.config.save.external_data, data_name)

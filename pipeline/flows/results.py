@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from onnxfit.conf import capabilities
 from onnxfit.conf.capabilities.capability import Capability
@@ -13,7 +14,7 @@ from onnxfit.stages.verify.records import Latency, Verification
 
 from ..config.jobs import Job
 from ..execution import closure
-from ..execution.tasks import compute, compute_all
+from ..execution.tasks import Stage, compute, compute_all
 from ..report.records import Blocks, Change, Output, Report
 from . import catalog
 from .bisection import culprit
@@ -121,7 +122,9 @@ async def save_nodes(run: Run, job: Job, of: Checked, report: Report) -> None:
 
 def versions() -> dict[str, str]:
     """Of all that decides the bytes of a result, for its lock."""
+    stages: tuple[Stage[..., Any], ...]
     stages = (catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery)
+    stages += (catalog.upgrade, catalog.partition, catalog.quantize)
     code = closure.digest(*(stage.module for stage in stages), "onnxfit.stages.model.save")
     return {**installed.versions(["onnxfit", *catalog.RUNTIME.libraries]), "onnxfit's stages": code[:16]}
 

@@ -39,6 +39,7 @@ class Row:
     """The rank of a better row that has the very same model."""
     error: str | None
     device_snr_db: float | None
+    quantized_snr_db: float | None
 
 
 def ranked(entries: Sequence[Entry]) -> list[Row]:
@@ -63,6 +64,7 @@ def ranked(entries: Sequence[Entry]) -> list[Row]:
                 same_as=twin if twin != rank else None,
                 error=report.error,
                 device_snr_db=device.snr_db if (device := report.verification and report.verification.device) else None,
+                quantized_snr_db=report.quantization.snr_db if report.quantization else None,
             )
         )
     return rows
@@ -86,6 +88,7 @@ def _merit(report: Report) -> tuple[float, ...]:
         report.error is not None,
         *map(sum, zip(astuple(Score()), *(astuple(each.score) for each in report.analysis), strict=True)),
         report.latency.median_ms if report.latency else 0,
+        *((False, output.bytes) if output and report.quantization else (True, 0)),
         *((not output.portable, output.nodes, output.bytes) if output else (0, 0, 0)),
     )
 

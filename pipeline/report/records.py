@@ -66,6 +66,31 @@ class Blocks:
     faults: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class BlockPrecision:
+    name: str
+    scheme: str
+    snr_db: float | None
+    """What it costs: the model's lowest on the CPU, with only this block quantized. None for a float block."""
+
+
+@dataclass(frozen=True)
+class Quantization:
+    scheme: str
+    snr_db: float | None
+    """The lowest on the samples that were held back: on the device if it was tried, or else on the CPU."""
+    blocks: tuple[BlockPrecision, ...]
+    float_bytes: int
+    calibrated_on: int
+    held_back: int
+    top1_agreement: float | None
+    """Of a classifier with the float model, on the CPU."""
+    left_float: dict[str, int]
+    """By operator, the nodes of quantized blocks for which the provider has no quantized form."""
+    provider_options: dict[str, str]
+    """The application must give them too."""
+
+
 @dataclass
 class Report:
     model: str
@@ -87,3 +112,4 @@ class Report:
     files: list[str] = field(default_factory=list)
     """All that the job wrote."""
     notes: list[str] = field(default_factory=list)
+    quantization: Quantization | None = None

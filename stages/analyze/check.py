@@ -8,11 +8,12 @@ import onnx_ir as ir
 from onnxfit.cache.blobs import Blob
 from onnxfit.conf.providers import TINY, Provider
 
+from ..model.qdq import QUANTIZERS
 from ..model.reading import all_nodes, bodies, is_static
 from ..providers import books
 from ..providers.excerpt import excerpt
 from ..providers.groups import groups
-from ..providers.records import COMPILED, RULES_FORMAT, Answer, Placement, RuleBook
+from ..providers.records import COMPILED, RULES_FORMAT, Answer, Placement, RuleBook, Target
 from ..providers.units import Unit, units
 from ..workspace import Workspace
 from .causes import obstructions
@@ -43,7 +44,7 @@ def check(
     questions: dict[Blob, None] = {}
 
     def decide(unit: Unit) -> Ruling:
-        ruling = judge.rule(unit)
+        ruling = _at_edge(unit, judge, target) or judge.rule(unit)
         if ruling.outcome != "unknown" or answers is None:
             return ruling
         signature = workspace.blobs.put(excerpt(unit.nodes, model.opset_imports, in_context=True))
@@ -89,13 +90,29 @@ def check(
     )
 
 
+def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
+    """For the Q of a model's input and the DQ of its output, whose place is a matter of a provider option."""
+    node = unit.core
+    if node.op_type not in QUANTIZERS or not target.entry.edge_options:
+        return None
+    is_first = node.op_type == "QuantizeLinear"
+    if not any(v.is_graph_input() if is_first else v.is_graph_output() for v in (*node.inputs[:1], *node.outputs) if v):
+        return None
+    inside = judge.rule(unit, **({"in0.kind": "computed"} if is_first else {"out.kind": "inner"}))
+    if target.takes_edges or inside.outcome != "takes":
+        return inside
+    options = " ".join(f"+ep.options.{name}={value}" for name, value in target.entry.edge_options.items())
+    reason = "The provider leaves these to the CPU unless the application gives it that option."
+    return Ruling("refuses", inside.source, "Quantizers at the model's inputs and outputs", options, reason)
+
+
 def _taken(rulings: Rulings) -> set[ir.Node]:
     return {node for node, ruling in rulings.items() if ruling.outcome in COMPILED}
 
 
 def _units(model: ir.Model, judge: Judge) -> Iterator[Unit]:
     for unit in units(all_nodes(model)):
-        is_whole = len(unit.nodes) == 1 or not judge.book.rules or judge.knows_quantized(unit)
+        is_whole = len(unit.nodes) == 1 or not judge.book.rules or judge.book.knows_quantized(unit.subject)
         yield from [unit] if is_whole else map(alone, unit.nodes)
 
 

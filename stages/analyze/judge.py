@@ -62,13 +62,6 @@ class Judge:
             self._rulings[key] = ruling
         return self._rulings[key]
 
-    def knows_quantized(self, unit: Unit) -> bool:
-        """Most vendors' tables list operators one by one, and say nothing of QDQ groups."""
-        rules = self.book.rules.get(unit.subject, [])
-        return any(
-            value.startswith("quantized ") for rule in rules for values in rule.when.values() for value in values
-        )
-
     def _look_up(self, unit: Unit, seen: Features) -> Ruling:
         source, subject, words = self.book.source, unit.subject, Wording(unit, self.opsets)
         if subject not in self.book.rules and source == "measured" and unit.core.op_type in QUANTIZERS:

@@ -44,6 +44,12 @@ class Editor:
         self._named.add(value := ir.Value(name=stem and self._value_names.fresh(stem), const_value=tensor))
         return value
 
+    def new_weight(self, stem: str, tensor: ir.TensorProtocol) -> ir.Value:
+        """For a `Draft` to read. Unlike one of its constants, it is not looked at."""
+        value = self.new_value(stem, tensor)
+        value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+        return value
+
     def infer(self) -> None:
         for node, imports in self._nodes():
             self._inference.visit(node, opset(imports))
@@ -115,6 +121,11 @@ class Editor:
             self.successors[old] = value
         self._constants += [made for made in new if is_op(made, "Constant") and "value" in made.attributes]
         self.prune([*new, *(old.producer() or node for old in successors)])
+
+    def succeed(self, node: ir.Node, heir: ir.Node, new: Iterable[ir.Node]) -> None:
+        """Give a node's name to the one of its `new` nodes that does its work, though it is not the last of them."""
+        for made in new:
+            made.name = node.name if made is heir else self._node_names.fresh(f"{node.name or ''}/{made.op_type}")
 
     def fold(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
         """Make a node's result a weight of the same name. The node is left for `prune`."""

@@ -55,6 +55,8 @@ class Summary:
     domains: tuple[str, ...]
     """Those of the nodes themselves: an opset import that no node uses costs nothing."""
     bytes: int
+    main_nodes: int = 0
+    """Without those in bodies and functions."""
 
     @property
     def foreign_domains(self) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ def summarize(workspace: Workspace, model: Model) -> Summary:
     domains = {_domain(*operator) for operator in {(node.domain, node.op_type) for node in nodes} - local}
     weights = sum(protos.byte_count(tensor) for _, tensor in protos.constants(proto) if protos.is_external(tensor))
     operators = dict(sorted(Counter(node.op_type for node in nodes).items()))
-    return Summary(len(nodes), operators, tuple(sorted(domains)), proto.ByteSize() + weights)
+    return Summary(len(nodes), operators, tuple(sorted(domains)), proto.ByteSize() + weights, len(proto.graph.node))
 
 
 def _domain(domain: str, op_type: str) -> str:

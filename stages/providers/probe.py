@@ -88,7 +88,7 @@ def room(model: onnx.ModelProto) -> int:
 def call(workspace: Workspace, provider: Installation, function: str, **arguments: object) -> Any:
     """Call a function of runtime/placements.py where the provider is, once it is known to work there."""
     target, entry, python = provider.target, provider.target.entry, provider.python or sys.executable
-    options = {**entry.device_options.get(target.device, {}), **target.options}
+    options = {**entry.device_options.get(target.device, {}), **target.options, **target.settings}
     given = {"name": entry.runtime_name, "options": options, "plugin": entry.plugin, "plugin_paths": entry.plugin_paths}
     try:
         children.call(python, "runtime.placements:start", {"provider": given, "trivial": _trivial()}, workspace.timeout)

@@ -16,6 +16,14 @@ class Target:
     provider: str
     device: str
     options: dict[str, str] = field(default_factory=dict)
+    """Those that name the chip, and so its rules."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """The user's other provider options."""
+
+    @property
+    def takes_edges(self) -> bool:
+        """It was told to take the Q and DQ at a model's inputs and outputs."""
+        return bool(self.entry.edge_options) and self.entry.edge_options.items() <= self.settings.items()
 
     @property
     def entry(self) -> Provider:
@@ -118,3 +126,8 @@ class RuleBook:
 
     def takes(self, subject: str, seen: Features) -> bool:
         return (rule := self.rule_for(subject, seen)) is not None and rule.outcome == "takes"
+
+    def knows_quantized(self, subject: str) -> bool:
+        """Most vendors' tables list operators one by one, and say nothing of QDQ groups."""
+        listed = (value for rule in self.rules.get(subject, []) for values in rule.when.values() for value in values)
+        return any(value.startswith("quantized ") for value in listed)

@@ -1,5 +1,6 @@
 """How close an output is to its reference, for where rounding is expected: on a device, or after quantizing."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..model.constants import Array
 from ..workspace import Workspace
 from .compare import leaves
+from .parts import quiet_part
 from .records import Accuracy, Samples
 from .running import stored
 
@@ -14,19 +16,44 @@ TINY = 1e-30
 """Added to each energy, so that equal outputs have a finite ratio."""
 SILENT = 1e-8
 """Of the energy of an output's loudest sample: 80 dB below it."""
+SCORES = "logit|prob|class"
 PIECE = 1 << 20
 """So many values are widened to double at a time."""
 
 
-def accuracies(workspace: Workspace, expected: Samples, actual: Samples) -> tuple[Accuracy, ...]:
+def accuracies(
+    workspace: Workspace, expected: Samples, actual: Samples, by_parts: bool = False
+) -> tuple[Accuracy, ...]:
     """The worst of each figure over the samples, of which there may be fewer actual ones."""
     found: dict[str, list[tuple[Accuracy, float]]] = {}
     for before, after in zip(stored(workspace, expected.samples), stored(workspace, actual.samples), strict=False):
         for name, value in before.items():
             zero = expected.zero_points.get(name)
-            pair = (value, after[name]) if zero is None else (np.float32(each) - zero for each in (value, after[name]))
-            found.setdefault(name, []).append(_measured(name, *pair))
+            old, new = (
+                (value, after[name])
+                if zero is None
+                else (np.asarray(v, np.float32) - zero for v in (value, after[name]))
+            )
+            found.setdefault(name, []).append(whole := _measured(name, old, new))
+            if by_parts and not whole[0].fault and isinstance(old, np.ndarray) and (part := quiet_part(old)):
+                label, where = name + part[0], part[1]
+                found.setdefault(label, []).append(_measured(label, old[where], new[where]))
     return tuple(_worst(name, each) for name, each in found.items())
+
+
+def top1(workspace: Workspace, expected: Samples, actual: Samples, ends_in_classifier: bool) -> float | None:
+    """The share of the samples for which a classifier names the same class. None for any other model."""
+    same: list[bool] = []
+    for before, after in zip(stored(workspace, expected.samples), stored(workspace, actual.samples), strict=False):
+        rows = (name for name, value in before.items() if _is_scores(value) and value.shape == after[name].shape)
+        if name := next((name for name in rows if ends_in_classifier or re.search(SCORES, name.lower())), None):
+            same += (before[name].argmax(1) == after[name].argmax(1)).ravel().tolist()
+    return float(np.mean(same)) if same else None
+
+
+def _is_scores(value: Any) -> bool:
+    is_floats = isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.ndim > 1
+    return is_floats and value.shape[1] > 1 and set(value.shape[2:]) <= {1}
 
 
 def _worst(name: str, found: list[tuple[Accuracy, float]]) -> Accuracy:

@@ -35,10 +35,11 @@ BEYOND_RUNTIME = re.compile(
 )
 
 
-def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str) -> Samples:
+def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str, is_reference: bool = True) -> Samples:
+    """Only of a reference need it be known how exactly it can be matched."""
     opened = graphs.to_ir(workspace, proto := graphs.read_proto(workspace, model.graph))
     found = _results(workspace, proto, replace(feeds, error=feeds.error or randomness(opened)), level, None)
-    is_quantized = level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
+    is_quantized = is_reference and level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
     moved = noise(workspace, model, feeds, found) if is_quantized and not found.error else {}
     found = replace(found, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
     return replace(found, zero_points=_zero_points(opened.graph))

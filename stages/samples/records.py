@@ -58,6 +58,10 @@ class Ranges:
     error: str | None = None
     integers: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The bounds of the tensors of int32 and int64."""
+    lowest_live_row: dict[str, float] = field(default_factory=dict)
+    """For calibration: as `lowest_row`, without the rows that are all masked."""
+    channels: Blob | None = None
+    """For calibration: the peak and the energy of each channel, of what is multiplied by a matrix of weights."""
 
 
 @dataclass(frozen=True)

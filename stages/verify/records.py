@@ -1,8 +1,11 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxfit.cache.blobs import Blob
 
 from ..samples.records import Accuracy
+
+LOST = 1e10
 
 
 @dataclass(frozen=True)
@@ -11,6 +14,15 @@ class Bar:
 
     snr_db: float
     agreement: float
+    by_parts: bool = False
+    """An output's quiet part must meet it too. One scale for a whole tensor can wipe that out."""
+
+    def noise(self, outputs: Sequence[Accuracy]) -> float:
+        """The worst error's energy, as a share of what is allowed."""
+        shares = [LOST if each.fault else 0 for each in outputs]
+        shares += [10 ** min((self.snr_db - each.snr_db) / 10, 10) for each in outputs if each.snr_db is not None]
+        allowed = max(1 - self.agreement, 1 / LOST)
+        return max([0.0, *shares, *((1 - each.agreement) / allowed for each in outputs if each.agreement is not None)])
 
     def shortfall(self, found: Accuracy) -> str | None:
         if found.snr_db is not None and found.snr_db < self.snr_db:
@@ -69,6 +81,8 @@ class Verification:
     device: DeviceCheck | None = None
     device_skipped: str | None = None
     """Why the device was not tried, if it was not."""
+    snr_db: float | None = None
+    """For a model that was quantized anew, and so held to verify.min_snr_db: the lowest on the CPU."""
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ def verify(
 ) -> Verification:
     """`bar` is for a model that was quantized anew, and so cannot meet a tolerance."""
     found = _verified(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
-    figures = accuracies(workspace, expected, actual) if found.trials else ()
-    if bar and figures and found.passed is False:
+    figures = accuracies(workspace, expected, actual, bool(bar and bar.by_parts)) if found.trials else ()
+    if bar and figures and found.passed is not None:
         faults = _faults(figures, bar)
-        found = replace(found, passed=not faults, reason=next(iter(faults), None))
+        found = replace(found, passed=not faults, reason=next(iter(faults), None), snr_db=_lowest(figures))
     return replace(found, inputs="seeded" if expected.is_seeded else "data", outputs=figures)
 
 
@@ -35,10 +35,13 @@ def verify_device(workspace: Workspace, expected: Samples, actual: Samples, targ
     backend = actual.backend if actual.opens else None
     if actual.error:
         return DeviceCheck(False, target, backend, reason=actual.error)
-    figures = accuracies(workspace, expected, actual)
-    faults = _faults(figures, bar)
-    lowest = min((each.snr_db for each in figures if each.snr_db is not None), default=None)
-    return DeviceCheck(not faults, target, backend, len(actual.samples), lowest, figures, next(iter(faults), None))
+    figures = accuracies(workspace, expected, actual, bar.by_parts)
+    faults, count = _faults(figures, bar), len(actual.samples)
+    return DeviceCheck(not faults, target, backend, count, _lowest(figures), figures, next(iter(faults), None))
+
+
+def _lowest(figures: tuple[Accuracy, ...]) -> float | None:
+    return min((each.snr_db for each in figures if each.snr_db is not None), default=None)
 
 
 def _faults(figures: tuple[Accuracy, ...], bar: Bar) -> list[str]:

@@ -25,6 +25,7 @@ def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
         "nodes": [row.nodes for row in rows],
         "size": [None if row.bytes is None else decimal(row.bytes) for row in rows],
         "difference": [None if row.max_abs_diff is None else f"{row.max_abs_diff:.2g}" for row in rows],
+        "quantized": [None if row.quantized_snr_db is None else decibels(row.quantized_snr_db) for row in rows],
         "on the device": [None if row.device_snr_db is None else decibels(row.device_snr_db) for row in rows],
         "portable": [None if row.portable is None else "yes" if row.portable else "no" for row in rows],
         "latency": [None if row.latency_ms is None else f"{row.latency_ms:.3g} ms" for row in rows],

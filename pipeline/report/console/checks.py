@@ -18,6 +18,8 @@ def brief(found: Verification | None) -> str:
     if found is None:
         return "outputs not compared"
     cpu = {True: "outputs match on the CPU", False: "outputs differ on the CPU", None: "outputs not compared"}
+    if found.snr_db is not None:
+        cpu = dict.fromkeys(cpu, f"{decibels(found.snr_db)} on the CPU")
     if found.device is None:
         return f"{cpu[found.passed]}; not tried on the device"
     where = "the simulator" if found.device.backend == "simulator" else "the device"
@@ -63,6 +65,8 @@ def outputs(say: Printer, found: Verification) -> None:
 def _on_cpu(found: Verification) -> Piece:
     if found.passed is None:
         return f"Unverified: {found.reason}", "yellow"
+    if found.passed and found.snr_db is not None:
+        return f"On the CPU: {decibels(found.snr_db)} at worst, for {samples(found, found.trials)}.", "green"
     if found.passed:
         largest = f"the largest difference is {found.max_abs_diff:.2g}"
         return f"The outputs match on the CPU for {samples(found, found.trials)}; {largest}.", "green"

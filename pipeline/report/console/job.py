@@ -9,7 +9,7 @@ from onnxfit.stages.verify.records import Latency
 from ...config.jobs import Job
 from ..records import Blocks, Level, Report
 from . import analysis as analyses
-from . import checks
+from . import checks, quantization
 from .text import Cell, Piece, Printer, count, table
 
 
@@ -19,6 +19,8 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
     for analysis in report.analysis:
         device = report.verification and report.verification.device
         label = ("Wrong on the device", "bold red") if device and not device.passed else None
+        if report.quantization and report.verification and (label or not report.verification.passed):
+            label = "Not accurate enough", "bold red"
         analyses.headline(say, name, analysis, label, f"; {checks.brief(report.verification)}" if report.output else "")
     if report.verification and not report.output and not report.analysis:
         for line in checks.lines(report.verification).values():
@@ -50,6 +52,8 @@ def details(say: Printer, job: Job, report: Report, command: str, verbose: bool)
             analyses.details(say, job, analysis, verbose)
     if report.output:
         _output(say, report, verbose)
+    if report.quantization:
+        quantization.blocks(say, report.quantization)
     if report.rounds and report.analysis and report.analysis[0].causes:
         say()
         say(("What remains", "bold"))
@@ -93,6 +97,8 @@ def _output(say: Printer, report: Report, verbose: bool) -> None:
         f"{output.original_nodes:,} → {count(output.nodes, 'node')}, {decimal(output.bytes)}, ",
         kind,
     )
+    for label, text in quantization.lines(report.quantization, output.bytes).items() if report.quantization else ():
+        say((f"{label:<11}", "dim"), text)
     for label, line in checks.lines(report.verification).items() if report.verification else ():
         say((f"{label:<11}", "dim"), line)
     if report.latency:

@@ -7,7 +7,7 @@ from onnxfit.stages.analyze.records import worst
 from ...config.jobs import Job
 from .. import batches
 from ..records import Report
-from .plot import Sample
+from .plot import NOISE, Sample
 
 Ranked = tuple[batches.Row, Job, Report]
 
@@ -40,10 +40,11 @@ def samples(entries: Sequence[batches.Entry], ranked: Sequence[Ranked]) -> list[
                     "nodes": row.nodes,
                     "largest difference": row.max_abs_diff,
                     "size, MB": row.bytes and row.bytes / 1e6,
+                    NOISE: None if row.quantized_snr_db is None else -row.quantized_snr_db,
                 },
             )
             for row, job, report in ranked
-            if not row.error
+            if not row.error or report.quantization
         ]
     providers, lines = batches.matrix(entries, lambda job: job.name)
     return [

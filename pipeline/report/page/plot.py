@@ -14,6 +14,8 @@ LETTER, LINE = 7, 14
 UPWARD = ("fallback nodes", "largest difference", "size, MB")
 ACROSS = ("latency, ms", "nodes", "partitions")
 """Of each, the first figure that tells the samples apart is plotted."""
+NOISE = "error against the signal, dB"
+"""Among quantized models, this is plotted against the size."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Plot:
 
 def drawn(samples: Sequence[Sample], with_front: bool) -> Plot | None:
     across, upward = _telling(samples, ACROSS), _telling(samples, UPWARD)
+    if any(sample.figures.get(NOISE) is not None for sample in samples):
+        across, upward = "size, MB", NOISE
     spots = defaultdict(list)
     for sample in samples:
         if (right := sample.figures.get(across)) is not None and (up := sample.figures.get(upward)) is not None:
@@ -97,10 +101,10 @@ def _axis(name: str, values: Sequence[float], start: int, end: int) -> Axis:
     low, high = min(values), max(values)
     scale: Callable[[float], float] = float
     ticks: list[float]
-    if high > 50 * max(low, 1):  # In a zoo, one large model would push all the others into a corner.
+    if low >= 0 and high > 50 * max(low, 1):  # In a zoo, one large model would push all the others into a corner.
         name, scale, ticks = f"{name} (log scale)", log1p, [0, *(10**power for power in range(ceil(log10(high)) + 1))]
     else:
-        rough = (high - low or high or 1) / 5
+        rough = (high - low or abs(high) or 1) / 5
         step = next(s for factor in (1, 2, 5, 10) if (s := factor * 10.0 ** floor(log10(rough))) >= rough)
         step = max(step, 1) if all(isinstance(value, int) for value in values) else step
         first = floor(low / step)

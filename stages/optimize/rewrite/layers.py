@@ -10,14 +10,14 @@ from ...patterns.match import Match
 from .fit.ranks import transposed
 
 
-def single_layer_norm(match: Match, op: Draft) -> Replacement:
+def single_norm(op_type: str, match: Match, op: Draft) -> Replacement:
     x, axis = match.values["x"], int(match.numbers["axis"])
     need(x.dtype != ir.DataType.DOUBLE, "the operator keeps its statistics in float, not double")
     if (scale := match.values.get("scale")) is None:
         need(x.shape is not None and ir.Shape(x.shape[axis:]).is_static(), "its width is not fixed")
         scale = op.constant(np.ones(ir.Shape((x.shape or ())[axis:]).numpy()), dtype(x))
     bias = [match.values["bias"]] if "bias" in match.values else []
-    return op.LayerNormalization(x, scale, *bias, axis=axis, epsilon=match.numbers["epsilon"])
+    return op.emit(op_type, [x, scale, *bias], {"axis": axis, "epsilon": match.numbers["epsilon"]})
 
 
 def reshape_gemm(match: Match, op: Draft) -> Replacement:

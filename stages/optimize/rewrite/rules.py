@@ -19,7 +19,8 @@ from . import attention, layers, text
 
 # Each with the pattern that it starts from.
 BUILDERS: dict[str, tuple[str, Callable[[Match, Draft], Replacement]]] = {
-    "singlelayernorm": ("layer_norm", layers.single_layer_norm),
+    "singlelayernorm": ("layer_norm", functools.partial(layers.single_norm, "LayerNormalization")),
+    "singlermsnorm": ("rms_norm", functools.partial(layers.single_norm, "RMSNormalization")),
     "reshapegemm": ("matmul_add", layers.reshape_gemm),
     "conv2d2d": ("matmul_add", functools.partial(layers.conv, 2)),
     "conv2d3d": ("matmul_add", functools.partial(layers.conv, 3)),

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import onnx
-from ml_dtypes import iinfo
+import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
@@ -178,7 +178,11 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
             steps = numpy_helper.to_array(weights[name]) / scale.reshape(
                 scale.shape + (1,) * (len(dims) - axis - 1) * scale.ndim
             )
-            stored = np.nan_to_num(steps + _zero(dtype)).round().clip(iinfo(dtype).min, iinfo(dtype).max)
+            stored = (
+                np.nan_to_num(steps + _zero(dtype))
+                .round()
+                .clip(ir.DataType[dtype.upper()].min, ir.DataType[dtype.upper()].max)
+            )
             weights[name].CopyFrom(numpy_helper.from_array(np.asarray(stored).astype(dtype), name))
             quantizer("DequantizeLinear", name, f"{name}_float", dtype, scale, axis)
             graph.value_info.append(helper.make_tensor_value_info(f"{name}_float", onnx.TensorProto.FLOAT, dims))
@@ -199,7 +203,7 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
 
 def _step(dtype: str) -> NDArray[Any]:
     """So that the type holds -8 to 8."""
-    return np.array(16 / 2 ** iinfo(dtype).bits)
+    return np.array(16 / 2 ** ir.DataType[dtype.upper()].bitwidth)
 
 
 def _zero(dtype: str) -> int:

@@ -1,0 +1,1 @@
+scheme: w4a16

@@ -1,0 +1,1 @@
+scheme: w8a8

@@ -1,0 +1,133 @@
+"""One node as a QDQ group: a DequantizeLinear before each float input, and a QuantizeLinear after each float result."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from ..model import graphs
+from ..model.constants import Array, constant
+from ..model.draft import Declined, Draft, given, need
+from ..model.editor import Editor
+from ..model.qdq import is_setting
+from ..model.reading import attribute, operand
+from ..workspace import Workspace
+from . import grids
+from .grids import Grid
+from .records import Bounds, Calibration
+from .saturation import MOVING
+
+SAME_GRID = (*MOVING, "DepthToSpace", "GatherElements", "GatherND", "MaxPool", "ReduceMax", "ReduceMin", "SpaceToDepth")
+LOWEST_RESULT = {"Sigmoid": 0, "Softmax": 0, "Tanh": -1}
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+TABLE = 4096
+"""From so many values on, what a Gather reads is a weight."""
+LARGEST_BIAS = 2.0**30
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to quantize a node. Which of them a provider takes is for its rules to say."""
+
+    activations: int
+    weights: int
+    per_channel: bool = True
+    is_signed: bool = False
+    """Of the activations, and of the constants that have one scale."""
+
+
+@dataclass
+class Groups:
+    workspace: Workspace
+    editor: Editor
+    calibration: Calibration
+    more_bounds: dict[str, Bounds]
+    """Of the tensors that were not there to be calibrated."""
+    _grids: dict[ir.Value, Grid] = field(default_factory=dict)
+    """Of each DequantizeLinear's result."""
+
+    def draft(self, node: ir.Node, op: Draft, form: Form) -> tuple[ir.Node, list[ir.Value]]:
+        """The new node in the middle, and what takes the place of the old one's results."""
+        inputs = list(node.inputs)
+        for place, value in enumerate(node.inputs):
+            if value and value.dtype == ir.DataType.FLOAT and not is_setting(node, place):
+                inputs[place] = self._input(node, place, inputs, op, form)
+        op.nodes.append(core := ir.node(node.op_type, inputs, node.attributes, num_outputs=len(node.outputs)))
+        results = []
+        for old, new in zip(node.outputs, core.outputs, strict=True):
+            new.type, new.shape = old.type, old.shape
+            is_float = old.dtype == ir.DataType.FLOAT and old.name
+            results.append(self._rounded(new, self._result_grid(core, old, form), op) if is_float else new)
+        return core, results
+
+    def _input(self, node: ir.Node, place: int, before: list[ir.Value | None], op: Draft, form: Form) -> ir.Value:
+        """`before` has the earlier inputs, already quantized."""
+        value = given(node.inputs[place])
+        if (tensor := constant(value)) is None:
+            known = self._grids.get(value)
+            wanted = self._grid_of(value, form) if not known or known.dtype != _type_of(form) else None
+            return self._rounded(value, wanted, op) if wanted else value
+        values = tensor.numpy()
+        need(values.size, "a tensor is empty")
+        if node.op_type in WEIGHTED and place == 2:
+            return self._stored(value, *self._bias(values, before), op)
+        if node.op_type in WEIGHTED and place == 1 and form.per_channel and values.ndim > 1:
+            least = self._least_scale(node, before[0], values.shape[axis := _output_axis(node, values.ndim)])
+            return self._stored(value, values, grids.per_channel(values, axis, form.weights, least), op)
+        is_weight = node.op_type in WEIGHTED or (node.op_type == "Gather" and values.size >= TABLE)
+        bits = 8 if is_weight else form.activations
+        bounds = self.calibration.bounds(value.name, form.activations) or (float(values.min()), float(values.max()))
+        return self._stored(value, values, grids.spanning(bounds, bits, form.is_signed), op)
+
+    def _least_scale(self, node: ir.Node, x: ir.Value | None, channels: int) -> Array | float:
+        """Or else the bias of a channel whose weights are next to nothing would not fit in 32 bits."""
+        bias = constant(operand(node, 2))
+        if bias is None or bias.size != channels:
+            return 0.0
+        return np.asarray(np.abs(bias.numpy().ravel()) / (self._grids[given(x)].scale * LARGEST_BIAS))
+
+    def _bias(self, values: Array, before: list[ir.Value | None]) -> tuple[Array, Grid]:
+        """An NPU adds its integers straight to the sums, so with any other scale it is right on the CPU alone."""
+        x, weight = (self._grids[given(each)] for each in before[:2])
+        scale = np.asarray(x.scale * weight.scale)
+        need(not scale.ndim or values.shape[-1:] == scale.shape, "its bias is not one for each channel")
+        need((np.abs(values) <= 2 * LARGEST_BIAS * scale).all() and scale.all(), "its bias does not fit in 32 bits")
+        return values, Grid(ir.DataType.INT32, scale, 0, values.ndim - 1 if scale.ndim else None)
+
+    def _result_grid(self, core: ir.Node, result: ir.Value, form: Form) -> Grid:
+        if core.op_type in SAME_GRID:
+            return self._grids[given(core.inputs[0])]
+        if core.op_type in LOWEST_RESULT and not form.is_signed:
+            return grids.fixed(LOWEST_RESULT[core.op_type], form.activations)
+        return self._grid_of(result, form)
+
+    def _grid_of(self, value: ir.Value, form: Form) -> Grid:
+        if not (
+            bounds := self.calibration.bounds(value.name, form.activations) or self.more_bounds.get(str(value.name))
+        ):
+            raise Declined("the range of a tensor is not known")
+        return grids.spanning(bounds, form.activations, form.is_signed)
+
+    def _rounded(self, value: ir.Value, grid: Grid, op: Draft) -> ir.Value:
+        return self._dequantized(op.QuantizeLinear(value, *_parameters(grid, op)), grid, op)
+
+    def _stored(self, value: ir.Value, values: Array, grid: Grid, op: Draft) -> ir.Value:
+        tensor = graphs.as_reference(self.workspace, grid.stored(values))
+        return self._dequantized(self.editor.new_weight(f"{value.name}_quantized", tensor), grid, op)
+
+    def _dequantized(self, integers: ir.Value, grid: Grid, op: Draft) -> ir.Value:
+        axis = {} if grid.axis is None else {"axis": grid.axis}
+        self._grids[result := op.DequantizeLinear(integers, *_parameters(grid, op), **axis)] = grid
+        return result
+
+
+def _parameters(grid: Grid, op: Draft) -> tuple[ir.Value, ir.Value]:
+    return op.constant(grid.scale, ir.DataType.FLOAT), op.constant(np.full(grid.scale.shape, grid.zero), grid.dtype)
+
+
+def _type_of(form: Form) -> ir.DataType:
+    return (grids.SIGNED if form.is_signed else grids.UNSIGNED)[form.activations]
+
+
+def _output_axis(node: ir.Node, rank: int) -> int:
+    return int({"Conv": 0, "ConvTranspose": 1, "Gemm": 1 - attribute(node, "transB", 0)}.get(node.op_type, rank - 1))

@@ -1,0 +1,149 @@
+"""Each node in the first form of its scheme that the provider takes. With none, it stays float."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import numpy as np
+import onnx_ir as ir
+
+from ..model import graphs
+from ..model.constants import constant
+from ..model.draft import Declined, Draft, given
+from ..model.editor import Editor, Replacement
+from ..model.qdq import group, is_setting
+from ..model.reading import attribute, bodies, is_op, varying
+from ..model.records import File, Model
+from ..providers import books
+from ..providers.features import features
+from ..providers.records import RuleBook
+from ..providers.units import Unit
+from ..samples.ranges import channels_of
+from ..workspace import Workspace
+from . import outliers
+from .groups import TABLE, Form, Groups
+from .records import FLOAT, SCHEMES, Bounds, Calibration, Quantized
+
+HALF = float(np.finfo(np.float16).max)
+
+
+def quantize(
+    workspace: Workspace, model: Model, calibration: Calibration, places: dict[str, tuple[int, ...]], book: File
+) -> Quantized:
+    """`places` has the nodes of each scheme. Those that it leaves out stay as they are."""
+    editor, rules = Editor(opened := graphs.read(workspace, model.graph)), books.read(book.path)
+    editor.infer()
+    nodes, moving = list(opened.graph), varying(opened.graph)
+    schemes = {nodes[at]: name for name, own in places.items() for at in own if _has_floats(nodes[at], moving)}
+    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration))
+    cores, left = set[ir.Node](), Counter[str]()
+
+    def as_group(node: ir.Node, op: Draft) -> Replacement:
+        for form in _forms(schemes[node]):
+            with suppress(Declined):
+                core, results = groups.draft(node, op, form)
+                if _takes(rules, core, opened.opset_imports):
+                    cores.add(core)
+                    editor.succeed(node, core, op.nodes)
+                    return results
+        left[node.op_type] += schemes[node] != FLOAT
+        return _with_half_weights(workspace, editor, node, op)
+
+    editor.rewrite(lambda node: as_group if node in schemes else None)
+    editor.rewrite(lambda node: _kept_float if node not in cores and _is_enclosed(node, rules, opened) else None)
+    result = graphs.store(workspace, editor.finish())
+    size = sum(tensor.nbytes for tensor in graphs.tensors(opened) if tensor is not None and tensor.size > 1)
+    return Quantized(result, size, len(cores), dict(+left))
+
+
+def _has_floats(node: ir.Node, moving: set[ir.Value]) -> bool:
+    """What is computed from constants alone is left for a runtime to fold."""
+    floats = (
+        v for place, v in enumerate(node.inputs) if v and v.dtype == ir.DataType.FLOAT and not is_setting(node, place)
+    )
+    return is_op(node, node.op_type) and not bodies(node) and not moving.isdisjoint(node.outputs) and any(floats)
+
+
+def _forms(name: str) -> Iterator[Form]:
+    """The scheme's own comes first, and then wider and plainer ones."""
+    if (scheme := SCHEMES.get(name)) is None:
+        return
+    for activations in dict.fromkeys((scheme.activations, 16)):
+        for is_signed in (False, True):
+            yield from (Form(activations, bits, True, is_signed) for bits in dict.fromkeys((scheme.weights, 8)))
+            yield Form(activations, 8, False, is_signed)
+
+
+def _takes(book: RuleBook, core: ir.Node, opsets: Mapping[str, int]) -> bool:
+    """Shapes that are not fixed are no fault of the form."""
+    if not (nodes := group(core)):
+        return False
+    is_whole = book.knows_quantized(core.op_type)
+    units = [Unit(core.op_type, core, nodes)] if is_whole else [Unit(n.op_type, n, (n,)) for n in nodes]
+    seen = ((unit.subject, features(unit, opsets, book.format_of(unit.subject))) for unit in units)
+    return (is_whole or book.source != "measured") and all(
+        book.takes(subject, own | {"shapes": "static"}) for subject, own in seen
+    )
+
+
+def _even_out(editor: Editor, schemes: dict[ir.Node, str], calibration: Calibration) -> dict[str, Bounds]:
+    """Move outliers into weights, and give each row of a table a scale. Returns the ranges of the new tensors."""
+    bounds: dict[ir.Value, Bounds] = {}
+
+    def balanced(node: ir.Node, op: Draft) -> ir.Value | None:
+        x, weight = given(node.inputs[0]), constant(node.inputs[1])
+        digits = calibration.shifts.get(name := str(x.name), "")
+        if weight is None or len(digits) != channels_of(node) or SCHEMES[schemes[node]].activations < 16:
+            return None
+        peak = calibration.balanced.get(name, 0)
+        factors = np.array([2 ** int(digit) for digit in digits], np.float32)
+        bounds[quieter := op.Mul(x, op.constant(1 / factors))] = -peak, peak
+        return op.MatMul(quieter, editor.new_weight(f"{weight.name}_balanced", outliers.scaled_rows(weight, factors)))
+
+    def by_rows(node: ir.Node, op: Draft) -> ir.Value | None:
+        table, indices = constant(node.inputs[0]), node.inputs[1]
+        if table is None or table.size < TABLE or len(table.shape) != 2 or attribute(node, "axis"):
+            return None
+        sizes = outliers.row_sizes(table.numpy())
+        rows = op.Gather(editor.new_weight(f"{table.name}_rows", outliers.scaled_rows(table, 1 / sizes)), indices)
+        own = op.Gather(op.constant(sizes), indices)
+        bounds.update({rows: (-1, 1), own: (0, float(sizes.max()))})
+        return op.Mul(rows, own)
+
+    def evened(node: ir.Node, op: Draft) -> Replacement:
+        if result := (balanced if node.op_type == "MatMul" else by_rows)(node, op):
+            schemes.update({each: schemes[node] for each in op.nodes if each.op_type != "Constant"})
+        return result
+
+    editor.rewrite(lambda node: evened if schemes.get(node) in SCHEMES and is_op(node, "Gather", "MatMul") else None)
+    return {str(value.name): own for value, own in bounds.items()}
+
+
+def _with_half_weights(workspace: Workspace, editor: Editor, node: ir.Node, op: Draft) -> Replacement:
+    """A runtime folds the Cast when it loads the model."""
+
+    def halved(value: ir.Value | None) -> ir.Value | None:
+        tensor = constant(value)
+        if tensor is None or tensor.dtype != ir.DataType.FLOAT or tensor.size < TABLE:
+            return value
+        if not -HALF <= (values := tensor.numpy()).min() <= values.max() <= HALF:
+            return value
+        half = graphs.as_reference(workspace, ir.Tensor(values.astype(np.float16)))
+        return op.Cast(editor.new_weight(f"{tensor.name}_half", half), to=ir.DataType.FLOAT)
+
+    inputs = tuple(map(halved, node.inputs))
+    return None if inputs == tuple(node.inputs) else op.like(node, *inputs)
+
+
+def _is_enclosed(node: ir.Node, book: RuleBook, model: ir.Model) -> bool:
+    """A float node between quantized ones is a QDQ group too, and may be one that the provider refuses."""
+    is_main = node.graph is model.graph and not is_op(node, "Shape", "Size")
+    return is_main and group(node) is not None and not _takes(book, node, model.opset_imports)
+
+
+def _kept_float(node: ir.Node, op: Draft) -> Replacement:
+    """A node that changes nothing stands between it and a DequantizeLinear."""
+    inputs = list(node.inputs)
+    place = next(at for at, value in enumerate(inputs) if value and value.dtype == ir.DataType.FLOAT)
+    inputs[place] = op.Neg(op.Neg(inputs[place]))
+    return op.like(node, *inputs)

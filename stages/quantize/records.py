@@ -1,0 +1,60 @@
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
+
+from ..model.records import Model
+
+Bounds = tuple[float, float]
+FLOAT = "float"
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """The bits of each."""
+
+    weights: int
+    activations: int
+
+
+SCHEMES = {"w4a16": Scheme(4, 16), "w8a8": Scheme(8, 8), "w8a16": Scheme(8, 16)}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    ranges: dict[str, tuple[float, float, float, float]]
+    """By tensor: the lowest and highest value for 8 bits, and then for 16. A constant is listed only to be clipped."""
+    shifts: dict[str, Annotated[str, msgspec.Meta(pattern="^[0-9]*$")]] = field(default_factory=dict)
+    """By tensor, a digit for each channel: so many factors of 2 move from it into the weights that it meets."""
+    balanced: dict[str, float] = field(default_factory=dict)
+    """For those tensors, the largest magnitude that is left."""
+
+    def bounds(self, name: str | None, bits: int) -> Bounds | None:
+        found = self.ranges.get(name or "")
+        return found and (found[:2] if bits == 8 else found[2:])
+
+
+@dataclass(frozen=True)
+class Quantized:
+    model: Model
+    weight_bytes: int
+    groups: int
+    """How many nodes were quantized."""
+    left: dict[str, int]
+    """By operator, the nodes that stay float because the provider takes no quantized form of them."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """One scheme for one block, measured while all other blocks are float."""
+
+    weight_bytes: int
+    noise: float
+    """As a share of what the bar allows. The shares of several blocks add up."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    schemes: dict[str, str]
+    """By block."""
+    noise: float

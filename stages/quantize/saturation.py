@@ -1,0 +1,64 @@
+"""How much of a tensor's range matters. A quantizer saturates, so steps need not be spent on the rest.
+
+What a Relu reads matters from 0 up. What a Softmax reads matters only near each row's highest score, so a mask of
+-10,000 costs nothing, and nor does what the mask is added to below that.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+
+import onnx_ir as ir
+
+from ..model.constants import scalar
+from ..model.draft import RESHAPES
+from ..model.reading import is_op, operand, reads
+from .records import Bounds
+
+ALL = (-math.inf, math.inf)
+MOVING = ("Expand", "Gather", "Identity", "Slice", "Split", "Tile", "Transpose", *RESHAPES)
+"""Their results are some of the values of their first input."""
+
+
+def needed(
+    graph: ir.Graph, highest: Callable[[ir.Value], float], lowest_row: Mapping[str, float], bits: int
+) -> dict[ir.Value, Bounds]:
+    """Clipping each value to these changes no output by as much as a step."""
+    found = dict.fromkeys(graph.outputs, ALL)
+    for node in reversed(graph):
+        results = _hull(*(found.get(value, ALL) for value in node.outputs))
+        own = _of_inputs(node, results, highest, lowest_row, 1.25 * bits) if is_op(node, node.op_type) else []
+        for place, value in enumerate([*node.inputs, *reads(node)[len(node.inputs) :]]):
+            bounds = own[place] if place < len(own) else ALL
+            if value is not None:
+                found[value] = _hull(bounds, found.get(value, bounds))
+    return found
+
+
+def _of_inputs(
+    node: ir.Node, results: Bounds, highest: Callable[[ir.Value], float], lowest_row: Mapping[str, float], far: float
+) -> list[Bounds]:
+    """exp(-far) is well below a step."""
+    x, y = operand(node, 0), operand(node, 1)
+    match node.op_type:
+        case "Softmax" if x and (row := lowest_row.get(str(x.name), math.inf)) < 1e30:
+            return [(row - far, math.inf)]
+        case "Relu":
+            return [(0, math.inf)]
+        case "Gelu":
+            return [(-math.sqrt(2 * far), math.inf)]
+        case "Sigmoid" | "Tanh":
+            return [(-far, far)]
+        case "Clip":
+            low, high = scalar(y), scalar(operand(node, 2))
+            return [(-math.inf if low is None else low, math.inf if high is None else high)]
+        case "Add" if x and y and results[0] > -math.inf:
+            return [(results[0] - highest(y), math.inf), (results[0] - highest(x), math.inf)]
+        case "Concat" | "Max" | "Min":
+            return [results] * len(node.inputs)
+        case "Where":
+            return [ALL, results, results]
+    return [results] if node.op_type in MOVING else []
+
+
+def _hull(*bounds: Bounds) -> Bounds:
+    return min(low for low, _ in bounds), max(high for _, high in bounds)
