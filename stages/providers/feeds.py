@@ -21,6 +21,8 @@ PARTIAL = ("Acos", "Asin", "Atanh", "Div", "Log", "Pow", "Reciprocal", "ReduceLo
 WIDE = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", "DOUBLE", "INT32", "INT64")}
 MAX_SETTINGS = 8
 SOME_SCALE = 1.0
+BETWEEN_STEPS = 0.25
+"""QNN's QuantizeLinear rounds down. This far above a step, that is the nearest one too."""
 MAX_ELEMENTS = 1 << 22
 
 
@@ -34,6 +36,7 @@ def feeds(model: onnx.ModelProto, negative: bool) -> Iterator[Sample]:
         return
     types = {name: onnx.helper.tensor_dtype_to_np_dtype(each.elem_type) for name, each in inputs.items()}
     grids = _grids(model.graph)
+    steps = _steps_ahead(model.graph, grids)
     for style in _styles(model.graph):
         random = np.random.default_rng(get_args(Style).index(style))
         placed, sample = _indices(model.graph, shapes, negative and style == "signed"), {}
@@ -43,6 +46,8 @@ def feeds(model: onnx.ModelProto, negative: bool) -> Iterator[Sample]:
             if name in grids:
                 scale, zero = grids[name]
                 values = (np.round(values / scale) + zero).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            elif step := steps.get(name):
+                values = (np.round(values / step) + BETWEEN_STEPS) * step
             is_unsigned = dtype.kind == "i" and not negative and not grids
             sample[name] = np.asarray(_in_domain(values, model.graph, is_unsigned)).astype(dtype)
         yield sample
@@ -81,6 +86,15 @@ def _grids(graph: onnx.GraphProto) -> dict[str, tuple[Array, Array]]:
     readers = (node.input for node in graph.node if node.op_type == "DequantizeLinear" and len(node.input) == 3)
     found = {x: (single[scale], single[zero]) for x, scale, zero in readers if single.keys() >= {scale, zero}}
     return {x: (s.astype(float), z) for x, (s, z) in found.items() if z.dtype.kind in "iu" and z.itemsize < 4 and s > 0}
+
+
+def _steps_ahead(graph: onnx.GraphProto, grids: dict[str, tuple[Array, Array]]) -> dict[str, Array]:
+    """The scale of each float that neighbours round to 8 bits on its way to the node."""
+    steps = {name: scale for name, (scale, zero) in grids.items() if zero.itemsize == 1}
+    for node in reversed(graph.node):
+        if node.name.startswith(NEIGHBOUR) and node.output[0] in steps:
+            steps[node.input[0]] = steps[node.output[0]]
+    return steps
 
 
 def with_seeded_weights(model: onnx.ModelProto) -> onnx.ModelProto:
