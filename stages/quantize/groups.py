@@ -58,6 +58,10 @@ class Groups:
             new.type, new.shape = old.type, old.shape
             is_float = old.dtype == ir.DataType.FLOAT and old.name
             results.append(self._rounded(new, self._result_grid(core, old, form), op) if is_float else new)
+        for value in (value for each in op.nodes for value in each.outputs):
+            value.name = value.name or "new"  # To the rules, a result with no name is one that is left out.
+        for old, new in zip(node.outputs, core.outputs, strict=True):
+            new.name = old.name and new.name
         return core, results
 
     def _input(self, node: ir.Node, place: int, before: list[ir.Value | None], op: Draft, form: Form) -> ir.Value:
