@@ -34,6 +34,8 @@ class Provider:
     """The values that it is known to get wrong, by their names in stages/analyze/half_precision.py."""
     fused_norms: tuple[str, ...] = ()
     """The written-out norms that it runs as one operator, which cannot overflow: the pattern, and what it must have."""
+    narrows_products: bool = False
+    """It multiplies two quantized activations with only 8 bits of the second. Our models say so, so the CPU agrees."""
     simulates: bool = False
     """Where there is no such device, it runs models on a simulator."""
     enters_bodies: bool = True
@@ -62,6 +64,7 @@ TABLE = (
         saturates=True,
         quirks=("exponent", "integer", "sign"),
         fused_norms=("layer_norm Pow scale bias", "rms_norm Pow Reciprocal scale"),
+        narrows_products=True,
         simulates=True,
         enters_bodies=False,
         not_alone=("QuantizeLinear", "DequantizeLinear"),

@@ -1,6 +1,6 @@
 """One node as a QDQ group: a DequantizeLinear before each float input, and a QuantizeLinear after each float result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -43,6 +43,7 @@ class Groups:
     calibration: Calibration
     more_bounds: dict[str, Bounds]
     """Of the tensors that were not there to be calibrated."""
+    narrows_products: bool
     _grids: dict[ir.Value, Grid] = field(default_factory=dict)
     """Of each DequantizeLinear's result."""
 
@@ -68,7 +69,8 @@ class Groups:
         """`before` has the earlier inputs, already quantized."""
         value = given(node.inputs[place])
         if (tensor := constant(value)) is None:
-            known = self._grids.get(value)
+            is_narrowed = self.narrows_products and node.op_type == "MatMul" and place == 1
+            known, form = self._grids.get(value), replace(form, activations=8) if is_narrowed else form
             wanted = self._grid_of(value, form) if not known or known.dtype != _type_of(form) else None
             return self._rounded(value, wanted, op) if wanted else value
         values = tensor.numpy()

@@ -28,14 +28,14 @@ HALF = float(np.finfo(np.float16).max)
 
 
 def quantize(
-    workspace: Workspace, model: Model, calibration: Calibration, places: dict[str, tuple[int, ...]], book: File
+    workspace: Workspace, model: Model, calibration: Calibration, places: dict[str, tuple[int, ...]], book: File, narrows_products: bool
 ) -> Quantized:
     """`places` has the nodes of each scheme. Those that it leaves out stay as they are."""
     editor, rules = Editor(opened := graphs.read(workspace, model.graph)), books.read(book.path)
     editor.infer()
     nodes, moving = list(opened.graph), varying(opened.graph)
     schemes = {nodes[at]: name for name, own in places.items() for at in own if _has_floats(nodes[at], moving)}
-    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration))
+    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration), narrows_products)
     cores, left = set[ir.Node](), Counter[str]()
 
     def as_group(node: ir.Node, op: Draft) -> Replacement:
