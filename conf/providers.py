@@ -36,6 +36,8 @@ class Provider:
     """The written-out norms that it runs as one operator, which cannot overflow: the pattern, and what it must have."""
     narrows_products: bool = False
     """It multiplies two quantized activations with only 8 bits of the second. Our models say so, so the CPU agrees."""
+    is_signed: bool = False
+    """It takes quantized activations only as signed integers around 0."""
     simulates: bool = False
     """Where there is no such device, it runs models on a simulator."""
     enters_bodies: bool = True
@@ -92,6 +94,7 @@ TABLE = (
         ("gpu",),
         ("onnxruntime-trt-rtx",),
         aliases=("tensorrt", "trt", "trtrtx", "nv_tensorrt_rtx"),
+        is_signed=True,
     ),
     Provider("cuda", "CUDAExecutionProvider", ("gpu",), ("onnxruntime-gpu",)),
     Provider("migraphx", "MIGraphXExecutionProvider", ("gpu",), ("onnxruntime-migraphx",)),

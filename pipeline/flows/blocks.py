@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from onnxfit.conf.providers import PROVIDERS
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File, Model
@@ -31,7 +30,7 @@ class Quantizer:
     places: dict[str, tuple[int, ...]]
     """The nodes of each block."""
     book: File
-    narrows_products: bool
+    provider: str
     ends_in_classifier: bool
 
     def apply(self, plan: Mapping[str, str]) -> Quantized:
@@ -39,7 +38,9 @@ class Quantizer:
         places = defaultdict[str, tuple[int, ...]](tuple)
         for block in (block for block in self.places if block in plan):
             places[plan[block]] += self.places[block]
-        return catalog.quantize(model=self.model, calibration=self.calibration, places=dict(places), book=self.book, narrows_products=self.narrows_products)
+        return catalog.quantize(
+            model=self.model, calibration=self.calibration, places=dict(places), book=self.book, provider=self.provider
+        )
 
 
 async def quantizer_for(model: Model, calibration: Calibration, config: Config) -> Quantizer:
@@ -53,8 +54,7 @@ async def quantizer_for(model: Model, calibration: Calibration, config: Config) 
     for name in sorted(config.quantize.blocks.keys() - named):
         raise BadInput(f"quantize.blocks.{name}: no such block; {fields.nearest(name, named)}")
     is_classifier = bool(blocks) and blocks[-1].kind == "ClassificationHead"
-    narrows = config.ep.name in PROVIDERS and PROVIDERS[config.ep.name].narrows_products
-    return Quantizer(model, calibration, named, targets.limiting_rules(config)[0], narrows, is_classifier)
+    return Quantizer(model, calibration, named, targets.limiting_rules(config)[0], config.ep.name, is_classifier)
 
 
 def calibrated(variant: Variant, config: Config) -> Calibration:

@@ -49,8 +49,9 @@ class Precision:
     async def settle(self) -> tuple[Plan, Model]:
         """The report is then of the quantized model. Raises `OutputsDiffer` if that is not right."""
         settings = self.job.config.quantize
-        if not await compute(self.quantizer.apply(dict.fromkeys(self.quantizer.places, "w8a16")).groups):
-            raise BadInput(f"it has no float32 node that {self.target} is known to take in a quantized form")
+        usual = "w8a8" if settings.scheme == "auto" else settings.scheme
+        if not await compute(self.quantizer.apply(dict.fromkeys(self.quantizer.places, usual)).groups):
+            raise BadInput(f"it has no float32 node that {self.target} is known to take in {usual}")
         if settings.scheme == "auto":
             plan = await self._search()
         else:
@@ -155,6 +156,7 @@ class Precision:
             held_back=len(original.feeds.samples),
             top1_agreement=await compute(top1),
             left_float=await compute(whole.left),
+            widened=await compute(whole.widened),
             provider_options={**self.target.options, **self.target.settings},
         )
 

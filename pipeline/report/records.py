@@ -87,6 +87,8 @@ class Quantization:
     """Of a classifier with the float model, on the CPU."""
     left_float: dict[str, int]
     """By operator, the nodes of quantized blocks for which the provider has no quantized form."""
+    widened: dict[str, int]
+    """Likewise, those that it takes only with more bits than their scheme has."""
     provider_options: dict[str, str]
     """The application must give them too."""
 

@@ -50,6 +50,7 @@ def aggregate(
             (found.kind != records.HALF_PRECISION and patterns.modules.get(m)) or label(m) for m in members
         )
         fix = (*map(_pin, found.pins.items()), *(f"--enable-{name}" for name in cures))
+        fix += tuple(found.target.split()) if found.summary == records.EDGES else ()
         remedy = (
             " ".join(REGISTRY[name].description for name in cures) or found.target or _any_equivalent(found, target)
         )

@@ -23,7 +23,7 @@ from .half_precision import risks
 from .judge import LEVELS, Judge, Ruling, Rulings, alone
 from .opened import resolved_graph
 from .partitions import Partitioner
-from .records import Findings, Resolved, Rules, Verdict
+from .records import EDGES, Findings, Resolved, Rules, Verdict
 from .unloadable import blame
 
 
@@ -103,7 +103,7 @@ def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
         return inside
     options = " ".join(f"+ep.options.{name}={value}" for name, value in target.entry.edge_options.items())
     reason = "The provider leaves these to the CPU unless the application gives it that option."
-    return Ruling("refuses", inside.source, "Quantizers at the model's inputs and outputs", options, reason)
+    return Ruling("refuses", inside.source, EDGES, options, reason)
 
 
 def _taken(rulings: Rulings) -> set[ir.Node]:

@@ -10,6 +10,8 @@ from ..providers.records import Target
 
 HALF_PRECISION, WRONG_RESULT = "half_precision", "wrong_result"
 """The kinds of cause whose nodes run on the provider, and give other values."""
+EDGES = "Quantizers at the model's inputs and outputs"
+"""The cause whose target is a provider option, and so its fix too."""
 Source = Literal["measured", "documented", "probe", "compiled"]
 
 

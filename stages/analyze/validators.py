@@ -83,6 +83,15 @@ def qdq(subject: Subject) -> Iterator[str]:
         yield f"{len(faults) - SHOWN} more quantizers have such faults."
 
 
+def dynamic_quantization(subject: Subject) -> Iterator[str]:
+    if count := sum(node.op_type.startswith("DynamicQuantize") for node in all_nodes(subject.model)):
+        yield (
+            f"The model is quantized dynamically, for a CPU: it works out its scales in every run ({count} nodes). "
+            "An NPU needs fixed scales, or else computes it in floats. "
+            "Start from the float model, with `onnxfit build quantize=auto --data SAMPLES`."
+        )
+
+
 def shape_inference(subject: Subject) -> Iterator[str]:
     graph = subject.loaded.graph
     if subject.resolved.error:
@@ -93,4 +102,4 @@ def shape_inference(subject: Subject) -> Iterator[str]:
         yield f"The inputs are static, yet {len(unknown)} tensors have no known shape at load, from {unknown[0]} on."
 
 
-VALIDATORS = (constant_folding, dynamic_input, pattern_matching, qdq, shape_inference)
+VALIDATORS = (constant_folding, dynamic_input, pattern_matching, qdq, dynamic_quantization, shape_inference)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
+from onnxfit.conf.providers import Provider
+
 from ..model import graphs
 from ..model.constants import Array, constant
 from ..model.draft import Declined, Draft, given, need
@@ -32,8 +34,6 @@ class Form:
     activations: int
     weights: int
     per_channel: bool = True
-    is_signed: bool = False
-    """Of the activations, and of the constants that have one scale."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Groups:
     calibration: Calibration
     more_bounds: dict[str, Bounds]
     """Of the tensors that were not there to be calibrated."""
-    narrows_products: bool
+    provider: Provider
     _grids: dict[ir.Value, Grid] = field(default_factory=dict)
     """Of each DequantizeLinear's result."""
 
@@ -69,9 +69,9 @@ class Groups:
         """`before` has the earlier inputs, already quantized."""
         value = given(node.inputs[place])
         if (tensor := constant(value)) is None:
-            is_narrowed = self.narrows_products and node.op_type == "MatMul" and place == 1
+            is_narrowed = self.provider.narrows_products and node.op_type == "MatMul" and place == 1
             known, form = self._grids.get(value), replace(form, activations=8) if is_narrowed else form
-            wanted = self._grid_of(value, form) if not known or known.dtype != _type_of(form) else None
+            wanted = self._grid_of(value, form) if not known or known.dtype != self._type_of(form) else None
             return self._rounded(value, wanted, op) if wanted else value
         values = tensor.numpy()
         need(values.size, "a tensor is empty")
@@ -83,7 +83,7 @@ class Groups:
         is_weight = node.op_type in WEIGHTED or (node.op_type == "Gather" and values.size >= TABLE)
         bits = 8 if is_weight else form.activations
         bounds = self.calibration.bounds(value.name, form.activations) or (float(values.min()), float(values.max()))
-        return self._stored(value, values, grids.spanning(bounds, bits, form.is_signed), op)
+        return self._stored(value, values, grids.spanning(bounds, bits, self.provider.is_signed), op)
 
     def _least_scale(self, node: ir.Node, x: ir.Value | None, channels: int) -> Array | float:
         """Or else the bias of a channel whose weights are next to nothing would not fit in 32 bits."""
@@ -103,7 +103,7 @@ class Groups:
     def _result_grid(self, core: ir.Node, result: ir.Value, form: Form) -> Grid:
         if core.op_type in SAME_GRID:
             return self._grids[given(core.inputs[0])]
-        if core.op_type in LOWEST_RESULT and not form.is_signed:
+        if core.op_type in LOWEST_RESULT and not self.provider.is_signed:
             return grids.fixed(LOWEST_RESULT[core.op_type], form.activations)
         return self._grid_of(result, form)
 
@@ -112,7 +112,10 @@ class Groups:
             bounds := self.calibration.bounds(value.name, form.activations) or self.more_bounds.get(str(value.name))
         ):
             raise Declined("the range of a tensor is not known")
-        return grids.spanning(bounds, form.activations, form.is_signed)
+        return grids.spanning(bounds, form.activations, self.provider.is_signed)
+
+    def _type_of(self, form: Form) -> ir.DataType:
+        return (grids.SIGNED if self.provider.is_signed else grids.UNSIGNED)[form.activations]
 
     def _rounded(self, value: ir.Value, grid: Grid, op: Draft) -> ir.Value:
         return self._dequantized(op.QuantizeLinear(value, *_parameters(grid, op)), grid, op)
@@ -129,10 +132,6 @@ class Groups:
 
 def _parameters(grid: Grid, op: Draft) -> tuple[ir.Value, ir.Value]:
     return op.constant(grid.scale, ir.DataType.FLOAT), op.constant(np.full(grid.scale.shape, grid.zero), grid.dtype)
-
-
-def _type_of(form: Form) -> ir.DataType:
-    return (grids.SIGNED if form.is_signed else grids.UNSIGNED)[form.activations]
 
 
 def _output_axis(node: ir.Node, rank: int) -> int:

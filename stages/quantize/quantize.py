@@ -7,6 +7,8 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
+from onnxfit.conf.providers import PROVIDERS
+
 from ..model import graphs
 from ..model.constants import constant
 from ..model.draft import Declined, Draft, given
@@ -16,27 +18,32 @@ from ..model.reading import attribute, bodies, is_op, varying
 from ..model.records import File, Model
 from ..providers import books
 from ..providers.features import features
-from ..providers.records import RuleBook
+from ..providers.records import Features, RuleBook
 from ..providers.units import Unit
 from ..samples.ranges import channels_of
 from ..workspace import Workspace
 from . import outliers
 from .groups import TABLE, Form, Groups
-from .records import FLOAT, SCHEMES, Bounds, Calibration, Quantized
+from .records import FLOAT, SCHEMES, Bounds, Calibration, Quantized, Scheme
 
 HALF = float(np.finfo(np.float16).max)
 
 
 def quantize(
-    workspace: Workspace, model: Model, calibration: Calibration, places: dict[str, tuple[int, ...]], book: File, narrows_products: bool
+    workspace: Workspace,
+    model: Model,
+    calibration: Calibration,
+    places: dict[str, tuple[int, ...]],
+    book: File,
+    provider: str,
 ) -> Quantized:
     """`places` has the nodes of each scheme. Those that it leaves out stay as they are."""
     editor, rules = Editor(opened := graphs.read(workspace, model.graph)), books.read(book.path)
     editor.infer()
     nodes, moving = list(opened.graph), varying(opened.graph)
     schemes = {nodes[at]: name for name, own in places.items() for at in own if _has_floats(nodes[at], moving)}
-    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration), narrows_products)
-    cores, left = set[ir.Node](), Counter[str]()
+    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration), PROVIDERS[provider])
+    cores, left, widened = set[ir.Node](), Counter[str](), Counter[str]()
 
     def as_group(node: ir.Node, op: Draft) -> Replacement:
         for form in _forms(schemes[node]):
@@ -44,6 +51,7 @@ def quantize(
                 core, results = groups.draft(node, op, form)
                 if _takes(rules, core, opened.opset_imports):
                     cores.add(core)
+                    widened[node.op_type] += Scheme(form.weights, form.activations) != SCHEMES[schemes[node]]
                     editor.succeed(node, core, op.nodes)
                     return results
         left[node.op_type] += schemes[node] != FLOAT
@@ -53,7 +61,7 @@ def quantize(
     editor.rewrite(lambda node: _kept_float if node not in cores and _is_enclosed(node, rules, opened) else None)
     result = graphs.store(workspace, editor.finish())
     size = sum(tensor.nbytes for tensor in graphs.tensors(opened) if tensor is not None and tensor.size > 1)
-    return Quantized(result, size, len(cores), dict(+left))
+    return Quantized(result, size, len(cores), dict(+left), dict(+widened))
 
 
 def _has_floats(node: ir.Node, moving: set[ir.Value]) -> bool:
@@ -69,21 +77,22 @@ def _forms(name: str) -> Iterator[Form]:
     if (scheme := SCHEMES.get(name)) is None:
         return
     for activations in dict.fromkeys((scheme.activations, 16)):
-        for is_signed in (False, True):
-            yield from (Form(activations, bits, True, is_signed) for bits in dict.fromkeys((scheme.weights, 8)))
-            yield Form(activations, 8, False, is_signed)
+        yield from (Form(activations, bits) for bits in dict.fromkeys((scheme.weights, 8)))
+        yield Form(activations, 8, per_channel=False)
 
 
 def _takes(book: RuleBook, core: ir.Node, opsets: Mapping[str, int]) -> bool:
-    """Shapes that are not fixed are no fault of the form."""
+    """Shapes that are not fixed are no fault of the form. A vendor's table knows single nodes, and is often silent."""
+
+    def seen(unit: Unit) -> Features:
+        return features(unit, opsets, book.format_of(unit.subject)) | {"shapes": "static"}
+
     if not (nodes := group(core)):
         return False
-    is_whole = book.knows_quantized(core.op_type)
-    units = [Unit(core.op_type, core, nodes)] if is_whole else [Unit(n.op_type, n, (n,)) for n in nodes]
-    seen = ((unit.subject, features(unit, opsets, book.format_of(unit.subject))) for unit in units)
-    return (is_whole or book.source != "measured") and all(
-        book.takes(subject, own | {"shapes": "static"}) for subject, own in seen
-    )
+    if book.source == "measured" or book.knows_quantized(core.op_type):
+        return book.takes(core.op_type, seen(Unit(core.op_type, core, nodes)))
+    rules = (book.rule_for(node.op_type, seen(Unit(node.op_type, node, (node,)))) for node in nodes)
+    return all((rule.outcome if rule else book.unlisted) in ("takes", "unknown") for rule in rules)
 
 
 def _even_out(editor: Editor, schemes: dict[ir.Node, str], calibration: Calibration) -> dict[str, Bounds]:
@@ -142,8 +151,8 @@ def _is_enclosed(node: ir.Node, book: RuleBook, model: ir.Model) -> bool:
 
 
 def _kept_float(node: ir.Node, op: Draft) -> Replacement:
-    """A node that changes nothing stands between it and a DequantizeLinear."""
+    """Two nodes that undo each other part it from a DequantizeLinear. ONNX Runtime would remove a mere Identity."""
     inputs = list(node.inputs)
     place = next(at for at, value in enumerate(inputs) if value and value.dtype == ir.DataType.FLOAT)
-    inputs[place] = op.Neg(op.Neg(inputs[place]))
+    inputs[place] = op.Mul(op.Mul(inputs[place], -1.0), -1.0)
     return op.like(node, *inputs)

@@ -42,6 +42,8 @@ class Quantized:
     """How many nodes were quantized."""
     left: dict[str, int]
     """By operator, the nodes that stay float because the provider takes no quantized form of them."""
+    widened: dict[str, int]
+    """Likewise, those that have more bits than their scheme."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import TreeBuilder
 
 import pytest
 from command import console
+from halves import data, scaled
 from models import parse, saved
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -100,6 +101,17 @@ def test_an_analysis_leads_with_its_verdict_and_lists_the_worst_nodes_first():
     assert "Det" in page.text("article/h3")
     assert page.column("nodes", 2) == ["determinant", "first", "last"]
     assert "check" in page.texts("#tasks//g[@class='ran']/text")
+
+
+def test_a_quantized_build_shows_its_blocks_and_a_sweep_size_against_accuracy():
+    words = ["build", saved(scaled("y = MatMul(h, up)", 1)), "ep=qnn", "--data", data(count=4), "--no-on-device"]
+    write(*words, "quantize=w8a16")
+    page = browse()
+    assert set(page.column("precisions", 2)) == {"w8a16"} and page.column("precisions", 3)[0].endswith(" dB")
+    write(*words, "--multirun", "quantize=w8a16,w4a16", "verify.min_snr_db=5")
+    page = browse()
+    assert page.all("#plot//svg")[0].get("aria-label") == "error against the signal, dB against size, MB"
+    assert "w4a16" in page.column("ranking", 2)[0]
 
 
 def test_the_reader_searches_filters_and_sorts():

@@ -1,0 +1,218 @@
+"""Quantized builds, judged by the simulator where it matters."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from command import console, onnxfit
+from halves import data, on_npu
+from models import parse, saved
+from proving import weighted
+
+CASES = Path(__file__).parent.parent / "build_cases"
+CPU_ONLY = ("ep=qnn", "--no-on-device", "--data", "data.npz", "-o", "out.onnx")
+
+
+def transformer():
+    """Two layers in opset 17, with every norm, GELU and mask written out."""
+    shapes, lines = {"table": (300, 32)}, ["h0 = Gather(table, ids) d = Sub(one, keep) mask = Mul(d, lowest)"]
+    for n in range(2):
+        shapes |= {f"{name}{n}": (32, 32) for name in ("wq", "wk", "wv")} | {f"g{n}": (32,), f"b{n}": (32,)}
+        shapes |= {f"up{n}": (32, 160), f"down{n}": (160, 32)}
+        layer = """u# = ReduceMean<axes=[-1]>(h#) c# = Sub(h#, u#) p# = Pow(c#, two) m# = ReduceMean<axes=[-1]>(p#)
+            e# = Add(m#, eps) r# = Sqrt(e#) n# = Div(c#, r#) z# = Mul(n#, g#) x# = Add(z#, b#)
+            q# = MatMul(x#, wq#) k# = MatMul(x#, wk#) v# = MatMul(x#, wv#) t# = Transpose<perm=[0,2,1]>(k#)
+            s# = MatMul(q#, t#) l# = Mul(s#, small) a# = Add(l#, mask) w# = Softmax(a#) o# = MatMul(w#, v#)
+            j# = Add(h#, o#) f# = MatMul(j#, up#) fd# = Div(f#, root) fe# = Erf(fd#) fa# = Add(fe#, one)
+            fm# = Mul(f#, fa#) fg# = Mul(fm#, half) y# = MatMul(fg#, down#)"""
+        lines.append(f"{layer} h{n + 1} = Add(j#, y#)".replace("#", str(n)))
+    text = f"""g (int64[1,8] ids, float[1,1,8] keep) => (float[1,8,32] h2)
+    <float one = {{1}}, float two = {{2}}, float half = {{0.5}}, float root = {{1.4142135}}, float eps = {{1e-5}},
+     float small = {{0.1}}, float lowest = {{-3.4028234e38}}> {{ {" ".join(lines)} }}"""
+    random = np.random.default_rng(0)
+    keep = np.arange(8) < random.integers(2, 9, (12, 1, 1, 1))
+    np.savez("data.npz", ids=random.integers(300, size=(12, 1, 8)), keep=np.float32(keep))
+    return saved(weighted(parse(text), shapes))
+
+
+def classifier():
+    text = """g (float[1,3,12,12] x) => (float[1,10] logits) {
+        c = Conv<pads=[1,1,1,1]>(x, k, b) r = Relu(c) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)
+        d = Conv(p, l, e) s = Sigmoid(d) g = GlobalAveragePool(s) f = Flatten(g) logits = Gemm<transB=1>(f, w, a) }"""
+    data(count=12, shape=(1, 3, 12, 12))
+    shapes = {"k": (16, 3, 3, 3), "b": (16,), "l": (32, 16, 3, 3), "e": (32,), "w": (10, 32), "a": (10,)}
+    return saved(weighted(parse(text, 13), shapes))
+
+
+def schemes(job):
+    return {block["name"]: block["scheme"] for block in job["quantization"]["blocks"]}
+
+
+def stored_types(path):
+    return {onnx.TensorProto.DataType.Name(t.data_type) for t in onnx.load(path).graph.initializer if len(t.dims) > 1}
+
+
+def test_a_transformer_is_whole_and_right_on_the_npu_and_is_rebuilt_without_its_data():
+    words = ["build", transformer(), "ep=qnn", "quantize=w8a16", "--data", "data.npz", "-o", "out.onnx"]
+    job = onnxfit(*words).job
+    found, device = job["quantization"], job["verification"]["device"]
+    assert job["exit_code"] == 0 and job["analysis"][0]["lint"]["passed"] and not found["left_float"]
+    assert (found["calibrated_on"], found["held_back"], device["samples"]) == (9, 3, 3)
+    assert found["snr_db"] == device["snr_db"] == pytest.approx(job["verification"]["snr_db"], abs=2)
+    assert all(block["snr_db"] > found["snr_db"] for block in found["blocks"])
+    partitions, on_cpu, snr_db = on_npu("model.onnx", "out.onnx", "data.npz")
+    assert partitions == 1 and snr_db > 28 and all(op_type.endswith("uantizeLinear") for _, op_type in on_cpu)
+    before, after = (onnx.load(name).graph for name in ("model.onnx", "out.onnx"))
+    assert (before.input, before.output) == (after.input, after.output)
+    assert {"Erf", "Pow"}.isdisjoint(node.op_type for node in after.node)
+    assert "offload_graph_io_quantization=0" in console(*words).stdout
+
+    Path("data.npz").unlink()
+    assert onnxfit("rebuild", "out.onnx.lock.json", "-o", "again.onnx", "cache.dir=empty").status == 0
+    assert Path("again.onnx").read_bytes() == Path("out.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(("scheme", "weights", "least"), [("w8a8", "INT8", 25), ("w4a16", "INT4", 15)])
+def test_a_classifier_with_biases_is_right_on_the_npu(scheme, weights, least):
+    words = ["build", classifier(), "ep=qnn", "--quantize", scheme, "--data", "data.npz", "-o", "out.onnx"]
+    job = onnxfit(*words, f"verify.min_snr_db={least}").job
+    assert job["exit_code"] == 0 and job["verification"]["device"]["passed"]
+    assert job["quantization"]["top1_agreement"] == 1 and stored_types("out.onnx") == {weights}
+
+
+def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
+    def built(least, *more):
+        return onnxfit("build", "model.onnx", "quantize=auto", *CPU_ONLY, f"verify.min_snr_db={least}", *more)
+
+    transformer()
+    first, *others = results = [built(least) for least in (5, 28, 55)]
+    sizes = [each.job["output"]["bytes"] for each in results]
+    assert sizes == sorted(set(sizes)) and "calibrate" in first.ran
+    assert "w4a16" in schemes(first.job).values() and "float" in schemes(others[-1].job).values()
+    for result, least in zip(others, (28, 55), strict=True):
+        assert result.status == 0 and result.job["quantization"]["snr_db"] >= least
+        assert {"ranges", "calibrate"}.isdisjoint(result.ran) and result.ran.count("quantize") <= 3
+
+    block = [*schemes(first.job)][-1]
+    assert schemes(built(5, f"+quantize.blocks.{block}=float").job)[block] == "float"
+    assert "FLOAT16" in stored_types("out.onnx")
+    assert onnxfit("verify", "out.onnx", "ep=qnn", "--on-device", "--data", "data.npz").status == 0
+
+
+def test_below_the_bar_nothing_is_written_and_the_worst_block_is_named():
+    result = onnxfit("build", transformer(), "quantize=w4a16", *CPU_ONLY, "verify.min_snr_db=40")
+    worst = min(result.job["quantization"]["blocks"], key=lambda block: block["snr_db"])["name"]
+    assert result.status == 1 and not Path("out.onnx").exists()
+    assert f"most is lost in {worst} (" in result.job["error"] and "quantize=auto" in result.job["error"]
+
+
+def test_scores_beside_boxes_are_judged_apart():
+    random = np.random.default_rng(0)
+    np.savez("data.npz", **{n: random.standard_normal((16, 1, k, 8), np.float32) for n, k in (("b", 4), ("c", 2))})
+    words = ["build", CASES / "quantize_boxes_and_scores_in_one_output.onnxtxt", *CPU_ONLY]
+    narrow = onnxfit(*words, "quantize=w8a8")
+    whole, scores = narrow.job["verification"]["outputs"]
+    assert narrow.status == 1 and whole["snr_db"] > 25 and (scores["name"], scores["snr_db"]) == ("y[:, 4:6]", 0)
+    assert set(schemes(onnxfit(*words, "quantize=auto").job).values()) == {"w8a16"}
+
+
+@pytest.mark.parametrize("is_one_all_masked", [False, True])
+def test_the_lowest_float_as_a_mask_costs_nothing(is_one_all_masked):
+    keep = np.float32(np.arange(4) < 1 + np.arange(16).reshape(16, 1, 1, 1) % 3)
+    keep[[0, 3]] *= not is_one_all_masked
+    data(count=16, shape=(1, 4, 8), keep=keep)
+    words = ["build", CASES / "quantize_lowest_float_mask.onnxtxt", "ep=qnn", "--data", "data.npz", "quantize=w8a16"]
+    assert onnxfit(*words).job["verification"]["device"]["snr_db"] > 28
+
+
+def test_ranges_that_leave_outliers_out_share_one_more_pass():
+    values = np.random.default_rng(0).standard_normal((8, 1, 64, 1024), np.float32)
+    values[0, 0, 0, 0] = 40
+    np.savez("data.npz", x=values)
+    model = saved("g (float[1,64,1024] x) => (float[1,64,1024] y) { y = Neg(x) }", opset=21)
+    result = onnxfit("build", model, "quantize=w8a8", *CPU_ONLY[:-2], "-m", "quantize.ranges=minmax,percentile,mse")
+    widest, clipped, least_error = (job["quantization"]["snr_db"] for job in result.jobs)
+    assert clipped > widest + 8 and least_error > widest + 0.1
+    assert (result.ran.count("ranges"), result.ran.count("histograms")) == (1, 1)
+
+
+def test_a_loud_channel_is_moved_into_the_weights():
+    values = np.random.default_rng(0).standard_normal((8, 1, 16, 64), np.float32)
+    values[..., 5] *= 100
+    np.savez("data.npz", x=values)
+    model = weighted(parse("g (float[1,16,64] x) => (float[1,16,64] y) { y = MatMul(x, w) }"), {"w": (64, 64)})
+    weight = onnx.numpy_helper.to_array(model.graph.initializer[0]).copy()
+    weight[5] /= 100
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(weight, "w"))
+    step = np.abs(weight).max(0) / 127
+    error = values @ (np.round(weight / step) * step - weight)
+    plain = 10 * np.log10(np.square(values @ weight).sum() / np.square(error).sum())
+    assert onnxfit("build", saved(model), "quantize=w8a16", *CPU_ONLY).job["quantization"]["snr_db"] > plain + 12
+
+
+def test_a_node_with_no_quantized_form_stays_float_and_on_the_npu():
+    data(count=8, shape=(1, 2, 2, 4, 4))
+    model = saved(
+        "g (float[1,2,2,4,4] x) => (float[1,2,2,4,4] y) { a = Add(x, x) g = Gelu(a) y = Add(g, x) }", opset=21
+    )
+    job = onnxfit("build", model, "ep=qnn", "quantize=w8a16", "--data", "data.npz", "--compile").job
+    assert job["quantization"]["left_float"] == {"Gelu": 1} and job["verification"]["device"]["passed"]
+    assert (job["analysis"][0]["partitions"], job["analysis"][0]["lint"]["passed"]) == (1, True)
+
+
+def test_the_quantizers_at_the_edges_follow_the_provider_option():
+    onnxfit("build", classifier(), "quantize=w8a8", *CPU_ONLY)
+    option = "+ep.options.offload_graph_io_quantization=0"
+    plain, told = (onnxfit("analyze", "out.onnx", "ep=qnn", "--compile", *more).analysis for more in ([], [option]))
+    assert [cause["fix"] for cause in plain["causes"]] == [[option]] * 2 and told["lint"]["passed"]
+    assert not plain["disagreements"] and not told["disagreements"]
+
+
+def test_the_cpu_is_given_its_integer_kernels():
+    job = onnxfit("build", classifier(), "ep=cpu", "quantize=w8a8", "--data", "data.npz").job
+    assert job["exit_code"] == 0 and job["quantization"]["snr_db"] > 20 and not job["quantization"]["provider_options"]
+
+
+def test_dynamic_quantization_is_named_with_the_way_out():
+    text = """g (float[4,4] x) => (int32[4,4] y) { q, s, z = DynamicQuantizeLinear(x) y = MatMulInteger(q, q, z, z) }"""
+    printed = console("analyze", saved(text), "ep=qnn").stdout
+    assert "quantized dynamically" in printed and "quantize=auto" in printed
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["quantize=w8a16"], "seeded noise is no calibration"),
+        (["quantize=w8a16", "--data", "data.npz", "data.limit=1"], "at least 2 samples"),
+        (["quantize=w8a16", "--data", "data.npz", "+quantize.blocks.heads=float"], "did you mean head"),
+        (["quantize=w8a16", "--data", "data.npz", "--disable-upgrade-opset"], "needs opset 21"),
+        (["quantize=auto", "+quantize.blocks.head=w2"], "a block is w8a16"),
+        (["quantize=w8a61"], "did you mean w8a16"),
+        (["quantize=auto", "quantize.percentile=101"], "from 50 to 100"),
+    ],
+)
+def test_what_cannot_be_quantized_is_bad_input(words, message):
+    result = console("build", classifier(), "ep=qnn", *words, "-o", "out.onnx")
+    assert result.status == 2 and message in result.stderr and not Path("out.onnx").exists()
+
+
+def test_a_quantized_model_is_not_quantized_again_and_a_damaged_lock_is_refused():
+    onnxfit("build", classifier(), "quantize=w8a8", *CPU_ONLY)
+    again = onnxfit("build", "out.onnx", "quantize=w8a8", *CPU_ONLY[:-2])
+    assert again.status == 2 and "quantized already" in again.job["error"]
+
+    lock = json.loads((path := Path("out.onnx.lock.json")).read_text())
+    path.write_text(json.dumps(lock | {"quantization": lock["quantization"] | {"plan": {"head": "w1"}}}))
+    assert lock["lock_version"] == 2 and "'w1' is no scheme" in console("rebuild", path).stderr
+    path.write_text(json.dumps(lock | {"lock_version": 0}))
+    assert "there is no lock_version 0" in console("rebuild", path).stderr
+
+
+def test_a_vendors_table_decides_for_a_provider_that_was_not_measured():
+    words = ["build", classifier(), "quantize=w8a8", "--data", "data.npz", "-o", "out.onnx"]
+    assert onnxfit(*words, "ep=tensorrt").status == 0
+    zeros = {node.input[2] for node in onnx.load("out.onnx").graph.node if node.op_type == "QuantizeLinear"}
+    assert {t.raw_data for t in onnx.load("out.onnx").graph.initializer if t.name in zeros} == {b"\0"}
+    assert "no float32 node that coreml/npu" in onnxfit(*words, "ep=coreml").job["error"]
