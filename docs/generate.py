@@ -7,7 +7,7 @@ from pathlib import Path
 from onnxfit.cli.listings import first_preset, remarks
 from onnxfit.cli.tables import FLAGS
 from onnxfit.conf.capabilities import PIPES
-from onnxfit.config.fields import FIELDS
+from onnxfit.config.fields import FIELDS, MAPPINGS
 
 CONFIG = """# Configuration
 
@@ -27,6 +27,7 @@ current folder.
 |---|---|
 | `ep` | `auto`, `all`, or a [provider](verdicts.md#providers) in any letter case |
 | `optim` | `default`, `portable`, `max`: see [capabilities](capabilities.md) |
+| `quantize` | `none`, `w8a16`, `w8a8`, `w4a16`, `auto`: see [Quantizing](quantize.md) |
 | `executor` | `threads`, `sync`, `processes`, `distributed`: see [zoos and clusters](zoos.md#executors) |
 
 `--config-dir FOLDER` adds your own choices. With this as `FOLDER/ep/phone.yaml`, `ep=phone` selects it:
@@ -76,7 +77,7 @@ def pages() -> dict[str, str]:
     for key, field in FIELDS.items():
         if "doc" in field.metadata:
             choices = ", ".join(f"`{choice}`" for choice in field.metadata.get("choices", ()))
-            default = "{}" if key == "shapes" else json.dumps(field.default).strip('"')
+            default = "{}" if key in MAPPINGS else json.dumps(field.default).strip('"')
             flags = [flag.name for flag in FLAGS if key in (flag.key, f"{flag.key}.name")]
             meaning = field.metadata["doc"] + (f" One of {choices}." if choices else "")
             keys.append([f"`{key}`", f"`{default}`", meaning, ", ".join(f"`{flag}`" for flag in flags)])

@@ -21,7 +21,7 @@ SMALLEST = 2.0**-14
 """Below this a number is subnormal, and an NPU may take it for 0. So it does the reciprocal of one above 1 / this."""
 HEADROOM = 2
 """A value within this factor of the limit is a risk, since other inputs may take it further."""
-LEAST_EXPONENT = -88
+GARBAGE_BELOW = -88
 ROOT_ENDS = ("Sqrt", "Pow", "ReduceL2")
 
 # By what goes wrong: the symptom that a capability may cure, the summary, the reason, and what would do instead.
@@ -149,7 +149,7 @@ def _faults(
 def _quirks(nodes: dict[ir.Node, None], ranges: Ranges) -> Iterator[Fault]:
     for node in nodes:
         first = str(x.name) if (x := operand(node, 0)) else ""
-        if is_op(node, "Exp", "Softplus") and (low := ranges.bounds.get(first, (0, 0))[0]) < LEAST_EXPONENT:
+        if is_op(node, "Exp", "Softplus") and (low := ranges.bounds.get(first, (0, 0))[0]) < GARBAGE_BELOW:
             yield "exponent", node, low
         bounds = (ranges.integers.get(str(value.name), (0,)) for value in (*node.inputs, *node.outputs) if value)
         extreme, limit = max((end for each in bounds for end in each), key=abs, default=0), 2**31

@@ -97,6 +97,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["analyze", model, "ep=qnn", "+shapes.n=2", "ep.soc_model=57", "--save-node=partial", "--no-information"],
         ["verify", model, saved(ERF.replace("Tanh", "Neg"), "other.onnx")],
         ["verify", saved(scaled(RMS, 2000), "norm.onnx"), "ep=qnn", "--data", data()],
+        ["build", "norm.onnx", "ep=qnn", "--data", data(), "quantize=auto", "quantize.ranges=mse", "--no-on-device"],
         ["levels", model, "--no-verify"],
         ["partition", EXAMPLE, "--extract", "blocks"],
         ["partition", EXAMPLE, "--validate", "subgraph_partition.json"],

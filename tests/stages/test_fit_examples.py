@@ -91,3 +91,11 @@ def test_a_row_that_is_all_masked_gives_zeros_on_the_npu(workspace, name):
     text = "g (float[1,1,2,4] x, bool[2,2] m) => (y) { y = Attention<is_causal=1>(x, x, x, m) }"
     found = on_both(workspace, name, text, x=np.ones((1, 1, 2, 4), np.float32), m=np.array([[0, 1], [1, 1]], bool))
     assert [y[0, 0, :, 0].round().tolist() for (y,) in found] == [[0, 1]] * 3
+
+
+@pytest.mark.parametrize("op_type", ["Add", "Sub"])
+def test_unsigned_sums_cross_the_highest_bit_on_the_npu(workspace, op_type):
+    a, b = np.uint32([2**31 - 1, 2**31 + 5, 2**32 - 1, 3]), np.uint32([7, 9, 2, 2**31 + 1])
+    text = f"g (uint32[4] a, uint32[4] b) => (uint32[4] y) {{ y = {op_type}(a, b) }}"
+    found = on_both(workspace, "widen-integers", text, a=a, b=b)
+    assert [y.tolist() for (y,) in found] == [(a + b if op_type == "Add" else a - b).tolist()] * 3

@@ -54,6 +54,7 @@ EXAMPLES = {
         graph(NORM.format("Mul(d, d)") + "n = Div(d, s) g = Mul(n, gamma) y = Add(g, x)"),
         "LayerNormalization Add",
     ),
+    "rmsnormalization-singlermsnorm": (graph(RMS), "RMSNormalization"),
     "matmuladd-reshapegemm": (graph(LINEAR), "Reshape Gemm Shape Slice Concat Reshape"),
     "matmuladd-conv2d2d": (graph(LINEAR, "float[n,4] x"), "Transpose Reshape Reshape Conv Reshape"),
     "matmuladd-conv2d3d": (graph(LINEAR), "Transpose Reshape Transpose Reshape Conv Reshape Transpose"),

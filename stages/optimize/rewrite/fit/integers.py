@@ -75,9 +75,18 @@ def _unsigned(node: ir.Node, op: Draft) -> Replacement:
         return None
     a, b = (op.Cast(each, to=Type.INT32) for each in node.inputs)
     (result,), zero = op.like(node, a, b), _number(0, op)
-    if node.op_type not in COMPARING:
-        return op.Cast(result, to=Type.UINT32)
-    return result if node.op_type == "Equal" else op.Xor(result, op.Xor(op.Less(a, zero), op.Less(b, zero)))
+    signs_differ = op.Xor(op.Less(a, zero), op.Less(b, zero))
+    if node.op_type in COMPARING:
+        return result if node.op_type == "Equal" else op.Xor(result, signs_differ)
+    # Where int32 could overflow, and an NPU would saturate, it is done with the highest bit turned.
+    turned = _turned(op.like(node, _turned(a, op), b)[0], op)
+    choices = (result, turned) if node.op_type == "Add" else (turned, result)
+    return op.Cast(op.Where(signs_differ, *choices), to=Type.UINT32)
+
+
+def _turned(x: ir.Value, op: Draft) -> ir.Value:
+    half = _number(1 << 30, op)
+    return op.Where(op.Less(x, _number(0, op)), op.Add(op.Add(x, half), half), op.Sub(op.Sub(x, half), half))
 
 
 def modulo(node: ir.Node, op: Draft) -> Replacement:
