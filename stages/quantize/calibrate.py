@@ -11,6 +11,7 @@ from onnxfit.cache.blobs import Blob
 from ..errors import BadInput
 from ..model import graphs
 from ..model.constants import Array, constant
+from ..model.draft import given
 from ..model.qdq import QUANTIZERS
 from ..model.reading import opset
 from ..model.records import Model
@@ -76,11 +77,13 @@ def _saturated(graph: ir.Graph, bounds: dict[str, Bounds], ranges: Ranges, bits:
 
 
 def _shifts(graph: ir.Graph, channels: dict[str, Array]) -> dict[str, Array]:
-    weights = defaultdict[str, list[ir.TensorProtocol]](list)
+    weights, shared = defaultdict[str, list[ir.TensorProtocol]](list), set[str]()
     for node in filter(channels_of, graph):
-        if (x := node.inputs[0]) and x.name in channels and (weight := constant(node.inputs[1])) is not None:
-            weights[x.name].append(weight)
-    usable = {name: own for name, own in weights.items() if np.isfinite(channels[name]).all()}
+        x, weight = map(given, node.inputs)
+        if x.name in channels and (tensor := constant(weight)) is not None:
+            weights[x.name].append(tensor)
+            shared |= {x.name} if len(weight.uses()) > 1 else set()  # Each layer would need a copy of its own.
+    usable = {name: own for name, own in weights.items() if name not in shared and np.isfinite(channels[name]).all()}
     found = {name: outliers.shifts(channels[name][1], [each.numpy() for each in own]) for name, own in usable.items()}
     return {name: own for name, own in found.items() if own is not None}
 

@@ -22,6 +22,10 @@ class Grid:
     zero: int = 0
     axis: int | None = None
 
+    @property
+    def lowest(self) -> float:
+        return float((self.dtype.min - self.zero) * self.scale)
+
     def steps(self, values: Array) -> Array:
         """The nearest integers, still as floats."""
         wide = np.float64 if self.dtype.bitwidth > 16 else np.float32

@@ -1,6 +1,6 @@
 """One node as a QDQ group: a DequantizeLinear before each float input, and a QuantizeLinear after each float result."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxfit.conf.providers import Provider
 
 from ..model import graphs
-from ..model.constants import Array, constant
+from ..model.constants import Array, constant, fingerprint
 from ..model.draft import Declined, Draft, given, need
 from ..model.editor import Editor
 from ..model.qdq import is_setting
@@ -19,11 +19,15 @@ from .grids import Grid
 from .records import Bounds, Calibration
 from .saturation import MOVING
 
-SAME_GRID = (*MOVING, "DepthToSpace", "GatherElements", "GatherND", "MaxPool", "ReduceMax", "ReduceMin", "SpaceToDepth")
+CHOOSING = ("GatherElements", "GatherND", "MaxPool", "ReduceMax", "ReduceMin", "TopK")
+SAME_GRID = (*MOVING, *CHOOSING, "DepthToSpace", "Resize", "SpaceToDepth")
 LOWEST_RESULT = {"Sigmoid": 0, "Softmax": 0, "Tanh": -1}
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 TABLE = 4096
-"""From so many values on, what a Gather reads is a weight."""
+"""From so many values on, a constant that a Gather or a float node reads is a weight."""
+NARROW_HEADROOM = 1.2
+"""For the few 8-bit tensors among 16-bit ones, which would be the first to clip."""
+HALF = float(np.finfo(np.float16).max)
 LARGEST_BIAS = 2.0**30
 
 
@@ -44,8 +48,11 @@ class Groups:
     more_bounds: dict[str, Bounds]
     """Of the tensors that were not there to be calibrated."""
     provider: Provider
+    guards: set[ir.Node]
+    """The comparisons that tell masked rows, whose scores saturate."""
     _grids: dict[ir.Value, Grid] = field(default_factory=dict)
     """Of each DequantizeLinear's result."""
+    _weights: dict[tuple[object, ...], ir.Value] = field(default_factory=dict)
 
     def draft(self, node: ir.Node, op: Draft, form: Form) -> tuple[ir.Node, list[ir.Value]]:
         """The new node in the middle, and what takes the place of the old one's results."""
@@ -65,16 +72,28 @@ class Groups:
             new.name = old.name and new.name
         return core, results
 
+    def halved(self, value: ir.Value | None, op: Draft) -> ir.Value | None:
+        """A weight of a node that stays float. A runtime folds the Cast when it loads the model."""
+        tensor = constant(value)
+        if tensor is None or tensor.dtype != ir.DataType.FLOAT or tensor.size < TABLE:
+            return value
+        if not -HALF <= (values := tensor.numpy()).min() <= values.max() <= HALF:
+            return value
+        return op.Cast(self._weight(f"{tensor.name}_half", ir.Tensor(values.astype(np.float16))), to=ir.DataType.FLOAT)
+
     def _input(self, node: ir.Node, place: int, before: list[ir.Value | None], op: Draft, form: Form) -> ir.Value:
         """`before` has the earlier inputs, already quantized."""
         value = given(node.inputs[place])
         if (tensor := constant(value)) is None:
-            is_narrowed = self.provider.narrows_products and node.op_type == "MatMul" and place == 1
-            known, form = self._grids.get(value), replace(form, activations=8) if is_narrowed else form
-            wanted = self._grid_of(value, form) if not known or known.dtype != self._type_of(form) else None
-            return self._rounded(value, wanted, op) if wanted else value
+            if self.provider.narrows_products and node.op_type == "MatMul" and place == 1 and form.activations > 8:
+                peak = NARROW_HEADROOM * max(map(abs, self._bounds(value, 8)))
+                return self._rounded(value, grids.spanning((-peak, peak), 8), op)
+            is_ready = value in self._grids and self._grids[value].dtype == self._type_of(form)
+            return value if is_ready else self._rounded(value, self._grid_of(value, form), op)
         values = tensor.numpy()
         need(values.size, "a tensor is empty")
+        if node in self.guards and (lowest := self._grids[given(before[0])].lowest) < -1:
+            values = np.maximum(values, np.float32(0.99 * lowest))
         if node.op_type in WEIGHTED and place == 2:
             return self._stored(value, *self._bias(values, before), op)
         if node.op_type in WEIGHTED and place == 1 and form.per_channel and values.ndim > 1:
@@ -108,11 +127,12 @@ class Groups:
         return self._grid_of(result, form)
 
     def _grid_of(self, value: ir.Value, form: Form) -> Grid:
-        if not (
-            bounds := self.calibration.bounds(value.name, form.activations) or self.more_bounds.get(str(value.name))
-        ):
+        return grids.spanning(self._bounds(value, form.activations), form.activations, self.provider.is_signed)
+
+    def _bounds(self, value: ir.Value, bits: int) -> Bounds:
+        if not (bounds := self.calibration.bounds(value.name, bits) or self.more_bounds.get(str(value.name))):
             raise Declined("the range of a tensor is not known")
-        return grids.spanning(bounds, form.activations, self.provider.is_signed)
+        return bounds
 
     def _type_of(self, form: Form) -> ir.DataType:
         return (grids.SIGNED if self.provider.is_signed else grids.UNSIGNED)[form.activations]
@@ -121,8 +141,13 @@ class Groups:
         return self._dequantized(op.QuantizeLinear(value, *_parameters(grid, op)), grid, op)
 
     def _stored(self, value: ir.Value, values: Array, grid: Grid, op: Draft) -> ir.Value:
-        tensor = graphs.as_reference(self.workspace, grid.stored(values))
-        return self._dequantized(self.editor.new_weight(f"{value.name}_quantized", tensor), grid, op)
+        return self._dequantized(self._weight(f"{value.name}_quantized", grid.stored(values)), grid, op)
+
+    def _weight(self, name: str, tensor: ir.TensorProtocol) -> ir.Value:
+        """One that several layers share stays shared."""
+        if (key := fingerprint(stored := graphs.as_reference(self.workspace, tensor))) not in self._weights:
+            self._weights[key] = self.editor.new_weight(name, stored)
+        return self._weights[key]
 
     def _dequantized(self, integers: ir.Value, grid: Grid, op: Draft) -> ir.Value:
         axis = {} if grid.axis is None else {"axis": grid.axis}

@@ -25,8 +25,7 @@ from ..workspace import Workspace
 from . import outliers
 from .groups import TABLE, Form, Groups
 from .records import FLOAT, SCHEMES, Bounds, Calibration, Quantized, Scheme
-
-HALF = float(np.finfo(np.float16).max)
+from .saturation import is_guard
 
 
 def quantize(
@@ -42,7 +41,10 @@ def quantize(
     editor.infer()
     nodes, moving = list(opened.graph), varying(opened.graph)
     schemes = {nodes[at]: name for name, own in places.items() for at in own if _has_floats(nodes[at], moving)}
-    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration), PROVIDERS[provider])
+    guards = set(filter(is_guard, nodes))
+    groups = Groups(
+        workspace, editor, calibration, _even_out(editor, schemes, calibration), PROVIDERS[provider], guards
+    )
     cores, left, widened = set[ir.Node](), Counter[str](), Counter[str]()
 
     def as_group(node: ir.Node, op: Draft) -> Replacement:
@@ -55,7 +57,8 @@ def quantize(
                     editor.succeed(node, core, op.nodes)
                     return results
         left[node.op_type] += schemes[node] != FLOAT
-        return _with_half_weights(workspace, editor, node, op)
+        inputs = tuple(groups.halved(value, op) for value in node.inputs)
+        return None if inputs == tuple(node.inputs) else op.like(node, *inputs)
 
     editor.rewrite(lambda node: as_group if node in schemes else None)
     editor.rewrite(lambda node: _kept_float if node not in cores and _is_enclosed(node, rules, opened) else None)
@@ -126,22 +129,6 @@ def _even_out(editor: Editor, schemes: dict[ir.Node, str], calibration: Calibrat
 
     editor.rewrite(lambda node: evened if schemes.get(node) in SCHEMES and is_op(node, "Gather", "MatMul") else None)
     return {str(value.name): own for value, own in bounds.items()}
-
-
-def _with_half_weights(workspace: Workspace, editor: Editor, node: ir.Node, op: Draft) -> Replacement:
-    """A runtime folds the Cast when it loads the model."""
-
-    def halved(value: ir.Value | None) -> ir.Value | None:
-        tensor = constant(value)
-        if tensor is None or tensor.dtype != ir.DataType.FLOAT or tensor.size < TABLE:
-            return value
-        if not -HALF <= (values := tensor.numpy()).min() <= values.max() <= HALF:
-            return value
-        half = graphs.as_reference(workspace, ir.Tensor(values.astype(np.float16)))
-        return op.Cast(editor.new_weight(f"{tensor.name}_half", half), to=ir.DataType.FLOAT)
-
-    inputs = tuple(map(halved, node.inputs))
-    return None if inputs == tuple(node.inputs) else op.like(node, *inputs)
 
 
 def _is_enclosed(node: ir.Node, book: RuleBook, model: ir.Model) -> bool:

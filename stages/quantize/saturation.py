@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from ..model.constants import scalar
 from ..model.draft import RESHAPES
-from ..model.reading import is_op, operand, reads
+from ..model.reading import is_op, operand, producer, reads
+from ..samples.ranges import MASKED
 from .records import Bounds
 
-ALL = (-math.inf, math.inf)
+ALL, NONE = (-math.inf, math.inf), (math.inf, -math.inf)
 MOVING = ("Expand", "Gather", "Identity", "Slice", "Split", "Tile", "Transpose", *RESHAPES)
 """Their results are some of the values of their first input."""
 
@@ -26,12 +27,13 @@ def needed(
     found = dict.fromkeys(graph.outputs, ALL)
     for node in reversed(graph):
         results = _hull(*(found.get(value, ALL) for value in node.outputs))
+        results = ALL if results == NONE and node.op_type != "ReduceMax" else results
         own = _of_inputs(node, results, highest, lowest_row, 1.25 * bits) if is_op(node, node.op_type) else []
         for place, value in enumerate([*node.inputs, *reads(node)[len(node.inputs) :]]):
             bounds = own[place] if place < len(own) else ALL
             if value is not None:
                 found[value] = _hull(bounds, found.get(value, bounds))
-    return found
+    return {value: ALL if bounds == NONE else bounds for value, bounds in found.items()}
 
 
 def _of_inputs(
@@ -53,11 +55,21 @@ def _of_inputs(
             return [(-math.inf if low is None else low, math.inf if high is None else high)]
         case "Add" if x and y and results[0] > -math.inf:
             return [(results[0] - highest(y), math.inf), (results[0] - highest(x), math.inf)]
+        case "Greater" if is_guard(node):
+            return [NONE]
+        case "ReduceMax":
+            return [results]
         case "Concat" | "Max" | "Min":
             return [results] * len(node.inputs)
         case "Where":
             return [ALL, results, results]
     return [results] if node.op_type in MOVING else []
+
+
+def is_guard(node: ir.Node) -> bool:
+    """Whether it asks if scores are not masked. Where they saturate, it can as well ask if they are above that."""
+    limit, is_of_tops = scalar(operand(node, 1)) or 0, producer(operand(node, 0), "ReduceMax")
+    return is_op(node, "Greater") and limit <= (MASKED if is_of_tops else -1e9)
 
 
 def _hull(*bounds: Bounds) -> Bounds:

@@ -127,6 +127,24 @@ def test_the_lowest_float_as_a_mask_costs_nothing(is_one_all_masked):
     assert onnxfit(*words).job["verification"]["device"]["snr_db"] > 28
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Attention(x, x, x, keep)",
+        "bias = Where(keep, zero, never) y = Attention(x, x, x, bias)",
+        """bias = Where(keep, zero, never) t = Transpose<perm=[0,1,3,2]>(x) s = MatMul(x, t) a = Add(s, bias)
+        p = Softmax(a) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, x)""",
+    ],
+)
+def test_an_infinite_mask_costs_nothing_and_a_row_that_it_fills_gives_zeros(nodes):
+    data(count=12, shape=(1, 1, 6, 8), keep=np.broadcast_to(np.tri(6, k=-1, dtype=bool), (12, 6, 6)))
+    text = "g (float[1,1,6,8] x, bool[6,6] keep) => (float[1,1,6,8] y) <float zero = {0}, float never = {-inf}>"
+    job = onnxfit(
+        "build", saved(f"{text} {{ {nodes} }}", opset=23), "ep=qnn", "--data", "data.npz", "quantize=w8a16"
+    ).job
+    assert job["verification"]["device"]["snr_db"] > 28 and job["analysis"][0]["lint"]["passed"]
+
+
 def test_ranges_that_leave_outliers_out_share_one_more_pass():
     values = np.random.default_rng(0).standard_normal((8, 1, 64, 1024), np.float32)
     values[0, 0, 0, 0] = 40
@@ -150,6 +168,15 @@ def test_a_loud_channel_is_moved_into_the_weights():
     error = values @ (np.round(weight / step) * step - weight)
     plain = 10 * np.log10(np.square(values @ weight).sum() / np.square(error).sum())
     assert onnxfit("build", saved(model), "quantize=w8a16", *CPU_ONLY).job["quantization"]["snr_db"] > plain + 12
+
+
+@pytest.mark.parametrize(("scheme", "share"), [("w8a16", 0.3), ("float", 0.55)])
+def test_a_shared_weight_stays_shared(scheme, share):
+    data(count=4, shape=(1, 4, 256))
+    text = "g (float[1,4,256] x) => (float[1,4,256] y) { a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w) }"
+    words = ["build", saved(weighted(parse(text), {"w": (256, 256)})), "quantize=w8a16", *CPU_ONLY]
+    by_hand = [f"+quantize.blocks.{block}={scheme}" for block in schemes(onnxfit(*words).job)]
+    assert onnxfit(*words, *by_hand).job["output"]["bytes"] < share * 4 * 256 * 256
 
 
 def test_a_node_with_no_quantized_form_stays_float_and_on_the_npu():

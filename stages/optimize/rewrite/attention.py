@@ -70,7 +70,10 @@ def expanded(match: Match, op: Draft) -> Replacement:
     sees = None
     if mask is not None or operand(node, 6) or _window(node) != [-1, -1]:
         # A query that may see no key gives zeros. ONNX Runtime counts the lowest float as masked too.
-        seen = functools.reduce(op.And, visible + ([op.Greater(biases[-1], float(data_type.min))] if mask else []))
+        if mask is not None:
+            is_ready = dtype(mask) == ir.DataType.BOOL and biases[-1] is bias
+            visible = [*visible, mask if is_ready else op.Greater(biases[-1], float(data_type.min))]
+        seen = functools.reduce(op.And, visible)
         sees = op.Greater(op.reduce("ReduceMax", op.Cast(seen, to=data_type), [-1]), 0.0)
     logits = op.Where(sees, biased, 0.0) if sees else biased
     precision = attribute(node, "softmax_precision", data_type)
