@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .chips import CHIPS
+
 TINY = 3
 
 
@@ -57,7 +59,7 @@ TABLE = (
         ("npu",),
         ("onnxruntime-qnn",),
         aliases=("qualcomm", "htp"),
-        options={"soc_model": "60", "htp_arch": "73"},  # Snapdragon X Elite
+        options=CHIPS[0].options,
         plugin="onnxruntime_qnn",
         plugin_paths={"backend_path": "get_qnn_htp_path"},
         tracing={"enable_framework_op_trace": "1", "framework_op_trace_dir": "{folder}"},

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import msgspec
 
 from .capabilities import BEFORE_QUANTIZING, PRESETS, REGISTRY, select, widened
+from .chips import CHIPS
 
 T = TypeVar("T")
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Value = bool | int | float | list[bool | int | float]
 
 
 def key(default: T, doc: str, *, choices: tuple[str, ...] = (), least: float | None = None, path: bool = False) -> T:
@@ -25,8 +27,11 @@ def mapping(doc: str, entry: object, expected: str) -> dict[str, Any]:
 class Ep:
     name: str = key("auto", "The provider; `ep=NAME` sets it. `auto` takes the best installed one, `all` every one.")
     python: str | None = key(None, "The Python of the environment that has the provider, for probes.", path=True)
-    soc_model: int | None = key(None, "QNN's number for the chip. Any but the Snapdragon X Elite (60) is probed.")
-    htp_arch: int | None = key(None, "The version of that chip's NPU (73 in the X Elite).")
+    chip: str | None = key(
+        None, "The Qualcomm chip. The default is x_elite.", choices=tuple(each.name for each in CHIPS)
+    )
+    soc_model: int | None = key(None, "QNN's number for the chip. One that `ep.chip` has no name for is probed.")
+    htp_arch: int | None = key(None, "The version of its NPU. Alone, it means the first chip that has it.")
     options: dict[str, str | int | float] = mapping(
         "`+ep.options.KEY=VALUE` is given to the provider in every probe, compile and run.",
         str | int | float,
@@ -169,6 +174,9 @@ class Config:
         "`+shapes.DIM=8` pins a dimension, and `+shapes.INPUT=[1,8]` an input.",
         Size | list[Size],
         "a size is a whole number, and a shape is a list of them",
+    )
+    values: dict[str, Value] = mapping(
+        "`+values.INPUT=16000` makes an input a constant.", Value, "a value is a number, true, false or a list of those"
     )
     timeout: float = key(1800.0, "Seconds that ONNX Runtime or a compiler may take over one call.", least=0.001)
     ep: Ep = field(default_factory=Ep)

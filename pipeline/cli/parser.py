@@ -1,6 +1,7 @@
 """The grammar of the command line."""
 
 import argparse
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,6 +39,12 @@ class Sets(argparse.Action):
                 raise BadInput(f"--shape {values}: write NAME=SIZE, or INPUT=[SIZE,SIZE]")
             sizes = [int(each) for each in re.findall(r"\d+", size)]
             key, value = f"shapes.{name}", sizes if size.startswith("[") else sizes[0]
+        elif key == "values":
+            name, _, text = values.rpartition("=")
+            try:
+                key, value = f"values.{name}", json.loads(text)
+            except (ValueError, RecursionError):
+                raise BadInput(f"--value {values}: write INPUT=NUMBER, INPUT=true or INPUT=[NUMBER,NUMBER]") from None
         namespace.settings = [*namespace.settings, setting(key, values if value is None else value)]
 
 

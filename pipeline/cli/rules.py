@@ -24,7 +24,9 @@ COLOURS = {"takes": "green", "refuses": "yellow", "fails": "red", "miscomputes":
 def rules(arguments: Namespace, point: Point) -> int:
     folder, job = arguments.output or Path("rules"), Job(f"rules for {point.config.ep.name}", point)
     if arguments.action == "generate":
-        return run_jobs(arguments, partial(generate, only=arguments.words, folder=folder), [job])
+        return run_jobs(
+            arguments, partial(generate, only=arguments.words, folder=folder, one_in=arguments.sample), [job]
+        )
     if arguments.action == "import":
         if len(arguments.words) != 1:
             raise BadInput("rules import takes one file: the vendor's operator table")

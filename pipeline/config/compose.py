@@ -121,7 +121,7 @@ def setting(key: str, value: object) -> Setting:
 
 
 def is_override(word: str) -> bool:
-    return bool(re.match(r"[+~]{0,2}[\w.@-]+=|~[\w.]+$|\+{1,2}shapes\.", word)) and not Path(word).exists()
+    return bool(re.match(r"[+~]{0,2}[\w.@-]+=|~[\w.]+$|\+{1,2}(shapes|values)\.", word)) and not Path(word).exists()
 
 
 def _read(path: Path) -> Iterator[Setting]:

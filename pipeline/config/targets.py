@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxfit.conf import providers
+from onnxfit.conf.chips import CHIPS, LISTED
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Rules
 from onnxfit.stages.errors import BadInput, OnnxfitError
@@ -19,6 +20,7 @@ CPU = Target("cpu", "cpu")
 
 def choose(config: Config, executor: Executor) -> list[Target]:
     name, device = config.ep.name, None if config.device == "auto" else config.device
+    name = providers.TABLE[0].name if name == "auto" and config.ep.chip else name
     entries = [entry for entry in providers.TABLE if name in (entry.name, "auto", "all")]
     targets = [
         _with_options(Target(entry.name, each), config)
@@ -46,14 +48,15 @@ def only(config: Config, executor: Executor) -> Target:
 
 
 def explain_choice(config: Config, target: Target) -> list[str]:
-    return [f"ep=auto chose {target}, the best provider that is installed."] if config.ep.name == "auto" else []
+    is_chosen = config.ep.name == "auto" and not config.ep.chip
+    return [f"ep=auto chose {target}, the best provider that is installed."] if is_chosen else []
 
 
 def rules_for(target: Target, config: Config) -> Rules:
     folder = Path(config.analyze.rules) if config.analyze.rules else None
     if folder and not folder.is_dir():
         raise BadInput(f"analyze.rules: {folder} is not a folder")
-    book, cpu = (books.find(each, [folder, books.SHIPPED]) for each in (target, CPU))
+    book, cpu = (books.in_use(each, folder) for each in (target, CPU))
     assert cpu
     return Rules(target, small_file(book) if book else None, small_file(cpu))
 
@@ -61,7 +64,7 @@ def rules_for(target: Target, config: Config) -> Rules:
 def installation(target: Target, config: Config, executor: Executor) -> Installation:
     """For a task that calls the provider. One that is absent is a failure, never a verdict."""
     if not is_installed(target, config, executor):
-        raise OnnxfitError(f"{target} is not installed. {target.install_hint}")
+        raise target.unavailable("is not installed")
     return Installation(target, config.ep.python)
 
 
@@ -71,13 +74,13 @@ def is_installed(target: Target, config: Config, executor: Executor) -> bool:
 
 def limiting_rules(config: Config) -> tuple[File, ...]:
     """The rule files that a rewrite may ask: the named provider's for its chip or its usual one, and then QNN's."""
-    folders = [Path(config.analyze.rules) if config.analyze.rules else None, books.SHIPPED]
+    folder = Path(config.analyze.rules) if config.analyze.rules else None
     entries = [each for each in providers.TABLE if each.name == config.ep.name] + [providers.TABLE[0]]
     usual = [
         Target(e.name, str(config.device if config.device in e.devices else e.devices[0]), dict(e.options))
         for e in entries
     ]
-    paths = dict.fromkeys(books.find(each, folders) for each in (_with_options(usual[0], config), *usual))
+    paths = dict.fromkeys(books.in_use(each, folder) for each in (_with_options(usual[0], config), *usual))
     return tuple(small_file(path) for path in paths if path)
 
 
@@ -92,10 +95,30 @@ def for_quantized(config: Config) -> Config:
     return replace(config, ep=replace(config.ep, options=options))
 
 
+def with_floats(config: Config) -> Config:
+    """For fitting the float model, if the chip takes only what is quantized."""
+    options = {name: value for name, value in config.ep.options.items() if name not in CHIPS[0].options}
+    return replace(config, ep=replace(config.ep, chip=None, soc_model=None, htp_arch=None, options=options))
+
+
 def _with_options(target: Target, config: Config) -> Target:
-    chip = {name: str(value) for name in ("soc_model", "htp_arch") if (value := getattr(config.ep, name)) is not None}
-    if chip and not target.entry.options and config.ep.name == target.provider:
-        raise BadInput(f"ep.{min(chip)} is an option of qnn, not of {target.provider}")
+    keys = {name: str(value) for name in ("chip", *CHIPS[0].options) if (value := getattr(config.ep, name)) is not None}
     own = {name: str(value) for name, value in sorted(config.ep.options.items())}
-    options = {name: chip.get(name, own.pop(name, value)) for name, value in target.entry.options.items()}
-    return replace(target, options=options, settings=own)
+    if not target.entry.options:
+        if keys and config.ep.name == target.provider:
+            raise BadInput(f"ep.{min(keys)} is an option of qnn, not of {target.provider}")
+        return replace(target, settings=own)
+    keys = {name: own.pop(name) for name in target.entry.options if name in own} | keys
+    return replace(target, options=_chip_options(keys), settings=own)
+
+
+def _chip_options(keys: dict[str, str]) -> dict[str, str]:
+    """A number that we have no name for may be known to the provider."""
+    for chip in CHIPS:
+        if keys.items() <= {"chip": chip.name, **chip.options}.items():
+            return chip.options
+    if "chip" not in keys and keys.get("soc_model") not in (None, *(chip.options["soc_model"] for chip in CHIPS)):
+        return CHIPS[0].options | keys
+    raise BadInput(
+        f"{' '.join(f'ep.{name}={value}' for name, value in keys.items())}: no such chip; the chips are {LISTED}"
+    )

@@ -166,7 +166,7 @@ class Cluster(Executor):
                 address for address, found in self._providers(provider).items() if found == self.versions(provider)
             }
             if not able:
-                raise OnnxfitError(f"no worker has {provider.target}. {provider.target.install_hint}")
+                raise provider.target.unavailable("is on no worker")
         systems = self._ask_all(remote.system)
         return {address: systems[address]["platform"] for address in able if systems.get(address)}
 

@@ -34,7 +34,8 @@ async def build(run: Run, job: Job, report: Report) -> None:
     original = await with_samples(source.whole(job), job, run.outputs, report)
     original = await with_held_back(original, config) if quantizes else original
     before = await checked(run, source.structure(job), target, config)
-    variant = await _fitted(Loop(run, original, target, config, report), before)
+    fit_for = targets.with_floats(config) if quantizes and not target.takes_floats else config
+    variant = await _fitted(Loop(run, original, targets.only(fit_for, run.executor), fit_for, report), before)
     report.notes += targets.explain_choice(job.config, target)
 
     if quantizes:

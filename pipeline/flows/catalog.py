@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from onnxfit.cache.blobs import Blob
 from onnxfit.conf.capabilities import REGISTRY
-from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patterns, Resolved
+from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patterns, Resolved, Suggestions
 from onnxfit.stages.model.records import Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.analyze.offenders
     import onnxfit.stages.analyze.patterns
     import onnxfit.stages.analyze.resolve
+    import onnxfit.stages.analyze.suggestions
     import onnxfit.stages.analyze.validators
     import onnxfit.stages.model.identify
     import onnxfit.stages.model.load
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.partition.extract
     import onnxfit.stages.partition.validate
     import onnxfit.stages.providers.condense
+    import onnxfit.stages.providers.differences
     import onnxfit.stages.providers.limits
     import onnxfit.stages.providers.probe
     import onnxfit.stages.providers.survey
@@ -92,6 +94,7 @@ probe = Stage("probe", stages.providers.probe.probe, Answer, PROVIDER)
 compile_whole = Stage("compile", stages.analyze.compile.compile_whole, Placement, PROVIDER)
 half_precision = Stage("half_precision", stages.analyze.half_precision.half_precision, Findings, GRAPH)
 inform = Stage("inform", stages.analyze.validators.inform, tuple[Information, ...], GRAPH)
+suggest = Stage("suggest", stages.analyze.suggestions.suggest, Suggestions, GRAPH)
 aggregate = Stage("aggregate", stages.analyze.aggregate.aggregate, Analysis)
 offenders = Stage("offenders", stages.analyze.offenders.offenders, dict[str, Blob], GRAPH)
 
@@ -120,4 +123,5 @@ limits = Stage("limits", stages.providers.limits.limits, Limits)
 subjects = Stage("subjects", stages.providers.survey.subjects, tuple[str, ...], GRAPH)
 survey = Stage("survey", stages.providers.survey.survey, list[Observation], PROVIDER)
 condense = Stage("condense", stages.providers.condense.rules_of, list[Rule])
+differences = Stage("differences", stages.providers.differences.differences, list[Rule])
 table = Stage("table", stages.providers.tables.import_table, RuleBook, GRAPH)

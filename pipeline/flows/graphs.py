@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from onnxfit.conf.capabilities import REGISTRY, of_pipe
 from onnxfit.conf.providers import PROVIDERS
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Patterns, Resolved
+from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Patterns, Resolved, Suggestions
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Target
@@ -70,6 +70,7 @@ class Checked:
     resolved: Resolved
     patterns: Patterns
     findings: Findings
+    suggestions: Suggestions
 
     def with_ranges(self, ranges: Ranges) -> "Checked":
         found = catalog.half_precision(
@@ -79,7 +80,12 @@ class Checked:
 
     def analysis(self, advice: Advice | None = None) -> Analysis:
         return catalog.aggregate(
-            target=self.target, resolved=self.resolved, patterns=self.patterns, findings=self.findings, advice=advice
+            target=self.target,
+            resolved=self.resolved,
+            patterns=self.patterns,
+            findings=self.findings,
+            suggestions=self.suggestions,
+            advice=advice,
         )
 
 
@@ -98,7 +104,7 @@ async def checked(run: Run, model: Model, target: Target, config: Config, whole:
         compiled = catalog.compile_whole(model=whole, provider=targets.installation(target, config, run.executor))
     patterns = catalog.patterns(structure=model.structure, metadata=side_file(settings.htp_metadata))
     findings = catalog.check(resolved=resolved, rules=rules, answers=answers, compiled=compiled)
-    return Checked(target, resolved, patterns, findings)
+    return Checked(target, resolved, patterns, findings, catalog.suggest(structure=model.structure))
 
 
 def expected(original: Original) -> Samples:

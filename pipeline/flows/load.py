@@ -69,5 +69,9 @@ async def _identified(paths: list[Path]) -> list[File]:
 
 
 def _pinned(model: Model, job: Job) -> Model:
-    shapes = dict(sorted(job.config.shapes.items()))
-    return catalog.pin(model=model, shapes=shapes, strict=not job.among_others) if shapes else model
+    shapes, values = dict(sorted(job.config.shapes.items())), dict(sorted(job.config.values.items()))
+    return (
+        catalog.pin(model=model, shapes=shapes, strict=not job.among_others, values=values)
+        if shapes or values
+        else model
+    )

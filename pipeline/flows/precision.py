@@ -68,7 +68,8 @@ class Precision:
     async def _search(self) -> Plan:
         """The first plan that has the margin to spare, or else the first that is right at all."""
         settings, tried = self.job.config.quantize, list[tuple[Plan, float]]()
-        names = {b: [settings.blocks[b]] if b in settings.blocks else [FLOAT, *SCHEMES] for b in self.quantizer.places}
+        free = [*[FLOAT] * self.target.takes_floats, *SCHEMES]
+        names = {b: [settings.blocks[b]] if b in settings.blocks else free for b in self.quantizer.places}
         options = await self._options(names)
         budget = goal = 10 ** (-settings.margin_db / 10)
         for left in reversed(range(ATTEMPTS)):

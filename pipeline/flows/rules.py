@@ -1,6 +1,7 @@
 """Making rule books: by probing a provider over the grid, or from a vendor's table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnxfit.stages.errors import BadInput
@@ -16,22 +17,35 @@ from . import catalog
 from .run import Run
 
 
-async def generate(run: Run, job: Job, report: Report, only: Sequence[str], folder: Path) -> None:
+async def generate(run: Run, job: Job, report: Report, only: Sequence[str], folder: Path, one_in: int | None) -> None:
     """One task for each subject, or for `only` some, so an interrupted run resumes where it was."""
     target = targets.only(job.config, run.executor)
     provider, known = targets.installation(target, job.config, run.executor), await compute(catalog.subjects())
     for subject in set(only) - set(known):
         raise BadInput(f"the grid has no {subject}; {fields.nearest(subject, known)}")
-    subjects = only or known
-    surveys = await compute_all(catalog.survey(subject=each, provider=provider) for each in subjects)
-    condensed = await compute_all(catalog.condense(observations=each) for each in surveys)
+    if one_in is not None and (one_in < 1 or only or target.options == target.entry.options):
+        raise BadInput("--sample N compares another chip with the usual one: it needs ep.chip, N above 0, and no OP")
+    subjects, usual = only or known, books.find(replace(target, options=dict(target.entry.options))) if one_in else None
+    surveys = await compute_all(catalog.survey(subject=s, provider=provider, one_in=one_in or 1) for s in subjects)
+    condensed = await compute_all(
+        catalog.differences(subject=subject, observations=seen, usual=small_file(usual))
+        if usual
+        else catalog.condense(observations=seen)
+        for subject, seen in zip(subjects, surveys, strict=True)
+    )
     basis = ", ".join(f"{package} {version}" for package, version in run.executor.versions(provider).items())
     rules = {subject: own for subject, own in zip(subjects, condensed, strict=True) if own}
     probes = sum(map(len, surveys))
     book = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", basis, rules, target.options, probes)
-    if only and (path := books.find(target, [folder, books.SHIPPED])):  # They update the book that is in use.
+    if usual:
+        book = replace(book, basis=f"{basis}, on a sample for this architecture", differs_from=usual.name)
+    if only and (path := books.in_use(target, folder)):  # They update the book that is in use.
         old = books.read(path)
-        book = books.updated(old, book) if old.source == book.source or path.parent == folder else book
+        book = (
+            replace(books.updated(old, book), options=book.options)
+            if old.source == book.source or path.parent == folder
+            else book
+        )
     _save(run, book, books.place_for(target, folder), report)
 
 

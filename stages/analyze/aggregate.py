@@ -1,5 +1,6 @@
 """Put the findings in terms of the user's own nodes."""
 
+import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -20,6 +21,7 @@ def aggregate(
     resolved: Resolved,
     patterns: Patterns,
     findings: Findings,
+    suggestions: records.Suggestions,
     advice: Advice | None,
 ) -> Analysis:
     def named(text: str) -> str:
@@ -49,8 +51,8 @@ def aggregate(
         examples = dict.fromkeys(
             (found.kind != records.HALF_PRECISION and patterns.modules.get(m)) or label(m) for m in members
         )
-        fix = (*map(_pin, found.pins.items()), *(f"--enable-{name}" for name in cures))
-        fix += tuple(found.target.split()) if found.summary == records.EDGES else ()
+        fix = (*_pins(found, suggestions), *(f"--enable-{name}" for name in cures))
+        fix += tuple(found.target.split()) if found.summary in (records.EDGES, records.FLOATS) else ()
         remedy = (
             " ".join(REGISTRY[name].description for name in cures) or found.target or _any_equivalent(found, target)
         )
@@ -78,6 +80,13 @@ def aggregate(
     ]
     said = (*advice.information, *findings.information) if advice else ()
     remarks = [Information(each.validator, named(each.message)) for each in said]
+    remarks += [
+        Information(
+            "values", f"A branch or a shape hangs on the input {name}. {_word('values', name, value)} fixes it."
+        )
+        for name, value in suggestions.values.items()
+        if findings.score.fallback
+    ]
     unopened = f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {resolved.error}"
     notes = [unopened] * bool(resolved.error)
     overruled = {place: level for name, level in findings.overruled.items() for place in resolved.origins[name]}
@@ -85,6 +94,7 @@ def aggregate(
         score=replace(findings.score, errors=findings.score.errors + len(twins)),
         ep=target.provider,
         device=target.device,
+        chip=target.chip and target.chip.name,
         source=findings.source,
         basis=findings.basis,
         partitions=findings.partitions,
@@ -113,9 +123,19 @@ def aggregate(
     )
 
 
-def _pin(item: tuple[str, int | list[int]]) -> str:
-    name, size = item[0], str(item[1]).replace(" ", "")
-    return f"+shapes.{name}={size}" if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else f"--shape={name}={size}"
+def _pins(found: records.Obstruction, suggestions: records.Suggestions) -> list[str]:
+    shapes = suggestions.shapes if found.kind == "dynamic_input" else {}
+    values = suggestions.values if found.kind.endswith("_shape") or "If" in found.op_types else {}
+    return [
+        *(_word("shapes", *each) for each in shapes.items()),
+        *(_word("values", name, value) for name, value in values.items() if value is not None),
+    ]
+
+
+def _word(key: str, name: str, value: object) -> str:
+    """Hydra's grammar takes only plain names, and the flags any."""
+    text = "VALUE" if value is None else json.dumps(value, separators=(",", ":"))
+    return f"+{key}.{name}={text}" if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else f"--{key[:-1]}={name}={text}"
 
 
 def _any_equivalent(found: records.Obstruction, target: Target) -> str:

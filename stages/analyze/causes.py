@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 
 import onnx_ir as ir
 
-from .dynamism import Root, example_pins
+from .dynamism import Root, dynamic_names
 from .judge import LEVELS, Ruling
 from .partitions import Partitioner
 from .records import WRONG_RESULT, Obstruction, SupportLevel
@@ -32,8 +32,7 @@ def obstructions(
     for place, (cause, nodes) in enumerate(sorted(members.items(), key=lambda item: -len(item[1]))):
         cost = max(0, now - len(partitioner.groups({*taken, *nodes}))) if place < MAX_COSTED else 0
         names, op_types = tuple(node.name or "" for node in nodes), tuple(sorted({node.op_type for node in nodes}))
-        pins, level = example_pins(graph) if cause[0] == "dynamic_input" else {}, LEVELS[rulings[nodes[0]].outcome]
-        found.append(Obstruction(*cause, names, op_types, cost, pins, level))
+        found.append(Obstruction(*cause, names, op_types, cost, LEVELS[rulings[nodes[0]].outcome]))
     return tuple(
         sorted(found, key=lambda cause: (cause.level != SupportLevel.UNSUPPORTED, -cause.cost, -len(cause.nodes)))
     )
@@ -42,7 +41,7 @@ def obstructions(
 def _shape_cause(graph: ir.Graph, root: Root) -> tuple[str, str, str, str]:
     """The kind, the summary, the reason and the target."""
     if root.node is None:
-        names = ", ".join(example_pins(graph)) or "an input of unknown rank"
+        names = ", ".join(dynamic_names(graph)) or "an input of unknown rank"
         reason = "The provider takes only tensors of fixed shape. Pin each dimension to the size that you will run."
         return root.kind, f"Dynamic input dimensions: {names}", reason, "fixed input shapes"
     if root.kind == "data_dependent_shape":

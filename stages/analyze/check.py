@@ -23,7 +23,7 @@ from .half_precision import risks
 from .judge import LEVELS, Judge, Ruling, Rulings, alone
 from .opened import resolved_graph
 from .partitions import Partitioner
-from .records import EDGES, Findings, Resolved, Rules, Verdict
+from .records import EDGES, FLOATS, Findings, Resolved, Rules, Verdict
 from .unloadable import blame
 
 
@@ -44,7 +44,7 @@ def check(
     questions: dict[Blob, None] = {}
 
     def decide(unit: Unit) -> Ruling:
-        ruling = _at_edge(unit, judge, target) or judge.rule(unit)
+        ruling = _at_edge(unit, judge, target) or _of_floats(unit, target) or judge.rule(unit)
         if ruling.outcome != "unknown" or answers is None:
             return ruling
         signature = workspace.blobs.put(excerpt(unit.nodes, model.opset_imports, in_context=True))
@@ -104,6 +104,15 @@ def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
     options = " ".join(f"+ep.options.{name}={value}" for name, value in target.entry.edge_options.items())
     reason = "The provider leaves these to the CPU unless the application gives it that option."
     return Ruling("refuses", inside.source, EDGES, options, reason)
+
+
+def _of_floats(unit: Unit, target: Target) -> Ruling | None:
+    if target.takes_floats or any(node.op_type in QUANTIZERS for node in unit.nodes):
+        return None
+    if not any(v and v.dtype and v.dtype.is_floating_point() for v in (*unit.core.inputs[:1], *unit.core.outputs)):
+        return None
+    reason = "This chip takes only quantized nodes. Quantize the model, on real samples."
+    return Ruling("refuses", "measured", FLOATS, "quantize=auto --data SAMPLES", reason)
 
 
 def _taken(rulings: Rulings) -> set[ir.Node]:

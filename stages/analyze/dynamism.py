@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..model.reading import bodies, is_static, reads
-from ..model.records import Pins
+from ..model.reading import bodies, is_static, reads, sizes
 
 ALL = slice(None)
 SIZED_BY_DATA = {
@@ -14,7 +13,6 @@ SIZED_BY_DATA = {
     "OneHot": slice(1, 2),
 }
 """The inputs whose values, not just their shapes, set the shape of an operator's result."""
-USUAL_SIZES = {"batch": 1, "channel": 3, "height": 224, "width": 224}
 
 
 @dataclass(frozen=True)
@@ -58,22 +56,8 @@ class Dynamism:
                 self._walk(body)
 
 
-def example_pins(graph: ir.Graph) -> Pins:
-    """A size for each dynamic dimension of the inputs. One without a name is pinned through its input's shape."""
-    pins: Pins = {}
-    for value in graph.inputs:
-        if isinstance(value.type, ir.TensorType) and value.shape is not None and not is_static(value):
-            names = [dim.value if isinstance(dim, ir.SymbolicDim) else None for dim in value.shape]
-            sizes = [
-                dim if isinstance(dim, int) and dim >= 0 else _usual_size(name or "", axis)
-                for axis, (dim, name) in enumerate(zip(value.shape, names, strict=True))
-            ]
-            if all(name or dim == size for name, dim, size in zip(names, value.shape, sizes, strict=True)):
-                pins |= {name: size for name, size in zip(names, sizes, strict=True) if name and name not in pins}
-            else:
-                pins[value.name or ""] = sizes
-    return pins
-
-
-def _usual_size(name: str, axis: int) -> int:
-    return next((size for word, size in USUAL_SIZES.items() if word in name.lower()), 128 if axis else 1)
+def dynamic_names(graph: ir.Graph) -> list[str]:
+    """Of the inputs' dynamic dimensions. For one without a name, its input's."""
+    shapes = [(str(value.name), sizes(value.shape) or ()) for value in graph.inputs]
+    names = (name for own, shape in shapes for name in ([own] if None in shape else shape))
+    return list(dict.fromkeys(name for name in names if isinstance(name, str)))

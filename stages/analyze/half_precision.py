@@ -181,5 +181,5 @@ def _obstruction(kind: str, summary: str, reason: str, nodes: list[ir.Node], val
     symptom, *_, remedy = FAULTS[kind]
     names, op_types = tuple(str(node.name) for node in nodes), tuple(sorted({node.op_type for node in nodes}))
     return Obstruction(
-        HALF_PRECISION, summary, reason, remedy, names, op_types, 0, {}, SupportLevel.SUPPORTED, symptom, value
+        HALF_PRECISION, summary, reason, remedy, names, op_types, 0, SupportLevel.SUPPORTED, symptom, value
     )

@@ -5,13 +5,14 @@ from typing import Literal
 
 from onnxfit.cache.blobs import Blob
 
-from ..model.records import File, Pins
+from ..model.records import File, Pins, Value
 from ..providers.records import Target
 
 HALF_PRECISION, WRONG_RESULT = "half_precision", "wrong_result"
 """The kinds of cause whose nodes run on the provider, and give other values."""
 EDGES = "Quantizers at the model's inputs and outputs"
-"""The cause whose target is a provider option, and so its fix too."""
+FLOATS = "Nodes that compute in floats"
+"""The causes whose target is words for the command line, and so their fix too."""
 Source = Literal["measured", "documented", "probe", "compiled"]
 
 
@@ -78,6 +79,13 @@ class Patterns:
 
 
 @dataclass(frozen=True)
+class Suggestions:
+    shapes: Pins = field(default_factory=dict)
+    values: dict[str, Value | None] = field(default_factory=dict)
+    """The inputs to make constants. None if the model gives no hint of a value."""
+
+
+@dataclass(frozen=True)
 class Verdict:
     level: SupportLevel
     source: Source
@@ -95,7 +103,6 @@ class Obstruction:
     nodes: tuple[str, ...]
     op_types: tuple[str, ...]
     cost: int
-    pins: Pins = field(default_factory=dict)
     level: SupportLevel = SupportLevel.PARTIAL
     """SUPPORTED for a mere risk, which changes no verdict."""
     symptom: str = ""
@@ -229,6 +236,7 @@ class Analysis:
     disagreements: tuple[Disagreement, ...] = ()
     notes: tuple[str, ...] = ()
     score: Score = field(default_factory=Score)
+    chip: str | None = None
 
     @property
     def level(self) -> SupportLevel:

@@ -5,6 +5,7 @@ from onnxfit.cache.blobs import Blob
 
 # A dimension's size by its name, or an input's whole shape by the input's name.
 Pins = dict[str, int | list[int]]
+Value = bool | int | float | list[bool | int | float]
 
 
 class File:

@@ -1,42 +1,77 @@
-"""Pinning dynamic dimensions to fixed sizes."""
+"""Pinning dynamic dimensions to fixed sizes, and inputs to fixed values."""
 
 import difflib
+from collections.abc import Collection, Mapping
 
 import onnx
 
 from ..errors import BadInput
 from ..workspace import Workspace
 from . import protos
+from .dimensions import derived, misfits, parts
 from .editor import Editor
 from .graphs import read_proto, store_proto, to_ir
 from .reading import static
-from .records import Model, Pins
+from .records import Model, Pins, Value
+from .values import make_constant
 
 
-def pin(workspace: Workspace, model: Model, shapes: Pins, strict: bool) -> Model:
+def pin(
+    workspace: Workspace, model: Model, shapes: Pins, strict: bool, values: Mapping[str, Value] | None = None
+) -> Model:
     """Unless `strict`, a name that this model lacks is passed over: it is meant for another in the batch."""
     proto = read_proto(workspace, model.graph)
-    inputs = {value.name: value.type.tensor_type.shape for value in proto.graph.input}
-    dimensions = {dim.dim_param for shape in inputs.values() for dim in shape.dim if dim.dim_param}
-    sizes = {}
-    for name, size in shapes.items():
-        if isinstance(size, int) and name in dimensions:
-            sizes[name] = size
-        elif isinstance(size, list) and name in inputs:
-            sizes |= _pin_input(name, inputs[name], size)
+    sizes = pin_inputs(proto.graph, shapes, strict)
+    inputs = [value.name for value in proto.graph.input]
+    for name, value in (values or {}).items():
+        if name in inputs:
+            make_constant(proto.graph, name, value)
         elif strict:
-            kind, known = ("dimension", sorted(dimensions)) if isinstance(size, int) else ("input", list(inputs))
-            near = difflib.get_close_matches(name, known, 1)
-            hint = f"did you mean {near[0]}?" if near else f"it has {', '.join(known) or 'none'}"
-            raise BadInput(f"shapes.{name}: the model has no {kind} of that name; {hint}")
-    for dim in (dim for shape in inputs.values() for dim in shape.dim if dim.dim_param in sizes):
-        dim.dim_value = sizes[dim.dim_param]
+            raise _unknown(f"values.{name}", "input", inputs)
+    if found := misfits(to_ir(workspace, proto)):
+        old = misfits(to_ir(workspace, read_proto(workspace, model.graph)))  # These are not the pins' doing.
+        for why in (why for place, why in found.items() if place not in old):
+            given = ", ".join(f"{name}={size}" for name, size in {**shapes, **sizes, **(values or {})}.items())
+            raise BadInput(f"the pins {given} contradict the model: {why}")
     _pass_on(workspace, proto, sizes)
     return store_proto(workspace, proto)
 
 
+def pin_inputs(graph: onnx.GraphProto, shapes: Pins, strict: bool) -> dict[str, int]:
+    """Returns the size of each named dimension that is now fixed."""
+    inputs = {value.name: value.type.tensor_type.shape for value in graph.input}
+    dimensions = sorted({dim.dim_param for shape in inputs.values() for dim in shape.dim if dim.dim_param})
+    names = sorted({*dimensions, *(part for name in dimensions for part in parts(name))})
+    sizes: dict[str, int] = {}
+    for name, size in shapes.items():
+        if isinstance(size, int) and name in names:
+            sizes[name] = size
+        elif isinstance(size, list) and name in inputs:
+            sizes |= _pin_input(name, inputs[name], size)
+        elif strict:
+            raise _unknown(
+                f"shapes.{name}", *(("dimension", dimensions) if isinstance(size, int) else ("input", inputs))
+            )
+    for name in dimensions:
+        if (due := derived(name, sizes)) is not None and sizes.setdefault(name, due) != due and parts(name)[1:]:
+            # With one part, the formula is often wrong: optimum calls the past and all new tokens `past + 1`.
+            own = ", ".join(f"{part}={sizes[part]}" for part in parts(name))
+            raise BadInput(f"the pins contradict each other: {own} make {name!r} {due}, and not {sizes[name]}")
+    for dim in (dim for shape in inputs.values() for dim in shape.dim if dim.dim_param in sizes):
+        dim.dim_value = sizes[dim.dim_param]
+    return sizes
+
+
+def _unknown(key: str, kind: str, known: Collection[str]) -> BadInput:
+    near = difflib.get_close_matches(key.partition(".")[2], known, 1)
+    hint = f"did you mean {near[0]}?" if near else f"it has {', '.join(known) or 'none'}"
+    return BadInput(f"{key}: the model has no {kind} of that name; {hint}")
+
+
 def _pass_on(workspace: Workspace, proto: onnx.ModelProto, sizes: dict[str, int]) -> None:
     """Pin the same names elsewhere. An exporter may give one name to two sizes, so what is inferred goes first."""
+    formulas = {dim.dim_param for kind in protos.types(proto) for dim in kind.tensor_type.shape.dim if dim.dim_param}
+    sizes = {name: size for name in formulas if (size := derived(name, sizes)) is not None} | sizes
     shapes = ((value.name, value.type.tensor_type.shape.dim) for value in protos.declarations(proto))
     named = [(name, axis, dim) for name, dims in shapes for axis, dim in enumerate(dims) if dim.dim_param in sizes]
     if not named:

@@ -12,6 +12,8 @@ from ..errors import BadInput, one_line
 from .records import RULES_FORMAT, Rule, RuleBook, Target
 
 SHIPPED = Path(__file__).with_name("rules")
+FILES = ("rules/qnn-npu.json",)
+"""The books that others may differ from."""
 
 
 def file_names(target: Target) -> list[str]:
@@ -24,6 +26,12 @@ def find(target: Target, folders: Sequence[Path | None] = (SHIPPED,)) -> Path | 
     """The target's rule file in the first folder that has one. Rules from one chip say nothing of another."""
     paths = (folder / name for folder in folders if folder for name in file_names(target))
     return next((p for p in paths if p.is_file() and (not target.options or read(p).options == target.options)), None)
+
+
+def in_use(target: Target, folder: Path | None) -> Path | None:
+    """Its own, or else the shipped one of a chip with the same architecture."""
+    alike = replace(target, options=target.chip.measured_on.options) if target.chip else target
+    return find(target, [folder, SHIPPED]) or find(alike)
 
 
 def place_for(target: Target, folder: Path) -> Path:
@@ -49,7 +57,13 @@ def read(path: Path) -> RuleBook:
         raise BadInput(f"{path}: not a rule file: {one_line(error)}") from None
     if book.format > RULES_FORMAT:
         raise BadInput(f"{path}: rule format {book.format} needs a newer onnxfit")
-    return book
+    if book.differs_from is None:
+        return book
+    if f"rules/{book.differs_from}" not in FILES:
+        raise BadInput(f"{path}: not a rule file: onnxfit has no rules called {one_line(book.differs_from)}")
+    usual = read(SHIPPED / book.differs_from)
+    rules = {subject: book.rules.get(subject, []) + own for subject, own in usual.rules.items()}
+    return replace(book, rules=book.rules | rules, older=usual.older, differs_from=None)
 
 
 @functools.lru_cache(maxsize=16)
@@ -64,7 +78,7 @@ def dumps(book: RuleBook) -> str:
     for subject, rules in sorted(head.pop("rules").items()):
         lines = ",\n".join("      " + json.dumps({k: v for k, v in rule.items() if v}) for rule in rules)
         subjects.append(f"    {json.dumps(subject)}: [\n{lines}\n    ]")
-    fields = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in head.items()]
+    fields = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in head.items() if value is not None]
     return "{\n" + ",\n".join([*fields, '  "rules": {\n' + ",\n".join(subjects) + "\n  }"]) + "\n}\n"
 
 

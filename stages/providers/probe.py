@@ -13,7 +13,6 @@ import onnx.parser
 from onnxfit.cache.blobs import Blob
 from onnxfit.conf.providers import TINY
 
-from ..errors import OnnxfitError
 from ..model import protos
 from ..model.graphs import on_disk
 from ..runtime import children
@@ -90,10 +89,11 @@ def call(workspace: Workspace, provider: Installation, function: str, **argument
     target, entry, python = provider.target, provider.target.entry, provider.python or sys.executable
     options = {**entry.device_options.get(target.device, {}), **target.options, **target.settings}
     given = {"name": entry.runtime_name, "options": options, "plugin": entry.plugin, "plugin_paths": entry.plugin_paths}
+    trivial = _trivial(target.takes_floats)
     try:
-        children.call(python, "runtime.placements:start", {"provider": given, "trivial": _trivial()}, workspace.timeout)
+        children.call(python, "runtime.placements:start", {"provider": given, "trivial": trivial}, workspace.timeout)
     except children.Refused as error:
-        raise OnnxfitError(f"{target} cannot start: {readable(error)}. {target.install_hint}") from None
+        raise target.unavailable(f"cannot start: {readable(error)}") from None
     return children.call(python, f"runtime.placements:{function}", {"provider": given, **arguments}, workspace.timeout)
 
 
@@ -108,6 +108,9 @@ def _general(message: str) -> str:
 
 
 @functools.cache
-def _trivial() -> str:
-    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[1,4] x) => (float[1,4] y) { t = Tanh(x) y = Add(t, x) }'
+def _trivial(is_float: bool) -> str:
+    quantized = """<float s = {0.1}, uint8 z = {128}> { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+        t = Add(d, d) r = QuantizeLinear(t, s, z) y = DequantizeLinear(r, s, z) }"""
+    body = "{ t = Tanh(x) y = Add(t, x) }" if is_float else quantized
+    text = f'<ir_version: 8, opset_import: ["" : 17]> g (float[1,4] x) => (float[1,4] y) {body}'
     return onnx.parser.parse_model(text).SerializeToString().hex()

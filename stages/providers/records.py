@@ -1,7 +1,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from onnxfit.conf.chips import CHIPS, LISTED, Chip
 from onnxfit.conf.providers import PROVIDERS, Provider
+
+from ..errors import BadInput, OnnxfitError
 
 Outcome = Literal["takes", "refuses", "fails", "miscomputes", "unknown"]
 """"refuses" leaves the node to the CPU; "fails" claims it and then cannot compile it, so no session opens;
@@ -30,6 +33,21 @@ class Target:
         return PROVIDERS[self.provider]
 
     @property
+    def chip(self) -> Chip | None:
+        return next((chip for chip in CHIPS if chip.options == self.options), None)
+
+    @property
+    def takes_floats(self) -> bool:
+        return not self.chip or self.chip.takes_floats
+
+    def unavailable(self, why: str) -> OnnxfitError:
+        if self.options and not self.chip:
+            return BadInput(f"ep.soc_model={self.options['soc_model']}: no such chip; the chips are {LISTED}")
+        package = self.entry.packages[0]
+        hint = f"It needs `pip install {package}`, here or in the environment whose Python the key ep.python names."
+        return OnnxfitError(f"{self} {why}. {hint}")
+
+    @property
     def is_half_precision(self) -> bool:
         return self.device in self.entry.half_precision
 
@@ -37,11 +55,6 @@ class Target:
     def is_reference(self) -> bool:
         """Its results are those that all others are compared with."""
         return self.provider == "cpu"
-
-    @property
-    def install_hint(self) -> str:
-        package = self.entry.packages[0]
-        return f"It needs `pip install {package}`, here or in the environment whose Python the key ep.python names."
 
     def __str__(self) -> str:
         return f"{self.provider}/{self.device}"
@@ -112,6 +125,8 @@ class RuleBook:
     """The outcome for a standard operator that has no entry."""
     older: dict[str, int] = field(default_factory=dict)
     """The subjects that were measured for an earlier format, with that format."""
+    differs_from: str | None = None
+    """In the file of another chip than the usual one: these rules go before those of that shipped file."""
 
     def format_of(self, subject: str) -> int:
         return self.older.get(subject, self.format)

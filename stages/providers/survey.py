@@ -1,8 +1,10 @@
 """Probe one subject over its whole grid. `rules generate` runs one such task for each."""
 
 import copy
+import random
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 import onnx
 import onnx_ir as ir
@@ -21,6 +23,7 @@ from .probe import ask
 from .records import COMPILED, Answer, Features, Installation, Observation
 from .units import Unit, lift_constants, units
 
+T = TypeVar("T")
 NO_BUILDER = "are not supported by"
 """QNN's words for an operator that it has no code for. No other form of that operator needs asking about."""
 
@@ -29,9 +32,10 @@ def subjects(workspace: Workspace) -> tuple[str, ...]:
     return tuple(sorted({*seeds(), *composites.subjects()}))
 
 
-def survey(workspace: Workspace, subject: str, provider: Installation) -> list[Observation]:
+def survey(workspace: Workspace, subject: str, provider: Installation, one_in: int = 1) -> list[Observation]:
+    """With `one_in`, over a seeded sample of it."""
     observations, asked = list[Observation](), set[str]()
-    for model, resized, is_new in _models(subject):
+    for model, resized, is_new in _models(subject, one_in):
         if (seen := _features(model, subject)) is None or (str(seen) in asked and not is_new):
             continue
         asked.add(str(seen))
@@ -66,17 +70,23 @@ def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, n
     return Answer("fails", "The compiler crashes.")
 
 
-def _models(subject: str) -> Iterator[tuple[onnx.ModelProto, Iterable[onnx.ModelProto], bool]]:
+def _sampled(items: Iterable[T], one_in: int) -> Iterator[T]:
+    """The first is the plainest, and is always among them."""
+    dice = random.Random(0)
+    return (item for place, item in enumerate(items) if not place or dice.random() * one_in < 1)
+
+
+def _models(subject: str, one_in: int) -> Iterator[tuple[onnx.ModelProto, Iterable[onnx.ModelProto], bool]]:
     """Each with itself at other sizes, and whether to ask even if another had the same features."""
     if subject not in composites.subjects():
         valid = [seed for seed in seeds()[subject] if sample.build(seed)]
-        for each in variations.grid(valid) if valid else ():
+        for each in _sampled(variations.grid(valid), one_in) if valid else ():
             if model := sample.build(each):
                 yield model, filter(None, map(sample.build, variations.sizes(each))), False
-        yield from ((model, (), True) for model in filter(None, map(sample.build, corners(subject))))
+        yield from ((model, (), True) for model in filter(None, map(sample.build, _sampled(corners(subject), one_in))))
         return
     is_pattern = subject.startswith("pattern:")  # Patterns vary in ways that their features do not show.
-    for model in composites.composites(subject):
+    for model in _sampled(composites.composites(subject), one_in):
         for place, node in enumerate(protos.nodes(model)):
             node.name = node.name or f"{'n' if is_pattern or subject == 'If' else NEIGHBOUR}{place}"
         try:

@@ -42,7 +42,7 @@ def outcome(found: Analysis | Round) -> str:
 def headline(say: Printer, name: str, analysis: Analysis, label: Piece | None = None, more: str = "") -> None:
     say(
         label or LABELS[analysis.level],
-        f"  {name} on {analysis.ep}/{analysis.device}: ",
+        f"  {name} on {analysis.ep}/{analysis.device}{f' ({analysis.chip})' if analysis.chip else ''}: ",
         (outcome(analysis), "bold"),
         more,
     )
@@ -107,7 +107,7 @@ def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:
 
 
 def next_step(say: Printer, job: Job, analysis: Analysis) -> None:
-    relevant = ("shapes.", "ep.", "device", "analyze.rules", "data.")
+    relevant = ("shapes.", "values.", "ep.", "device", "analyze.rules", "data.")
     kept = [word for word in job.point.overrides if word.lstrip("+").startswith(relevant)]
     start = [job.model, f"ep={analysis.ep}", *kept]
     if fixes := dict.fromkeys(word for cause in analysis.causes if cause.level.severity for word in cause.fix):
