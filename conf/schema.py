@@ -139,6 +139,14 @@ class Latency:
 @dataclass
 class Save:
     external_data: bool = key(False, "Put the weights in OUT.data at any size. Above 2 GB they always go there.")
+    context: bool = key(False, "Also write OUT_ctx.onnx and its binary, compiled for the chip.")
+    share_weights: bool = key(False, "Give the contexts of a decoder's two models one binary.")
+
+
+@dataclass
+class Decoder:
+    cache_length: int | None = key(None, "Make two fixed models of a decoder, which hold so many tokens.", least=2)
+    prefill: int = key(64, "How many tokens of the prompt the first takes in one step.", least=1)
 
 
 @dataclass
@@ -186,6 +194,7 @@ class Config:
     data: Data = field(default_factory=Data)
     verify: Verify = field(default_factory=Verify)
     quantize: Quantize = field(default_factory=Quantize)
+    decoder: Decoder = field(default_factory=Decoder)
     latency: Latency = field(default_factory=Latency)
     save: Save = field(default_factory=Save)
     partition: Partition = field(default_factory=Partition)

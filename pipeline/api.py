@@ -29,6 +29,7 @@ __all__ += ["SupportLevel", "analyze_onnx", "build", "optimize_onnx"]
 
 PathLike = str | os.PathLike[str]
 Shapes = Mapping[str, int | Sequence[int]]
+Values = Mapping[str, bool | int | float | list[bool | int | float]]
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,14 @@ def analyze_onnx(
     run_unknown_op: bool = False,
     htp_metadata: PathLike | None = None,
     data: PathLike | None = None,
+    values: Values | None = None,
+    chip: str | None = None,
     overrides: Sequence[str] = (),
 ) -> AnalysisResult:
     """What will fall back on a provider, and why. A finding is a result, never an exception."""
     keys = {"information": autoconf, "run_unknown_op": run_unknown_op, "htp_metadata": htp_metadata}
-    settings: dict[str, object] = {"ep": ep, "device": device, "data.path": data}
-    settings |= {f"analyze.{key}": value for key, value in keys.items()}
+    settings: dict[str, object] = {"ep": ep, "device": device, "data.path": data, "ep.chip": chip}
+    settings |= _constants(values) | {f"analyze.{key}": value for key, value in keys.items()}
     report = _run(analyze, model, None, settings, shapes, overrides)
     return AnalysisResult(report.model, tuple(report.analysis))
 
@@ -134,6 +137,9 @@ def build(
     verify: bool = True,
     data: PathLike | None = None,
     quantize: str | None = None,
+    values: Values | None = None,
+    chip: str | None = None,
+    context: bool | None = None,
     overrides: Sequence[str] = (),
 ) -> Report:
     """Rewrite the model until it fits, quantize it if asked, and write it with its lock file.
@@ -141,8 +147,13 @@ def build(
     Raises `DoesNotFit` if UNSUPPORTED nodes remain, and `OutputsDiffer` if verification fails, on the CPU or
     on the device. Both are RuntimeErrors.
     """
-    settings = {"ep": ep, "device": device, "verify.enabled": verify, "data.path": data, "quantize": quantize}
+    settings = {"ep": ep, "device": device, "verify.enabled": verify, "data.path": data, **_constants(values)}
+    settings |= {"quantize": quantize, "ep.chip": chip, "save.context": context}
     return _run(build_flow, model, output, settings, shapes, overrides)
+
+
+def _constants(values: Values | None) -> dict[str, object]:
+    return {f"values.{name}": value for name, value in (values or {}).items()}
 
 
 def _run(

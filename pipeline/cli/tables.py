@@ -24,7 +24,8 @@ COMMANDS = {
                  "model.onnx optim=portable -o out.onnx", "model.onnx --enable-gelu-fusion"),
     "build": ("Rewrite a model until it fits a provider; write it and its lock file.",
               "model.onnx ep=qnn +shapes.batch_size=1 -o out.onnx",
-              "model.onnx ep=qnn quantize=auto --data samples.npz",
+              "model.onnx ep=qnn quantize=auto --data samples.npz --context",
+              "decoder.onnx ep=qnn decoder.cache_length=512",
               "model.onnx ep=qnn --multirun optim=default,portable,max"),
     "rebuild": ("Make the same bytes again from a lock file.",
                 "out.onnx.lock.json", "out.onnx.lock.json moved.onnx -o again.onnx"),
@@ -66,6 +67,7 @@ FLAGS = (
     Flag("--inputs", "verify.inputs", "optimize build verify levels", metavar="FILE.npz"),
     Flag("--time", "latency.enabled", "optimize build levels", True),
     Flag("--external-data", "save.external_data", "optimize build partition", True),
+    Flag("--context", "save.context", "build", True),
     Flag("--granularity", "partition.granularity", "partition", metavar="layer|sublayer"),
     Flag("--rebuild", "cache.rebuild", WORKING, True),
 )

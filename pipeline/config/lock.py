@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import msgspec
 
 from onnxfit.stages.errors import BadInput, one_line
-from onnxfit.stages.model.records import File
+from onnxfit.stages.model.records import BINARY, File
 from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration
 
@@ -18,7 +19,7 @@ from .fields import MACHINE_KEYS
 from .jobs import HUB
 
 LOCK_FORMAT = 2
-"""A lock of a model that is not quantized still says 1, since it has nothing that format 1 lacks."""
+"""A lock of one float model with no context still says 1, since it has nothing that format 1 lacks."""
 SUFFIX = ".lock.json"
 
 
@@ -37,6 +38,7 @@ class Product:
     digest: str
     """BLAKE3 of the file, as are the others."""
     data_files: dict[str, str]
+    """Its weights file and its compiled binaries."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,16 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Made:
+    """One model of a build."""
+
+    capabilities: list[str]
+    output: Product
+    quantization: Recipe | None = None
+    context: Product | None = None
+
+
+@dataclass(frozen=True)
 class Lock:
     lock_version: int
     input: Input
@@ -56,6 +68,20 @@ class Lock:
     versions: dict[str, str]
     config: dict[str, Any]
     quantization: Recipe | None = None
+    context: Product | None = None
+    prefill: Made | None = None
+    """Of a decoder. The other fields are then of the decode model."""
+
+    @classmethod
+    def of(cls, read: Input, made: Sequence[Made], versions: dict[str, str], config: dict[str, Any]) -> "Lock":
+        *first, last = made
+        more = (last.quantization, last.context, first[0] if first else None)
+        version = LOCK_FORMAT if any(more) or any(n.endswith(BINARY) for n in last.output.data_files) else 1
+        return cls(version, read, last.capabilities, last.output, versions, config, *more)
+
+    @property
+    def made(self) -> list[Made]:
+        return [*filter(None, [self.prefill]), Made(self.capabilities, self.output, self.quantization, self.context)]
 
     def dumps(self) -> str:
         """With each tensor's ranges on one line."""
@@ -77,10 +103,12 @@ def read(path: Path) -> Lock:
         raise BadInput(f"{path}: not a lock file: {one_line(error)}") from None
     if lock.lock_version < 1:
         raise BadInput(f"{path}: not a lock file: there is no lock_version {lock.lock_version}")
-    if lock.quantization and (odd := sorted({*lock.quantization.plan.values()} - {FLOAT, *SCHEMES})):
+    plans = [each.quantization.plan for each in lock.made if each.quantization]
+    if odd := sorted({scheme for plan in plans for scheme in plan.values()} - {FLOAT, *SCHEMES}):
         raise BadInput(f"{path}: not a lock file: {odd[0]!r} is no scheme")
     # A lock may be a stranger's, and only the user names a cluster, a cache or the files to write.
-    if odd := [name for name in lock.output.data_files if Path(name).name != name or not name.endswith(".data")]:
+    names = [name for each in lock.made for file in (each.output, each.context) if file for name in file.data_files]
+    if odd := [name for name in names if Path(name).name != name or not name.endswith((".data", BINARY))]:
         raise BadInput(f"{path}: not a lock file: {odd[0]!r} is not the name of a data file")
     config = {key: value for key, value in lock.config.items() if key.partition(".")[0] not in MACHINE_KEYS}
     return replace(lock, config=config)

@@ -12,11 +12,12 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File, Model
 from onnxfit.stages.quantize.records import Calibration, Quantized
+from onnxfit.stages.samples.records import Ranges
 
 from ..config import data, fields, targets
 from ..execution.tasks import compute
 from . import catalog
-from .graphs import Variant, measured
+from .graphs import Variant
 from .load import Original
 
 REST = "rest"
@@ -57,8 +58,8 @@ async def quantizer_for(model: Model, calibration: Calibration, config: Config) 
     return Quantizer(model, calibration, named, targets.limiting_rules(config)[0], config.ep.name, is_classifier)
 
 
-def calibrated(variant: Variant, config: Config) -> Calibration:
-    model, ranges, settings = variant.model, measured(variant), config.quantize
+def calibrated(variant: Variant, ranges: Ranges, config: Config) -> Calibration:
+    model, settings = variant.model, config.quantize
     if settings.ranges == "minmax" or variant.original.calibration is None:
         return catalog.calibrate(model=model, ranges=ranges)
     counts = catalog.histograms(model=model, ranges=ranges, feeds=variant.original.calibration)

@@ -1,91 +1,147 @@
-"""Fit, verify, quantize if asked, analyze once more, and save with a lock file."""
+"""Fit, verify, quantize if asked, compile if asked, try on the device, and save with a lock file."""
 
 from dataclasses import replace
+from functools import partial
 
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import SupportLevel
-from onnxfit.stages.errors import DoesNotFit, OutputsDiffer
+from onnxfit.stages.errors import BadInput, DoesNotFit, OutputsDiffer
+from onnxfit.stages.providers.records import Target
+from onnxfit.stages.samples.records import Ranges
 
-from ..config import fields, lock, targets
+from ..config import lock, targets
 from ..config.jobs import Job
-from ..config.sources import side_file
 from ..execution.tasks import compute, compute_all
 from ..report.records import Report
+from ..report.usage import usage
+from . import catalog
 from .autoconf import Analyzer
 from .blocks import calibrated, quantizer_for, with_held_back
+from .contexts import compiled, opened
+from .decoder import split
 from .device import check_on_device
-from .graphs import Checked, Variant, checked, optimized
+from .graphs import Checked, Variant, checked, measured, optimized
 from .load import Source, with_samples
 from .loop import Loop
 from .optimize import one_pass
-from .precision import Precision
-from .results import blocks_of, describe, difference, differs, save_nodes, versions, written
+from .parts import Part, for_each
+from .precision import Plan, Precision
+from .results import blocks_of, describe, difference, differs, save_nodes
 from .run import Run
+from .saving import save_with_lock
 
 
 async def build(run: Run, job: Job, report: Report) -> None:
-    quantizes = job.config.quantize.is_on
-    if not job.config.build.analyze and not quantizes:
+    asked = job.config
+    if asked.save.share_weights and not (asked.save.context and asked.decoder.cache_length):
+        raise BadInput("save.share_weights is for the two contexts of a decoder: it needs --context and a cache_length")
+    if not (asked.build.analyze or asked.quantize.is_on or asked.save.context or asked.decoder.cache_length):
         source, variant = await one_pass(run, job, report)
-        return await _save(run, job, job.config, source, variant, report)
-    config = targets.naming(targets.only(job.config, run.executor), job.config)  # The lock says what ep=auto chose.
-    config = targets.for_quantized(config) if quantizes else config
+        return await save_with_lock(run, job, source, [Part(job, report, variant)])
+    job = job.with_config(config := _settled(asked, run))
     target, source = targets.only(config, run.executor), await run.open(job.model, report, job.out)
-    original = await with_samples(source.whole(job), job, run.outputs, report)
-    original = await with_held_back(original, config) if quantizes else original
-    before = await checked(run, source.structure(job), target, config)
-    fit_for = targets.with_floats(config) if quantizes and not target.takes_floats else config
-    variant = await _fitted(Loop(run, original, targets.only(fit_for, run.executor), fit_for, report), before)
-    report.notes += targets.explain_choice(job.config, target)
+    report.notes += targets.explain_choice(asked, target)
 
-    if quantizes:
-        quantizer = await quantizer_for(variant.model, calibrated(variant, config), config)
-        plan, model = await Precision(run, job.with_config(config), target, variant, quantizer, report).settle()
-        recipe = lock.Recipe(plan, await compute(quantizer.calibration))
-        variant, found = replace(variant, model=model), await checked(run, model, target, config, model)
+    pair = await split(run, job, source, report) if config.decoder.cache_length else None
+    parts = pair.parts if pair else [await _whole(run, job, source, report)]
+    parts = await for_each(partial(_fitted, run, target), parts, report)
+    if config.quantize.is_on:
+        parts = await for_each(partial(_quantized, run, target, await _pooled(parts), {}), parts, report)
     else:
-        await describe(job, variant, report)
-        analyzed = await Analyzer(run, target, config, is_build=True).analyzed(variant, variant.model)
-        recipe, found, report.analysis = None, analyzed.checked, [await compute(analyzed.analysis)]
-    await save_nodes(run, job, found, report)
-    if run.shows_blocks:
-        report.partition_before = await blocks_of(original.model, config)
-        report.partition = await blocks_of(variant.model, config)
-    if not quantizes:
-        await check_on_device(run, job, original, variant.model, target, report)
-    if (final := report.analysis[0]).lint.errors and not config.build.allow_unsupported:
-        cause = next(cause for cause in final.causes if cause.level == SupportLevel.UNSUPPORTED)
-        what = f"{cause.current}: {cause.reason.removesuffix('.')}" if cause.kind != "error" else cause.current
-        raise DoesNotFit(f"UNSUPPORTED nodes remain ({what}); --allow-unsupported-nodes writes it anyway")
-    return await _save(run, job, config, source, variant, report, recipe)
+        parts = await for_each(partial(_analyzed, run, target), parts, report)
+    if config.save.context and not any(map(_misfit, parts)):
+        parts = await compiled(run, parts, target)
+    parts = await for_each(partial(_tried, run, target), parts, report)
+
+    if pair:
+        await pair.check(run, target, parts, report)
+    await save_with_lock(run, job, source, parts)
+    if pair:
+        pair.describe(parts, report)
+    report.usage = usage(target, {part.name: part.report for part in parts})
+    return None
 
 
-async def _fitted(loop: Loop, before: Checked) -> Variant:
+def _settled(asked: Config, run: Run) -> Config:
+    """The lock says what ep=auto chose."""
+    target = targets.only(asked, run.executor)
+    if asked.save.context:
+        if target.is_reference:
+            raise BadInput("the CPU compiles no context; --context needs another provider, such as ep=qnn")
+        targets.installation(target, asked, run.executor)
+    config = targets.naming(target, asked)
+    return targets.for_quantized(config) if config.quantize.is_on else config
+
+
+async def _whole(run: Run, job: Job, source: Source, report: Report) -> Part:
+    original = await with_samples(source.whole(job), job, run.outputs, report)
+    original = await with_held_back(original, job.config) if job.config.quantize.is_on else original
+    return Part(job, report, Variant(original, (), [], source.structure(job)))
+
+
+async def _fitted(run: Run, target: Target, part: Part) -> Part:
     """A capability that changes the outputs is dropped, unless it was the user's choice."""
-    config = loop.config
-    first = await checked(loop.run, optimized(loop.original, config.first_round(), config).model, loop.target, config)
+    config, original = part.job.config, part.variant.original
+    before = await checked(run, part.variant.model, target, config)
+    config = targets.with_floats(config) if config.quantize.is_on and not target.takes_floats else config
+    loop = Loop(run, original, targets.only(config, run.executor), config, part.report)
+    first = await checked(run, optimized(original, config.first_round(), config).model, loop.target, config)
     await compute_all(each.analysis() for each in (before, first))  # Side by side.
-    while failed := await differs(variant := await loop.fit(before), config, loop.report):
+    while failed := await differs(variant := await loop.fit(before), config, part.report):
         if failed.capability not in set(variant.capabilities) - set(config.optim.selection()) or not failed.capability:
             raise OutputsDiffer(difference(failed))
         loop.drop(failed.capability, difference(failed))
-    return variant
+    return replace(part, variant=variant)
 
 
-async def _save(
-    run: Run,
-    job: Job,
-    config: Config,
-    source: Source,
-    variant: Variant,
-    report: Report,
-    recipe: lock.Recipe | None = None,
-) -> None:
-    if job.out and (digests := written(run, await compute(variant.model), job, report)):
-        path = lock.path_for(job.out)
-        read = lock.describe_input(job.model, source.files, path, side_file(config.optim.rules))
-        made = lock.Product(digests.pop(job.out), {file.name: digest for file, digest in digests.items()})
-        record = lock.Lock(
-            1 + bool(recipe), read, [*variant.capabilities], made, versions(), fields.portable(config), recipe
-        )
-        report.files.append(run.outputs.write(path, record.dumps()))
+async def _pooled(parts: list[Part]) -> Ranges:
+    """A decode step shows only one token, and both models of a decoder should round alike."""
+    if len(parts) == 1:
+        return measured(parts[0].variant)
+    return catalog.pooled(each=tuple(await compute_all(measured(part.variant) for part in parts)))
+
+
+async def _quantized(run: Run, target: Target, ranges: Ranges, agreed: Plan, part: Part) -> Part:
+    """The first part's plan is put in `agreed`, and is then the next one's."""
+    config, variant = part.job.config, part.variant
+    quantizer = await quantizer_for(variant.model, calibrated(variant, ranges, config), config)
+    plan, model = await Precision(run, part.job, target, variant, quantizer, part.report).settle(agreed)
+    agreed |= plan
+    part = replace(part, variant=replace(variant, model=model))
+    await _describe_nodes(run, part, await checked(run, model, target, config, model))
+    return replace(part, recipe=lock.Recipe(plan, await compute(quantizer.calibration)))
+
+
+async def _analyzed(run: Run, target: Target, part: Part) -> Part:
+    await describe(part.job, part.variant, part.report)
+    analyzed = await Analyzer(run, target, part.job.config, is_build=True).analyzed(part.variant, part.variant.model)
+    part.report.analysis = [await compute(analyzed.analysis)]
+    await _describe_nodes(run, part, analyzed.checked)
+    return part
+
+
+async def _describe_nodes(run: Run, part: Part, found: Checked) -> None:
+    await save_nodes(run, part.job, found, part.report)
+    if run.shows_blocks:
+        part.report.partition_before = await blocks_of(part.variant.original.model, part.job.config)
+        part.report.partition = await blocks_of(part.variant.model, part.job.config)
+
+
+async def _tried(run: Run, target: Target, part: Part) -> Part:
+    """On the device, as the context if that opens. Quantizing has tried the plain model already."""
+    job, variant, report = part.job, part.variant, part.report
+    context = await opened(run, part, target)
+    if context or not part.recipe:
+        await check_on_device(run, job, variant.original, variant.model, target, report, context=context)
+    if context and report.context and report.verification and report.verification.device:
+        report.context = replace(report.context, unchecked=None)
+    if what := _misfit(part):
+        raise DoesNotFit(f"UNSUPPORTED nodes remain ({what}); --allow-unsupported-nodes writes it anyway")
+    return part
+
+
+def _misfit(part: Part) -> str | None:
+    if not (final := part.report.analysis[0]).lint.errors or part.job.config.build.allow_unsupported:
+        return None
+    cause = next(cause for cause in final.causes if cause.level == SupportLevel.UNSUPPORTED)
+    return f"{cause.current}: {cause.reason.removesuffix('.')}" if cause.kind != "error" else cause.current

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 from onnxfit.cache.blobs import Blob
 from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patterns, Resolved, Suggestions
+from onnxfit.stages.decoder.records import Feeds, Generation, Interface, Prompts
 from onnxfit.stages.model.records import Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
-from onnxfit.stages.providers.records import Answer, Observation, Placement, Rule, RuleBook
+from onnxfit.stages.providers.records import Answer, Observation, Opening, Placement, Rule, RuleBook
 from onnxfit.stages.quantize.records import Calibration, Plan, Quantized
 from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification, WrongNode
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     import onnxfit.stages.analyze.resolve
     import onnxfit.stages.analyze.suggestions
     import onnxfit.stages.analyze.validators
+    import onnxfit.stages.decoder.generation
+    import onnxfit.stages.decoder.interface
+    import onnxfit.stages.decoder.prompts
+    import onnxfit.stages.decoder.step
     import onnxfit.stages.model.identify
     import onnxfit.stages.model.load
     import onnxfit.stages.model.shapes
@@ -41,6 +46,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.partition.extract
     import onnxfit.stages.partition.validate
     import onnxfit.stages.providers.condense
+    import onnxfit.stages.providers.contexts
     import onnxfit.stages.providers.differences
     import onnxfit.stages.providers.limits
     import onnxfit.stages.providers.probe
@@ -54,6 +60,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.samples.histograms
     import onnxfit.stages.samples.inputs
     import onnxfit.stages.samples.outputs
+    import onnxfit.stages.samples.pooled
     import onnxfit.stages.samples.ranges
     import onnxfit.stages.verify.divergence
     import onnxfit.stages.verify.latency
@@ -101,6 +108,7 @@ offenders = Stage("offenders", stages.analyze.offenders.offenders, dict[str, Blo
 inputs = Stage("inputs", stages.samples.inputs.inputs, Samples, RUNTIME)
 data = Stage("data", stages.samples.data.read.read, Samples, replace(FILES, libraries=(*GRAPH.libraries, *READERS)))
 ranges = Stage("ranges", stages.samples.ranges.ranges, Ranges, RUNTIME)
+pooled = Stage("pooled", stages.samples.pooled.pooled, Ranges, GRAPH)
 outputs = Stage("outputs", stages.samples.outputs.outputs, Samples, AT_LEVEL)
 verify = Stage("verify", stages.verify.verify.verify, Verification, GRAPH)
 device_outputs = Stage("device_outputs", stages.samples.outputs.device_outputs, Samples, PROVIDER)
@@ -114,6 +122,17 @@ calibrate = Stage("calibrate", stages.quantize.calibrate.calibrate, Calibration,
 quantize = Stage("quantize", stages.quantize.quantize.quantize, Quantized, GRAPH)
 plan = Stage("plan", stages.quantize.plan.plan, Plan)
 top1 = Stage("top1", stages.samples.accuracy.top1, float | None, GRAPH)
+
+context = Stage("context", stages.providers.contexts.contexts, tuple[Model, ...], PROVIDER)
+opening = Stage("opening", stages.providers.contexts.opening, Opening, PROVIDER)
+
+interface = Stage("interface", stages.decoder.interface.interface, Interface, GRAPH)
+step = Stage("step", stages.decoder.step.step, Model, RUNTIME)
+prompts = Stage("prompts", stages.decoder.prompts.prompts, Prompts, GRAPH)
+feeds = Stage("feeds", stages.decoder.generation.feeds, Feeds, RUNTIME)
+greedy = Stage("greedy", stages.decoder.generation.greedy, Samples, RUNTIME)
+generation = Stage("generation", stages.decoder.generation.generation, Generation, RUNTIME)
+next_tokens = Stage("next_tokens", stages.decoder.generation.next_tokens, float, GRAPH)
 
 partition = Stage("partition", stages.partition.blocks.partition, Partition, GRAPH)
 validate = Stage("validate", stages.partition.validate.validate, Validation, Needs((*GRAPH.libraries, "jsonschema")))

@@ -20,16 +20,33 @@ from .run import Run
 
 
 async def check_on_device(
-    run: Run, job: Job, original: Original, model: Model, target: Target, report: Report, is_asked: bool = False
+    run: Run,
+    job: Job,
+    original: Original,
+    model: Model,
+    target: Target,
+    report: Report,
+    is_asked: bool = False,
+    context: Model | None = None,
 ) -> None:
-    """Add it to the report's verification, or why it was not tried. Raises `OutputsDiffer` if it fails."""
-    found = await try_on_device(run, job, original, model, target, report, is_asked)
+    """Add it to the report's verification, or why it was not tried. Raises `OutputsDiffer` if it fails.
+
+    The model's compiled `context` is run in its place, except to look for the node that is to blame.
+    """
+    found = await try_on_device(run, job, original, model, target, report, is_asked, context)
     if found and not found.passed:
         raise OutputsDiffer(await blame(run, job, original, model, target, report))
 
 
 async def try_on_device(
-    run: Run, job: Job, original: Original, model: Model, target: Target, report: Report, is_asked: bool = False
+    run: Run,
+    job: Job,
+    original: Original,
+    model: Model,
+    target: Target,
+    report: Report,
+    is_asked: bool = False,
+    context: Model | None = None,
 ) -> DeviceCheck | None:
     if (verification := report.verification) is None:
         return None
@@ -38,7 +55,7 @@ async def try_on_device(
     if not why and (error := await compute(reference.error)):
         why = f"there is nothing to compare with: {error}"
     if not why:
-        actual, bar = _on_device(run, job, original, model, target), bar_of(job.config)
+        actual, bar = on_device(run, job, original, context or model, target), bar_of(job.config)
         found = await compute(catalog.verify_device(expected=reference, actual=actual, target=str(target), bar=bar))
         why = f"{target} takes none of its nodes" if found.backend == "cpu" else None
     report.verification = replace(verification, device=None if why else found, device_skipped=why)
@@ -53,7 +70,7 @@ async def blame(run: Run, job: Job, original: Original, model: Model, target: Ta
         model=model,
         feeds=original.feeds,
         expected=expected(original),
-        actual=_on_device(run, job, original, model, target),
+        actual=on_device(run, job, original, model, target),
         bar=bar_of(job.config),
         provider=targets.installation(target, job.config, run.executor),
     )
@@ -65,7 +82,7 @@ async def blame(run: Run, job: Job, original: Original, model: Model, target: Ta
     return f"the outputs are wrong on {found.place}, first at the node {node.name} ({node.op_type}): {found.reason}"
 
 
-def _on_device(run: Run, job: Job, original: Original, model: Model, target: Target) -> Samples:
+def on_device(run: Run, job: Job, original: Original, model: Model, target: Target) -> Samples:
     provider, count = targets.installation(target, job.config, run.executor), job.config.verify.device_samples
     return catalog.device_outputs(model=model, feeds=original.feeds, count=count, provider=provider)
 

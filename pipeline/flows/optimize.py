@@ -2,18 +2,20 @@ from onnxfit.stages.errors import OutputsDiffer
 
 from ..config import targets
 from ..config.jobs import Job
-from ..execution.tasks import compute
 from ..report.records import Report
 from .device import check_on_device
 from .graphs import Variant, optimized
 from .load import Source, with_samples
-from .results import describe, difference, differs, written
+from .parts import Part
+from .results import describe, difference, differs
 from .run import Run
+from .saving import laid_out, write
 
 
 async def optimize(run: Run, job: Job, report: Report) -> None:
     _, variant = await one_pass(run, job, report)
-    written(run, await compute(variant.model), job, report)
+    part = Part(job, report, variant)
+    write(run, [part], [await laid_out(run, part)])
 
 
 async def one_pass(run: Run, job: Job, report: Report) -> tuple[Source, Variant]:

@@ -50,8 +50,8 @@ class Partition:
             for number, part in enumerate(() if run.cached.dry_run else parts):
                 name = f"{number:03}_{re.sub(r'[^A-Za-z0-9]+', '_', found.blocks[number].name)[:80]}.onnx"
                 layout = run.outputs.layout(part, self.extract_to / name, config.save.external_data)
-                run.outputs.save(part, layout)
-                report.files += map(str, layout)
+                run.outputs.save(layout)
+                report.files += map(str, layout.files)
 
     def _path(self, job: Job) -> Path | None:
         if self.is_batch:

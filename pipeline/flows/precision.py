@@ -46,16 +46,20 @@ class Precision:
     quantizer: Quantizer
     report: Report
 
-    async def settle(self) -> tuple[Plan, Model]:
-        """The report is then of the quantized model. Raises `OutputsDiffer` if that is not right."""
+    async def settle(self, agreed: Plan) -> tuple[Plan, Model]:
+        """The report is then of the quantized model. Raises `OutputsDiffer` if that is not right.
+
+        A plan that is `agreed`, because another model has it, takes the place of the search.
+        """
         settings = self.job.config.quantize
         usual = "w8a8" if settings.scheme == "auto" else settings.scheme
         if not await compute(self.quantizer.apply(dict.fromkeys(self.quantizer.places, usual)).groups):
             raise BadInput(f"it has no float32 node that {self.target} is known to take in {usual}")
-        if settings.scheme == "auto":
+        if settings.scheme == "auto" and not agreed:
             plan = await self._search()
         else:
-            plan = {block: settings.blocks.get(block, settings.scheme) for block in self.quantizer.places}
+            otherwise = "w8a16" if settings.scheme == "auto" else settings.scheme
+            plan = {block: (agreed | settings.blocks).get(block, otherwise) for block in self.quantizer.places}
         await self._try(plan)
         await describe(self.job, replace(self.fitted, model=(model := self.quantizer.apply(plan).model)), self.report)
         self.report.quantization = await self._described(plan)

@@ -1,20 +1,16 @@
-"""What follows once a flow has settled on a variant: it is verified, described and saved."""
+"""What follows once a flow has settled on a variant: it is verified and described."""
 
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from onnxfit.conf import capabilities
 from onnxfit.conf.capabilities.capability import Capability
 from onnxfit.conf.schema import Config
 from onnxfit.stages.model.records import Model, Summary
-from onnxfit.stages.runtime import installed
 from onnxfit.stages.verify.records import Latency, Verification
 
 from ..config.jobs import Job
-from ..execution import closure
-from ..execution.tasks import Stage, compute, compute_all
+from ..execution.tasks import compute, compute_all
 from ..report.records import Blocks, Change, Output, Report
 from . import catalog
 from .bisection import culprit
@@ -101,32 +97,12 @@ def why_not_portable(summary: Summary, is_machine_specific: bool) -> str | None:
     return "; ".join(reasons) or None
 
 
-def written(run: Run, model: Model, job: Job, report: Report, data_name: str | None = None) -> dict[Path, str]:
-    """Save the model if the job has somewhere to. Returns the digest of each file."""
-    if job.out is None or report.output is None or run.cached.dry_run:
-        return {}
-    layout = run.outputs.layout(model, job.out, job.config.save.external_data, data_name)
-    digests = run.outputs.save(model, layout)
-    report.output = replace(report.output, path=str(job.out))
-    report.files += map(str, reversed(layout))
-    return dict(zip(layout, digests, strict=True))
-
-
 async def save_nodes(run: Run, job: Job, of: Checked, report: Report) -> None:
     if levels := run.saving.levels:
         files = catalog.offenders(resolved=of.resolved, patterns=of.patterns, findings=of.findings, levels=levels)
         for name, blob in (await compute(files)).items():
             path = run.saving.folder_for(job, of.target) / name
             report.files.append(run.outputs.write(path, run.cached.store.blobs.read(blob)))
-
-
-def versions() -> dict[str, str]:
-    """Of all that decides the bytes of a result, for its lock."""
-    stages: tuple[Stage[..., Any], ...]
-    stages = (catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery)
-    stages += (catalog.upgrade, catalog.partition, catalog.quantize)
-    code = closure.digest(*(stage.module for stage in stages), "onnxfit.stages.model.save")
-    return {**installed.versions(["onnxfit", *catalog.RUNTIME.libraries]), "onnxfit's stages": code[:16]}
 
 
 async def blocks_of(model: Model, config: Config) -> Blocks:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from blake3 import blake3
@@ -11,9 +12,26 @@ from onnxfit.cache import files
 from onnxfit.cache.store import Store
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model import save, wire
-from onnxfit.stages.model.records import Model
+from onnxfit.stages.model.records import BINARY, Model
 
 from ..execution import closure
+
+
+@dataclass(frozen=True)
+class Layout:
+    model: Model
+    path: Path
+    files: dict[Path, wire.Parts]
+    """The model's own comes last, so that it never refers to one that is not yet there."""
+
+    @property
+    def data_file(self) -> Path | None:
+        return next((each for each in self.files if each != self.path and each.suffix != BINARY), None)
+
+    @property
+    def content(self) -> list[str]:
+        """All that decides their bytes."""
+        return [closure.digest(save.__name__), self.model.graph.digest, *(path.name for path in self.files)]
 
 
 class Outputs:
@@ -40,38 +58,38 @@ class Outputs:
                 file.write(data)
         return str(path)
 
-    def layout(self, model: Model, path: Path, external: bool, data_name: str | None = None) -> dict[Path, wire.Parts]:
-        """The files of a model, the data file first so that the model never refers to one that is not yet there."""
-        whole = save.inline(self._store.blobs, model)
-        if not (model.weights and external) and sum(map(len, whole)) <= save.PROTOBUF_LIMIT:
-            return {self.permit(path): whole}
-        data_path = path.with_name(data_name or f"{path.name}.data")
-        graph, data = save.with_data_file(self._store.blobs, model, data_path.name)
-        return {self.permit(data_path): data, self.permit(path): graph}
+    def layout(self, model: Model, path: Path, external: bool, data_name: str | None = None) -> Layout:
+        blobs = self._store.blobs
+        beside, graph = save.binaries(blobs, model), save.inline(blobs, model)
+        if (model.weights and external) or sum(map(len, graph)) > save.PROTOBUF_LIMIT:
+            name = data_name or f"{path.name}.data"
+            graph, beside[name] = save.with_data_file(blobs, model, name)
+        named = {path.with_name(name): parts for name, parts in beside.items()} | {path: graph}
+        return Layout(model, path, {self.permit(each): parts for each, parts in named.items()})
 
-    def save(self, model: Model, layout: dict[Path, wire.Parts]) -> list[str]:
-        """Returns the digest of each file. A file that is as we last wrote it is left alone."""
-        content = [closure.digest(save.__name__), model.graph.digest, *(path.name for path in layout)]
-        digests = {path: self._known_digest(path, content) for path in layout}
-        *data_files, model_file = layout
-        ours = {}
+    def save(self, *layouts: Layout) -> dict[Path, str]:
+        """All or none. Returns the digest of each file. A file that is as we last wrote it is left alone."""
+        parts = {path: own for layout in layouts for path, own in layout.files.items()}
+        contents = {path: layout.content for layout in layouts for path in layout.files}
+        digests, ours = {path: self._known_digest(path, contents[path]) for path in parts}, {}
         with ExitStack() as commit:  # No file is replaced until all are written.
-            for path in [path for path in reversed(layout) if not digests[path]]:
+            for path in [path for path in reversed(parts) if not digests[path]]:
                 hasher, file = blake3(), commit.enter_context(files.replacing(path))
-                for chunk in wire.chunks(layout[path]):
+                for chunk in wire.chunks(parts[path]):
                     hasher.update(chunk)
                     file.write(chunk)
                 file.flush()
                 digests[path], ours[path] = hasher.hexdigest(), _identity(Path(file.name))
             # Two files cannot be replaced at once, and the old model would load the new weights without a word.
-            if model_file in ours and ours.keys() & data_files:
-                model_file.unlink(missing_ok=True)
+            for layout in layouts:
+                if layout.path in ours and layout.data_file in ours:
+                    layout.path.unlink(missing_ok=True)
         for path, identity in ours.items():
             with suppress(OSError):  # The output is there, even if the cache has no room to note it.
-                note = {"stamp": files.stamp(path), "content": content, "digest": digests[path]}
+                note = {"stamp": files.stamp(path), "content": contents[path], "digest": digests[path]}
                 if _identity(path) == identity:  # Or another process has replaced it already.
                     self._store.index.set(f"output:{real(path).as_uri()}", note)
-        return list(digests.values())
+        return digests
 
     def _known_digest(self, path: Path, content: list[str]) -> str:
         note = self._store.index.get(f"output:{real(path).as_uri()}") if path.exists() else None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from onnxfit.stages.analyze.records import Analysis, Cause, Lint
+from onnxfit.stages.decoder.records import Generation
 from onnxfit.stages.optimize.records import Decline
 from onnxfit.stages.partition.records import Block
 from onnxfit.stages.verify.records import Latency, Verification
@@ -93,6 +94,48 @@ class Quantization:
     """The application must give them too."""
 
 
+@dataclass(frozen=True)
+class Context:
+    path: str | None
+    """None if no file was written."""
+    chip: str | None
+    bytes: int
+    """Of its binary."""
+    open_seconds: float | None
+    """To open a session on it, on this machine."""
+    plain_open_seconds: float | None
+    """Likewise on the model itself, which the provider then compiles."""
+    unchecked: str | None
+    """Why the device check did not run this very file, if it did not."""
+    shared: bool = False
+    """Its binary is the other model's too."""
+
+
+@dataclass(frozen=True)
+class DecoderStep:
+    name: str
+    tokens: int
+    partitions: int
+    lint: Lint
+    bytes: int
+    device_snr_db: float | None
+    device_next_tokens: float | None
+    """The share of the tokens after which the device chooses the same one as the float model does on the CPU."""
+    context: Context | None
+
+
+@dataclass(frozen=True)
+class Decoder:
+    prefill: str | None
+    """Its path, as is the next. None if no file was written."""
+    decode: str | None
+    cache_length: int
+    shown: str
+    """The one of the two that the rest of the report is about: the worse."""
+    steps: tuple[DecoderStep, ...]
+    generation: Generation | None
+
+
 @dataclass
 class Report:
     model: str
@@ -115,3 +158,7 @@ class Report:
     """All that the job wrote."""
     notes: list[str] = field(default_factory=list)
     quantization: Quantization | None = None
+    context: Context | None = None
+    decoder: Decoder | None = None
+    usage: str | None = None
+    """Python that opens what was written."""

@@ -13,6 +13,7 @@ from . import records
 from .records import Advice, Analysis, Cause, Findings, Information, NodeVerdict, Patterns, Resolved, SupportLevel
 
 EXAMPLES = 3
+FIXED_CACHE = "decoder.cache_length=512"
 
 
 def aggregate(
@@ -87,14 +88,16 @@ def aggregate(
         for name, value in suggestions.values.items()
         if findings.score.fallback
     ]
+    if suggestions.is_decoder:
+        remarks.append(Information("decoder", f"Its past grows. {FIXED_CACHE} builds two models of fixed shapes."))
     unopened = f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {resolved.error}"
-    notes = [unopened] * bool(resolved.error)
+    notes = [unopened] * bool(resolved.error and "EPContext" not in patterns.op_types)
     overruled = {place: level for name, level in findings.overruled.items() for place in resolved.origins[name]}
     return Analysis(
         score=replace(findings.score, errors=findings.score.errors + len(twins)),
         ep=target.provider,
         device=target.device,
-        chip=target.chip and target.chip.name,
+        chip=target.chip.name if target.chip else None,
         source=findings.source,
         basis=findings.basis,
         partitions=findings.partitions,
@@ -124,6 +127,8 @@ def aggregate(
 
 
 def _pins(found: records.Obstruction, suggestions: records.Suggestions) -> list[str]:
+    if suggestions.is_decoder:
+        return [FIXED_CACHE] * (found.kind.endswith(("_input", "_shape")) or "GroupQueryAttention" in found.op_types)
     shapes = suggestions.shapes if found.kind == "dynamic_input" else {}
     values = suggestions.values if found.kind.endswith("_shape") or "If" in found.op_types else {}
     return [

@@ -23,6 +23,7 @@ from .half_precision import risks
 from .judge import LEVELS, Judge, Ruling, Rulings, alone
 from .opened import resolved_graph
 from .partitions import Partitioner
+from .precompiled import of_context
 from .records import EDGES, FLOATS, Findings, Resolved, Rules, Verdict
 from .unloadable import blame
 
@@ -44,6 +45,8 @@ def check(
     questions: dict[Blob, None] = {}
 
     def decide(unit: Unit) -> Ruling:
+        if ruling := of_context(unit.core, model, target):
+            return ruling
         ruling = _at_edge(unit, judge, target) or _of_floats(unit, target) or judge.rule(unit)
         if ruling.outcome != "unknown" or answers is None:
             return ruling

@@ -83,6 +83,8 @@ class Suggestions:
     shapes: Pins = field(default_factory=dict)
     values: dict[str, Value | None] = field(default_factory=dict)
     """The inputs to make constants. None if the model gives no hint of a value."""
+    is_decoder: bool = False
+    """Its past grows, so that a fixed cache serves it better than pins."""
 
 
 @dataclass(frozen=True)

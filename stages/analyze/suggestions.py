@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import onnx
 import onnx_ir as ir
@@ -12,9 +13,11 @@ from onnxfit.cache.blobs import Blob
 from ..model import graphs
 from ..model.constants import scalar
 from ..model.dimensions import misfits, parts
+from ..model.draft import Declined
 from ..model.reading import all_nodes, consumer, is_static, other, required_inputs, sizes, static
 from ..model.records import Pins, Value
 from ..model.shapes import pin_inputs
+from ..patterns.decoders import decoding
 from ..samples.roles import role_of
 from ..workspace import Workspace
 from .dynamism import SIZED_BY_DATA
@@ -33,6 +36,10 @@ def suggest(workspace: Workspace, structure: Blob) -> Suggestions:
     if all(all(dim.dim_value > 0 for dim in dims) and math.prod(d.dim_value for d in dims) > SMALL for dims in shapes):
         return Suggestions()  # As most are, and it spares reading the graph.
     model = graphs.to_ir(workspace, proto)
+    with suppress(Declined):
+        cache = decoding(model.graph).caches[0]
+        if not isinstance((sizes(cache.past.shape) or ())[cache.axis], int):
+            return Suggestions(is_decoder=True)
     return Suggestions(_working(workspace, proto, model), _settings(model))
 
 

@@ -9,19 +9,24 @@ from ..providers.probe import lacks_kernel
 from . import origins
 from .dynamism import Dynamism
 from .judge import Judge, Ruling, Rulings, alone
+from .precompiled import is_context
 
 
 def blame(
     error: str, is_sure: bool, rulings: Rulings, cpu: Judge, dynamism: Dynamism
 ) -> Iterator[tuple[ir.Node, Ruling]]:
     """The rulings that change. Unless it `is_sure`, the structure's stand-ins may be at fault."""
-    strangers = {node for node in rulings if node.domain and alone(node).subject not in cpu.book.rules}
+    strangers = {
+        node for node in rulings if node.domain and not is_context(node) and alone(node).subject not in cpu.book.rules
+    }
     mentioned = set(origins.places(error))
     named = {node for node in rulings if not mentioned.isdisjoint(origins.places(node.name))}
     named = named or {node for node in rulings if cpu.rule(alone(node)).outcome == "fails"}
     refusal = f"ONNX Runtime cannot open the model: {error}"
     for node, ruling in rulings.items():
         root, is_taken = dynamism.roots.get(node), ruling.outcome == "takes"
+        if is_context(node):
+            continue
         if node in strangers:
             yield node, ruling if is_taken or ruling.source == "probe" else replace(ruling, outcome="unknown")
         elif root and root.node in strangers:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ import onnx_ir as ir
 from onnxfit.cache.blobs import Blob
 
 from ..workspace import Workspace
-from . import protos
+from . import binaries, protos
 from .mend import name_nodes
 from .reading import all_nodes, reads, upstream
 from .records import Model
@@ -118,7 +119,12 @@ def store_proto(workspace: Workspace, proto: onnx.ModelProto) -> Model:
         graph=workspace.blobs.put(proto.SerializeToString()),
         weights=tuple(map(Blob, sorted(locations - {ZEROS}))),
         structure=workspace.blobs.put(structure_of(proto)),
+        binaries=tuple(_binaries(proto).values()),
     )
+
+
+def _binaries(proto: onnx.ModelProto) -> dict[str, Blob]:
+    return {name: Blob(Path(name).stem) for name in map(binaries.location, binaries.references(proto))}
 
 
 @contextmanager
@@ -126,6 +132,8 @@ def on_disk(workspace: Workspace, proto: onnx.ModelProto) -> Iterator[dict[str, 
     """The `model` and `weights` arguments of a call to a child process. The model's folder is free for scratch."""
     with workspace.blobs.temporary_folder() as folder:
         (path := folder / "model.onnx").write_bytes(proto.SerializeToString())
+        for name, blob in _binaries(proto).items():
+            shutil.copyfile(workspace.blobs.path(blob), folder / name)
         yield {"model": path, "weights": weights_folder(workspace, proto)}
 
 

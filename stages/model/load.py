@@ -16,10 +16,10 @@ from onnxfit.cache.files import read_chunks
 
 from ..errors import BadInput, one_line
 from ..workspace import Workspace
-from . import protos, wire
+from . import binaries, protos, wire
 from .graphs import store_proto
 from .mend import densify, mend_text, raise_to_ir4
-from .records import File, Model, Outline
+from .records import BINARY, File, Model, Outline
 from .structure import ZEROS, stays_in_graph, structure_of
 from .validate import check_node_count, validate
 
@@ -57,6 +57,7 @@ def scan(workspace: Workspace, file: File, text: bool) -> Outline:
     locations = {
         protos.external_data(t).get("location", "") for _, t in protos.constants(proto) if protos.is_external(t)
     }
+    locations.update(map(binaries.location, binaries.references(proto)))
     return Outline(workspace.blobs.put(proto.SerializeToString()), tuple(sorted(locations - {wire.THIS_FILE})))
 
 
@@ -69,6 +70,9 @@ def load(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -> M
 
 def weights(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -> Model:
     proto = _gather(workspace, outline, files, lambda span: workspace.blobs.put_chunks(wire.chunks([span])).digest)
+    for reference in binaries.references(proto):
+        blob = workspace.blobs.put_chunks(read_chunks(files[binaries.location(reference)].path))
+        reference.s = f"{blob.digest}{BINARY}".encode()
     return store_proto(workspace, proto)
 
 

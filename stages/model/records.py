@@ -6,6 +6,8 @@ from onnxfit.cache.blobs import Blob
 # A dimension's size by its name, or an input's whole shape by the input's name.
 Pins = dict[str, int | list[int]]
 Value = bool | int | float | list[bool | int | float]
+BINARY = ".bin"
+"""A compiled context is called by its digest and this, in the store and beside a model that we write."""
 
 
 class File:
@@ -32,6 +34,8 @@ class Model:
     weights: tuple[Blob, ...]
     structure: Blob
     """The graph with stand-ins for its weights. This is all that analysis is given."""
+    binaries: tuple[Blob, ...] = ()
+    """The compiled contexts that its EPContext nodes name."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from onnxfit.cache.blobs import Blob, Blobs
 
 from . import wire
-from .records import Model
+from .records import BINARY, Model
 
 PROTOBUF_LIMIT = 2**31 - 1
 ALIGNMENT = 4096
@@ -31,6 +31,11 @@ def with_data_file(blobs: Blobs, model: Model, name: str) -> tuple[wire.Parts, w
         return wire.reference(name, offsets[location], span.length)
 
     return wire.splice(blobs.read(model.graph), refer), data
+
+
+def binaries(blobs: Blobs, model: Model) -> dict[str, wire.Parts]:
+    """By the names that the model calls them."""
+    return {f"{blob.digest}{BINARY}": [_span(blobs, blob.digest)] for blob in model.binaries}
 
 
 def _span(blobs: Blobs, location: str) -> wire.Span:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from . import protos
+from . import binaries, protos
 from .wire import LARGE
 
 ZEROS = "zeros"
@@ -43,6 +43,9 @@ def structure_of(model: onnx.ModelProto) -> bytes:
     structure.graph.name = "structure"
     structure.graph.ClearField("doc_string")
     structure.graph.ClearField("metadata_props")
+    structure.metadata_props.extend(e for e in model.metadata_props if e.key.startswith(binaries.COMPATIBILITY))
+    for reference in binaries.references(structure):
+        reference.s = b""
     nodes = list(protos.nodes(structure))
     for node in nodes:
         node.ClearField("doc_string")

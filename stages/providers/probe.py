@@ -25,6 +25,8 @@ from .neighbours import NEIGHBOUR, apart, lengthened
 from .records import Answer, Installation, Placement
 
 FILES = ("../runtime/placements.py",)
+ALONE = ("write_contexts",)
+"""These get a new process, since the names that they write hold a count of the sessions that it has had."""
 NO_KERNEL = ("Could not find an implementation", "Failed to find kernel")
 NOT_A_MODEL = re.compile(
     "INVALID_GRAPH|INVALID_PROTOBUF|Load model|invalid model|InferenceError|Type Error|ValidateOpsetForDomain"
@@ -87,14 +89,15 @@ def room(model: onnx.ModelProto) -> int:
 def call(workspace: Workspace, provider: Installation, function: str, **arguments: object) -> Any:
     """Call a function of runtime/placements.py where the provider is, once it is known to work there."""
     target, entry, python = provider.target, provider.target.entry, provider.python or sys.executable
-    options = {**entry.device_options.get(target.device, {}), **target.options, **target.settings}
+    options = target.provider_options
     given = {"name": entry.runtime_name, "options": options, "plugin": entry.plugin, "plugin_paths": entry.plugin_paths}
     trivial = _trivial(target.takes_floats)
     try:
         children.call(python, "runtime.placements:start", {"provider": given, "trivial": trivial}, workspace.timeout)
     except children.Refused as error:
         raise target.unavailable(f"cannot start: {readable(error)}") from None
-    return children.call(python, f"runtime.placements:{function}", {"provider": given, **arguments}, workspace.timeout)
+    arguments["provider"] = given
+    return children.call(python, f"runtime.placements:{function}", arguments, workspace.timeout, function in ALONE)
 
 
 def lacks_kernel(error: str | None) -> bool:

@@ -33,6 +33,11 @@ class Target:
         return PROVIDERS[self.provider]
 
     @property
+    def provider_options(self) -> dict[str, str]:
+        """All that a session gives the provider, but for the paths of its libraries."""
+        return {**self.entry.device_options.get(self.device, {}), **self.options, **self.settings}
+
+    @property
     def chip(self) -> Chip | None:
         return next((chip for chip in CHIPS if chip.options == self.options), None)
 
@@ -86,6 +91,14 @@ class Placement:
     error: str | None
     wrong: str | None = None
     """How its results differ from the CPU's, if it was run and they do."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How long a session took to open, or why it did not."""
+
+    seconds: float | None
+    error: str | None = None
 
 
 @dataclass(frozen=True)

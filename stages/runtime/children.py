@@ -116,10 +116,10 @@ def warm_up(python: str, module: str) -> None:
         _idle[python, module].append(_start(python, module))
 
 
-def call(python: str, function: str, arguments: Mapping[str, object], timeout: float) -> Any:
-    """Call `module:name` with JSON arguments, in an idle child or else a new one."""
+def call(python: str, function: str, arguments: Mapping[str, object], timeout: float, alone: bool = False) -> Any:
+    """Call `module:name` with JSON arguments, in an idle child or else a new one. With `alone`, it does no other."""
     module = function.partition(":")[0]
-    idle = _idle[python, module]
+    idle = [] if alone else _idle[python, module]
     try:
         while not (child := idle.pop()).alive:
             _everyone.discard(child)
@@ -128,16 +128,20 @@ def call(python: str, function: str, arguments: Mapping[str, object], timeout: f
     try:
         reply = child.ask({"function": function, "arguments": arguments}, timeout)
     except BaseException:
-        child.stop()
-        _everyone.discard(child)
+        _dismiss(child)
         raise
-    idle.append(child)
+    (_dismiss if alone else idle.append)(child)
     if "trouble" in reply:
         raise Crashed(one_line(reply["trouble"]))
     if "error" in reply:
         kind = Crashed if any(sign in reply["error"] for sign in OUT_OF_RESOURCES) else Refused
         raise kind(one_line(reply["error"], limit=1000))
     return reply["result"]
+
+
+def _dismiss(child: Child) -> None:
+    child.stop()
+    _everyone.discard(child)
 
 
 @atexit.register

@@ -51,7 +51,11 @@ def optimized(
 ) -> onnx.ModelProto:
     """Exactly what a CPU session saves, lowering included."""
     saved = written_by(workspace, "sessions:save_optimized", model, level=level, disabled=[*disabled], config=config)
-    # These come out of hash tables, in no fixed order.
+    return in_order(saved)
+
+
+def in_order(saved: onnx.ModelProto) -> onnx.ModelProto:
+    """Sort what comes out of ONNX Runtime's hash tables."""
     saved.opset_import.sort(key=lambda entry: entry.domain)
     for scope in protos.scopes(saved):
         scope.value_info.sort(key=lambda value: value.name)

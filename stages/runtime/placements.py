@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +67,36 @@ def run(
     return "simulator" if kinds == {ort.OrtHardwareDeviceType.CPU} else "hardware", feed(session, samples)
 
 
-def _compiled(model: str, weights: str, level: str, provider: Provider, room: int, **options: Any) -> Any:
+def write_contexts(models: Sequence[str], weights: str, provider: Provider, room: int, share: bool) -> None:
+    """Each goes beside its model, with the suffix .ctx.onnx. With `share`, there is one binary for all."""
+    sessions = []
+    for model in models:
+        config = {"ep.context_enable": "1", "ep.context_embed_mode": "0", "ep.context_file_path": f"{model}.ctx.onnx"}
+        if share:
+            config |= {"ep.share_ep_contexts": "1", "ep.stop_share_ep_contexts": str(int(model == models[-1]))}
+        sessions.append(_compiled(model, weights, "basic", provider, room, config))
+
+
+def seconds_to_open(model: str, weights: str, provider: Provider, room: int) -> float:
+    began, session = time.perf_counter(), _compiled(model, weights, "all", provider, room)
+    seconds = time.perf_counter() - began
+    del session
+    return seconds
+
+
+def _compiled(
+    model: str,
+    weights: str,
+    level: str,
+    provider: Provider,
+    room: int,
+    config: Mapping[str, str] | None = None,
+    **options: Any,
+) -> Any:
     """QNN blames memory for many a graph that it merely cannot compile. It is so if `room` bytes can be had."""
+    beside = {"ep.context_file_path": model}  # It is opened from its bytes, and a binary is looked for beside this.
     try:
-        return open_session(model, weights, level, provider, RECORDED, **options)
+        return open_session(model, weights, level, provider, {**RECORDED, **beside, **(config or {})}, **options)
     except Exception as failure:
         try:
             bytes(room * ("QNN_COMMON_ERROR_MEM_ALLOC" in str(failure)))

@@ -107,7 +107,7 @@ def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:
 
 
 def next_step(say: Printer, job: Job, analysis: Analysis) -> None:
-    relevant = ("shapes.", "values.", "ep.", "device", "analyze.rules", "data.")
+    relevant = ("shapes.", "values.", "ep.", "device", "analyze.rules", "data.", "decoder.")
     kept = [word for word in job.point.overrides if word.lstrip("+").startswith(relevant)]
     start = [job.model, f"ep={analysis.ep}", *kept]
     if fixes := dict.fromkeys(word for cause in analysis.causes if cause.level.severity for word in cause.fix):

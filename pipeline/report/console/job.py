@@ -9,7 +9,7 @@ from onnxfit.stages.verify.records import Latency
 from ...config.jobs import Job
 from ..records import Blocks, Level, Report
 from . import analysis as analyses
-from . import checks, quantization
+from . import checks, quantization, shipping
 from .text import Cell, Piece, Printer, count, table
 
 
@@ -21,6 +21,8 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
         label = ("Wrong on the device", "bold red") if device and not device.passed else None
         if report.quantization and report.verification and (label or not report.verification.passed):
             label = "Not accurate enough", "bold red"
+        if report.decoder and report.decoder.generation and report.decoder.generation.reason:
+            label = "Generates other tokens", "bold red"
         analyses.headline(say, name, analysis, label, f"; {checks.brief(report.verification)}" if report.output else "")
     if report.verification and not report.output and not report.analysis:
         for line in checks.lines(report.verification).values():
@@ -41,6 +43,8 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
 
 
 def details(say: Printer, job: Job, report: Report, command: str, verbose: bool) -> None:
+    if report.decoder:
+        shipping.decoder(say, report.decoder)
     if report.rounds:
         _rounds(say, report)
     elif len(report.analysis) == 1 and command == "analyze":
@@ -101,6 +105,8 @@ def _output(say: Printer, report: Report, verbose: bool) -> None:
         say((f"{label:<11}", "dim"), text)
     for label, line in checks.lines(report.verification).items() if report.verification else ():
         say((f"{label:<11}", "dim"), line)
+    if report.context:
+        say(("context    ", "dim"), shipping.context(report.context))
     if report.latency:
         say(("latency    ", "dim"), _latency(report.latency), " on the CPU")
 

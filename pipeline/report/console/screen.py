@@ -74,3 +74,8 @@ class Screen:
             say("Wrote ", (", ".join(shown), "bold"))
         if not arguments.dry_run:
             tasks.tally(say, records, time.perf_counter() - self._began)
+        if self._total == 1 and report.usage:
+            say()
+            say("To open it:")
+            for line in report.usage.split("\n"):
+                say((line, "cyan"))

@@ -1,0 +1,76 @@
+"""Writing the models of a job, all or none, and the lock that names them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnxfit.stages.runtime import installed
+
+from ..config import fields, lock, targets
+from ..config.jobs import Job
+from ..config.sources import side_file
+from ..execution import closure
+from ..execution.tasks import Stage, compute
+from ..report.outputs import Layout
+from . import catalog
+from .load import Source
+from .parts import Part
+from .run import Run
+
+
+async def laid_out(run: Run, part: Part, data_names: Sequence[str | None] = (None, None)) -> list[Layout]:
+    """The files of its model, and then those of its context. There are none if the job writes nothing."""
+    out, model = part.job.out, await compute(part.variant.model)
+    if out is None or run.cached.dry_run:
+        return []
+    models = {out: model, out.with_stem(f"{out.stem}_ctx"): part.context}
+    return [
+        run.outputs.layout(each, path, part.job.config.save.external_data, name)
+        for (path, each), name in zip(models.items(), data_names, strict=True)
+        if each
+    ]
+
+
+def write(run: Run, parts: Sequence[Part], layouts: Sequence[list[Layout]]) -> dict[Path, str]:
+    """Returns the digest of each file."""
+    digests = run.outputs.save(*(each for own in layouts for each in own))
+    for report, own in zip((part.report for part in parts), layouts, strict=True):
+        report.files += [str(path) for each in own for path in reversed(each.files)]
+        if own and report.output:
+            report.output = replace(report.output, path=str(own[0].path))
+        if own and report.context:
+            report.context = replace(report.context, path=str(own[1].path))
+    return digests
+
+
+async def save_with_lock(run: Run, job: Job, source: Source, parts: Sequence[Part]) -> None:
+    layouts = [await laid_out(run, part) for part in parts]
+    if job.out is None or run.cached.dry_run:
+        return
+    path, digests, made = run.outputs.permit(lock.path_for(job.out)), write(run, parts, layouts), []
+    for part, own in zip(parts, layouts, strict=True):
+        output, *context = (product(each, digests) for each in own)
+        made.append(lock.Made([*part.variant.capabilities], output, part.recipe, *context))
+    read = lock.describe_input(job.model, source.files, path, side_file(job.config.optim.rules))
+    record = lock.Lock.of(read, made, versions(run, job), fields.portable(job.config))
+    parts[-1].report.files.append(run.outputs.write(path, record.dumps()))
+
+
+def product(layout: Layout, digests: Mapping[Path, str]) -> lock.Product:
+    return lock.Product(
+        digests[layout.path], {path.name: digests[path] for path in layout.files if path != layout.path}
+    )
+
+
+def versions(run: Run, job: Job) -> dict[str, str]:
+    """Of all that decides the bytes of a result, for its lock."""
+    stages: tuple[Stage[..., Any], ...]
+    stages = (catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery)
+    stages += (catalog.upgrade, catalog.partition, catalog.quantize, catalog.step)
+    code = closure.digest(*(stage.module for stage in stages), "onnxfit.stages.model.save")
+    found = {**installed.versions(["onnxfit", *catalog.RUNTIME.libraries]), "onnxfit's stages": code[:16]}
+    if job.config.save.context:
+        compiler = targets.installation(targets.only(job.config, run.executor), job.config, run.executor)
+        return {**run.executor.versions(compiler), **found}
+    return found

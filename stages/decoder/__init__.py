@@ -1,0 +1,1 @@
+"""Language models: from one whose past grows to steps of a fixed shape, and generating with either."""

@@ -1,0 +1,114 @@
+"""Generating on the CPU: with the original for reference, and with the two fixed models to feed or to check them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import BadInput
+from ..model.records import Model
+from ..runtime import client
+from ..runtime.children import Refused
+from ..runtime.values import decode
+from ..samples.accuracy import accuracy
+from ..samples.records import Samples
+from ..samples.running import stored
+from ..workspace import Workspace
+from .records import Feeds, Generation, Interface, Prompts
+
+FILES = ("../runtime/generating.py",)
+COMPARED = 4
+"""How many prompts."""
+TOKENS = 32
+RECORDED = 4
+"""A decode step is recorded after so many tokens."""
+ROUNDING_DB = {"float16": 30, "float32": 60}
+"""The least that logits have when nothing but the order of sums differs."""
+
+
+def greedy(workspace: Workspace, model: Model, interface: Interface, prompts: Prompts) -> Samples:
+    """For each of the first prompts, the logits from which the original chose each token."""
+    first = prompts.tokens[:COMPARED]
+    counts = [min(TOKENS, prompts.length + 1 - len(prompt)) for prompt in first]
+    try:
+        with _generated(workspace, [model], interface, "growing", prompts=first, counts=counts) as found:
+            return Samples(tuple(workspace.blobs.put(path.read_bytes()) for path in found["logits"]))
+    except Refused as error:
+        raise BadInput(f"ONNX Runtime cannot generate with it: {client.readable(error)}") from None
+
+
+def feeds(workspace: Workspace, prefill: Model, decode: Model, interface: Interface, prompts: Prompts) -> Feeds:
+    counts = [min(RECORDED, prompts.length + 1 - len(prompt)) for prompt in prompts.tokens]
+    settings = {"prompts": prompts.tokens, "counts": counts}
+    try:
+        with _generated(workspace, [prefill, decode], interface, "record", **settings) as found:
+            own = (
+                tuple(workspace.blobs.put(path.read_bytes()) for path in found[name]) for name in ("prefill", "decode")
+            )
+            return Feeds(*(Samples(each, is_seeded=prompts.is_seeded) for each in own))
+    except Refused as error:
+        raise BadInput(f"ONNX Runtime cannot run it with a fixed cache: {client.readable(error)}") from None
+
+
+def generation(
+    workspace: Workspace,
+    prefill: Model,
+    decode: Model,
+    interface: Interface,
+    prompts: Prompts,
+    expected: Samples,
+    least_db: float | None,
+) -> Generation:
+    """Float models must choose every token, but for ties. Quantized ones must reach `least_db` instead."""
+    theirs = [each["logits"] for each in stored(workspace, expected.samples)]
+    first, chosen = prompts.tokens[: len(theirs)], [each.argmax(-1).tolist() for each in theirs]
+    lengths, count = tuple(map(len, first)), sum(map(len, chosen))
+    try:
+        with _generated(workspace, [prefill, decode], interface, "follow", prompts=first, chosen=chosen) as found:
+            ours = [_logits(path) for path in found["logits"]]
+    except Refused as error:
+        return Generation(lengths, count, 0, None, f"ONNX Runtime cannot run them: {client.readable(error)}")
+    figures = [accuracy("logits", *pair) for pair in zip(theirs, ours, strict=True)]
+    snr_db, fault = min(each.snr_db or 0 for each in figures), next((e.fault for e in figures if e.fault), None)
+    if fault:
+        return Generation(lengths, count, 0, None, f"the output {interface.logits} {fault}")
+    old, new, rounding = np.concatenate(theirs), np.concatenate(ours), ROUNDING_DB.get(theirs[0].dtype.name, 60)
+    behind = old.max(-1) - old[np.arange(count), new.argmax(-1)]
+    same = int((behind <= np.abs(old.max(-1)) * 10 ** (-rounding / 20) / 10).sum())
+    least, reason = rounding if least_db is None else least_db, None
+    if snr_db < least:
+        reason = f"the logits reach {snr_db:.1f} dB, and should reach {least:g}"
+    elif same < count and least_db is None:
+        reason = f"{count - same} of {count} tokens are others"
+    return Generation(lengths, count, same, snr_db, reason)
+
+
+def next_tokens(
+    workspace: Workspace, interface: Interface, feeds: Samples, expected: Samples, actual: Samples
+) -> float:
+    """The share of the tokens that are in use after which both choose the same one."""
+    same: list[bool] = []
+    for feed, old, new in zip(*(stored(workspace, each.samples) for each in (feeds, expected, actual)), strict=False):
+        agrees = old[interface.logits][0].argmax(-1) == new[interface.logits][0].argmax(-1)
+        same += agrees[feed[interface.mask][0, -len(agrees) :] != 0].tolist()
+    return float(np.mean(same)) if same else 0.0
+
+
+def _logits(path: Path) -> Any:
+    return decode(path.read_bytes())["logits"]
+
+
+@contextmanager
+def _generated(
+    workspace: Workspace, models: Sequence[Model], interface: Interface, function: str, **settings: object
+) -> Iterator[dict[str, list[Path]]]:
+    """The files that the child writes, by kind."""
+    names = {name: value for name, value in asdict(interface).items() if name != "prompt"}
+    graphs = [workspace.blobs.path(model.graph) for model in models]
+    with workspace.blobs.temporary_folder() as folder:
+        settings |= {"models": graphs, "weights": workspace.blobs.folder, "names": names, "folder": folder}
+        found = client.call(workspace, f"generating:{function}", **settings)
+        yield {kind: [*map(Path, paths)] for kind, paths in found.items()}

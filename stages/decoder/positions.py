@@ -1,0 +1,65 @@
+"""A token's position. In a fixed cache it is not the token's slot, so it has to come from an input."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..model import graphs
+from ..model.constants import constant
+from ..model.draft import Draft, dims, dtype
+from ..model.editor import Editor, Replacement
+from ..model.reading import attribute, is_op, operand, reads, static
+from ..samples.running import numpy_type, run
+from ..workspace import Workspace
+
+OFFSETS = (0, 1, 2)
+"""Some tables of positions begin with rows for padding."""
+LEAST_ROWS = 2048
+"""A caller that lets old entries go comes to positions beyond the cache's length."""
+
+
+def from_input(node: ir.Node, op: Draft, positions: ir.Value, first: int) -> Replacement:
+    """For a node that turns the new tokens' slots into floats. What compares slots, as a causal mask does, stays."""
+    count, table = dims(positions)[1], constant(node.inputs[0])
+    is_table = table is not None and table.dtype.is_floating_point()
+    if is_op(node, "Slice"):
+        settings = [(given := op.known(value)) is not None and given.tolist() for value in node.inputs[1:] if value]
+        if not is_table or settings[:2] != [[first], [first + count]] or settings[3:] not in ([], [[1]]):
+            return None
+        return op.Gather(
+            node.inputs[0],
+            op.reshape(positions, [count]),
+            axis=op.numbers(node.inputs[3])[0] if operand(node, 3) else 0,
+        )
+    is_cast = is_op(node, "Cast") and dtype(node.outputs[0]).is_floating_point()
+    slots = op.known(node.inputs[0] if is_cast else operand(node, 1)) if is_cast or is_table else None
+    if slots is None or slots.dtype.kind != "i" or not slots.ndim or attribute(node, "axis", 0):
+        return None
+    for offset in (each for each in OFFSETS if np.array_equal(slots.ravel(), np.arange(count) + first + each)):
+        own = op.reshape(op.Add(positions, offset) if offset else positions, slots.shape)
+        return op.like(node, *node.inputs[: 0 if is_cast else 1], own)
+    return None
+
+
+def tabulate(workspace: Workspace, editor: Editor, positions: ir.Value, length: int) -> None:
+    """Look each Cos and Sin of the positions up. In half precision, an angle of 1,000 is only known to a half."""
+    graph, count = editor.model.graph, dims(positions)[1]
+    moving, of_others = {positions}, set(graph.inputs) - {positions}
+    for node in graph:
+        for values in (each for each in (moving, of_others) if not each.isdisjoint(reads(node))):
+            values.update(node.outputs)
+    waves = [node.outputs[0] for node in graph if is_op(node, "Cos", "Sin")]
+    waves = [each for each in waves if each in moving - of_others and np.prod((static(each) or [0])[:-1]) == count]
+    if not waves:
+        return
+    starts, kind = range(0, max(length, LEAST_ROWS), count), numpy_type(dtype(positions))
+    feeds = ({str(positions.name): np.arange(start, start + count, dtype=kind)[None]} for start in starts)
+    results = run(workspace, graphs.part(editor.model, waves, [positions]), feeds, "disable")
+
+    def looked_up(node: ir.Node, op: Draft) -> Replacement:
+        name, shape = str(node.outputs[0].name), dims(node.outputs[0])
+        rows = np.concatenate([each[name].reshape(count, -1) for each in results if isinstance(each, dict)])
+        table = editor.new_weight(f"{name}/table", ir.tensor(rows[: starts.stop]))
+        return op.reshape(op.Gather(table, positions), shape)
+
+    if all(isinstance(each, dict) for each in results):
+        editor.rewrite(lambda node: looked_up if node.outputs and node.outputs[0] in waves else None)

@@ -1,0 +1,65 @@
+"""Compiling models ahead of time, so that an application's session only has to load the result."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+
+from onnxfit.cache.files import read_chunks
+
+from ..errors import BadInput, DoesNotFit
+from ..model import binaries, protos
+from ..model.graphs import on_disk, read_proto, store_proto
+from ..model.records import BINARY, Model
+from ..runtime.children import Refused
+from ..runtime.client import in_order, readable
+from ..workspace import Workspace
+from . import probe
+from .records import Installation, Opening
+
+
+def contexts(workspace: Workspace, models: tuple[Model, ...], provider: Installation) -> tuple[Model, ...]:
+    """An EPContext model for each. Several share one binary, which has their common weights once."""
+    plain = [read_proto(workspace, model.graph) for model in models]
+    if any(map(binaries.is_compiled, plain)):
+        raise BadInput("it is a compiled context already; compile the model that it was made from")
+    with workspace.blobs.temporary_folder() as folder:
+        paths = [folder / f"model{place}" for place in range(len(models))]
+        for path, proto in zip(paths, plain, strict=True):
+            path.write_bytes(proto.SerializeToString())
+        settings = {"weights": workspace.blobs.folder, "room": sum(map(probe.room, plain)), "share": len(models) > 1}
+        try:
+            probe.call(workspace, provider, "write_contexts", models=paths, **settings)
+        except Refused as error:
+            raise DoesNotFit(f"{provider.target} cannot compile it: {readable(error)}") from None
+        made = [path.with_suffix(".ctx.onnx") for path in paths]
+        if not all(path.exists() for path in made):
+            raise DoesNotFit(f"{provider.target} compiles none of its nodes, so there is no context to write")
+        name = functools.cache(lambda old: workspace.blobs.put_chunks(read_chunks(folder / old)).digest + BINARY)
+        return tuple(
+            store_proto(workspace, _tidied(path, proto, name)) for path, proto in zip(made, plain, strict=True)
+        )
+
+
+def _tidied(path: Path, plain: onnx.ModelProto, name: Callable[[str], str]) -> onnx.ModelProto:
+    """ONNX Runtime writes its own newest IR version, and every domain that it knows."""
+    proto = onnx.ModelProto.FromString(path.read_bytes())
+    used = {"", *(node.domain for node in protos.nodes(proto))}
+    imports = [(entry.domain, entry.version) for entry in proto.opset_import if entry.domain in used]
+    proto.ir_version = plain.ir_version
+    proto.ClearField("opset_import")
+    proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in imports)
+    proto.metadata_props.sort(key=lambda entry: entry.key)
+    for reference in binaries.references(proto):
+        reference.s = name(binaries.location(reference)).encode()
+    return in_order(proto)
+
+
+def opening(workspace: Workspace, model: Model, provider: Installation) -> Opening:
+    proto = read_proto(workspace, model.graph)
+    with on_disk(workspace, proto) as files:
+        try:
+            return Opening(probe.call(workspace, provider, "seconds_to_open", room=probe.room(proto), **files))
+        except Refused as error:
+            return Opening(None, readable(error))
