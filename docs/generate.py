@@ -34,8 +34,8 @@ current folder.
 
 ```yaml
 defaults: [qnn, _self_]
-soc_model: 57
-htp_arch: 75
+chip: 8_gen3
+options: {vtcm_mb: 8}
 ```
 
 ## Keys

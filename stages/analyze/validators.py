@@ -13,6 +13,7 @@ from ..model.qdq import QUANTIZERS, parameters
 from ..model.reading import all_nodes, bodies, is_static, operand, sizes
 from ..workspace import Workspace
 from .opened import resolved_graph, users_graph
+from .precompiled import is_context
 from .records import Information, Patterns, Resolved
 
 SHOWN = 5
@@ -94,7 +95,7 @@ def dynamic_quantization(subject: Subject) -> Iterator[str]:
 
 def shape_inference(subject: Subject) -> Iterator[str]:
     graph = subject.loaded.graph
-    if subject.resolved.error:
+    if subject.resolved.error and not any(map(is_context, graph)):
         yield f"The shapes are ONNX's own, as ONNX Runtime cannot open the model: {subject.resolved.error}"
     results = (value for node in graph if node.op_type != "Constant" for value in node.outputs)
     unknown = [value.name for value in results if value.name and not is_static(value)]

@@ -1,6 +1,7 @@
 """What the child process asks of an execution provider: where would a model's nodes run, and what do they give?"""
 
 import json
+import os
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -69,12 +70,14 @@ def run(
 
 def write_contexts(models: Sequence[str], weights: str, provider: Provider, room: int, share: bool) -> None:
     """Each goes beside its model, with the suffix .ctx.onnx. With `share`, there is one binary for all."""
+    # A graph is named by a hash of this folder's path. It must be alike on any machine, and differ within a binary.
+    os.chdir(weights)
     sessions = []
-    for model in models:
+    for place, model in enumerate(models):
         config = {"ep.context_enable": "1", "ep.context_embed_mode": "0", "ep.context_file_path": f"{model}.ctx.onnx"}
         if share:
             config |= {"ep.share_ep_contexts": "1", "ep.stop_share_ep_contexts": str(int(model == models[-1]))}
-        sessions.append(_compiled(model, weights, "basic", provider, room, config))
+        sessions.append(_compiled(model, "./" * place + ".", "basic", provider, room, config))
 
 
 def seconds_to_open(model: str, weights: str, provider: Provider, room: int) -> float:

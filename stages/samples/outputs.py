@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..errors import one_line
 from ..model import graphs
 from ..model.constants import Array, constant, scalar
 from ..model.draft import Draft
@@ -18,6 +17,7 @@ from ..model.reading import all_nodes, attribute, is_op, operand
 from ..model.records import Model
 from ..providers.records import Installation
 from ..runtime.children import Refused
+from ..runtime.client import readable
 from ..runtime.values import encode
 from ..workspace import Workspace
 from .records import Noise, Samples
@@ -55,9 +55,8 @@ def _results(
     workspace: Workspace, proto: onnx.ModelProto, feeds: Samples, level: str, on: Installation | None
 ) -> Samples:
     def failed(message: str, opens: bool) -> Samples:
-        cause = one_line(re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message))
         blames_model = not BEYOND_RUNTIME.search(message)
-        error = f"ONNX Runtime cannot run it: {cause}"
+        error = f"ONNX Runtime cannot run it: {readable(message)}"
         return replace(found, error=error, opens=opens, blames_model=blames_model, lacks_kernel=lacks_kernel(message))
 
     found, blobs = Samples(error=feeds.error, is_seeded=feeds.is_seeded), []

@@ -214,7 +214,7 @@ def test_probes_settle_the_unknown_and_are_shared_between_models():
 
 
 def test_another_chip_is_judged_by_probes():
-    result = onnxfit("analyze", saved(LONE_ERF), "ep=qnn", "ep.soc_model=57", "ep.htp_arch=75")
+    result = onnxfit("analyze", saved(LONE_ERF), "ep=qnn", "ep.soc_model=62")
     assert fallen(result) == {"erf"}
     assert {node["source"] for node in result.analysis["nodes"]} == {"probe"}
 
@@ -235,7 +235,11 @@ def test_compile_shows_where_the_rules_were_wrong():
 
 @pytest.mark.parametrize(
     "words",
-    [["ep=cuda", "--compile"], ["ep=openvino", "--run-unknown-op"], ["ep=qnn", "ep.soc_model=9999", "ep.htp_arch=1"]],
+    [
+        ["ep=cuda", "--compile"],
+        ["ep=openvino", "--run-unknown-op"],
+        ["ep=qnn", "+ep.options.backend_type=gpu", "--compile"],
+    ],
 )
 def test_a_provider_that_is_absent_or_cannot_start_is_no_verdict(words):
     result = onnxfit("analyze", saved(LONE_ERF), *words)

@@ -239,7 +239,7 @@ def test_autoconfs_trials_are_tasks_that_the_next_round_finds_done():
     assert result.analysis["lint"]["passed"] and not {"rewrite", "resolve", "check"} & set(result.ran)
 
 
-@pytest.mark.parametrize("words", [["--run-unknown-op"], ["ep.soc_model=57", "ep.htp_arch=75"]])
+@pytest.mark.parametrize("words", [["--run-unknown-op"], ["ep.soc_model=62"]])
 def test_autoconf_works_from_probes_too(words):
     model = saved("g (float[2] x) => (float[2] y) { a = Relu(x) e = Erf(a) y = Tanh(e) }")
     assert onnxfit("analyze", model, "ep=qnn", *words).analysis["optimization_config"] == {"expand_erf": True}

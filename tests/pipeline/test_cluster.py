@@ -83,7 +83,7 @@ def test_probes_and_compiles_go_to_the_worker_that_has_the_provider(cluster):
     (lab.folder / "vendor").symlink_to(sys.prefix)
     python = f"ep.python={Path('vendor', Path(sys.executable).relative_to(sys.prefix))}"  # Only that worker has it.
     # No rules are known for another chip, so every node is probed.
-    words = ("analyze", weighted(), "ep=qnn", "ep.soc_model=57", "ep.htp_arch=75", "--compile")
+    words = ("analyze", weighted(), "ep=qnn", "ep.soc_model=62", "--compile")
     result = onnxfit(*words, python, address)
     assert {"probe", "compile"} <= set(result.ran), result.stderr
     assert result.analysis["partitions"] == 1 and "compiled" in {node["source"] for node in result.analysis["nodes"]}

@@ -73,6 +73,7 @@ def test_a_users_own_group_choices():
     Path("mine/ep/phone.yaml").write_text("defaults: [qnn, _self_]\nsoc_model: 57\n")
     assert composed("--config-dir", "mine", "ep=phone")["ep"] == {
         "name": "qnn",
+        "chip": None,
         "options": {},
         "python": None,
         "soc_model": 57,

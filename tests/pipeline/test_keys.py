@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from command import onnxfit, spawn
+from decoders import grouped, prompts
 from halves import RMS, data, scaled
 from models import CASES, EXAMPLE, saved
 
@@ -91,13 +92,15 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
     monkeypatch.setattr(Executor, "run", watched)
     monkeypatch.setattr(children, "warm_up", lambda *_: None)
     model, norm = saved(ERF.replace("[2] x", "[n] x")), CASES / "layernorm_exact.onnxtxt"
+    quantized = ("quantize=w8a16", "--data", prompts())
     for words in (
         ["build", model, "ep=qnn", "+shapes.n=2", "--time", "--compile", "--enable-clamp-constant-values"],
         ["optimize", norm, "--enable-skip-layer-norm-fusion"],
-        ["analyze", model, "ep=qnn", "+shapes.n=2", "ep.soc_model=57", "--save-node=partial", "--no-information"],
+        ["analyze", model, "ep=qnn", "+shapes.n=2", "ep.soc_model=62", "--save-node=partial", "--no-information"],
         ["verify", model, saved(ERF.replace("Tanh", "Neg"), "other.onnx")],
         ["verify", saved(scaled(RMS, 2000), "norm.onnx"), "ep=qnn", "--data", data()],
         ["build", "norm.onnx", "ep=qnn", "--data", data(), "quantize=auto", "quantize.ranges=mse", "--no-on-device"],
+        ["build", grouped(), "ep=qnn", "decoder.cache_length=8", "decoder.prefill=2", "--context", *quantized],
         ["levels", model, "--no-verify"],
         ["partition", EXAMPLE, "--extract", "blocks"],
         ["partition", EXAMPLE, "--validate", "subgraph_partition.json"],
@@ -107,6 +110,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         "subjects",
         "survey",
         "condense",
+        "differences",
         "table",
     }
     for stage, files in seen.items():

@@ -10,7 +10,7 @@ from onnxfit.stages.providers import books
 from onnxfit.stages.providers.condense import condense
 from onnxfit.stages.providers.records import Answer, Observation
 
-ANOTHER_CHIP = ("ep=qnn", "ep.soc_model=57", "ep.htp_arch=75")
+ANOTHER_CHIP = ("ep=qnn", "ep.soc_model=62", "ep.htp_arch=73")  # QNN knows it, and we have no rules for it.
 
 
 def outcome(rules, **features):
@@ -64,7 +64,7 @@ def test_each_chip_has_its_own_book():
     onnxfit("rules", "generate", "Erf", "ep=qnn", "-o", "mine")
     usual = Path("mine/qnn-npu.json").read_bytes()
     (made,) = onnxfit("rules", "generate", "Acos", *ANOTHER_CHIP, "-o", "mine").job["files"]
-    assert Path(made).name == "qnn-npu-57-75.json" and Path("mine/qnn-npu.json").read_bytes() == usual
+    assert Path(made).name == "qnn-npu-62-73.json" and Path("mine/qnn-npu.json").read_bytes() == usual
     model = saved("g (float[4] x) => (y) { y = Acos(x) }")
     assert onnxfit("analyze", model, *ANOTHER_CHIP, "analyze.rules=mine").analysis["nodes"][0]["source"] == "measured"
 

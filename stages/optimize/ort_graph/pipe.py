@@ -16,6 +16,7 @@ from ...errors import one_line
 from ...model import graphs, protos
 from ...model.records import Model
 from ...runtime.children import Refused
+from ...runtime.client import readable
 from ...workspace import Workspace
 from .. import passes, proposals
 from ..records import Step
@@ -46,7 +47,7 @@ def _apply(workspace: Workspace, model: Model, capability: Capability) -> Step:
             return Step(folded, {capability.name: count} if count else {})
         view, baseline = _baseline(workspace, model.graph)
     except Refused as error:
-        return Step(model, notes=(f"passed through, since ONNX Runtime cannot open the model: {one_line(error, 200)}",))
+        return Step(model, notes=(f"passed through, since ONNX Runtime cannot open the model: {readable(error)}",))
     try:
         level = "all" if capability.machine_specific else "extended"
         proposal = transformed(workspace, view, capability.transformers, level)
