@@ -17,6 +17,7 @@ from .blobs import Blob, Blobs
 from .files import remove
 from .index import Index
 from .leases import Lease
+from .remote import Remote
 
 FORMAT = "v1"
 
@@ -34,6 +35,7 @@ class Store:
         self._lease = Lease(root / FORMAT / "leases")
         self.index = Index(root / FORMAT / "index")
         self.blobs = Blobs(root / FORMAT / "blobs", self.index, self._lease)
+        self.remote: Remote | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -45,13 +47,26 @@ class Store:
         self.index.close()
         self._lease.release()
 
-    def get(self, key: str) -> bytes | None:
-        """A task's result, if it and every blob that it refers to are whole."""
-        blobs = self._blobs_of(f"result:{key}")
-        return self.blobs.read(blobs[0]) if blobs and self.blobs.claim(*blobs) else None
+    def get(self, key: str, is_shared: bool = False) -> bytes | None:
+        """A task's result, if it and every blob that it refers to are whole, or are left at the remote."""
+        blobs, remote = self._blobs_of(f"result:{key}"), self.remote if is_shared else None
+        if not (blobs and self.blobs.claim(*blobs)):
+            return remote.get(key) if remote else None
+        if remote:
+            remote.put(key, blobs)
+        return self.blobs.read(blobs[0])
 
-    def put(self, key: str, result: bytes, refers_to: Iterable[Blob] = ()) -> None:
-        self.index.set(f"result:{key}", [blob.digest for blob in (self.blobs.put(result), *refers_to)])
+    def put(self, key: str, result: bytes, refers_to: Iterable[Blob] = (), is_shared: bool = False) -> None:
+        blobs = [self.blobs.put(result), *refers_to]
+        self.index.set(f"result:{key}", [blob.digest for blob in blobs])
+        if self.remote and is_shared:
+            self.remote.put(key, blobs)
+
+    def fetch(self, *blobs: Blob) -> Blobs:
+        """Call it before reading blobs that a result refers to. Raises `Lost` if the remote cannot give one."""
+        if self.remote and not self.blobs.claim(*blobs):
+            self.remote.fetch(blobs)
+        return self.blobs
 
     def usage(self) -> Usage:
         sizes = [size for _, size in self.blobs.sizes()]

@@ -78,6 +78,13 @@ class Build:
     analyze: bool = key(True, "Run the loop. Without it, `build` is one pass of the optimizer.")
     max_optim_iterations: int = key(3, "How many times autoconf's suggestions are taken up.", least=0)
     allow_unsupported: bool = key(False, "Write the model even if UNSUPPORTED nodes remain.")
+    strict: bool = key(False, "Fail, and write nothing, if any node is not known to run on the provider.")
+
+
+@dataclass
+class Gate:
+    baseline: str | None = key(None, "A JSON report. Only what is worse than in it is a finding.", path=True)
+    max_fallback: int | None = key(None, "So many nodes may be on the CPU or unknown, and no more.", least=0)
 
 
 @dataclass
@@ -170,11 +177,14 @@ class Cache:
     dir: str | None = key(None, "The default is $ONNXFIT_CACHE, or else the user's cache folder.", path=True)
     size_limit_gb: float = key(20.0, "After a run, the least recently used blobs are evicted down to this.", least=0)
     rebuild: bool = key(False, "Ignore stored results.")
+    remote: str | None = key(None, "A cache that is shared: a folder, or a URL such as s3://bucket/folder.", path=True)
+    push: bool = key(False, "Write this run's results to it too.")
 
 
 @dataclass
 class Config:
     model: str | list[str] | None = key(None, "A model or a list of them, if the command line names none.", path=True)
+    output: str | None = key(None, "Where `build` and `optimize` write, if `-o` does not say.", path=True)
     device: str | None = key(
         None, "The default is the provider's usual one.", choices=("cpu", "gpu", "npu", "auto", "all")
     )
@@ -191,6 +201,7 @@ class Config:
     optim: Optim = field(default_factory=Optim)
     analyze: Analyze = field(default_factory=Analyze)
     build: Build = field(default_factory=Build)
+    gate: Gate = field(default_factory=Gate)
     data: Data = field(default_factory=Data)
     verify: Verify = field(default_factory=Verify)
     quantize: Quantize = field(default_factory=Quantize)

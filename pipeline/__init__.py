@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AnalysisResult", "BadInput", "DoesNotFit", "ONNXStaticAnalyzer", "OnnxfitError", "OutputsDiffer", "Report",
-    "SupportLevel", "analyze_onnx", "build", "optimize_onnx",
+    "SupportLevel", "analyze_onnx", "build", "optimize_onnx", "sweep", "verify",
 ]  # fmt: skip
 
 

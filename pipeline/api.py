@@ -1,44 +1,76 @@
 """The Python API. It runs the same flows, through the same cache, as the command line.
 
-Every function takes `overrides`, which are the command line's `key=value` words.
+Every function takes `overrides`, which are the command line's `key=value` words, and a `config`: a file, a dict or a
+DictConfig. The overrides win over the other arguments, and those that are not at their defaults over the config.
 """
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex, Union
+
+from omegaconf import DictConfig
 
 from onnxfit.conf import providers
 from onnxfit.stages.analyze.records import Analysis, Lint, SupportLevel
 from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDiffer, explain
 
-from .config import compose, jobs
+from .config import compose, documents, fields, jobs
 from .flows import run
 from .flows.analyze import analyze
 from .flows.build import build as build_flow
 from .flows.optimize import optimize
-from .report.records import Report
+from .flows.sweep import with_runners_up
+from .flows.verify import verify as verify_flow
+from .report import batches, brief
+from .report.records import Gate, Report
 
 if TYPE_CHECKING:
     import onnx
 
 __all__ = ["AnalysisResult", "BadInput", "DoesNotFit", "ONNXStaticAnalyzer", "OnnxfitError", "OutputsDiffer", "Report"]
-__all__ += ["SupportLevel", "analyze_onnx", "build", "optimize_onnx"]
+__all__ += ["SupportLevel", "analyze_onnx", "build", "optimize_onnx", "sweep", "verify"]
 
 PathLike = str | os.PathLike[str]
-Shapes = Mapping[str, int | Sequence[int]]
+Source = Union[PathLike, "onnx.ModelProto", None]
+"""None is the model that the config names."""
+Settings = PathLike | Mapping[str, Any] | DictConfig | None
+Shapes = Mapping[str, SupportsIndex | Iterable[SupportsIndex]]
 Values = Mapping[str, bool | int | float | list[bool | int | float]]
 
 
-@dataclass(frozen=True)
+class BriefReport(Report):
+    """It shows as a few lines, in a terminal or a notebook."""
+
+    def __repr__(self) -> str:
+        return brief.text(self)
+
+    def _repr_html_(self) -> str:
+        return brief.html(self)
+
+
+@dataclass(frozen=True, repr=False)
 class AnalysisResult:
     """Where a method's `ep` is left out, it speaks for every provider that was analyzed."""
 
     model: str
     analysis: tuple[Analysis, ...]
     """One for each provider, with the fields that `--json` shows."""
+    gate: Gate | None = None
+
+    def __repr__(self) -> str:
+        return repr(self._report)
+
+    def _repr_html_(self) -> str:
+        return self._report._repr_html_()
+
+    @property
+    def _report(self) -> BriefReport:
+        return BriefReport(self.model, (), analysis=[*self.analysis], gate=self.gate)
 
     @property
     def lint(self) -> Lint:
@@ -75,7 +107,7 @@ class AnalysisResult:
 
 
 def analyze_onnx(
-    model: "PathLike | onnx.ModelProto",
+    model: Source = None,
     ep: str = "auto",
     device: str | None = None,
     *,
@@ -86,14 +118,15 @@ def analyze_onnx(
     data: PathLike | None = None,
     values: Values | None = None,
     chip: str | None = None,
+    config: Settings = None,
     overrides: Sequence[str] = (),
 ) -> AnalysisResult:
     """What will fall back on a provider, and why. A finding is a result, never an exception."""
     keys = {"information": autoconf, "run_unknown_op": run_unknown_op, "htp_metadata": htp_metadata}
     settings: dict[str, object] = {"ep": ep, "device": device, "data.path": data, "ep.chip": chip}
     settings |= _constants(values) | {f"analyze.{key}": value for key, value in keys.items()}
-    report = _run(analyze, model, None, settings, shapes, overrides)
-    return AnalysisResult(report.model, tuple(report.analysis))
+    report = _run(analyze, model, None, settings, shapes, config, overrides)
+    return AnalysisResult(report.model, tuple(report.analysis), report.gate)
 
 
 class ONNXStaticAnalyzer:
@@ -111,24 +144,25 @@ class ONNXStaticAnalyzer:
 
 
 def optimize_onnx(
-    model: "PathLike | onnx.ModelProto",
+    model: Source = None,
     output: PathLike | None = None,
     *,
     preset: str = "default",
     shapes: Shapes | None = None,
     verify: bool = True,
     data: PathLike | None = None,
+    config: Settings = None,
     overrides: Sequence[str] = (),
     **capabilities: bool,
 ) -> Report:
     """Write the optimized model to `output`, or NAME.fit.onnx. Raises `OutputsDiffer`, and then writes nothing."""
     settings = {"optim": preset, "verify.enabled": verify, "data.path": data}
     settings |= {f"optim.{key}": on for key, on in capabilities.items()}
-    return _run(optimize, model, output, settings, shapes, overrides)
+    return _run(optimize, model, output, settings, shapes, config, overrides)
 
 
 def build(
-    model: "PathLike | onnx.ModelProto",
+    model: Source = None,
     output: PathLike | None = None,
     *,
     ep: str = "auto",
@@ -140,6 +174,7 @@ def build(
     values: Values | None = None,
     chip: str | None = None,
     context: bool | None = None,
+    config: Settings = None,
     overrides: Sequence[str] = (),
 ) -> Report:
     """Rewrite the model until it fits, quantize it if asked, and write it with its lock file.
@@ -149,7 +184,47 @@ def build(
     """
     settings = {"ep": ep, "device": device, "verify.enabled": verify, "data.path": data, **_constants(values)}
     settings |= {"quantize": quantize, "ep.chip": chip, "save.context": context}
-    return _run(build_flow, model, output, settings, shapes, overrides)
+    return _run(build_flow, model, output, settings, shapes, config, overrides)
+
+
+def verify(
+    model: Source = None,
+    other: Source = None,
+    *,
+    ep: str = "auto",
+    device: str | None = None,
+    shapes: Shapes | None = None,
+    data: PathLike | None = None,
+    config: Settings = None,
+    overrides: Sequence[str] = (),
+) -> Report:
+    """Compare two models on the CPU or, without `other`, one on the device and on the CPU.
+
+    A difference is a result, in `verification`, and never an exception.
+    """
+    with _as_file(other) as second:
+        recipe, settings = partial(verify_flow, other=second), {"ep": ep, "device": device, "data.path": data}
+        ((_, report, failure),) = _drive(recipe, model, None, settings, shapes, config, overrides)
+    if failure and not isinstance(failure, OutputsDiffer):
+        raise failure
+    return report
+
+
+def sweep(
+    model: Source = None,
+    output: PathLike | None = None,
+    *,
+    shapes: Shapes | None = None,
+    data: PathLike | None = None,
+    config: Settings = None,
+    overrides: Sequence[str] = (),
+) -> list[Report]:
+    """Build each point of the overrides, as `--multirun` does, for each model. `output` is a folder.
+
+    The best comes first. A job that fails raises nothing: its report has the `error`.
+    """
+    ends = _drive(build_flow, model, output, {"data.path": data}, shapes, config, overrides, is_sweep=True)
+    return [report for _, report in batches.by_merit([(job, report) for job, report, _ in ends])]
 
 
 def _constants(values: Values | None) -> dict[str, object]:
@@ -158,32 +233,59 @@ def _constants(values: Values | None) -> dict[str, object]:
 
 def _run(
     recipe: run.Recipe,
-    model: "PathLike | onnx.ModelProto",
+    model: Source,
     output: PathLike | None,
     settings: Mapping[str, object],
     shapes: Shapes | None,
+    config: Settings,
     overrides: Sequence[str],
 ) -> Report:
-    if not isinstance(model, str | os.PathLike):
-        with tempfile.TemporaryDirectory(prefix="onnxfit-") as folder:
-            (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
-            return _run(recipe, path, output, settings, shapes, overrides)
-
-    pins = {
-        f"shapes.{name}": list(size) if isinstance(size, Sequence) else size for name, size in (shapes or {}).items()
-    }
-    given = [compose.setting(key, value) for key, value in {**settings, **pins}.items() if value is not None]
-    composer, ends = compose.Composer(), []
-    try:
-        points = composer.points([*given, *map(composer.parse, overrides)])
-        planned = jobs.plan([os.fspath(model)], points, Path(output) if output else None, writes=recipe is not analyze)
-        if len(planned) > 1:
-            raise BadInput(f"{model} holds several models; pass them one at a time")
-        with run.start(points[0].config) as running:
-            running.drive(recipe, planned, lambda job, report, failure: ends.append((report, failure)))
-    except OSError as error:
-        raise explain(error) from error
-    ((report, failure),) = ends
+    ((_, report, failure),) = _drive(recipe, model, output, settings, shapes, config, overrides)
     if failure:
         raise failure
     return report
+
+
+def _drive(
+    recipe: run.Recipe,
+    model: Source,
+    output: PathLike | None,
+    settings: Mapping[str, object],
+    shapes: Shapes | None,
+    config: Settings,
+    overrides: Sequence[str],
+    is_sweep: bool = False,
+) -> list[tuple[jobs.Job, Report, OnnxfitError | None]]:
+    settings = {**settings, **{f"shapes.{name}": size for name, size in (shapes or {}).items()}}
+    given = [compose.setting(key, value) for key, value in settings.items() if value is not None]
+    given = given if config is None else [each for each in given if not _is_default(each)]
+    ends, out, writes = [], Path(output) if output else None, recipe in (optimize, build_flow)
+    try:
+        composer = compose.Composer(
+            Path(config) if isinstance(config, str | os.PathLike) else documents.of(config or {})
+        )
+        points = composer.points([*given, *map(composer.parse, overrides)], is_sweep)
+        with _as_file(model) as path, run.start(points[0].config) as running:
+            planned: Sequence[jobs.Job] = jobs.plan([path] if path else [], points, out, writes, is_sweep)
+            if len(planned) > 1 and not is_sweep:
+                raise BadInput(f"{path or 'the config'} holds several models; pass one at a time, or call `sweep`")
+            planned = with_runners_up(running, recipe, planned)
+            running.drive(recipe, planned, lambda *end: ends.append(end))
+    except OSError as error:
+        raise explain(error) from error
+    return [(job, BriefReport(**vars(report)), failure) for job, report, failure in ends]
+
+
+def _is_default(setting: compose.Setting) -> bool:
+    key = f"{setting.key}.{fields.GROUPS[setting.key]}" if setting.key in fields.GROUPS else setting.key
+    return key in fields.FIELDS and setting.values[0] == fields.FIELDS[key].default
+
+
+@contextmanager
+def _as_file(model: Source) -> Iterator[str | None]:
+    if model is None or isinstance(model, str | os.PathLike):
+        yield None if model is None else os.fspath(model)
+        return
+    with tempfile.TemporaryDirectory(prefix="onnxfit-") as folder:
+        (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
+        yield str(path)

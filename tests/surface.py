@@ -27,7 +27,8 @@ def _describe(name, thing):
     if inspect.isfunction(thing):
         for place, each in enumerate(inspect.signature(thing).parameters.values()):
             how = f"at {place}" if each.kind is each.POSITIONAL_OR_KEYWORD else each.kind.description
-            yield f"python {name}({each.name}) {how}" + ("" if each.default is each.empty else f" = {each.default!r}")
+            yield (line := f"python {name}({each.name}) {how}")
+            yield from [] if each.default is each.empty else [f"{line} = {each.default!r}"]
     elif inspect.isclass(thing):
         yield from (
             f"python {name} is a {base.__name__}" for base in thing.__mro__[1:-1] if issubclass(thing, Exception)

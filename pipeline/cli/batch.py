@@ -16,7 +16,8 @@ from onnxfit.cache import files
 from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput, OnnxfitError, printable
 
-from ..config import fields
+from ..config import documents, fields
+from ..config.compose import Point
 from ..config.jobs import Job
 from ..execution.cached import TaskRecord
 from ..flows import run, sweep
@@ -59,7 +60,8 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
         outputs = running.outputs
         outputs.protect([arguments.config, arguments.validate, *also_read, *{job.model for job in jobs}])
         outputs.protect({fields.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
-        for path in filter(None, [report_file, arguments.html, arguments.csv, arguments.optim_config]):
+        for_ci = (arguments.junit, arguments.markdown)
+        for path in filter(None, [report_file, arguments.html, arguments.csv, arguments.optim_config, *for_ci]):
             outputs.permit(path)
         for warning in running.warnings:
             print(f"warning: {printable(warning)}", file=sys.stderr)
@@ -85,10 +87,10 @@ def _write_summaries(
 ) -> list[str]:
     written, table = [], arguments.csv
     if any(job.point.swept for job, _ in entries) and arguments.command in ("optimize", "build"):
-        folder = arguments.output or Path()
+        folder = arguments.output or (entries[0][0].out or Path()).parent
         table = table or folder / "sweep.csv"
         if best := batches.best_point(entries):
-            written.append(_write_config(outputs, folder / "sweep.best.yaml", fields.portable(best.config, False)))
+            written.append(_write_config(outputs, folder / "sweep.best.yaml", _best_config(best, entries)))
     if table:
         written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
     if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):
@@ -96,11 +98,24 @@ def _write_summaries(
         written.append(
             _write_config(outputs, arguments.optim_config, {"config_version": fields.CONFIG_FORMAT, "optim": suggested})
         )
+    if arguments.junit or arguments.markdown:
+        from ..report import ci
+
+        for path, text_of in ((arguments.junit, ci.junit), (arguments.markdown, ci.markdown)):
+            written += [outputs.write(path, text_of(arguments.command, entries))] if path else []
     if arguments.html:
         from ..report.page.render import render
 
         written.append(outputs.write(arguments.html, render(arguments.command, entries, tasks)))
     return written
+
+
+def _best_config(best: Point, entries: list[batches.Entry]) -> dict[str, object]:
+    if not best.in_zoo:
+        return fields.portable(best.config, False)
+    own = [replace(job.config, model=job.model) for job, _ in entries if job.point.overrides == best.overrides]
+    listed = [documents.current(fields.portable(each, False), "") for each in own]
+    return {"config_version": fields.CONFIG_FORMAT, "models": listed}
 
 
 def _write_config(outputs: Outputs, path: Path, settings: dict[str, object]) -> str:

@@ -29,7 +29,7 @@ def dispatch(arguments: Namespace) -> int:
 
         return (list_capabilities if arguments.list_capabilities else list_rewrites)(arguments.json)
 
-    composer = compose.Composer(arguments.config, arguments.config_dir)
+    composer = _composer(arguments)
     settings = parser.settings(arguments, composer)
     words, out = arguments.words, arguments.output
     if command == "rebuild":
@@ -39,7 +39,12 @@ def dispatch(arguments: Namespace) -> int:
         settings = [*compose.from_document(locked.config, path), *settings]
     points = composer.points(settings, arguments.multirun)
     if arguments.cfg:
-        print(yaml.safe_dump_all([fields.document(point.config) for point in points], sort_keys=False), end="")
+        print(
+            yaml.safe_dump_all(
+                [fields.document(each.config) for p in points for each in p.members or [p]], sort_keys=False
+            ),
+            end="",
+        )
         return 0
 
     recipe: Recipe
@@ -72,3 +77,16 @@ def dispatch(arguments: Namespace) -> int:
         case _:
             planned, recipe = jobs.plan(words, points), analyze if command == "analyze" else levels
     return run_jobs(arguments, recipe, planned)
+
+
+def _composer(arguments: Namespace) -> compose.Composer:
+    """Hydra's two flags are another way to name the file of `-c`."""
+    folder, name = arguments.config_path, arguments.config_name
+    if arguments.config and name:
+        raise BadInput("-c and --config-name each name the config file; give only one")
+    folders = [each for each in (folder, arguments.config_dir) if each]
+    if name or (folder and not arguments.config):
+        file = name if name and name.lower().endswith((".yaml", ".yml", ".json")) else f"{name or 'config'}.yaml"
+        places = [each / file for each in folders or [Path()]]
+        arguments.config = next((each for each in places if each.exists()), places[0])
+    return compose.Composer(arguments.config, folders)

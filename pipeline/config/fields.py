@@ -20,7 +20,7 @@ GROUPS = {"ep": "name", "optim": "preset", "quantize": "scheme", "executor": "na
 """Each with the key that records the choice."""
 
 
-MACHINE_KEYS = ("cache", "executor")
+MACHINE_KEYS = ("cache", "executor", "output")
 """They cannot change a result, so the files that we write for others to use leave them out."""
 WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number"}
 WANTED |= {list[float]: "a list of numbers", bool | typing.Literal["auto"]: "true, false or auto"}
@@ -37,6 +37,13 @@ def _fields(kind: type = Config, prefix: str = "") -> Iterator[tuple[str, datacl
 FIELDS = dict(_fields())
 MAPPINGS = [key for key, field in FIELDS.items() if typing.get_origin(field.type) is dict]
 """The keys that have names of the user's below them, such as `shapes.batch`."""
+OURS = {key.partition(".")[0] for key in FIELDS}
+"""The names that a key can begin with."""
+
+
+def is_text(key: str) -> bool:
+    """Its value stays as it was typed, even if that looks like a number."""
+    return mapping_of(key) == "ep.options" or bool(key in FIELDS and FIELDS[key].metadata.get("path"))
 
 
 def typed_config(values: Mapping[str, Any]) -> Config:
@@ -55,6 +62,8 @@ def typed_config(values: Mapping[str, Any]) -> Config:
         raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
     if config.data.path and config.verify.inputs not in (None, config.data.path):
         raise BadInput("data.path and verify.inputs are two names for one setting; give only one")
+    if config.cache.push and not config.cache.remote:
+        raise BadInput("cache.push=true needs a cache.remote to write to")
     if config.quantize.percentile > 100:
         raise BadInput(f"quantize.percentile={config.quantize.percentile:g}: it must be from 50 to 100")
     try:

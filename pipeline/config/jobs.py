@@ -1,10 +1,12 @@
 """A job is one model at one sweep point."""
 
+import functools
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
@@ -36,6 +38,13 @@ class Job:
         return replace(self, point=replace(self.point, config=config))
 
 
+class Subject(NamedTuple):
+    model: str
+    name: str
+    entry: int | None
+    """Its place in a zoo file, which may list it twice."""
+
+
 def plan(
     models: Sequence[str],
     points: Sequence[Point],
@@ -44,32 +53,49 @@ def plan(
     is_sweep: bool = False,
 ) -> list[Job]:
     """Model by model, so that the points of one model run together and share its tasks."""
-    listings = {tuple(models or _named(point.config)): None for point in points}
-    found = {given: list(dict.fromkeys(_find(given))) for given in listings}
-    everything = list(dict.fromkeys(entry for entries in found.values() for entry in entries))
-    if not everything:
+    find = functools.cache(lambda given: list(dict.fromkeys(_find(given))))
+    found = [(number, *each) for number, point in enumerate(points) for each in _subjects(tuple(models), point, find)]
+    order = {subject: place for place, subject in enumerate(dict.fromkeys(subject for _, subject, _ in found))}
+    if not order:
         raise BadInput("no model given; name a file, a folder or hf://owner/repo/file")
-    members = {given: set(entries) for given, entries in found.items()}
-    pairs = [
-        (e, n) for e in everything for n, p in enumerate(points) if e in members[tuple(models or _named(p.config))]
-    ]
-    is_batch = is_sweep or len(pairs) > 1 or any(Path(model).is_dir() for given in listings for model in given)
+    named = {model for *_, point in found for model in models or _named(point.config)}
+    is_batch = is_sweep or len(found) > 1 or any(Path(model).is_dir() for model in named)
     if is_batch and out and out.is_file():
         raise BadInput(f"{out}: with several jobs, -o names a folder")
 
-    names, taken = {}, Counter[str]()
-    for entry in everything:
-        taken[entry[1].casefold()] += 1
-        names[entry] = entry[1] if taken[entry[1].casefold()] == 1 else f"{entry[1]}~{taken[entry[1].casefold()]}"
+    names, taken, outputs = {}, Counter[str](), Counter(point.config.output for *_, point in found)
+    for subject in order:
+        taken[folded := subject.name.casefold()] += 1
+        names[subject] = subject.name if taken[folded] == 1 else f"{subject.name}~{taken[folded]}"
     jobs = []
-    for place, (entry, number) in enumerate(pairs):
-        file = f"{names[entry]}{f'.{number}' if len(points) > 1 else ''}.fit.onnx"
-        if out is None:
+    for place, (number, subject, point) in enumerate(sorted(found, key=lambda each: order[each[1]])):
+        file = f"{names[subject]}{f'.{number}' if len(points) > 1 else ''}.fit.onnx"
+        own = point.config.output if writes and not out else None
+        if (where := Path(own).expanduser() if own else out) is None:
             path = Path(file) if writes and not is_batch else None
         else:
-            path = out / file if is_batch or out.is_dir() else out
-        jobs.append(Job(entry[0], points[number], names[entry], path, len(everything) > 1, place=place))
+            is_file = not is_batch or (own and outputs[own] == 1 and where.suffix == ".onnx")
+            path = where if is_file and not where.is_dir() else where / file
+        jobs.append(Job(subject.model, point, names[subject], path, len(order) > 1, place=place))
     return jobs
+
+
+def _subjects(
+    models: tuple[str, ...], point: Point, find: Callable[[tuple[str, ...]], list[tuple[str, str]]]
+) -> list[tuple[Subject, Point]]:
+    """Models on the command line are all that is meant. One that a zoo file lists has its keys from there."""
+    listed = [
+        (Subject(model, Path(model).parent.name or name if name == "model" else name, entry), member)
+        for entry, member in enumerate(point.members)
+        for model, name in find(tuple(_named(member.config)))
+    ]
+    if listed and not models:
+        return listed
+    chosen = []
+    for model, name in find(models or tuple(_named(point.config))):
+        own = [each for each in listed if os.path.realpath(each[0].model) == os.path.realpath(model)]
+        chosen += own or [(Subject(model, name, None), point)]
+    return chosen
 
 
 def visible_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:

@@ -63,12 +63,17 @@ def rules_for(target: Target, config: Config) -> Rules:
 
 def installation(target: Target, config: Config, executor: Executor) -> Installation:
     """For a task that calls the provider. One that is absent is a failure, never a verdict."""
-    if not is_installed(target, config, executor):
+    if not can_ask(target, config, executor):
         raise target.unavailable("is not installed")
     return Installation(target, config.ep.python)
 
 
 def is_installed(target: Target, config: Config, executor: Executor) -> bool:
+    return executor.has(Installation(target, config.ep.python))
+
+
+def can_ask(target: Target, config: Config, executor: Executor) -> bool:
+    """It is installed, or else the shared cache may have its answers."""
     return bool(executor.versions(Installation(target, config.ep.python)))
 
 

@@ -39,6 +39,10 @@ class WouldRun(Exception):
     """A dry run has come to a task that is not in the cache."""
 
 
+class Absent(OnnxfitError):
+    """A task needs a provider that only the machines which filled the shared cache have."""
+
+
 class Cached:
     def __init__(self, store: Store, executor: Executor, rebuild: bool = False, dry_run: bool = False) -> None:
         self.store, self.executor, self.rebuild, self.dry_run = store, executor, rebuild, dry_run
@@ -80,13 +84,19 @@ class Cached:
             if key in self._failures:
                 raise OnnxfitError(self._failures[key])
             is_trusted = stage.cached and (not self.rebuild or key in self.records)
-            if is_trusted and (stored := self.store.get(key)) is not None:
+            if is_trusted and (stored := self.store.get(key, stage.is_shared)) is not None:
                 record(True)
-                return codec.decode(stored, stage.returns)
+                result = codec.decode(stored, stage.returns)
+                if self.store.remote:  # It serves without the remote too, once all its blobs have been needed.
+                    self.store.put(key, stored, codec.encode(result).blobs)
+                return result
             why = history.why(self.store.index, stage, parts, self.rebuild)
             if self.dry_run and not stage.in_dry_run:
                 record(None, why)
                 raise WouldRun
+            if task.provider and not self.executor.has(task.provider):
+                raise Absent(task.provider.target.unavailable("is not installed, and the shared cache lacks this"))
+            self.store.fetch(*codec.encode(arguments).blobs)
             self.on_start(stage.name)
             began = time.perf_counter()
             try:
@@ -100,7 +110,7 @@ class Cached:
             if stage.cached:
                 self._require_undisturbed(arguments)
                 json, blobs, _ = codec.encode(result)
-                self.store.put(key, json, blobs)
+                self.store.put(key, json, blobs, stage.is_shared)
                 history.remember(self.store.index, stage, parts)
             return result
 

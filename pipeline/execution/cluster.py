@@ -1,7 +1,7 @@
 """`executor=distributed`: stages run on Dask workers, which need not share a disk with the user or each other.
 
-The user's cache is the hub. A worker that lacks a task's blobs says so and is sent them, and the blobs of a
-result are fetched before the task counts as done. So a worker can die at any moment and take nothing with it.
+A worker that lacks a task's blobs says so, and gets each from a worker that has it. The user's process sends only
+what no worker has. It keeps a copy of each result, so a worker can die at any moment and take nothing with it.
 """
 
 import itertools
@@ -51,6 +51,8 @@ class Cluster(Executor):
         self._answers: defaultdict[tuple[object, ...], dict[str, Versions]] = defaultdict(dict)
         self._platforms: dict[tuple[str, str], str] = {}
         self._sending: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._holders: dict[str, str] = {}
+        """By digest, a worker that has the blob."""
         if self._address:  # These threads only wait for workers.
             self.threads = ThreadPoolExecutor(config.executor.workers or REMOTE_THREADS)
 
@@ -72,6 +74,7 @@ class Cluster(Executor):
                     self._send(reply["missing"], supplied := address)
                 else:
                     self._fetch(reply.get("blobs", []), address)
+                    self._holders |= dict.fromkeys([*request["blobs"], *reply.get("blobs", [])], address)
                     return worker.result(task, reply)
             except (OSError, KilledWorker, CancelledError) as error:
                 trouble = one_line(error)
@@ -170,30 +173,44 @@ class Cluster(Executor):
         systems = self._ask_all(remote.system)
         return {address: systems[address]["platform"] for address in able if systems.get(address)}
 
-    def _call(self, workers: Collection[str], function: Callable[..., T], *arguments: object, name: str = "") -> T:
-        """On one of the workers. A transfer, which has no name, goes before the stages that wait there."""
+    def _submit(
+        self, workers: Collection[str], function: Callable[..., object], *arguments: object, name: str = ""
+    ) -> Any:
+        """A transfer, which has no name, goes before the stages that wait there."""
         key = f"{name or 'transfer'}-{uuid.uuid4().hex}"
-        future = self._client.submit(function, *arguments, key=key, workers=list(workers), priority=int(not name))
+        return self._client.submit(function, *arguments, key=key, workers=list(workers), priority=int(not name))
+
+    def _call(
+        self, workers: Collection[str], function: Callable[..., T], *arguments: object, name: str = "", peer: str = ""
+    ) -> T:
+        """On one of the workers. An argument may be a future on the worker `peer`."""
+        future = self._submit(workers, function, *arguments, name=name)
         while True:
             with suppress(TimeoutError):
                 answer: T = future.result(timeout=1)
                 return answer
             # Dask would wait for ever for one of the named workers to come back.
-            if self.is_closed or set(workers).isdisjoint(self._live()):
+            if self.is_closed or set(workers).isdisjoint(live := self._live()) or (peer and peer not in live):
                 raise OSError("its worker left")
 
     def _send(self, digests: list[str], address: str) -> None:
         with self._sending[address]:  # Many tasks find the same weights missing at the same moment.
             for digest in self._call([address], remote.lacking, digests):
-                path = self.store.blobs.path(Blob(digest))
-                with path.open("rb") as file:
-                    if path.stat().st_size <= remote.PIECE:
-                        self._call([address], remote.receive, file.read())
-                        continue
-                    pieces = []
-                    while data := file.read(remote.PIECE):
-                        pieces.append(self._call([address], remote.receive_piece, data))
-                self._call([address], remote.join, pieces)
+                # A peer is tried once. If it has lost the blob, the next attempt sends ours.
+                peer = self._holders.pop(digest, "")
+                self._copy(digest, peer if peer != address and peer in self._live() else "", address)
+                self._holders[digest] = address
+
+    def _copy(self, digest: str, peer: str, address: str) -> None:
+        path, pieces = self.store.blobs.path(Blob(digest)), []
+        is_small = (size := path.stat().st_size) <= remote.PIECE
+        with path.open("rb") as file:
+            for offset in range(0, size or 1, remote.PIECE):
+                data = self._submit([peer], remote.read_piece, digest, offset) if peer else file.read(remote.PIECE)
+                receive: Callable[[bytes], Blob] = remote.receive if is_small else remote.receive_piece
+                pieces.append(self._call([address], receive, data, peer=peer))
+        if not is_small:
+            self._call([address], remote.join, pieces)
 
     def _fetch(self, digests: list[str], address: str) -> None:
         def pieces(digest: str) -> Iterator[bytes]:

@@ -38,7 +38,7 @@ class Executor:
         self.threads = ThreadPoolExecutor(self.workers)
         self._schedulers = ThreadPoolExecutor(MAX_GRAPHS)
         self.is_closed = False
-        self._versions: dict[tuple[str, str | None], dict[str, str]] = {}
+        self._versions: dict[tuple[str, str | None], tuple[bool, dict[str, str]]] = {}
 
     def schedule(self, graph: Mapping[str, Any], keys: list[str]) -> Future[object]:
         if self.config.executor.name != "sync":
@@ -61,10 +61,21 @@ class Executor:
         """Of the machine that the task will run on."""
         return machine.system()
 
+    def has(self, provider: Installation) -> bool:
+        return self._found(provider)[0]
+
     def versions(self, provider: Installation) -> dict[str, str]:
-        """Of the provider's packages, where the tasks that need it will run."""
+        """Of the provider's packages, where its tasks will run. Failing that, of those that filled the shared cache."""
+        return self._found(provider)[1]
+
+    def _found(self, provider: Installation) -> tuple[bool, dict[str, str]]:
         if (key := (provider.target.provider, provider.python)) not in self._versions:
-            self._versions[key] = self.find_versions(provider)
+            own = self.find_versions(provider)
+            known = self.store.remote.note(f"provider-{key[0]}", own) if self.store.remote else own
+            self._versions[key] = (
+                bool(own),
+                {str(k): str(v) for k, v in known.items()} if isinstance(known, dict) else {},
+            )
         return self._versions[key]
 
     def find_versions(self, provider: Installation) -> dict[str, str]:

@@ -57,6 +57,8 @@ class Stage(Generic[P, T]):
     """Even a dry run has to run it, to know anything."""
     precedes_runtime: bool = False
     """If it has to run, ONNX Runtime will be wanted next."""
+    is_shared: bool = True
+    """Its key means the same on any machine."""
 
     def __call__(self, *positional: P.args, **arguments: P.kwargs) -> T:
         assert not positional, "a key names each argument"

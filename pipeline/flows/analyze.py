@@ -1,6 +1,7 @@
 from ..config import targets
 from ..config.jobs import Job
 from ..execution.tasks import compute_all
+from ..report import gate
 from ..report.records import Report
 from .autoconf import Analyzer, may_measure
 from .graphs import Variant
@@ -18,7 +19,8 @@ async def analyze(run: Run, job: Job, report: Report) -> None:
     as_it_is = Variant(original, (), [], original.model)
     found = [await Analyzer(run, target, config).analyzed(as_it_is, whole) for target in chosen]
     report.analysis = await compute_all(each.analysis for each in found)
-    report.exit_code = int(not all(analysis.lint.passed for analysis in report.analysis))
+    report.gate = gate.judge(job, report) if gate.has_gate(job) else None
+    report.exit_code = int(not (report.gate.passed if report.gate else all(a.lint.passed for a in report.analysis)))
     report.notes += targets.explain_choice(config, chosen[0])
     if run.shows_blocks:
         report.partition = await blocks_of(model, config)

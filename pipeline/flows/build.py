@@ -12,6 +12,7 @@ from onnxfit.stages.samples.records import Ranges
 from ..config import lock, targets
 from ..config.jobs import Job
 from ..execution.tasks import compute, compute_all
+from ..report import gate
 from ..report.records import Report
 from ..report.usage import usage
 from . import catalog
@@ -35,7 +36,9 @@ async def build(run: Run, job: Job, report: Report) -> None:
     asked = job.config
     if asked.save.share_weights and not (asked.save.context and asked.decoder.cache_length):
         raise BadInput("save.share_weights is for the two contexts of a decoder: it needs --context and a cache_length")
-    if not (asked.build.analyze or asked.quantize.is_on or asked.save.context or asked.decoder.cache_length):
+    gate.baseline(job)  # A fault in it shows before any long work.
+    needs_target = (asked.quantize.is_on, asked.save.context, asked.decoder.cache_length, gate.has_gate(job, True))
+    if not (asked.build.analyze or any(needs_target)):
         source, variant = await one_pass(run, job, report)
         return await save_with_lock(run, job, source, [Part(job, report, variant)])
     job = job.with_config(config := _settled(asked, run))
@@ -49,6 +52,8 @@ async def build(run: Run, job: Job, report: Report) -> None:
         parts = await for_each(partial(_quantized, run, target, await _pooled(parts), {}), parts, report)
     else:
         parts = await for_each(partial(_analyzed, run, target), parts, report)
+    if gate.has_gate(job, is_build=True):
+        await for_each(partial(_gated, job), parts, report)
     if config.save.context and not any(map(_misfit, parts)):
         parts = await compiled(run, parts, target)
     parts = await for_each(partial(_tried, run, target), parts, report)
@@ -125,6 +130,13 @@ async def _describe_nodes(run: Run, part: Part, found: Checked) -> None:
     if run.shows_blocks:
         part.report.partition_before = await blocks_of(part.variant.original.model, part.job.config)
         part.report.partition = await blocks_of(part.variant.model, part.job.config)
+
+
+async def _gated(job: Job, part: Part) -> Part:
+    part.report.gate = found = gate.judge(job, part.report, is_build=True)
+    if not found.passed:
+        raise DoesNotFit("; ".join(found.findings))
+    return part
 
 
 async def _tried(run: Run, target: Target, part: Part) -> Part:

@@ -79,7 +79,7 @@ READERS = ("pillow", "tokenizers")
 AT_LEVEL = replace(RUNTIME, this_cpu=lambda given: given["level"] == "all")
 WITH_LAYOUTS = replace(RUNTIME, this_cpu=lambda given: any(REGISTRY[n].machine_specific for n in given["capabilities"]))
 
-digest = Stage("digest", stages.model.identify.digest, str, Needs(user_files=True), in_dry_run=True)
+digest = Stage("digest", stages.model.identify.digest, str, Needs(user_files=True), in_dry_run=True, is_shared=False)
 scan = Stage("scan", stages.model.load.scan, Outline, FILES, in_dry_run=True, precedes_runtime=True)
 load = Stage("load", stages.model.load.load, Model, FILES)
 weights = Stage("weights", stages.model.load.weights, Model, FILES)

@@ -34,7 +34,7 @@ async def opened(run: Run, part: Part, target: Target) -> Model | None:
     else:
         found = await compute(catalog.opening(model=part.context, provider=provider))
         seconds, why = found.seconds, found.error and f"it does not open here: {found.error}"
-    size = sum(run.cached.store.blobs.path(blob).stat().st_size for blob in part.context.binaries)
+    size = sum(run.cached.store.fetch(blob).path(blob).stat().st_size for blob in part.context.binaries)
     chip, unchecked = target.chip.name if target.chip else None, why or "the device was not tried"
     part.report.context = Context(None, chip, size, seconds, plain.seconds, unchecked, config.save.share_weights)
     return None if why else part.context

@@ -11,6 +11,7 @@ from onnxfit.stages.verify.records import DeviceCheck, WrongNode
 
 from ..config import targets
 from ..config.jobs import Job
+from ..execution.cached import Absent
 from ..execution.tasks import compute
 from ..report.records import Report
 from . import catalog
@@ -56,8 +57,13 @@ async def try_on_device(
         why = f"there is nothing to compare with: {error}"
     if not why:
         actual, bar = on_device(run, job, original, context or model, target), bar_of(job.config)
-        found = await compute(catalog.verify_device(expected=reference, actual=actual, target=str(target), bar=bar))
-        why = f"{target} takes none of its nodes" if found.backend == "cpu" else None
+        try:
+            found = await compute(catalog.verify_device(expected=reference, actual=actual, target=str(target), bar=bar))
+            why = f"{target} takes none of its nodes" if found.backend == "cpu" else None
+        except Absent:
+            if is_asked or job.config.verify.on_device is True:
+                raise
+            why = f"{target} is not installed, and the shared cache lacks this run"
     report.verification = replace(verification, device=None if why else found, device_skipped=why)
     return report.verification.device
 
@@ -93,7 +99,7 @@ async def _why_not(run: Run, job: Job, model: Model, target: Target, report: Rep
         return None if config.verify.on_device else "it was turned off"
     if target.provider == "cpu":
         return "the CPU is the target"
-    if not targets.is_installed(target, config, run.executor):
+    if not targets.can_ask(target, config, run.executor):
         return f"{target} is not installed"
     if job.is_runner_up:
         return "a sweep tries only its best point; --on-device tries them all"
@@ -107,6 +113,6 @@ async def _why_not(run: Run, job: Job, model: Model, target: Target, report: Rep
 
 def _saved(run: Run, job: Job, target: Target, node: WrongNode) -> list[str]:
     stem = re.sub("[^A-Za-z0-9]+", "_", f"wrong {node.op_type} {node.name}").strip("_")[:80]
-    folder, read = run.saving.folder_for(job, target), run.cached.store.blobs.read
+    folder, read = run.saving.folder_for(job, target), run.cached.store.fetch(node.model, node.inputs).read
     files = {f"{stem}.onnx": node.model, f"{stem}.npz": node.inputs}
     return [run.outputs.write(folder / name, read(blob)) for name, blob in files.items()]

@@ -11,7 +11,7 @@ from ..config.lock import Recipe
 from ..report.records import Report
 from .graphs import Variant
 
-OF_THE_JOB = ("model", "overrides", "exit_code", "error", "files", "notes", "decoder", "usage")
+OF_THE_JOB = ("model", "overrides", "exit_code", "error", "files", "notes", "decoder", "usage", "name")
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ async def save_nodes(run: Run, job: Job, of: Checked, report: Report) -> None:
         files = catalog.offenders(resolved=of.resolved, patterns=of.patterns, findings=of.findings, levels=levels)
         for name, blob in (await compute(files)).items():
             path = run.saving.folder_for(job, of.target) / name
-            report.files.append(run.outputs.write(path, run.cached.store.blobs.read(blob)))
+            report.files.append(run.outputs.write(path, run.cached.store.fetch(blob).read(blob)))
 
 
 async def blocks_of(model: Model, config: Config) -> Blocks:

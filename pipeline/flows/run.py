@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxfit.cache.files import partial_file
+from onnxfit.cache.remote import Lost, Remote
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import SupportLevel
-from onnxfit.stages.errors import BadInput, OnnxfitError, explain
+from onnxfit.stages.errors import BadInput, OnnxfitError, explain, one_line
 from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.providers.records import Target
 
@@ -61,14 +62,18 @@ class Run:
         """`on_report` is called as each job ends, from any thread. A job's failure is in its report."""
 
         async def guarded(job: Job) -> tuple[Job, Report, OnnxfitError | None]:
-            report, failure = Report(job.model, job.point.overrides), None
+            report, failure = Report(job.model, job.point.overrides, name=job.name), None
             try:
                 await recipe(self, job, report)
+            except Lost:  # What was built on it is now a miss.
+                return await guarded(job)
             except WouldRun:
                 report.notes.append("What comes after these tasks depends on their results.")
             except Exception as error:
                 failure = explain(error)
                 report.exit_code, report.error = failure.exit_code, str(failure)
+            if (remote := self.cached.store.remote) and remote.trouble:
+                report.notes.append(f"The shared cache {one_line(remote.trouble, 200)}, so more was computed here.")
             return job, report, failure
 
         self._protect_weights(jobs)
@@ -107,6 +112,7 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
             )
             (spare := stack.enter_context(partial_file(Path(tempfile.gettempdir(), "onnxfit")))).mkdir(mode=0o700)
             store = stack.enter_context(Store(spare))
+        store.remote = _remote(store, config)
         executor = _executor(store, config)
         stack.callback(executor.close)
         run = Run(Cached(store, executor, config.cache.rebuild, dry_run), Outputs(store), warnings)
@@ -114,6 +120,13 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
         if any(record.cached is False for record in run.cached.records.values()):
             with suppress(OSError):  # The jobs are done, and their reports matter more.
                 executor.prune()
+
+
+def _remote(store: Store, config: Config) -> Remote | None:
+    try:
+        return Remote(config.cache.remote, store.blobs, config.cache.push) if config.cache.remote else None
+    except (ValueError, ImportError) as error:
+        raise BadInput(f"cache.remote: {one_line(error)}") from None
 
 
 def _executor(store: Store, config: Config) -> executors.Executor:

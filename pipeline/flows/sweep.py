@@ -23,5 +23,5 @@ def with_runners_up(run: Run, recipe: Recipe, jobs: Sequence[Job]) -> Sequence[J
     results = {
         job.place: (report.output and report.output.digest, job.config.ep, job.config.device) for job, report in entries
     }
-    winners = [results[job.place] for job in jobs if job.point == best]
+    winners = [results[job.place] for job in jobs if best and job.point.overrides == best.overrides]
     return [replace(job, is_runner_up=results[job.place] not in winners) for job in jobs]

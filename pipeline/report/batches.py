@@ -40,11 +40,16 @@ class Row:
     error: str | None
     device_snr_db: float | None
     quantized_snr_db: float | None
+    file: str | None
+
+
+def by_merit(entries: Sequence[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: (_merit(entry[1]), entry[0].place))
 
 
 def ranked(entries: Sequence[Entry]) -> list[Row]:
     rows, first = [], dict[str, int]()
-    for rank, (job, report) in enumerate(sorted(entries, key=lambda entry: (_merit(entry[1]), entry[0].place)), 1):
+    for rank, (job, report) in enumerate(by_merit(entries), 1):
         output, analyses = report.output, report.analysis
         twin = first.setdefault(output.digest, rank) if output else rank
         rows.append(
@@ -65,6 +70,7 @@ def ranked(entries: Sequence[Entry]) -> list[Row]:
                 error=report.error,
                 device_snr_db=device.snr_db if (device := report.verification and report.verification.device) else None,
                 quantized_snr_db=report.quantization.snr_db if report.quantization else None,
+                file=output.path if output else None,
             )
         )
     return rows
@@ -107,6 +113,8 @@ def as_csv(rows: Sequence[Row]) -> str:
 class Line:
     cells: dict[str, Analysis] = field(default_factory=dict)
     has_failed: bool = False
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """That of each cell."""
 
 
 def matrix(entries: Sequence[Entry], name: Callable[[Job], str]) -> tuple[list[str], dict[str, Line]]:
@@ -116,6 +124,7 @@ def matrix(entries: Sequence[Entry], name: Callable[[Job], str]) -> tuple[list[s
         words = [word for word in job.point.swept if not word.startswith(("ep=", "device=", "model="))]
         line = lines.setdefault(" ".join([name(job), *words]), Line())
         line.cells |= {f"{each.ep}/{each.device}": each for each in report.analysis}
+        line.jobs |= {f"{each.ep}/{each.device}": job for each in report.analysis}
         line.has_failed |= report.error is not None
     return list(dict.fromkeys(provider for line in lines.values() for provider in line.cells)), lines
 
@@ -125,26 +134,29 @@ class SharedCause:
     ep: str
     cause: str
     fix: str
-    frees: int
-    """The models that have no other cause."""
+    frees: int | None
+    """The models that have no other cause. None for unknown shapes, behind which others may lie."""
     models: int
     nodes: int
 
 
 def shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
     """Best first: the fix that frees the most models."""
-    tally: defaultdict[tuple[str, str, str], list[tuple[bool, int]]] = defaultdict(list)
+    tally: defaultdict[tuple[str, str, str, bool], list[tuple[bool, int]]] = defaultdict(list)
     for analysis in (analysis for _, report in entries for analysis in report.analysis):
-        own = defaultdict[tuple[str, str], int](int)
+        own = defaultdict[tuple[str, str, bool], int](int)
         for cause in (cause for cause in analysis.causes if cause.level.severity):
             is_pin = cause.kind == "dynamic_input"
-            own[
+            named = (
                 ("Dynamic input dimensions", "+shapes.NAME=SIZE") if is_pin else (cause.current, " ".join(cause.fix))
-            ] += cause.nodes
-        for (current, fix), nodes in own.items():
-            tally[f"{analysis.ep}/{analysis.device}", current, fix].append((len(own) == 1, nodes))
+            )
+            own[*named, is_pin or cause.kind.endswith("_shape")] += cause.nodes
+        for key, nodes in own.items():
+            tally[f"{analysis.ep}/{analysis.device}", *key].append((len(own) == 1, nodes))
     causes = [
-        SharedCause(*key, sum(alone for alone, _ in hits), len(hits), sum(n for _, n in hits))
-        for key, hits in tally.items()
+        SharedCause(
+            ep, cause, fix, None if hides else sum(alone for alone, _ in hits), len(hits), sum(n for _, n in hits)
+        )
+        for (ep, cause, fix, hides), hits in tally.items()
     ]
-    return sorted(causes, key=lambda each: (-each.frees, -each.models, -each.nodes, each.ep, each.cause))
+    return sorted(causes, key=lambda each: (-(each.frees or 0), -each.models, -each.nodes, each.ep, each.cause))

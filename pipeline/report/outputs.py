@@ -59,7 +59,7 @@ class Outputs:
         return str(path)
 
     def layout(self, model: Model, path: Path, external: bool, data_name: str | None = None) -> Layout:
-        blobs = self._store.blobs
+        blobs = self._store.fetch(model.graph, *model.weights, *model.binaries)
         beside, graph = save.binaries(blobs, model), save.inline(blobs, model)
         if (model.weights and external) or sum(map(len, graph)) > save.PROTOBUF_LIMIT:
             name = data_name or f"{path.name}.data"

@@ -136,6 +136,13 @@ class Decoder:
     generation: Generation | None
 
 
+@dataclass(frozen=True)
+class Gate:
+    passed: bool
+    findings: tuple[str, ...]
+    """What is worse than in the baseline, or beyond the budget."""
+
+
 @dataclass
 class Report:
     model: str
@@ -162,3 +169,6 @@ class Report:
     decoder: Decoder | None = None
     usage: str | None = None
     """Python that opens what was written."""
+    gate: Gate | None = None
+    name: str = ""
+    """The model's, within its batch."""

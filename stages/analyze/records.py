@@ -231,9 +231,9 @@ class Analysis:
     partitions: int
     lint: Lint
     causes: tuple[Cause, ...]
-    nodes: tuple[NodeVerdict, ...]
-    patterns: tuple[PatternVerdict, ...]
-    information: tuple[Information, ...]
+    nodes: tuple[NodeVerdict, ...] = field(repr=False)
+    patterns: tuple[PatternVerdict, ...] = field(repr=False)
+    information: tuple[Information, ...] = field(repr=False)
     optimization_config: dict[str, bool] | None
     disagreements: tuple[Disagreement, ...] = ()
     notes: tuple[str, ...] = ()

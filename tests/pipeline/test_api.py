@@ -1,12 +1,24 @@
 from pathlib import Path
 
 import hydra
+import numpy as np
 import onnx
 import pytest
 from command import onnxfit
 from models import EXAMPLE, parse, saved
+from omegaconf import OmegaConf
 
-from onnxfit import BadInput, ONNXStaticAnalyzer, SupportLevel, analyze_onnx, build, optimize_onnx
+from onnxfit import (
+    BadInput,
+    ONNXStaticAnalyzer,
+    Report,
+    SupportLevel,
+    analyze_onnx,
+    build,
+    optimize_onnx,
+    sweep,
+    verify,
+)
 
 DYNAMIC = "g (float[n] x) => (float[n] y) { y = Relu(x) }"
 
@@ -51,3 +63,35 @@ def test_it_works_inside_the_callers_own_hydra(tmp_path):
     with hydra.initialize_config_dir(str(tmp_path), version_base=None):
         assert analyze_onnx(saved(DYNAMIC), overrides=["ep=cpu"]).analysis[0].ep == "cpu"
         assert hydra.compose(overrides=["+mine=1"]).mine == 1
+
+
+def test_a_config_is_a_file_a_dict_or_a_dictconfig():
+    tree = {"model": saved(DYNAMIC), "ep": "qnn", "shapes": {"n": "${size}"}, "size": 3}
+    Path("c.yaml").write_text(OmegaConf.to_yaml(tree))
+    app = OmegaConf.create({"batch": 3, "fit": {"model": "model.onnx", "ep": "qnn", "shapes": {"n": "${batch}"}}})
+    for config in ("c.yaml", tree, OmegaConf.create(tree), app.fit):
+        (found,) = analyze_onnx(config=config).analysis
+        assert found.ep == "qnn" and found.lint.passed
+    assert analyze_onnx(ep="cuda", config=tree).analysis[0].ep == "cuda"
+    assert build(config=tree | {"output": Path("out.onnx"), "verify": {"enabled": False}}).verification is None
+    assert Path("out.onnx").exists()
+
+
+def test_numpy_integers_are_sizes():
+    for shapes in ({"n": np.int64(3)}, {"x": np.array([3])}, {"x": (np.int32(3),)}):
+        assert analyze_onnx(saved(DYNAMIC), "qnn", shapes=shapes).lint.passed
+
+
+def test_verify_and_sweep():
+    model, other = saved(DYNAMIC), parse(DYNAMIC.replace("Relu", "Neg"))
+    assert verify(model, model).verification.passed and verify(model, other).verification.passed is False
+    assert verify(model, ep="qnn", shapes={"n": 3}).verification.device.passed
+    best, worst = sweep(EXAMPLE, "out", overrides=["ep=qnn", "build.max_optim_iterations=0,3"])
+    assert (best.analysis[0].partitions, worst.analysis[0].partitions) == (1, 5) and Path(best.output.path).exists()
+
+
+def test_a_result_shows_as_a_few_lines():
+    for result in (analyze_onnx(EXAMPLE, "qnn"), build(EXAMPLE, "<b>.onnx", ep="qnn", verify=False)):
+        assert "Support" in repr(result) and len(repr(result)) < 600 and repr(result).count("\n") < 6
+        assert "on qnn/npu" in result._repr_html_() and "<b>.onnx" not in result._repr_html_()
+    assert isinstance(result, Report)

@@ -14,7 +14,9 @@ from command import console, onnxfit, spawn
 from distributed import Client
 from mishaps import assert_ended, assert_refused, contents, until, weighted, zoo
 
+from onnxfit.config import fields
 from onnxfit.execution.remote import PIECE
+from onnxfit.flows import run
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -69,6 +71,20 @@ def test_large_weights_travel_both_ways_in_pieces(cluster):
 
     rebuilt = onnxfit("rebuild", "there/m.onnx.lock.json", "-o", "again.onnx", address, "cache.dir=empty")
     assert rebuilt.status == 0 and "ort_graph" in rebuilt.ran
+
+
+def test_a_blob_goes_from_worker_to_worker_and_tasks_have_our_names(cluster):
+    address, *workers = cluster
+    with run.start(fields.typed_config(dict([address.split("=")]))) as running:
+        executor, blob = running.executor, running.cached.store.blobs.put(os.urandom(PIECE + 1))
+        first, second = executor._live()
+        executor._send([blob.digest], first)
+        running.cached.store.blobs.path(blob).write_bytes(bytes(PIECE + 1))  # Ours is of no use now.
+        executor._send([blob.digest], second)
+        assert all(worker.blobs()[blob.digest] == PIECE + 1 for worker in workers)
+        assert onnxfit("optimize", weighted(), address).status == 0
+        shown = executor._client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.task_prefixes])
+    assert {"ort_graph", "outputs", "verify", "transfer"} <= set(shown)
 
 
 def test_a_fault_in_a_side_file_is_told_under_its_own_name(cluster):

@@ -1,8 +1,10 @@
 """The page of `--html`, as a real browser shows it."""
 
+import csv
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -21,6 +23,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason=
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
     *("--disable-component-update", "--disable-sync", "--enable-logging=stderr", "--dump-dom"),
+    "--virtual-time-budget=5000",
     *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
 ]
 FITS = "g (float[1,4,4] x) => (float[1,4,4] y) { [only] y = Relu(x) }"
@@ -70,6 +73,10 @@ class Document(HTMLParser):
         (text,) = self.texts(path)
         return text
 
+    @property
+    def seen(self):
+        return json.loads(self.all("body")[0].get("data-seen"))
+
     def column(self, table, number):
         return self.texts(f"#{table}/tbody/tr/td[{number}]")
 
@@ -79,13 +86,20 @@ def write(*words, status=0):
     assert result.status == status, result.stderr
 
 
-def browse(fragment="", then=""):
-    """`then` is a script that stands for the reader."""
+def browse(fragment="", then="", width=1280):
+    """`then` is a script that stands for the reader. What it returns is in `seen`."""
     copy = Path("browsed.html").resolve()
-    reader = f"<script>addEventListener('load', () => {{ {then} }})</script>"
+    steps = f"document.body.dataset.seen = JSON.stringify(await (async () => {{ {then} }})() ?? null)"
+    reader = f"<script>addEventListener('load', async () => {{ {steps} }})</script>"
     copy.write_bytes(Path("page.html").read_bytes() + reader.encode())
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [CHROMIUM, *FLAGS, f"--user-data-dir={profile}", f"{copy.as_uri()}#{fragment}"]
+        command = [
+            CHROMIUM,
+            *FLAGS,
+            f"--user-data-dir={profile}",
+            f"--window-size={width},700",
+            f"{copy.as_uri()}#{fragment}",
+        ]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
     # An error in a script is logged, and so is any request, which the page's own policy refuses.
     assert [line for line in done.stderr.splitlines() if ":CONSOLE" in line] == []
@@ -176,7 +190,7 @@ def test_each_provider_has_its_lane_and_the_fix_is_shown():
     assert len(providers) > 5
     assert page.texts("#view/option") == providers
     assert len(page.all("div[@class='lane']")) == len(providers)
-    assert "+shapes.batch=1" in page.texts("code[@class='fix']")
+    assert "onnxfit build model.onnx ep=qnn +shapes.batch=1" in page.texts("code[@class='fix']")
 
 
 def test_a_fallback_in_a_body_is_in_the_picture():
@@ -263,6 +277,78 @@ def test_a_sweep_is_ranked_and_sorts_by_number():
     model = f"g (float[1] x) => (float[1] y) <float[1] c0 = {{1}}> {{ {chain} y = Add(x, c10) }}"
     write("optimize", saved(model), "--multirun", "optim.constant_folding=false,true")
     page = browse("sort-ranking=-nodes")
-    assert page.text("#verdict//code") == "optim.constant_folding=true"
+    assert page.text("#verdict//code") == "onnxfit optimize model.onnx optim.constant_folding=true"
     assert (page.column("ranking", 1), page.column("ranking", 3)) == (["2", "1"], ["11", "1"])
     assert sorted(page.texts("#plot//g/text")) == ["#1", "#2"]
+
+
+IN_VIEW = "const inView = (e) => { const r = e.getBoundingClientRect(); return r.top < innerHeight && r.bottom > 0 };"
+
+
+def test_a_sweep_gives_the_whole_command_the_files_and_a_graph_of_stages():
+    Path("c.yaml").write_text("shapes: {batch: 2}\nverify: {enabled: false}\n")
+    write("build", saved(DYNAMIC, "a b.onnx"), "ep=qnn", "-c", "c.yaml", "--multirun", "optim=default,max", "-o", "out")
+    page = browse()
+    assert console(*shlex.split(page.text("#verdict//code"))[1:], "-o", "best.onnx").status == 0
+    rows = list(csv.DictReader(Path("out/sweep.csv").read_text().splitlines()))
+    assert Path(rows[0]["file"]).read_bytes() == Path("best.onnx").read_bytes() and rows[1]["file"] != rows[0]["file"]
+    stages = page.texts("#tasks//g/text[1]")
+    assert sorted(stages) == sorted(page.column("stages", 1)) and stages.count("ort_graph") == 1
+    assert "Not compared" in page.text("#verdict") and "0 of 2" not in page.text("#verdict")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_cell_of_a_zoo_opens_its_causes_and_the_matrix_can_be_read(zoo, width):
+    write("analyze", zoo, "ep=all", status=2)
+    reader = f"""{IN_VIEW} document.body.style.width = '{width}px';
+        const cell = matrix.querySelector('.PARTIAL[data-label="qnn/npu"]'), frame = matrix.parentElement;
+        frame.scrollLeft = 9999;
+        const label = cell.parentElement.cells[0].getBoundingClientRect().left - frame.getBoundingClientRect().left;
+        const named = getComputedStyle(cell, '::before').content;
+        cell.querySelector('a').click();
+        return [label >= 0, frame.scrollWidth <= frame.clientWidth, named, inView(document.activeElement)];"""
+    page = browse(then=reader, width=width)
+    assert page.seen == ([True, True, '"qnn/npu"', True] if width < 700 else [True, False, "none", True])
+    (shown,) = [each for each in page.all("section[@class='case']") if "hidden" not in each.attrib]
+    assert "a&amp;b on qnn/npu" in " ".join("".join(shown.itertext()).split()) and "Det" in "".join(shown.itertext())
+
+
+def test_a_fix_is_not_said_to_free_a_model_whose_other_causes_it_hides():
+    Path("zoo").mkdir()
+    saved(FALLS_BACK.replace("[2", "[n"), "zoo/a.onnx"), saved(FALLS_BACK, "zoo/b.onnx")
+    write("analyze", "zoo", "ep=qnn", status=1)
+    page = browse()
+    assert dict(zip(page.column("causes", 2), page.column("causes", 3), strict=True)) == {
+        "Det": "1",
+        "Dynamic input dimensions": "–",
+    }
+
+
+def test_a_build_says_what_changed_and_a_fix_can_be_copied_by_keyboard():
+    write("build", saved(CURABLE, opset=23), "ep=qnn", "--no-verify")
+    reader = f"""{IN_VIEW} const first = inView(changed), button = document.querySelector('.copy');
+        button.focus(); document.activeElement.click();
+        return [first, button.tabIndex, String(getSelection()).trim()];"""
+    page = browse(then=reader)
+    assert "additive-attention-mask" in page.text("#changed")
+    whole = "onnxfit build model.onnx ep=qnn verify.enabled=false --enable-additive-attention-mask"
+    assert page.seen == [True, 0, whole]
+
+
+def test_search_finds_what_is_on_the_screen_and_says_when_nothing_matches():
+    write("analyze", saved(FALLS_BACK), "ep=qnn", status=1)
+    found, missing = browse("q=on the CPU"), browse("q=absent")
+    assert found.column("nodes", 2) == ["determinant"] and "hidden" in found.all("#none")[0].attrib
+    assert "hidden" not in missing.all("#none")[0].attrib
+
+
+def test_a_link_keeps_the_readers_choices_and_back_returns_to_the_place():
+    write("analyze", saved(FALLS_BACK), "ep=qnn", status=1)
+    reader = f"""{IN_VIEW} const link = document.querySelector('article a');
+        scrollTo(0, 40); link.click();
+        const there = [location.hash, document.activeElement.id, scrollY > 40];
+        await new Promise((done) => {{ addEventListener('popstate', done); history.back(); }});
+        return [...there, scrollY, document.activeElement === link];"""
+    address = "#sort-nodes=-node&theme=dark&view=0&cause=0"
+    assert browse("sort-nodes=-node&theme=dark", reader).seen == [address, "node-list", True, 40, True]
+    assert browse(address[1:], f"{IN_VIEW} return scrollY > 0 && inView(nodes);").seen is True

@@ -7,6 +7,7 @@ from onnxfit.stages.analyze.records import HALF_PRECISION, WRONG_RESULT, Analysi
 
 from ...config.jobs import Job
 from ..records import Round
+from . import commands
 from .text import Piece, Printer, command, count, table
 
 LABELS = {
@@ -107,14 +108,11 @@ def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:
 
 
 def next_step(say: Printer, job: Job, analysis: Analysis) -> None:
-    relevant = ("shapes.", "values.", "ep.", "device", "analyze.rules", "data.", "decoder.")
-    kept = [word for word in job.point.overrides if word.lstrip("+").startswith(relevant)]
-    start = [job.model, f"ep={analysis.ep}", *kept]
-    if fixes := dict.fromkeys(word for cause in analysis.causes if cause.level.severity for word in cause.fix):
+    if fixes := commands.fixes(analysis):
         say()
         say("To fix it", ", with your own sizes" if any("shape" in word and "=" in word for word in fixes) else "", ":")
-        say((command("onnxfit", "build", *start, *fixes), "bold"), indent=2)
+        say((commands.whole("build", job, analysis, fixes), "bold"), indent=2)
     if analysis.lint.unknown and not job.config.analyze.run_unknown_op:
         say()
         say("To ask the provider about what the rules do not know:")
-        say((command("onnxfit", "analyze", *start, "--run-unknown-op"), "bold"), indent=2)
+        say((commands.whole("analyze", job, analysis, ["--run-unknown-op"]), "bold"), indent=2)

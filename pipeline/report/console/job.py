@@ -24,6 +24,11 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
         if report.decoder and report.decoder.generation and report.decoder.generation.reason:
             label = "Generates other tokens", "bold red"
         analyses.headline(say, name, analysis, label, f"; {checks.brief(report.verification)}" if report.output else "")
+    if report.gate and not report.error:
+        for finding in report.gate.findings:
+            say(("The gate fails: ", "bold red"), finding, indent=2)
+        if report.gate.passed and not all(each.lint.passed for each in report.analysis):
+            say(("The gate allows that.", "green"), indent=2)
     if report.verification and not report.output and not report.analysis:
         for line in checks.lines(report.verification).values():
             say(line)

@@ -13,8 +13,7 @@ Ranked = tuple[batches.Row, Job, Report]
 
 
 def ranking(entries: Sequence[batches.Entry]) -> list[Ranked]:
-    by_name = {(report.model, " ".join(job.point.swept)): (job, report) for job, report in entries}
-    return [(row, *by_name[row.model, row.overrides]) for row in batches.ranked(entries)]
+    return [(row, *entry) for row, entry in zip(batches.ranked(entries), batches.by_merit(entries), strict=True)]
 
 
 def failures(entries: Sequence[batches.Entry]) -> dict[str, list[str]]:

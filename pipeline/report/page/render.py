@@ -10,7 +10,7 @@ from onnxfit.stages.errors import printable
 
 from ...execution.cached import TaskRecord
 from .. import batches
-from ..console import checks, quantization, shipping
+from ..console import checks, commands, quantization, shipping
 from ..console.analysis import LABELS, SOURCES, outcome
 from ..console.text import command as shell_words
 from ..console.text import count
@@ -51,5 +51,5 @@ def _template(name: str) -> jinja2.Template:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"counted": count, "size": decimal, "number": "{:,}".format}
     environment.globals |= {"LABELS": LABELS, "SOURCES": SOURCES, "outcome": outcome, "shell_words": shell_words}
-    environment.globals |= {"checks": checks, "quantization": quantization, "shipping": shipping}
+    environment.globals |= {"checks": checks, "quantization": quantization, "shipping": shipping, "commands": commands}
     return environment.get_template(name)

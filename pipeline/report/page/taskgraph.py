@@ -1,13 +1,10 @@
-"""What ran and what came from the cache: each task while they are few, and always the sums by stage."""
+"""What ran and what came from the cache: by stage."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...execution.cached import TaskRecord
-
-MAX_ROWS = 13
-"""A taller graph is a thicket that nobody reads."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +17,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Box:
-    task: TaskRecord
+    stage: Stage
     column: int
     row: int
     fed_by: list["Box"]
@@ -37,14 +34,13 @@ def by_stage(tasks: Sequence[TaskRecord]) -> list[Stage]:
 
 
 def drawn(tasks: Sequence[TaskRecord]) -> list[Box]:
-    """Each task is to the right of those that feed it."""
-    boxes: dict[str, Box] = {}
-    heights = Counter[int]()
-    for task in tasks:
-        fed_by = [boxes[key] for key in task.inputs if key in boxes]
+    """Each stage is to the right of those that feed its first task. Later rounds would make circles."""
+    stage_of, boxes, heights = {task.key: task.stage for task in tasks}, dict[str, Box](), Counter[int]()
+    first = {task.stage: task for task in reversed(tasks)}
+    for stage in by_stage(tasks):
+        feeders = dict.fromkeys(stage_of.get(key) for key in first[stage.name].inputs)
+        fed_by = [boxes[name] for name in feeders if name in boxes]
         column = max((box.column + 1 for box in fed_by), default=0)
-        boxes[task.key] = Box(task, column, heights[column], fed_by)
+        boxes[stage.name] = Box(stage, column, heights[column], fed_by)
         heights[column] += 1
-        if heights[column] > MAX_ROWS:
-            return []
     return list(boxes.values())

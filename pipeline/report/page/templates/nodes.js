@@ -13,7 +13,7 @@ function nodesOf(view) {
       const [name, module, operator, block, level, source, reason] = words;
       const rank = levels.findIndex((option) => option.value === level);
       const columns = [place, name, operator, block, rank, source, reason];
-      return { card, cause, module, level, rank, columns, text: words.join("\n").toLowerCase() };
+      return { card, cause, module, level, rank, columns, text: [...words, levels[rank].text].join("\n").toLowerCase() };
     })
     .sort((a, b) => a.rank - b.rank));
 }
@@ -58,6 +58,7 @@ painters.push((state) => {
   element("scope").hidden = !scope;
   element("scope").textContent = scope ? `× ${data.views[view][scope][state.get(scope)]}` : "";
   element("found").textContent = `${matches.length.toLocaleString("en")} of ${nodes.length.toLocaleString("en")}`;
+  element("none").hidden = matches.length > 0;
   element("nodes").tBodies[0].replaceChildren();
   showMore();
 });
@@ -67,6 +68,3 @@ element("level").onchange = (event) => choose({ level: event.target.value });
 element("view").onchange = (event) => choose({ view: event.target.value, card: "", cause: "" });
 element("scope").onclick = () => choose({ card: "", cause: "" });
 element("more").onclick = showMore;
-for (const link of document.querySelectorAll('a[href^="#view="]')) {
-  link.addEventListener("click", () => element("node-list").scrollIntoView());
-}

@@ -8,11 +8,54 @@ const paint = () => painters.forEach((painter) => painter(chosen()));
 function choose(changes) {
   const state = chosen();
   for (const [key, value] of Object.entries(changes)) value ? state.set(key, value) : state.delete(key);
-  history.replaceState(null, "", `#${state}`);
+  history.replaceState(history.state, "", `#${state}`);
   paint();
 }
-addEventListener("hashchange", paint);
-addEventListener("DOMContentLoaded", paint);
+
+// The part of the page that the address is about.
+function goToSubject() {
+  const state = chosen();
+  const isOfNodes = ["cause", "card", "q", "level"].some((key) => state.has(key));
+  const subject = element(isOfNodes ? "node-list" : `case-${state.get("case")}`);
+  subject?.focus({ preventScroll: true });
+  subject?.scrollIntoView();
+}
+
+// A link keeps the sorting and the theme, and notes where the reader was, for Back.
+const links = [...document.querySelectorAll('a[href^="#"]')];
+links.forEach((link, place) => {
+  link.onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    history.replaceState({ top: scrollY, link: place }, "");
+    history.pushState(null, "");
+    choose({ card: "", cause: "", q: "", level: "", ...Object.fromEntries(new URLSearchParams(link.hash.slice(1))) });
+    goToSubject();
+  };
+});
+
+function arrive() {
+  paint();
+  if (!history.state) return goToSubject();
+  links[history.state.link]?.focus({ preventScroll: true });
+  scrollTo(0, history.state.top);
+}
+addEventListener("popstate", arrive);
+addEventListener("DOMContentLoaded", arrive);
+
+painters.push((state) => {
+  for (const each of document.querySelectorAll(".case")) each.hidden = each.id !== `case-${state.get("case")}`;
+});
+
+for (const button of document.querySelectorAll(".copy")) {
+  button.onclick = () => {
+    getSelection().selectAllChildren(button.previousElementSibling);
+    navigator.clipboard.writeText(button.previousElementSibling.textContent).then(
+      () => (button.textContent = "Copied"),
+      () => (button.textContent = "Selected"),
+    );
+  };
+}
 
 const collator = new Intl.Collator("en", { numeric: true });
 const compare = (a, b) => (typeof a === "number" ? (a > b) - (a < b) : collator.compare(a, b));
@@ -42,7 +85,10 @@ for (const table of document.querySelectorAll("table.sortable")) {
     const cell = row.cells[column];
     return "value" in cell.dataset ? Number(cell.dataset.value) : cell.textContent.trim();
   });
-  painters.push((state) => table.tBodies[0].replaceChildren(...sorted(rows, state)));
+  painters.push((state) => {
+    const order = sorted(rows, state); // Rows that are put back lose the focus.
+    if (order.some((row, place) => row !== table.tBodies[0].rows[place])) table.tBodies[0].replaceChildren(...order);
+  });
 }
 
 const root = document.documentElement;

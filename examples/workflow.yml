@@ -1,0 +1,17 @@
+# For GitHub Actions, as .github/workflows/models.yml. It fails only on what is worse than the baseline.
+# To move the baseline: onnxfit analyze -c examples/zoo.yaml --no-information --output examples/baseline.json
+name: models
+on: [pull_request]
+jobs:
+  onnxfit:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      - run: pip install .
+      - run: >-
+          onnxfit analyze -c examples/zoo.yaml --baseline examples/baseline.json
+          --junit onnxfit.xml --markdown onnxfit.md
+      - if: always()
+        run: cat onnxfit.md >> "$GITHUB_STEP_SUMMARY"
