@@ -19,7 +19,23 @@ onnxfit build model.onnx ep=qnn optim=portable verify.trials=5 --cfg job
 ```
 
 `--cfg job` prints the composed config, which is itself a file for `-c`. Paths in a config are relative to the
-current folder.
+current folder. A path stays as you typed it, even one that looks like a number.
+
+## Hydra's habits
+
+```yaml
+defaults: [base, {ep: qnn}, _self_]
+root: /data/models
+model: ${root}/bert.onnx
+output: out/${optim.preset}.onnx
+hydra: {sweeper: {params: {optim: "default,max"}}}
+```
+
+- `--config-path FOLDER --config-name NAME` is `-c FOLDER/NAME.yaml`. The file's folder is searched for what its
+  `defaults` list names, and for groups of your own, such as `+experiment=NAME`.
+- A key that is not ours, as `root` is, must be used by an interpolation. Any other is taken for a misspelling.
+- `hydra.sweeper.params` applies with `--multirun` or `hydra.mode: MULTIRUN`. The rest of `hydra` is ignored.
+- `models` lists a [zoo](zoos.md#a-zoo-file).
 
 ## Groups
 

@@ -40,7 +40,7 @@ GROUPED = """
 <int64[1] one = {1}, int64 second = {1}, float[b,s,128] qkv, float[b,s,64] q> {
     count = ReduceSum<keepdims = 0>(attention_mask, one)  less = Sub(count, one)  ends = Cast<to = 6>(less)
     shape = Shape(attention_mask)  width = Gather(shape, second)  total = Cast<to = 6>(width)
-    x = Gather(embedding, input_ids)
+    tied = Transpose(head)  x = Gather(tied, input_ids)
     n = SimplifiedLayerNormalization<axis = -1, epsilon = 1e-5>(x, gain)
     qkv = MatMul(n, wqkv)  q, k, v = Split<axis = -1>(qkv, widths)
     o, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2, MORE>(

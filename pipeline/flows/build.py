@@ -1,5 +1,6 @@
 """Fit, verify, quantize if asked, compile if asked, try on the device, and save with a lock file."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -49,7 +50,7 @@ async def build(run: Run, job: Job, report: Report) -> None:
     parts = pair.parts if pair else [await _whole(run, job, source, report)]
     parts = await for_each(partial(_fitted, run, target), parts, report)
     if config.quantize.is_on:
-        parts = await for_each(partial(_quantized, run, target, await _pooled(parts), {}), parts, report)
+        parts = await for_each(partial(_quantized, run, target, parts, {}), parts, report)
     else:
         parts = await for_each(partial(_analyzed, run, target), parts, report)
     if gate.has_gate(job, is_build=True):
@@ -99,17 +100,18 @@ async def _fitted(run: Run, target: Target, part: Part) -> Part:
     return replace(part, variant=variant)
 
 
-async def _pooled(parts: list[Part]) -> Ranges:
+def _ranges(part: Part, parts: Sequence[Part]) -> Ranges:
     """A decode step shows only one token, and both models of a decoder should round alike."""
-    if len(parts) == 1:
-        return measured(parts[0].variant)
-    return catalog.pooled(each=tuple(await compute_all(measured(part.variant) for part in parts)))
+    found, structure = measured(part.variant), part.variant.model.structure
+    for other in (each.variant for each in parts if each is not part):
+        found = catalog.pooled(structure=structure, own=found, sibling=other.model.structure, theirs=measured(other))
+    return found
 
 
-async def _quantized(run: Run, target: Target, ranges: Ranges, agreed: Plan, part: Part) -> Part:
+async def _quantized(run: Run, target: Target, parts: Sequence[Part], agreed: Plan, part: Part) -> Part:
     """The first part's plan is put in `agreed`, and is then the next one's."""
     config, variant = part.job.config, part.variant
-    quantizer = await quantizer_for(variant.model, calibrated(variant, ranges, config), config)
+    quantizer = await quantizer_for(variant.model, calibrated(variant, _ranges(part, parts), config), config)
     plan, model = await Precision(run, part.job, target, variant, quantizer, part.report).settle(agreed)
     agreed |= plan
     part = replace(part, variant=replace(variant, model=model))

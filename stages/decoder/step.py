@@ -10,9 +10,10 @@ import onnx_ir as ir
 
 from ..errors import BadInput
 from ..model import graphs
+from ..model.constants import constant
 from ..model.draft import Declined, Draft, given
 from ..model.editor import Editor, Replacement, Rewrite, taken_branch
-from ..model.reading import is_op
+from ..model.reading import attribute, consumer, is_op
 from ..model.records import Model
 from ..patterns.decoders import GROUPED, Decoding, decoding
 from ..workspace import Workspace
@@ -27,15 +28,17 @@ def step(workspace: Workspace, model: Model, interface: Interface, tokens: int, 
     places = found.positions or _add_positions(opened.graph, found, interface.positions)
     _pin(opened.graph, interface, tokens, length)
     _give_only_new_entries(opened, found)
+    editor = Editor(opened)
 
     def choose(node: ir.Node) -> Rewrite | None:
         if node.op_type == GROUPED:
             return partial(fused.attention, mask=found.mask, positions=places)
         if is_op(node, "Cast", "Gather", "Slice") and not found.positions:
             return partial(positions.from_input, positions=places, first=length - tokens)
+        if is_op(node, "Transpose"):
+            return partial(_own_table, editor=editor)
         return {"If": taken_branch, "Shape": _known, **fused.LAYERS}.get(node.op_type)
 
-    editor = Editor(opened)
     for node, why in editor.rewrite(choose)[1].items():
         if node.op_type == GROUPED:
             raise BadInput(f"its {GROUPED} {node.name} cannot be given a fixed cache: {why}")
@@ -77,3 +80,12 @@ def _known(node: ir.Node, op: Draft) -> Replacement:
     if (array := op.known(node.outputs[0])) is None:
         raise Declined("a shape is not fixed")
     return op.constant(array)
+
+
+def _own_table(node: ir.Node, op: Draft, editor: Editor) -> Replacement:
+    """An embedding that is the head's weights, transposed. A session would copy it so too, but not quantized."""
+    weight, table = constant(node.inputs[0]), node.outputs[0]
+    if weight is None or not weight.dtype.is_floating_point() or not consumer(table, "Gather"):
+        return None
+    turned = ir.tensor(weight.numpy().transpose(attribute(node, "perm")).copy())
+    return op.Identity(editor.new_weight(f"{table.name}/table", turned))

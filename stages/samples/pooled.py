@@ -1,23 +1,38 @@
-"""The ranges of several models whose tensors have the same names, as if one model had seen all the samples."""
+"""A model's ranges, as if it had also seen the samples of a sibling: one with the same layers and other shapes."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from ..runtime.values import Sample, decode, encode
+from onnxfit.cache.blobs import Blob
+
+from ..model import graphs
+from ..runtime.values import decode, encode
 from ..workspace import Workspace
 from .records import Ranges
 
 
-def pooled(workspace: Workspace, each: tuple[Ranges, ...]) -> Ranges:
-    """It has what calibration reads."""
-    bounds, rows, channels = dict[str, tuple[float, float]](), dict[str, float](), Sample()
-    for own in each:
-        for name, (low, high) in own.bounds.items():
-            least, most = bounds.get(name, (low, high))
-            bounds[name] = min(low, least), max(high, most)
-        rows |= {name: min(row, rows.get(name, row)) for name, row in own.lowest_live_row.items()}
-        for name, new in decode(workspace.blobs.read(own.channels)).items() if own.channels else ():
-            peak, energy = channels.get(name, np.zeros_like(new))
-            channels[name] = np.stack([np.maximum(peak, new[0]), energy + new[1]])
-    error = next((own.error for own in each if own.error), None)
+def pooled(workspace: Workspace, structure: Blob, own: Ranges, sibling: Blob, theirs: Ranges) -> Ranges:
+    """Rewrites number their nodes, so one name is not enough to make two tensors the same."""
+    same = {name for name, _ in _origins(workspace, structure).items() & _origins(workspace, sibling).items()}
+    bounds, rows = dict(own.bounds), dict(own.lowest_live_row)
+    for name in same & bounds.keys() & theirs.bounds.keys():
+        bounds[name] = min(bounds[name][0], theirs.bounds[name][0]), max(bounds[name][1], theirs.bounds[name][1])
+    for name in same & rows.keys() & theirs.lowest_live_row.keys():
+        rows[name] = min(rows[name], theirs.lowest_live_row[name])
+    channels, others = (decode(workspace.blobs.read(each.channels)) if each.channels else {} for each in (own, theirs))
+    for name in same & channels.keys() & others.keys():
+        (peak, energy), (their_peak, their_energy) = channels[name], others[name]
+        channels[name] = np.stack([np.maximum(peak, their_peak), energy + their_energy])
     stored = workspace.blobs.put(encode(channels)) if channels else None
-    return Ranges(bounds, error=error, lowest_live_row=rows, channels=stored)
+    return replace(own, bounds=bounds, lowest_live_row=rows, channels=stored)
+
+
+def _origins(workspace: Workspace, structure: Blob) -> dict[str, tuple[str, ...]]:
+    """For each tensor, the operator that makes it and those that feed that."""
+    graph = graphs.read(workspace, structure).graph
+    found: dict[str, tuple[str, ...]] = {str(value.name): () for value in graph.inputs}
+    for node in graph:
+        feeders = (maker.op_type for value in node.inputs if value and (maker := value.producer()))
+        found |= dict.fromkeys((str(value.name) for value in node.outputs), (node.op_type, *feeders))
+    return found

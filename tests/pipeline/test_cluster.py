@@ -103,7 +103,7 @@ def test_probes_and_compiles_go_to_the_worker_that_has_the_provider(cluster):
     result = onnxfit(*words, python, address)
     assert {"probe", "compile"} <= set(result.ran), result.stderr
     assert result.analysis["partitions"] == 1 and "compiled" in {node["source"] for node in result.analysis["nodes"]}
-    assert_refused(console(*words, "ep.python=nobody/has/this", address), "is not installed", status=3)
+    assert_refused(console(*words[:3], "--compile", "ep.python=nobody/has/this", address), "is not installed", status=3)
 
 
 def test_a_worker_is_killed_in_the_middle_of_a_batch(cluster):

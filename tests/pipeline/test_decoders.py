@@ -79,7 +79,9 @@ def test_one_plan_quantizes_both_and_the_lock_rebuilds_them():
 
 def test_four_bits_keep_the_embedding_on_the_device():
     words = ("quantize=w4a16", "--data", prompts(), "verify.min_snr_db=5", "--compile")
-    steps = onnxfit("build", plain(), *FIXED, *words).job["decoder"]["steps"]
+    steps = onnxfit("build", grouped(), *FIXED, *words).job["decoder"]["steps"]
+    weights = onnx.load("out.decode.onnx").graph.initializer
+    assert not [each.name for each in weights if each.data_type == onnx.TensorProto.FLOAT and len(each.dims) > 1]
     assert [(each["partitions"], each["lint"]["passed"]) for each in steps] == [(1, True)] * 2
 
 
