@@ -27,6 +27,7 @@ from ..report.outputs import Outputs
 from ..report.records import Report
 
 SIDE_FILES = [key for key, field in fields.FIELDS.items() if field.metadata.get("path") and "." in key]
+BEST = "sweep.best.yaml"
 
 
 def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also_read: Sequence[Path] = ()) -> int:
@@ -60,9 +61,10 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
         outputs = running.outputs
         outputs.protect([arguments.config, arguments.validate, *also_read, *{job.model for job in jobs}])
         outputs.protect({fields.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
-        for_ci = (arguments.junit, arguments.markdown)
-        for path in filter(None, [report_file, arguments.html, arguments.csv, arguments.optim_config, *for_ci]):
-            outputs.permit(path)
+        outputs.protect(_in_folders(arguments, jobs))
+        of_models = arguments.command in ("optimize", "build", "rebuild")
+        models = [path for job in jobs if of_models for path in job.paths]
+        outputs.reserve([*map(outputs.permit, _planned(arguments, jobs)), *models])
         for warning in running.warnings:
             print(f"warning: {printable(warning)}", file=sys.stderr)
         with screen.progress(running.cached) if screen else nullcontext():
@@ -82,15 +84,42 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
     return max(report.exit_code for _, report in entries)
 
 
+def _in_folders(arguments: Namespace, jobs: Sequence[Job]) -> list[Path]:
+    """The files that may be read from the folders of configs and of rules. `rules` is meant to update the latter."""
+    configs = (path for each in (arguments.config_dir, arguments.config_path) if each for path in each.rglob("*.yaml"))
+    folders = {job.config.analyze.rules for job in jobs} if arguments.command != "rules" else set()
+    return [
+        *(p for p in configs if p.name != BEST),
+        *(p for each in folders if each for p in Path(each).glob("*.json")),
+    ]
+
+
+def _planned(arguments: Namespace, jobs: Sequence[Job]) -> list[Path]:
+    """All but the models and what goes with them."""
+    report_file = arguments.output if arguments.command == "analyze" else None
+    table, best = _sweep_files(arguments, jobs)
+    return [
+        *filter(
+            None,
+            [report_file, arguments.html, table, best, arguments.optim_config, arguments.junit, arguments.markdown],
+        )
+    ]
+
+
+def _sweep_files(arguments: Namespace, jobs: Sequence[Job]) -> tuple[Path | None, Path | None]:
+    """The table, and the best point's config."""
+    if arguments.command not in ("optimize", "build") or not any(job.point.swept for job in jobs):
+        return arguments.csv, None
+    folder = arguments.output or (jobs[0].out or Path()).parent
+    return arguments.csv or folder / "sweep.csv", folder / BEST
+
+
 def _write_summaries(
     arguments: Namespace, outputs: Outputs, entries: list[batches.Entry], tasks: list[TaskRecord]
 ) -> list[str]:
-    written, table = [], arguments.csv
-    if any(job.point.swept for job, _ in entries) and arguments.command in ("optimize", "build"):
-        folder = arguments.output or (entries[0][0].out or Path()).parent
-        table = table or folder / "sweep.csv"
-        if best := batches.best_point(entries):
-            written.append(_write_config(outputs, folder / "sweep.best.yaml", _best_config(best, entries)))
+    written, (table, config) = [], _sweep_files(arguments, [job for job, _ in entries])
+    if config and (best := batches.best_point(entries)):
+        written.append(_write_config(outputs, config, _best_config(best, entries)))
     if table:
         written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
     if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):

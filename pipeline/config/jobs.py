@@ -15,6 +15,7 @@ from .compose import Point
 
 SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
 HUB = "hf://"
+STEPS = ("prefill", "decode")
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,29 @@ class Job:
     def config(self) -> Config:
         return self.point.config
 
+    @property
+    def paths(self) -> list[Path]:
+        """All that it may write, but for binaries, which are called by their content."""
+        if self.out is None:
+            return []
+        models = [self.step(name).out or self.out for name in STEPS] if self.config.decoder.cache_length else [self.out]
+        models += [context_path(each) for each in models if self.config.save.context]
+        return [*models, *(Path(f"{each}.data") for each in models), lock_path(self.out)]
+
+    def step(self, name: str) -> "Job":
+        """For one of a decoder's two models."""
+        return replace(self, name=f"{self.name}.{name}", out=self.out and self.out.with_stem(f"{self.out.stem}.{name}"))
+
     def with_config(self, config: Config) -> "Job":
         return replace(self, point=replace(self.point, config=config))
+
+
+def context_path(out: Path) -> Path:
+    return out.with_stem(f"{out.stem}_ctx")
+
+
+def lock_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.lock.json")
 
 
 class Subject(NamedTuple):

@@ -20,7 +20,6 @@ from .jobs import HUB
 
 LOCK_FORMAT = 2
 """A lock of one float model with no context still says 1, since it has nothing that format 1 lacks."""
-SUFFIX = ".lock.json"
 
 
 @dataclass(frozen=True)
@@ -87,10 +86,6 @@ class Lock:
         """With each tensor's ranges on one line."""
         text = json.dumps({key: value for key, value in asdict(self).items() if value is not None}, indent=2)
         return re.sub(r"\[\n([-+.,e\d\s]+)\]", lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
-
-
-def path_for(out: Path) -> Path:
-    return out.with_name(out.name + SUFFIX)
 
 
 def read(path: Path) -> Lock:

@@ -17,6 +17,7 @@ from onnxfit.stages.errors import BadInput, OnnxfitError
 
 from . import codec, history, machine, worker
 from .executors import Executor
+from .quiet import Turns
 from .tasks import Task
 
 SHOWN = 200
@@ -50,6 +51,7 @@ class Cached:
         self.on_start: Callable[[str], None] = lambda stage: None
         # Sweep points can arrive at one key by different ways, and at the same moment.
         self._in_flight: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._turns = Turns()
         # A hang is never cached, but one run waits for it only once.
         self._failures: dict[str, str] = {}
 
@@ -98,9 +100,10 @@ class Cached:
                 raise Absent(task.provider.target.unavailable("is not installed, and the shared cache lacks this"))
             self.store.fetch(*codec.encode(arguments).blobs)
             self.on_start(stage.name)
-            began = time.perf_counter()
             try:
-                result = self.executor.run(task, arguments)
+                with self._turns.alone() if stage.is_timed else self._turns.together():
+                    began = time.perf_counter()
+                    result = self.executor.run(task, arguments)
             except OnnxfitError as error:
                 if not isinstance(error, BadInput):  # That may name a path, which is no part of the key.
                     self._failures[key] = str(error)

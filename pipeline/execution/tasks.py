@@ -57,6 +57,8 @@ class Stage(Generic[P, T]):
     """Even a dry run has to run it, to know anything."""
     precedes_runtime: bool = False
     """If it has to run, ONNX Runtime will be wanted next."""
+    is_timed: bool = False
+    """It measures a time, so nothing else runs beside it."""
     is_shared: bool = True
     """Its key means the same on any machine."""
 

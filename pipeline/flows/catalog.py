@@ -115,7 +115,7 @@ device_outputs = Stage("device_outputs", stages.samples.outputs.device_outputs, 
 verify_device = Stage("verify_device", stages.verify.verify.verify_device, DeviceCheck, GRAPH)
 wrong_node = Stage("wrong_node", stages.verify.wrong_node.wrong_node, WrongNode | None, replace(RUNTIME, provider=True))
 divergence = Stage("divergence", stages.verify.divergence.divergence, str | None, RUNTIME)
-latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIME, cached=False)
+latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIME, cached=False, is_timed=True)
 
 histograms = Stage("histograms", stages.samples.histograms.histograms, Blob, RUNTIME)
 calibrate = Stage("calibrate", stages.quantize.calibrate.calibrate, Calibration, GRAPH)
@@ -124,7 +124,7 @@ plan = Stage("plan", stages.quantize.plan.plan, Plan)
 top1 = Stage("top1", stages.samples.accuracy.top1, float | None, GRAPH)
 
 context = Stage("context", stages.providers.contexts.contexts, tuple[Model, ...], PROVIDER)
-opening = Stage("opening", stages.providers.contexts.opening, Opening, PROVIDER)
+opening = Stage("opening", stages.providers.contexts.opening, Opening, PROVIDER, is_timed=True)
 
 interface = Stage("interface", stages.decoder.interface.interface, Interface, GRAPH)
 step = Stage("step", stages.decoder.step.step, Model, RUNTIME)

@@ -15,7 +15,7 @@ from onnxfit.stages.providers.records import Target
 from onnxfit.stages.samples.records import Samples
 
 from ..config import data
-from ..config.jobs import Job
+from ..config.jobs import STEPS, Job
 from ..execution.tasks import compute, compute_all
 from ..report.records import Decoder, DecoderStep, Report
 from . import catalog
@@ -32,7 +32,7 @@ def tokens_of(config: Config) -> dict[str, int]:
     prefill, length = config.decoder.prefill, config.decoder.cache_length or 0
     if prefill >= length:
         raise BadInput(f"decoder.prefill is {prefill}, and must be less than decoder.cache_length, which is {length}")
-    return {"prefill": prefill, "decode": 1}
+    return dict(zip(STEPS, (prefill, 1), strict=True))
 
 
 def parts_of(job: Job, model: Model) -> list[Part]:
@@ -42,8 +42,9 @@ def parts_of(job: Job, model: Model) -> list[Part]:
         step = catalog.step(
             model=model, interface=interface, tokens=tokens, length=job.config.decoder.cache_length or 0
         )
-        own = replace(job, name=f"{job.name}.{name}", out=job.out and job.out.with_stem(f"{job.out.stem}.{name}"))
-        parts.append(Part(own, Report(job.model, ()), Variant(Original(step, Samples()), (), [], step), name))
+        parts.append(
+            Part(job.step(name), Report(job.model, ()), Variant(Original(step, Samples()), (), [], step), name)
+        )
     return parts
 
 

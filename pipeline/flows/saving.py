@@ -8,7 +8,7 @@ from typing import Any
 from onnxfit.stages.runtime import installed
 
 from ..config import fields, lock, targets
-from ..config.jobs import Job
+from ..config.jobs import Job, context_path, lock_path
 from ..config.sources import side_file
 from ..execution import closure
 from ..execution.tasks import Stage, compute
@@ -24,7 +24,7 @@ async def laid_out(run: Run, part: Part, data_names: Sequence[str | None] = (Non
     out, model = part.job.out, await compute(part.variant.model)
     if out is None or run.cached.dry_run:
         return []
-    models = {out: model, out.with_stem(f"{out.stem}_ctx"): part.context}
+    models = {out: model, context_path(out): part.context}
     return [
         run.outputs.layout(each, path, part.job.config.save.external_data, name)
         for (path, each), name in zip(models.items(), data_names, strict=True)
@@ -48,7 +48,7 @@ async def save_with_lock(run: Run, job: Job, source: Source, parts: Sequence[Par
     layouts = [await laid_out(run, part) for part in parts]
     if job.out is None or run.cached.dry_run:
         return
-    path, digests, made = run.outputs.permit(lock.path_for(job.out)), write(run, parts, layouts), []
+    path, digests, made = run.outputs.permit(lock_path(job.out)), write(run, parts, layouts), []
     for part, own in zip(parts, layouts, strict=True):
         output, *context = (product(each, digests) for each in own)
         made.append(lock.Made([*part.variant.capabilities], output, part.recipe, *context))

@@ -1,6 +1,7 @@
 """Writing files for the user: whole or not at all, and never over one that a job reads."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -41,6 +42,12 @@ class Outputs:
 
     def protect(self, paths: Iterable[str | Path | None]) -> None:
         self._inputs |= {_identity(Path(path)) for path in paths if path and os.path.exists(path)}  # noqa: PTH110
+
+    def reserve(self, paths: Iterable[Path]) -> None:
+        """Before any work: all that a run may write, of which no two may be one file."""
+        names = Counter(os.path.normcase(real(path)) for path in paths)
+        for name in (name for name, count in names.items() if count > 1):
+            raise BadInput(f"{name} would be written twice, as two different things; choose another name for one")
 
     def permit(self, path: Path) -> Path:
         if (target := real(path)).is_dir():

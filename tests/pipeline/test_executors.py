@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from command import onnxfit, spawn
 from mishaps import contents, until, zoo
+from models import EXAMPLE
+
+from onnxfit.execution.executors import Executor
 
 
 def answers(executor):
@@ -44,3 +47,21 @@ def test_an_interrupted_batch_resumes():
     assert left.items() <= files.items() and files == contents("out")
     assert resumed.jobs == [{**job, "overrides": []} for job in fresh.jobs]
     assert len(resumed.ran) < len(fresh.ran)
+
+
+def test_nothing_runs_beside_a_task_that_is_timed(monkeypatch):
+    running, company = [], []
+
+    def watched(self, task, arguments, run=Executor.run):
+        running.append(task.stage.name)
+        company.append([*running])
+        try:
+            return run(self, task, arguments)
+        finally:
+            running.remove(task.stage.name)
+
+    monkeypatch.setattr(Executor, "run", watched)
+    onnxfit(
+        "optimize", EXAMPLE, "--time", "--multirun", "optim=default,portable", "verify.seed=0,1", "executor.workers=4"
+    )
+    assert {tuple(each) for each in company if "latency" in each} == {("latency",)} and max(map(len, company)) > 1

@@ -111,3 +111,24 @@ def test_only_what_is_wrong_is_written_again(spoilt):
     Path("out", spoilt).write_bytes(right[spoilt][::-1])
     assert {name for name, _ in build().items() - stamps.items()} == {spoilt}
     assert contents("out") == right
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--html", "out.onnx"],
+        ["--csv", "new/../out.onnx.lock.json"],
+        ["--html", "out.onnx.data", "--external-data"],
+        ["--junit", "out_ctx.onnx", "--context"],
+        ["--html", "same", "--markdown", "same"],
+        ["--html", "rules/qnn-npu.json", "analyze.rules=rules"],
+        ["--csv", "conf/ep/mine.yaml", "--config-dir", "conf"],
+    ],
+)
+def test_a_clash_among_the_files_of_a_run_is_refused_before_any_work(words):
+    for path in map(Path, ("rules/qnn-npu.json", "conf/ep/mine.yaml")):
+        path.parent.mkdir(parents=True)
+        path.write_text("mine")
+    result = onnxfit("build", weighted(), "ep=qnn", "-o", "out.onnx", *words)
+    assert (result.status, result.tasks) == (2, []) and not [*Path().glob("out*")]
+    assert Path("rules/qnn-npu.json").read_text() == Path("conf/ep/mine.yaml").read_text() == "mine"
