@@ -141,11 +141,12 @@ class Groups:
         return self._dequantized(op.QuantizeLinear(value, *_parameters(grid, op)), grid, op)
 
     def _stored(self, value: ir.Value, values: Array, grid: Grid, op: Draft) -> ir.Value:
-        return self._dequantized(self._weight(f"{value.name}_quantized", grid.stored(values)), grid, op)
+        integers = self._weight(f"{value.name}_quantized", grid.stored(values), grid.scale.tobytes(), grid.zero)
+        return self._dequantized(integers, grid, op)
 
-    def _weight(self, name: str, tensor: ir.TensorProtocol) -> ir.Value:
-        """One that several layers share stays shared."""
-        if (key := fingerprint(stored := graphs.as_reference(self.workspace, tensor))) not in self._weights:
+    def _weight(self, name: str, tensor: ir.TensorProtocol, *meaning: object) -> ir.Value:
+        """One that several layers share stays shared, if it means the same: QNN gives a tensor just one scale."""
+        if (key := (fingerprint(stored := graphs.as_reference(self.workspace, tensor)), *meaning)) not in self._weights:
             self._weights[key] = self.editor.new_weight(name, stored)
         return self._weights[key]
 

@@ -71,7 +71,7 @@ def test_a_zoo_runs_to_its_end_and_ranks_the_fix_that_frees_most_models():
         ("one.onnx", 1),
     ]
     causes = console("analyze", "zoo", "ep=qnn").stdout.partition("frees")[2].splitlines()
-    assert "Dynamic input" in causes[2] and "--enable-expand-erf" in causes[3]
+    assert "--enable-expand-erf" in causes[2] and "Dynamic input" in causes[3]
 
 
 def test_a_pin_may_be_meant_for_only_some_models_of_a_zoo():

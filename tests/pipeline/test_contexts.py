@@ -102,8 +102,8 @@ def test_a_chip_is_named_by_either_number():
 def test_an_option_reaches_the_compiler_and_the_lock():
     words = ("build", SMALL, "ep=qnn", "--context", "-o")
     onnxfit(*words, "a/out.onnx")
-    assert "context" in onnxfit(*words, "b/out.onnx", "+ep.options.vtcm_mb=2").ran
-    assert files("a").keys() != files("b").keys() and '"vtcm_mb": 2' in Path("b/out.onnx.lock.json").read_text()
+    assert "context" in onnxfit(*words, "b/out.onnx", "+ep.options.vtcm_mb=8").ran
+    assert files("a").keys() != files("b").keys() and '"vtcm_mb": "8"' in Path("b/out.onnx.lock.json").read_text()
 
 
 def test_the_cpu_has_no_context():

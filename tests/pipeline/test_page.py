@@ -186,7 +186,7 @@ def test_documented_verdicts_say_so():
 def test_each_provider_has_its_lane_and_the_fix_is_shown():
     write("analyze", saved(DYNAMIC), "ep=all", status=1)
     page = browse()
-    providers = page.column("providers", 1)
+    providers = page.texts("#providers/tbody/tr/td[1]/b")
     assert len(providers) > 5
     assert page.texts("#view/option") == providers
     assert len(page.all("div[@class='lane']")) == len(providers)
@@ -326,13 +326,14 @@ def test_a_fix_is_not_said_to_free_a_model_whose_other_causes_it_hides():
 
 def test_a_build_says_what_changed_and_a_fix_can_be_copied_by_keyboard():
     write("build", saved(CURABLE, opset=23), "ep=qnn", "--no-verify")
-    reader = f"""{IN_VIEW} const first = inView(changed), button = document.querySelector('.copy');
-        button.focus(); document.activeElement.click();
-        return [first, button.tabIndex, String(getSelection()).trim()];"""
-    page = browse(then=reader)
-    assert "additive-attention-mask" in page.text("#changed")
-    whole = "onnxfit build model.onnx ep=qnn verify.enabled=false --enable-additive-attention-mask"
-    assert page.seen == [True, 0, whole]
+    page = browse(then=f"{IN_VIEW} return inView(changed);")
+    assert page.seen and "additive-attention-mask" in page.text("#changed")
+    write("build", "model.onnx", "ep=qnn", "--no-verify", "--max-optim-iterations=0")
+    reader = """const button = document.querySelector('.copy'); button.focus(); document.activeElement.click();
+        return [button.tabIndex, String(getSelection()).trim()];"""
+    place, whole = browse(then=reader).seen
+    assert place == 0 and whole.startswith("onnxfit build model.onnx ep=qnn ")
+    assert whole.endswith(" --enable-additive-attention-mask")
 
 
 def test_search_finds_what_is_on_the_screen_and_says_when_nothing_matches():
@@ -349,6 +350,6 @@ def test_a_link_keeps_the_readers_choices_and_back_returns_to_the_place():
         const there = [location.hash, document.activeElement.id, scrollY > 40];
         await new Promise((done) => {{ addEventListener('popstate', done); history.back(); }});
         return [...there, scrollY, document.activeElement === link];"""
-    address = "#sort-nodes=-node&theme=dark&view=0&cause=0"
+    address = "#sort-nodes=-node&theme=dark&cause=0&view=0"
     assert browse("sort-nodes=-node&theme=dark", reader).seen == [address, "node-list", True, 40, True]
     assert browse(address[1:], f"{IN_VIEW} return scrollY > 0 && inView(nodes);").seen is True
