@@ -88,3 +88,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with partial.open("wb") as file:
             yield file
         partial.replace(path)
+
+
+@contextmanager
+def set_aside(path: Path) -> Iterator[None]:
+    """Take a file out of the way, and put it back if the block fails. Windows refuses, if another has it open."""
+    with partial_file(path.with_name(f"old.{path.name}")) as aside:
+        with suppress(FileNotFoundError):
+            path.rename(aside)
+        try:
+            yield
+        except BaseException:
+            with suppress(FileNotFoundError):
+                aside.replace(path)
+            raise

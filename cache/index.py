@@ -92,6 +92,9 @@ class Index:
     def keys(self, prefix: str) -> list[str]:
         return self._use(lambda table: [key for key in table.iterkeys() if key.startswith(prefix)])
 
+    def size(self) -> int:
+        return self._use(lambda table: int(table.volume()))
+
     def close(self) -> None:
         self._thread.submit(self._disconnect)
         self._thread.shutdown()

@@ -20,12 +20,19 @@ POLL = 0.002
 
 class Lease:
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
+        self.began = time.time()
         self._scratch = folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
         self._lock = FileLock(self._scratch.with_suffix(".lock"), thread_local=False)
+        self.renew()
+
+    def renew(self) -> None:
+        """For when the folder has been deleted."""
         with self.others():
-            self._lock.acquire()
+            if not self._scratch.with_suffix(".lock").exists():
+                self._lock.release()
+                self._folder.mkdir(parents=True, exist_ok=True)
+                self._lock.acquire()
 
     def scratch(self) -> Path:
         """Made on first use, so that a cache on a full disk can still be opened and cleared."""

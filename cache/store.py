@@ -20,6 +20,7 @@ from .leases import Lease
 from .remote import Remote
 
 FORMAT = "v1"
+BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Usage:
     results: int
     blobs: int
     bytes: int
+    disk_bytes: int
+    """In whole blocks, and with the index. The size limit is on these."""
 
 
 class Store:
@@ -58,7 +61,7 @@ class Store:
 
     def put(self, key: str, result: bytes, refers_to: Iterable[Blob] = (), is_shared: bool = False) -> None:
         blobs = [self.blobs.put(result), *refers_to]
-        self.index.set(f"result:{key}", [blob.digest for blob in blobs])
+        self.index.set_all({f"result:{key}": [blob.digest for blob in blobs], "size": None})
         if self.remote and is_shared:
             self.remote.put(key, blobs)
 
@@ -70,23 +73,34 @@ class Store:
 
     def usage(self) -> Usage:
         sizes = [size for _, size in self.blobs.sizes()]
-        return Usage(len(self.index.keys("result:")), len(sizes), sum(sizes))
+        return Usage(
+            len(self.index.keys("result:")), len(sizes), sum(sizes), sum(map(_on_disk, sizes)) + self.index.size()
+        )
 
-    def prune(self, limit: int) -> int:
-        """Evict the least recently used blobs that no other process uses, down to `limit` bytes. Returns the count."""
+    def prune(self, limit: int, is_done: bool = True) -> int:
+        """Evict the least recently used blobs that no process uses, down to `limit` bytes. Returns the count."""
         self.blobs.noted_since()
         with self._lease.others() as others:
-            in_use_since = min([time.time(), *others])
-        sizes = dict(self.blobs.sizes())
-        excess, evicted = sum(sizes.values()) - limit, 0
-        if excess <= 0:
-            return 0
-        for blob in sorted(sizes, key=self.blobs.last_claimed):
+            in_use_since = min([time.time() if is_done else self._lease.began, *others])
+        sizes = {blob: _on_disk(size) for blob, size in self.blobs.sizes()}
+        excess, evicted = sum(sizes.values()) + self.index.size() - limit, 0
+        for blob in sorted(sizes, key=self.blobs.last_claimed) if excess > 0 else ():
             if excess > 0 and self.blobs.evict(blob, unless_claimed_since=in_use_since):
                 excess -= sizes[blob]
                 evicted += 1
-        self._drop_dangling_results()
+        if evicted:
+            self._drop_dangling_results()
+        self.index.set("size", limit + excess)
         return evicted
+
+    def may_exceed(self, limit: int) -> bool:
+        """Without a look at the blobs, of which there may be a million."""
+        return bool((self.index.get("size") or math.inf) > limit)
+
+    def mend(self) -> None:
+        """Make it usable again, if its folder has been deleted."""
+        self._lease.renew()
+        self.blobs.folder.mkdir(parents=True, exist_ok=True)
 
     def clear(self) -> int:
         """Forget every result, and evict every blob that no other process uses. Returns the count of blobs."""
@@ -116,3 +130,7 @@ class Store:
             blobs = self._blobs_of(entry)
             if not blobs or not all(self.blobs.path(blob).exists() for blob in blobs):
                 self.index.delete(entry)
+
+
+def _on_disk(size: int) -> int:
+    return math.ceil(size / BLOCK) * BLOCK

@@ -16,12 +16,16 @@ class Provider:
     """The usual one comes first."""
     packages: tuple[str, ...]
     """The distributions that bring it; the first is the one to install."""
+    origin: str | None = None
+    """Where it comes from, if not from `pip install`."""
     aliases: tuple[str, ...] = ()
     options: Mapping[str, str] = field(default_factory=dict)
     """The provider options that the shipped rules were measured with. Each is a key under `ep`."""
     device_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     plugin: str | None = None
-    """The module that brings it, if it is not built into ONNX Runtime."""
+    """The module that brings it, unless it is built into ONNX Runtime."""
+    built_into: str | None = None
+    """Of one that has a plug-in: the package that is a build of ONNX Runtime with the provider inside."""
     plugin_paths: Mapping[str, str] = field(default_factory=dict)
     """The options that are paths, each with the function of that module which gives it."""
     tracing: Mapping[str, str] = field(default_factory=dict)
@@ -77,9 +81,11 @@ TABLE = (
         "openvino",
         "OpenVINOExecutionProvider",
         ("cpu", "gpu", "npu"),
-        ("onnxruntime-openvino",),
+        ("onnxruntime-ep-openvino", "onnxruntime-openvino"),
         aliases=("ov", "intel"),
         device_options={device: {"device_type": device.upper()} for device in ("cpu", "gpu", "npu")},
+        plugin="onnxruntime_ep_openvino",
+        built_into="onnxruntime-openvino",
         half_precision=("gpu", "npu"),
         not_alone=("*",),
         not_first=(
@@ -89,23 +95,39 @@ TABLE = (
         ),
         infers_ranks=True,
     ),
-    Provider("vitisai", "VitisAIExecutionProvider", ("npu",), ("onnxruntime-vitisai",), aliases=("vitis", "ryzenai")),
+    Provider(
+        "vitisai",
+        "VitisAIExecutionProvider",
+        ("npu",),
+        ("onnxruntime-vitisai",),
+        origin="the installer of AMD's Ryzen AI Software",
+        aliases=("vitis", "ryzenai"),
+    ),
     Provider(
         "nvtensorrtrtx",
         "NvTensorRTRTXExecutionProvider",
         ("gpu",),
-        ("onnxruntime-trt-rtx",),
+        (*(f"onnxruntime-ep-nv-tensorrt-rtx{cuda}" for cuda in ("", "-cu12", "-cu13")), "onnxruntime-trt-rtx"),
         aliases=("tensorrt", "trt", "trtrtx", "nv_tensorrt_rtx"),
+        plugin="onnxruntime_ep_nv_tensorrt_rtx",
+        built_into="onnxruntime-trt-rtx",
         is_signed=True,
     ),
     Provider("cuda", "CUDAExecutionProvider", ("gpu",), ("onnxruntime-gpu",)),
-    Provider("migraphx", "MIGraphXExecutionProvider", ("gpu",), ("onnxruntime-migraphx",)),
+    Provider(
+        "migraphx",
+        "MIGraphXExecutionProvider",
+        ("gpu",),
+        ("onnxruntime-migraphx",),
+        origin="AMD's onnxruntime-migraphx wheel for your version of ROCm",
+    ),
     Provider("dml", "DmlExecutionProvider", ("gpu",), ("onnxruntime-directml",), aliases=("directml",)),
     Provider(
         "coreml",
         "CoreMLExecutionProvider",
         ("npu", "gpu"),
         ("onnxruntime",),
+        origin="ONNX Runtime on macOS",
         device_options={
             "npu": {"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndNeuralEngine"},
             "gpu": {"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndGPU"},

@@ -25,5 +25,5 @@ def cache(arguments: Namespace, config: Config) -> int:
         if arguments.action != "info":
             print(f"Removed {removed:,} {'damaged ' if arguments.action == 'verify' else ''}blobs.")
         held = f"{usage.results:,} results in {usage.blobs:,} blobs"
-        print(f"{printable(str(store.root))}: {held}, {decimal(usage.bytes)} of at most {decimal(limit)}")
+        print(f"{printable(str(store.root))}: {held}, {decimal(usage.disk_bytes)} of at most {decimal(limit)}")
     return int(arguments.action == "verify" and removed > 0)

@@ -24,8 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000, 20, 50)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
-            stream.reconfigure(errors="replace")
+        if isinstance(stream, io.TextIOWrapper):  # Windows would give a pipe its old code page.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     try:
         from . import commands, parser
 

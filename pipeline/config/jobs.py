@@ -6,14 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnxfit.conf.schema import Config
-from onnxfit.stages.errors import BadInput
+from onnxfit.stages.errors import BadInput, one_line
 
 from .compose import Point
 
 SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
+if TYPE_CHECKING:
+    from huggingface_hub import HfUri
+
 HUB = "hf://"
 STEPS = ("prefill", "decode")
 
@@ -126,6 +129,18 @@ def visible_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
 
 
+def on_the_hub(address: str) -> "HfUri":
+    from huggingface_hub import parse_hf_uri
+
+    try:
+        uri = parse_hf_uri(address)
+    except ValueError as error:
+        raise BadInput(one_line(error)) from None
+    if not (uri.path_in_repo and uri.is_repo):
+        raise BadInput(f"{address}: a file on the Hub is named hf://owner/repo/file")
+    return uri
+
+
 def _named(config: Config) -> list[str]:
     return [str(model) for model in (config.model if isinstance(config.model, list) else filter(None, [config.model]))]
 
@@ -134,9 +149,8 @@ def _find(models: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each model, and a name for it."""
     for model in models:
         if model.startswith(HUB):
-            _, repo, file = (*model.removeprefix(HUB).split("/", 2), "", "")[:3]
-            stem = PurePosixPath(file).stem
-            yield model, PurePosixPath(repo).name if stem == "model" else stem
+            stem = PurePosixPath((uri := on_the_hub(model)).path_in_repo).stem
+            yield model, PurePosixPath(uri.id).name if stem == "model" else stem
         elif (folder := Path(os.path.expanduser(model))).is_dir():  # noqa: PTH111 - that one raises for ~stranger
             if not (paths := visible_files(folder, SUFFIXES)):
                 raise BadInput(f"{model}: no {', '.join(SUFFIXES)} file in this folder")

@@ -8,7 +8,7 @@ from onnxfit.cache import files
 from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
 from onnxfit.stages.model.records import File
 
-from .jobs import HUB
+from .jobs import HUB, on_the_hub
 
 
 def model_file(model: str) -> Path:
@@ -62,13 +62,13 @@ def _download(address: str) -> Path:
     import huggingface_hub
     from huggingface_hub import errors
 
-    if len(parts := address.removeprefix(HUB).split("/", 2)) < 3 or not all(parts):
-        raise BadInput("a model on the Hub is named hf://owner/repo/file")
-    repo, _, revision = parts[1].partition("@")
+    uri = on_the_hub(address)
     huggingface_hub.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     huggingface_hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
     try:
-        return Path(huggingface_hub.hf_hub_download(f"{parts[0]}/{repo}", parts[2], revision=revision or None))
+        return Path(
+            huggingface_hub.hf_hub_download(uri.id, uri.path_in_repo, repo_type=uri.type, revision=uri.revision)
+        )
     except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
         status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
         is_the_users = isinstance(error, errors.HFValidationError) or status in (401, 403, 404)

@@ -17,6 +17,7 @@ from onnxfit.stages.errors import BadInput, OnnxfitError
 
 from . import codec, history, machine, worker
 from .executors import Executor
+from .mishaps import LOST
 from .quiet import Turns
 from .tasks import Task
 
@@ -53,7 +54,7 @@ class Cached:
         self._in_flight: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._turns = Turns()
         # A hang is never cached, but one run waits for it only once.
-        self._failures: dict[str, str] = {}
+        self.failures: dict[str, str] = {}
 
     def key(self, task: Task, arguments: dict[str, object]) -> tuple[str, dict[str, str]]:
         """The key, and the parts that it is the digest of."""
@@ -83,8 +84,8 @@ class Cached:
                 )
 
         with self._in_flight[key]:
-            if key in self._failures:
-                raise OnnxfitError(self._failures[key])
+            if key in self.failures:
+                raise OnnxfitError(self.failures[key])
             is_trusted = stage.cached and (not self.rebuild or key in self.records)
             if is_trusted and (stored := self.store.get(key, stage.is_shared)) is not None:
                 record(True)
@@ -104,9 +105,11 @@ class Cached:
                 with self._turns.alone() if stage.is_timed else self._turns.together():
                     began = time.perf_counter()
                     result = self.executor.run(task, arguments)
-            except OnnxfitError as error:
-                if not isinstance(error, BadInput):  # That may name a path, which is no part of the key.
-                    self._failures[key] = str(error)
+            except Exception as error:
+                self._require_undisturbed(arguments)
+                # Bad input may name a path, which is no part of the key.
+                if isinstance(error, OnnxfitError) and not isinstance(error, BadInput):
+                    self.failures[key] = str(error)
                 raise
             finally:
                 record(False, why)
@@ -124,4 +127,4 @@ class Cached:
             if stamp(file.path) != file.stamp:
                 raise BadInput(f"{file.path.name} changed while it was being read")
         if self.executor.is_closed or not self.store.blobs.claim(*blobs):
-            raise OnnxfitError("the cache lost a blob while it was in use; run the command again")
+            raise OnnxfitError(LOST)

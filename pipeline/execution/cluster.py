@@ -24,6 +24,7 @@ from onnxfit.stages.providers.records import Installation
 
 from . import remote, worker
 from .executors import Executor
+from .local_cluster import local_cluster
 from .tasks import Task
 
 T = TypeVar("T")
@@ -33,8 +34,6 @@ ATTEMPTS = 8
 SCHEDULER_PATIENCE, WORKER_PATIENCE = 5, 30
 """Seconds."""
 REMOTE_THREADS = 32
-IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
-"""A terminal sends it to the local workers too, and each would print a traceback."""
 
 
 class Cluster(Executor):
@@ -109,21 +108,9 @@ class Cluster(Executor):
 
         for name in ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        cluster: Any = self._address
-        if not cluster:
-            cluster = distributed.LocalCluster(  # type: ignore[no-untyped-call]
-                n_workers=self.workers,
-                threads_per_worker=1,
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-                local_directory=str(self.store.blobs.lease.scratch()),
-                preload=[IGNORE_CTRL_C],
-                # By default it listens on every interface.
-                host="127.0.0.1",
-                protocol="tcp://",
-                dashboard_address="127.0.0.1:0",
-            )
-            self._opened.callback(cluster.close)
+        cluster = self._address or self._opened.enter_context(
+            local_cluster(self.workers, self.store.blobs.lease.scratch())
+        )
         patience = SCHEDULER_PATIENCE if self._address else WORKER_PATIENCE
         client = distributed.Client(cluster, timeout=patience, set_as_default=False)  # type: ignore[no-untyped-call]
         self._opened.callback(client.close)

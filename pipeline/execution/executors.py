@@ -82,8 +82,9 @@ class Executor:
         return worker.provider_versions(provider.target.provider, provider.python)
 
     def prune(self) -> None:
-        """Bring each cache that this run has filled down to the size limit."""
-        self.store.prune(int(self.config.cache.size_limit_gb * 1e9))
+        """Bring each cache of this run down to the size limit."""
+        if self.store.may_exceed(limit := int(self.config.cache.size_limit_gb * 1e9)):
+            self.store.prune(limit)
 
     def close(self) -> None:
         self.is_closed = True

@@ -16,6 +16,7 @@ from onnxfit.stages.runtime import children, installed
 from onnxfit.stages.workspace import Workspace
 
 from . import closure, codec
+from .mishaps import LOST
 from .tasks import Task, imported
 
 
@@ -89,7 +90,7 @@ def result(task: Task, reply: Reply) -> Any:
     if "error" in reply:
         raise (BadInput if reply["exit_code"] == BadInput.exit_code else OnnxfitError)(reply["error"])
     if "missing" in reply:
-        raise OnnxfitError("the cache lost a blob while it was in use; run the command again")
+        raise OnnxfitError(LOST)
     return codec.decode(reply["result"].encode(), task.stage.returns)
 
 

@@ -1,8 +1,11 @@
+from onnxfit.stages.errors import DoesNotFit
+
 from ..config import targets
 from ..config.jobs import Job
-from ..execution.tasks import compute_all
+from ..execution.tasks import compute, compute_all
 from ..report import gate
 from ..report.records import Report
+from . import catalog
 from .autoconf import Analyzer, may_measure
 from .graphs import Variant
 from .load import with_samples
@@ -13,6 +16,11 @@ from .run import Run
 async def analyze(run: Run, job: Job, report: Report) -> None:
     chosen, config = targets.choose(job.config, run.executor), job.config
     source = await run.open(job.model, report)
+    if source.outline.data_files and (names := await compute(catalog.external_shapes(outline=source.outline))):
+        raise DoesNotFit(
+            f"ONNX Runtime cannot open it, since it reads a shape from {names[0]!r}, which is external data; "
+            "`onnxfit build` writes that inline"
+        )
     model, whole = source.structure(job), source.whole(job)
     runs_it = may_measure(config, is_build=False) and any(target.is_half_precision for target in chosen)
     original = await with_samples(whole if runs_it else model, job, run.outputs, report)

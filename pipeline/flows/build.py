@@ -7,7 +7,7 @@ from functools import partial
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput, DoesNotFit, OutputsDiffer
-from onnxfit.stages.providers.records import Target
+from onnxfit.stages.providers.records import Installation, Target
 from onnxfit.stages.samples.records import Ranges
 
 from ..config import lock, targets
@@ -64,7 +64,8 @@ async def build(run: Run, job: Job, report: Report) -> None:
     await save_with_lock(run, job, source, parts)
     if pair:
         pair.describe(parts, report)
-    report.usage = usage(target, {part.name: part.report for part in parts})
+    installed = run.executor.versions(Installation(target, config.ep.python)) if target.entry.built_into else {}
+    report.usage = usage(target, {part.name: part.report for part in parts}, installed)
     return None
 
 

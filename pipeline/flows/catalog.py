@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.analyze.aggregate
     import onnxfit.stages.analyze.check
     import onnxfit.stages.analyze.compile
+    import onnxfit.stages.analyze.external
     import onnxfit.stages.analyze.half_precision
     import onnxfit.stages.analyze.offenders
     import onnxfit.stages.analyze.patterns
@@ -95,6 +96,7 @@ surgery = Stage("surgery", stages.optimize.surgery.pipe.surgery, Step, GRAPH)
 level = Stage("level", stages.optimize.levels.level, Model, AT_LEVEL)
 
 resolve = Stage("resolve", stages.analyze.resolve.resolve, Resolved, RUNTIME)
+external_shapes = Stage("external_shapes", stages.analyze.external.external_shapes, tuple[str, ...], GRAPH)
 patterns = Stage("patterns", stages.analyze.patterns.patterns, Patterns, GRAPH)
 check = Stage("check", stages.analyze.check.check, Findings, GRAPH)
 probe = Stage("probe", stages.providers.probe.probe, Answer, PROVIDER)

@@ -11,18 +11,21 @@ from onnxfit.cache.remote import Lost, Remote
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import SupportLevel
-from onnxfit.stages.errors import BadInput, OnnxfitError, explain, one_line
+from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
 from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.providers.records import Target
 
 from ..config.jobs import Job
-from ..execution import executors
+from ..execution import executors, mishaps
 from ..execution.cached import Cached, WouldRun
 from ..execution.graph import Flow, Graph
 from ..execution.worker import cache_folder
 from ..report.outputs import Outputs, real
 from ..report.records import Report
 from .load import Source, open_source
+
+TRIES = 3
+"""Of a job whose cache is deleted or full."""
 
 
 @dataclass(frozen=True)
@@ -61,16 +64,20 @@ class Run:
     def drive(self, recipe: "Recipe", jobs: Sequence[Job], on_report: "Listener") -> None:
         """`on_report` is called as each job ends, from any thread. A job's failure is in its report."""
 
-        async def guarded(job: Job) -> tuple[Job, Report, OnnxfitError | None]:
+        async def guarded(job: Job, tries: int = TRIES) -> tuple[Job, Report, OnnxfitError | None]:
             report, failure = Report(job.model, job.point.overrides, name=job.name), None
             try:
                 await recipe(self, job, report)
             except Lost:  # What was built on it is now a miss.
-                return await guarded(job)
+                return await guarded(job, tries)
             except WouldRun:
                 report.notes.append("What comes after these tasks depends on their results.")
             except Exception as error:
-                failure = explain(error)
+                failure = mishaps.explain(self.cached.store, error)
+                goes_on = tries > 1 and not self.executor.is_closed
+                if goes_on and isinstance(failure, mishaps.Mishap) and failure.mend(self.cached.store):
+                    self.cached.failures.clear()
+                    return await guarded(job, tries - 1)
                 report.exit_code, report.error = failure.exit_code, str(failure)
             if (remote := self.cached.store.remote) and remote.trouble:
                 report.notes.append(f"The shared cache {one_line(remote.trouble, 200)}, so more was computed here.")
@@ -117,8 +124,8 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
         stack.callback(executor.close)
         run = Run(Cached(store, executor, config.cache.rebuild, dry_run), Outputs(store), warnings)
         yield run
-        if any(record.cached is False for record in run.cached.records.values()):
-            with suppress(OSError):  # The jobs are done, and their reports matter more.
+        with suppress(OSError):  # The jobs are done, and their reports matter more.
+            if not dry_run:
                 executor.prune()
 
 

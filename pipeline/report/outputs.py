@@ -79,7 +79,7 @@ class Outputs:
         parts = {path: own for layout in layouts for path, own in layout.files.items()}
         contents = {path: layout.content for layout in layouts for path in layout.files}
         digests, ours = {path: self._known_digest(path, contents[path]) for path in parts}, {}
-        with ExitStack() as commit:  # No file is replaced until all are written.
+        with ExitStack() as old, ExitStack() as commit:  # No file is replaced until all are written.
             for path in [path for path in reversed(parts) if not digests[path]]:
                 hasher, file = blake3(), commit.enter_context(files.replacing(path))
                 for chunk in wire.chunks(parts[path]):
@@ -88,9 +88,8 @@ class Outputs:
                 file.flush()
                 digests[path], ours[path] = hasher.hexdigest(), _identity(Path(file.name))
             # Two files cannot be replaced at once, and the old model would load the new weights without a word.
-            for layout in layouts:
-                if layout.path in ours and layout.data_file in ours:
-                    layout.path.unlink(missing_ok=True)
+            for path in ours if sum(path.suffix != BINARY for path in ours) > 1 else ():
+                old.enter_context(files.set_aside(path))
         for path, identity in ours.items():
             with suppress(OSError):  # The output is there, even if the cache has no room to note it.
                 note = {"stamp": files.stamp(path), "content": contents[path], "digest": digests[path]}

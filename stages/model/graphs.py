@@ -22,7 +22,7 @@ from .records import Model
 from .structure import ZEROS, stays_in_graph, structure_of
 
 MAP_DOMAIN = "onnxfit.map"
-_growing_zeros = threading.Lock()
+_making_zeros = threading.Lock()
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # It warns of the loose ends in a proposal.
 
 
@@ -145,9 +145,14 @@ def weights_folder(workspace: Workspace, proto: onnx.ModelProto) -> Path:
 def _folder(workspace: Workspace, stand_ins: list[int]) -> Path:
     if not stand_ins:
         return workspace.blobs.folder
-    with _growing_zeros, (workspace.blobs.lease.scratch() / ZEROS).open("ab") as zeros:
-        zeros.truncate(max(zeros.tell(), *stand_ins))
-        return Path(zeros.name).parent
+    # Windows lets no one grow a file that ONNX Runtime has open, so each power of two has a file of its own.
+    folder = workspace.blobs.lease.scratch() / f"{ZEROS}{(bits := max(stand_ins).bit_length())}"
+    with _making_zeros:
+        if not (path := folder / ZEROS).exists() or not path.stat().st_size:
+            folder.mkdir(exist_ok=True)
+            with path.open("wb") as zeros:
+                zeros.truncate(1 << bits)
+    return folder
 
 
 def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol | None]:

@@ -97,7 +97,7 @@ def _gather(
 def _span(name: str, tensor: onnx.TensorProto, sources: Mapping[str, File]) -> wire.Span:
     where, needed = protos.external_data(tensor), protos.byte_count(tensor)
     path = sources[where["location"]].path
-    offset, length = where.get("offset") or "0", where.get("length") or str(needed)
+    offset, length = where.get("offset") or "0", where.get("length", "").lstrip("0") or str(needed)  # 0 is as none.
     if not (re.fullmatch(r"\d{1,19} \d{1,19}", f"{offset} {length}") and int(length) == needed):
         raise BadInput(one_line(f"tensor {name!r} needs {needed:,} bytes, but has {length} at offset {offset}"))
     if int(offset) + needed > path.stat().st_size:

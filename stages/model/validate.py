@@ -41,6 +41,8 @@ def validate(model: onnx.ModelProto) -> None:
     declared = {kind.tensor_type.elem_type for kind in protos.types(model)}
     if unknown := declared - set(onnx.TensorProto.DataType.values()):
         raise BadInput(f"a value has the element type {min(unknown)}, which onnx {onnx.__version__} does not know")
+    if any(len(kind.tensor_type.shape.dim) > MAX_RANK for kind in protos.types(model)):
+        raise BadInput(f"a value has a rank above {MAX_RANK}, which is the limit")
     for name, tensor in protos.constants(model):
         check_tensor(name, tensor)
     for graph in (graph for info in model.training_info for graph in (info.initialization, info.algorithm)):

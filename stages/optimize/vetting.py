@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from onnxfit.conf.capabilities.capability import Capability
 
+from ..errors import BadInput
 from ..model import graphs
 from ..model.constants import constant, fingerprint, settings
 from ..model.editor import Editor, discard
@@ -63,7 +64,11 @@ class Vetting:
 
     @functools.cached_property
     def _feeds(self) -> list[Sample] | str:
-        return generate(self._workspace, self.editor.model, 0, SAMPLES)
+        try:
+            found = generate(self._workspace, self.editor.model, 0, SAMPLES)
+            return found if isinstance(found, str) else list(found)
+        except BadInput as too_large:
+            return str(too_large)
 
     def _confirmed(self, capability: Capability, edits: list[Edit]) -> list[Edit]:
         if isinstance(self._feeds, str):

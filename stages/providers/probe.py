@@ -89,8 +89,14 @@ def room(model: onnx.ModelProto) -> int:
 def call(workspace: Workspace, provider: Installation, function: str, **arguments: object) -> Any:
     """Call a function of runtime/placements.py where the provider is, once it is known to work there."""
     target, entry, python = provider.target, provider.target.entry, provider.python or sys.executable
-    options = target.provider_options
-    given = {"name": entry.runtime_name, "options": options, "plugin": entry.plugin, "plugin_paths": entry.plugin_paths}
+    given = {
+        "name": entry.runtime_name,
+        "options": target.provider_options,
+        "device_options": target.device_options,
+        "plugin": entry.plugin,
+        "plugin_paths": entry.plugin_paths,
+        "hardware": target.hardware,
+    }
     trivial = _trivial(target.takes_floats)
     try:
         children.call(python, "runtime.placements:start", {"provider": given, "trivial": trivial}, workspace.timeout)

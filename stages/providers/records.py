@@ -34,8 +34,18 @@ class Target:
 
     @property
     def provider_options(self) -> dict[str, str]:
-        """All that a session gives the provider, but for the paths of its libraries."""
-        return {**self.entry.device_options.get(self.device, {}), **self.options, **self.settings}
+        """All that a session gives the provider, but for the paths of its libraries and the choice of a device."""
+        return {**self.options, **self.settings}
+
+    @property
+    def device_options(self) -> dict[str, str]:
+        """How a provider that is built in is told the device. A plug-in is handed the device itself."""
+        return {**self.entry.device_options.get(self.device, {})}
+
+    @property
+    def hardware(self) -> str | None:
+        """ONNX Runtime's name for the kind of device. A simulator may pass for any."""
+        return None if self.entry.simulates else self.device.upper()
 
     @property
     def chip(self) -> Chip | None:
@@ -48,9 +58,9 @@ class Target:
     def unavailable(self, why: str) -> OnnxfitError:
         if self.options and not self.chip:
             return BadInput(f"ep.soc_model={self.options['soc_model']}: no such chip; the chips are {LISTED}")
-        package = self.entry.packages[0]
-        hint = f"It needs `pip install {package}`, here or in the environment whose Python the key ep.python names."
-        return OnnxfitError(f"{self} {why}. {hint}")
+        origin = self.entry.origin or f"`pip install {self.entry.packages[0]}`"
+        where = "here or in the environment" if self.entry.plugin else "in an environment of its own,"
+        return OnnxfitError(f"{self} {why}. It needs {origin}, {where} whose Python the key ep.python names.")
 
     @property
     def is_half_precision(self) -> bool:

@@ -37,6 +37,10 @@ class Crashed(OnnxfitError):
     """The child died or ran out of time. That is no answer, and must not reach the cache."""
 
 
+class Late(Crashed):
+    """It ran out of time."""
+
+
 class Died(Crashed):
     """It died by itself, of a fault in native code."""
 
@@ -75,7 +79,7 @@ class Child:
             alarm.cancel()
         alarm.join()  # Or it might still kill the child, in the middle of another's call.
         if is_late.is_set():
-            raise Crashed(f"no answer from a child process within {timeout:g} s; the key `timeout` sets that limit")
+            raise Late(f"no answer from a child process within {timeout:g} s; the key `timeout` sets that limit")
         if status is None:
             return dict(json.loads(line))
         self._log.seek(0)

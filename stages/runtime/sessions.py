@@ -25,13 +25,16 @@ LEVELS = {
 class Provider(TypedDict):
     name: str
     options: Mapping[str, str]
+    device_options: Mapping[str, str]
     plugin: str | None
     """The module that brings it, if it is not built into ONNX Runtime."""
     plugin_paths: Mapping[str, str]
     """The options whose values that module's functions give."""
+    hardware: str | None
 
 
-CPU = Provider(name="CPUExecutionProvider", options={}, plugin=None, plugin_paths={})
+CPU = Provider(name="CPUExecutionProvider", options={}, device_options={}, plugin=None, plugin_paths={}, hardware=None)
+BUILT_IN = ort.get_available_providers()
 
 
 def open_session(
@@ -52,15 +55,19 @@ def open_session(
     for key, entry in {**entries, **(config or {})}.items():
         options.add_session_config_entry(key, entry)
     built_in = None
-    if provider["plugin"]:
-        plugin = _register(name, provider["plugin"])
+    if name in BUILT_IN:
+        built_in = [(name, {**provider["device_options"], **provider["options"]})]
+    elif provider["plugin"]:
+        plugin, kind = _register(name, provider["plugin"]), provider["hardware"]
         paths = {option: getattr(plugin, function)() for option, function in provider["plugin_paths"].items()}
-        devices = [device for device in ort.get_ep_devices() if device.ep_name == name]
-        options.add_provider_for_devices(devices, {**paths, **provider["options"]})
-    elif name in ort.get_available_providers():
-        built_in = [(name, dict(provider["options"]))]
+        devices = [
+            each for each in ort.get_ep_devices() if each.ep_name == name and kind in (None, each.device.type.name)
+        ]
+        if not devices:
+            raise RuntimeError(f"its plug-in finds no {kind or 'device'} here that it supports")
+        options.add_provider_for_devices(devices[:1] if kind else devices, {**paths, **provider["options"]})
     else:
-        raise RuntimeError(f"this build of ONNX Runtime has only {', '.join(ort.get_available_providers())}")
+        raise RuntimeError(f"this build of ONNX Runtime has only {', '.join(BUILT_IN)}")
     data = model if isinstance(model, bytes) else Path(model).read_bytes()
     return ort.InferenceSession(data, options, built_in, enable_fallback=0, disabled_optimizers=set(disabled))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..model.constants import Array
 from ..workspace import Workspace
-from .compare import leaves
+from .compare import leaves, pieces
 from .parts import quiet_part
 from .records import Accuracy, Samples
 from .running import stored
@@ -17,8 +17,6 @@ TINY = 1e-30
 SILENT = 1e-8
 """Of the energy of an output's loudest sample: 80 dB below it."""
 SCORES = "logit|prob|class"
-PIECE = 1 << 20
-"""So many values are widened to double at a time."""
 
 
 def accuracies(
@@ -72,6 +70,7 @@ def accuracy(name: str, expected: Any, actual: Any) -> Accuracy:
     return _measured(name, expected, actual)[0]
 
 
+@np.errstate(all="ignore")
 def _measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
     """With the energy of the louder side."""
     left, right = ([array for _, array in leaves(side)] for side in (expected, actual))
@@ -82,8 +81,7 @@ def _measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
     a, b = (side[0].ravel() if len(side) == 1 else np.concatenate([e.ravel() for e in side]) for side in (left, right))
     if a.dtype.kind != "f":
         return Accuracy(name, agreement=float(np.mean(a == b))), 0
-    pieces = [_energies(a[at : at + PIECE], b[at : at + PIECE]) for at in range(0, a.size, PIECE)]
-    signal, own, shared, error = np.sum(pieces, axis=0)
+    signal, own, shared, error = np.sum(list(map(_energies, pieces(a), pieces(b))), axis=0)
     cosine = shared / np.sqrt(signal * own) if signal and own else float(signal == own)
     lost = np.count_nonzero(np.isfinite(a) & ~np.isfinite(b))
     fault = f"has {lost:,} values that are NaN or infinite, and should not be" if lost else None

@@ -8,12 +8,17 @@ import numpy as np
 
 from .records import Noise
 
+Pairs = list[tuple[Any, Any]]
+"""Pieces of what is expected, each with that of what came."""
+
 RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 6e-2}
 OUTLIER_SHARE, OUTLIER_FACTOR = 1e-3, 100
 """A deep model amplifies rounding at a few places, so this share of float32 values may exceed the default so far."""
 NOISE_SIZE_FACTOR, NOISE_SHARE_FACTOR = 2, 10
 """A quantized model's output may move this many times as far, and in this many times as many values, as its noise."""
 NO_NOISE = Noise()
+PIECE = 1 << 20
+"""So many values are widened to double at a time."""
 
 
 @dataclass(frozen=True)
@@ -46,50 +51,63 @@ def difference(expected: Sequence[Any], actual: Sequence[Any], tolerance: Tolera
             return Difference(fault=f"is {b.dtype}, not {a.dtype}")
         if a.shape != b.shape:
             return Difference(fault=f"has shape {list(b.shape)}, not {list(a.shape)}")
-    if not pairs:
+    split = [piece for a, b in pairs for piece in zip(pieces(a), pieces(b), strict=True)]
+    if not (size := sum(a.size for a, _ in split)):
         return Difference()
-    a, b = (np.concatenate([array.ravel() for array in side]) for side in zip(*pairs, strict=True))
-    if a.dtype.kind == "O":
-        wrong = np.count_nonzero(a != b)
-        return Difference(0.0, f"differs in {wrong:,} of {a.size:,} strings" if wrong else None, a.size, a.size)
+    if split[0][0].dtype.kind == "O":
+        wrong = sum(np.count_nonzero(a != b) for a, b in split)
+        return Difference(0.0, f"differs in {wrong:,} of {size:,} strings" if wrong else None, size, size)
     with np.errstate(all="ignore"):
-        return _numbers(a, b, tolerance)
+        return _numbers(split, size, tolerance)
 
 
-def _numbers(a: Any, b: Any, tolerance: Tolerance) -> Difference:
-    finite = np.isfinite(a) & np.isfinite(b)
-    compared = int(np.count_nonzero(finite))
-    unequal = (a != b) & ~(np.isnan(a) & np.isnan(b))
-    if not unequal.any():
-        return Difference(0.0, None, compared, a.size)
-    old, new = (side[unequal & finite].astype(np.result_type(side, float)) for side in (a, b))
-    rtol = atol = 0.0
-    gaps = np.abs(new - old)
-    if a.dtype.kind in "fc":
-        rtol = max(RTOL[np.finfo(a.dtype).dtype.name], RTOL.get(tolerance.precision or "", 0.0))
+def pieces(array: Any) -> list[Any]:
+    flat = array.reshape(-1)
+    return [flat[at : at + PIECE] for at in range(0, flat.size, PIECE)]
+
+
+def _numbers(pairs: Pairs, size: int, tolerance: Tolerance) -> Difference:
+    compared = sum(int(np.count_nonzero(np.isfinite(a) & np.isfinite(b))) for a, b in pairs)
+    if not (unequal := sum(np.count_nonzero((a != b) & ~(np.isnan(a) & np.isnan(b))) for a, b in pairs)):
+        return Difference(0.0, None, compared, size)
+    dtype, rtol, atol = pairs[0][0].dtype, tolerance.rtol or 0.0, 0.0
+    if dtype.kind in "fc":
+        rtol = max(RTOL[np.finfo(dtype).dtype.name], RTOL.get(tolerance.precision or "", 0.0))
         rtol = rtol if tolerance.rtol is None else tolerance.rtol
-        atol = rtol * _typical(a[finite])
-    else:
-        rtol, gaps = tolerance.rtol or 0.0, np.maximum(gaps, 1)  # A float64 loses the last bits of an int64.
-    noisy = (OUTLIER_SHARE + NOISE_SHARE_FACTOR * tolerance.noise.share) * a.size + 2
+        atol = rtol * _typical(pairs, compared)
+
+    def beyond(atol: float, factor: float = 1) -> int:
+        return sum(int(np.count_nonzero(gaps > factor * (atol + rtol * sizes))) for gaps, sizes in _gaps(pairs))
+
+    noisy = (OUTLIER_SHARE + NOISE_SHARE_FACTOR * tolerance.noise.share) * size + 2
     if tolerance.atol is not None:
         atol = tolerance.atol
-    elif np.count_nonzero(gaps > atol + rtol * np.abs(old)) <= noisy:
+    elif tolerance.noise.largest and beyond(atol) <= noisy:
         atol += NOISE_SIZE_FACTOR * tolerance.noise.largest
-    limits, fault = atol + rtol * np.abs(old), None
-    if a.dtype == np.float32 and tolerance == Tolerance() and np.count_nonzero(gaps > limits) <= OUTLIER_SHARE * a.size:
-        limits *= OUTLIER_FACTOR
-    if odd := np.count_nonzero(unequal & ~finite):
+    wrong, fault = beyond(atol), None
+    if dtype == np.float32 and tolerance == Tolerance() and 0 < wrong <= OUTLIER_SHARE * size:
+        wrong = beyond(atol, OUTLIER_FACTOR)
+    peaks, counts = zip(*((gaps.max(initial=0), gaps.size) for gaps, _ in _gaps(pairs)), strict=True)
+    if odd := unequal - sum(counts):
         fault = f"differs in {odd:,} values that are NaN or infinite"
-    elif wrong := np.count_nonzero(gaps > limits):
-        allowed = f"atol {atol:.2g}, rtol {rtol:.2g}"
-        fault = f"differs by up to {gaps.max():.3g}, in {wrong:,} of {a.size:,} values ({allowed})"
-    return Difference(float(np.nan_to_num(gaps.max(initial=0))), fault, compared, a.size)
+    elif wrong:
+        fault = f"differs by up to {max(peaks):.3g}, in {wrong:,} of {size:,} values (atol {atol:.2g}, rtol {rtol:.2g})"
+    return Difference(float(np.nan_to_num(max(peaks))), fault, compared, size)
 
 
-def _typical(values: Any) -> float:
+def _gaps(pairs: Pairs) -> Iterator[tuple[Any, Any]]:
+    """Where finite values differ: by how much, and how large the expected one is."""
+    for a, b in pairs:
+        where = (a != b) & np.isfinite(a) & np.isfinite(b)
+        old, new = (side[where].astype(np.result_type(side, float)) for side in (a, b))
+        least = 0 if a.dtype.kind in "fc" else 1  # A float64 loses the last bits of an int64.
+        yield np.maximum(np.abs(new - old), least), np.abs(old)
+
+
+def _typical(pairs: Pairs, count: int) -> float:
     """The upper quartile of the distinct magnitudes, which neither zeros, a mask's fill value nor outliers decide."""
-    magnitudes = np.unique(np.abs(values[:: values.size // 100_003 + 1]))
+    some = [np.abs(a[np.isfinite(a) & np.isfinite(b)][:: count // 100_003 + 1]) for a, b in pairs]
+    magnitudes = np.unique(np.concatenate(some))
     return float(magnitudes[(magnitudes.size - 1) * 3 // 4]) if magnitudes.size else 0.0
 
 

@@ -2,19 +2,21 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ..errors import one_line
+from ..errors import BadInput, one_line
 from ..model import graphs
 from ..model.reading import required_inputs, sizes
 from ..model.records import Model
 from ..runtime.children import Refused
 from ..runtime.values import Sample, encode
 from ..workspace import Workspace
+from .compare import pieces
 from .outputs import randomness
 from .records import Samples
 from .roles import Role, role_of
@@ -24,12 +26,14 @@ from .running import NATIVE, numpy_type, run
 # ones are for models that need a multiple of their stride, or the size that they were trained on.
 SIZES = [(2, 7, 2), (1, 16, 0), (3, 32, 0), (1, 1, 0), (2, 2, 0), (3, 3, 0), (4, 4, 0)]
 SIZES += [(1, size, 0) for size in (64, 128, 224, 256, 384, 512, 640, 1024, 3000)]
+MAX_ELEMENTS = 1 << 28
 MAX_DYNAMIC_ELEMENTS = 1 << 22
 VOCABULARY = 1000
 """A table with so many rows is taken for one."""
 WORDS = np.array(["a", "the", "Cat", "sat", "1", "2.5"], object)
 
 
+@np.errstate(all="ignore")
 def inputs(workspace: Workspace, model: Model, seed: int, trials: int) -> Samples:
     opened = graphs.read(workspace, model.graph)
     feeds = randomness(opened) or generate(workspace, opened, seed, trials)
@@ -38,14 +42,14 @@ def inputs(workspace: Workspace, model: Model, seed: int, trials: int) -> Sample
     return Samples(tuple(workspace.blobs.put(encode(feed)) for feed in feeds))
 
 
-def generate(workspace: Workspace, model: ir.Model, seed: int, trials: int) -> list[Sample] | str:
+def generate(workspace: Workspace, model: ir.Model, seed: int, trials: int) -> Iterable[Sample] | str:
     """Valid inputs, or why there are none. The model is run only where its declared types leave a doubt."""
     for value in required_inputs(model.graph):
         if not _element_type(value.type):
             return f"no values can be made up for the type of input {value.name!r}"
     maker = _Maker(model, seed)
     if not maker.symbols and not maker.defaults:
-        return [maker.feed(number, SIZES[0]) for number in range(trials)]
+        return (maker.feed(number, SIZES[0]) for number in range(trials))
     ladder = [choice for choice in SIZES if maker.elements(choice) <= MAX_DYNAMIC_ELEMENTS] or [(1, 1, 0)]
     proto = graphs.serialize(model)
     try:
@@ -123,6 +127,8 @@ class _Maker:
 
     def feed(self, number: int, choice: tuple[int, int, int]) -> Sample:
         by_name, shapes = self._resolve(choice)
+        if sum(map(math.prod, shapes.values())) > MAX_ELEMENTS:
+            raise BadInput(f"its inputs have more than {MAX_ELEMENTS:,} values, which is the limit for running it")
         length = min((size for shape in shapes.values() for size in shape[:2] if size > choice[0]), default=1)
         draw = _Draw(number, np.random.default_rng([self._seed, number]), by_name, length)
         return {str(v.name): _value(v.type, shapes[v], role, draw) for v, role in self._roles.items()}
@@ -161,7 +167,12 @@ def _numbers(element: ir.DataType, shape: list[int], role: Role, draw: _Draw) ->
         return _mask(shape, draw)
     if "INT" not in name:
         # Every third sample is positive, so that a logarithm or a root gives something to compare.
-        return random.uniform(0.05, 1, shape) if draw.number % 3 == 2 else random.standard_normal(shape)
+        values = np.empty(shape, numpy_type(element))
+        for piece in pieces(values):
+            piece[:] = (
+                random.uniform(0.05, 1, piece.size) if draw.number % 3 == 2 else random.standard_normal(piece.size)
+            )
+        return values
     limit = min((draw.by_name.get(dim, 2) if isinstance(dim, str) else dim for dim in role.limits), default=None)
     if role.kind == "position":
         return np.broadcast_to(np.arange(shape[-1]) % (limit or shape[-1] or 1) if shape else 0, shape)

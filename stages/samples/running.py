@@ -12,11 +12,13 @@ from onnx import TensorProto
 
 from onnxfit.cache.blobs import Blob
 
+from ..model import protos
 from ..model.graphs import on_disk
 from ..model.mend import name_nodes
 from ..providers import probe
 from ..providers.records import Installation
 from ..runtime import client
+from ..runtime.children import Late
 from ..runtime.values import Sample, decode, encode
 from ..workspace import Workspace
 
@@ -47,7 +49,7 @@ def running(
 ) -> Iterator[tuple[str, Iterator[Sample | str]]]:
     """As `run`, on the CPU or a provider, with one sample in memory at a time. It also says what ran the model."""
     names = [value.name for value in proto.graph.output]
-    with staged(workspace, proto, feeds) as arguments:
+    with staged(workspace, proto, feeds) as arguments, _blaming_loops(proto):
         if on:
             arguments |= {"room": probe.room(proto), "simulates": on.target.entry.simulates}
             backend, errors = probe.call(workspace, on, "run", level=level, **arguments)
@@ -70,6 +72,16 @@ def staged(workspace: Workspace, proto: onnx.ModelProto, feeds: Iterable[Sample]
             paths.append(arguments["model"].with_name(f"sample{len(paths)}"))
             paths[-1].write_bytes(encode({aliases.get(name, name): value for name, value in feed.items()}))
         yield {**arguments, "samples": paths}
+
+
+@contextmanager
+def _blaming_loops(proto: onnx.ModelProto) -> Iterator[None]:
+    try:
+        yield
+    except Late as error:
+        if loop := next((node for node in protos.nodes(proto) if node.op_type == "Loop"), None):
+            raise Late(f"{error}. Most likely the Loop that gives {loop.output[0]!r} never ends") from None
+        raise
 
 
 def _with_native_interface(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, str]]:

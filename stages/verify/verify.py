@@ -12,6 +12,8 @@ from .records import Bar, DeviceCheck, Verification
 
 TOGETHER = 4
 """So many samples are compared at once. Their values set the scale of the tolerance, and share its allowances."""
+ROOM = 64 << 20
+"""Bytes. Larger samples are compared one by one."""
 
 
 def verify(
@@ -61,11 +63,13 @@ def _verified(workspace: Workspace, expected: Samples, actual: Samples, toleranc
             False if was_broken or actual.blames_model else None, reason=f"the other model: {actual.error}"
         )
     found: dict[str, list[Difference]] = {}
-    for start in range(0, trials := len(expected.samples), TOGETHER):
-        before, after = ([*stored(workspace, side.samples[start : start + TOGETHER])] for side in (expected, actual))
+    is_large = any(workspace.blobs.path(each).stat().st_size > ROOM for each in expected.samples)
+    for start in range(0, trials := len(expected.samples), step := 1 if is_large else TOGETHER):
+        before, after = ([*stored(workspace, side.samples[start : start + step])] for side in (expected, actual))
         for name in before[0]:
             own = replace(tolerance, noise=expected.noise.get(name, NO_NOISE))
             found.setdefault(name, []).append(difference([s[name] for s in before], [s[name] for s in after], own))
+        del before, after
     largest = max((each.largest for parts in found.values() for each in parts), default=0.0)
     for name, parts in found.items():
         if fault := next((each.fault for each in parts if each.fault), None):

@@ -36,7 +36,8 @@ def prune(limit):
 def test_the_least_recently_used_goes_first():
     fill(*"abcd")
     assert held("a") == "a"
-    prune(2500)
+    with Store(ROOT) as store:
+        store.prune(store.usage().disk_bytes - 4 * 4096)
     assert held("abcd") == "ad"
 
 
@@ -140,8 +141,11 @@ def test_the_cache_command():
     blobs[-1].write_bytes(b"damaged")
     verified = cache("verify")
     assert (verified["status"], verified["removed"]) == (1, 1) and verified["results"] < full["results"]
-    assert 0 < cache("prune", "cache.size_limit_gb=0.000005")["bytes"] <= 5000
+    assert full["disk_bytes"] >= 4096 * len(blobs) + INDEX.stat().st_size
+    limit = f"cache.size_limit_gb={(room := full['disk_bytes'] - 20_000) / 1e9:.9f}"
+    assert 0 < cache("prune", limit)["bytes"] < cache("info")["disk_bytes"] <= room
     assert cache("clear").items() >= {"results": 0, "blobs": 0, "bytes": 0}.items()
 
-    assert onnxfit("build", "model.onnx", "ep=cpu", "cache.size_limit_gb=0.000005").status == 0
-    assert 0 < cache("info")["bytes"] <= 5000
+    assert onnxfit("build", "model.onnx", "ep=cpu").status == 0
+    assert onnxfit("build", "model.onnx", "ep=cpu", limit).ran == []
+    assert 0 < cache("info")["bytes"] < cache("info")["disk_bytes"] <= room

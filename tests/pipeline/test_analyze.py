@@ -247,6 +247,14 @@ def test_a_provider_that_is_absent_or_cannot_start_is_no_verdict(words):
     assert "pip install" in result.job["error"]
 
 
+@pytest.mark.parametrize(
+    ("provider", "hint"),
+    [("ov", "pip install onnxruntime-ep-openvino"), ("trt", "onnxruntime-ep-nv-tensorrt-rtx`"), ("vitis", "installer")],
+)
+def test_the_hint_for_an_absent_provider_names_its_makers_package(provider, hint):
+    assert hint in onnxfit("analyze", saved(LONE_ERF), f"ep={provider}", "--compile").job["error"]
+
+
 @pytest.mark.skipif("OPENVINO_PYTHON" not in os.environ, reason="OpenVINO needs an environment of its own")
 def test_openvino_in_its_own_environment_agrees_with_its_rules():
     model = saved(

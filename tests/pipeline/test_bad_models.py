@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from command import console, onnxfit, spawn
@@ -89,3 +90,58 @@ def test_models_beyond_the_limits_are_refused_in_little_memory():
     assert (process.returncode, len(causes)) == (2, 6), causes
     assert "1,000,000 nodes" in causes["nodes"] and "1,000,000 nodes" in causes["calls"]
     assert all("deep" in causes[name] for name in ("bodies", "braces", "angles"))
+
+
+def test_an_input_of_absurd_size_or_rank_is_refused():
+    model = saved("g (float[n,n] x) => (float[n,n] y) { y = Relu(x) }")
+    assert_refused(console("build", model, "ep=cpu", "+shapes.n=1000000"), "268,435,456 values")
+    assert console("build", model, "ep=cpu", "+shapes.n=1000000", "--no-verify").status == 0
+    assert_refused(console("analyze", saved(f"g (float{[1] * 65} x) => (y) {{ y = Relu(x) }}")), "rank above 64")
+
+
+def test_external_data_of_length_0_is_read_by_its_shape():
+    path = weighted(data="weights.bin")
+    assert console("build", path, "ep=cpu", "-o", "a.onnx").status == 0
+    model = onnx.load(path, load_external_data=False)
+    for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
+        entry.value = "0" if entry.key == "length" else entry.value
+    path.write_bytes(model.SerializeToString())
+    assert console("build", path, "ep=cpu", "-o", "b.onnx").status == 0
+    assert Path("a.onnx").read_bytes() == Path("b.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(("node", "status"), [("Reshape(x, s)", 1), ("Gather(x, s)", 0)])
+def test_a_shape_in_external_data_is_no_pass_until_a_build_has_inlined_it(node, status):
+    model = parse(f"g (float[6] x) => (y) {{ y = {node} }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([3, 2]), "s"))
+    onnx.save(model, "model.onnx", save_as_external_data=True, size_threshold=0)
+    result = console("analyze", "model.onnx", "ep=cpu")
+    assert result.status == status and ("reads a shape from 's'" in result.stderr) == bool(status)
+    assert "Fully Supported" not in result.stdout or not status
+    assert console("build", "model.onnx", "ep=cpu", "--external-data", "-o", "out.onnx").status == 0
+    assert console("analyze", "out.onnx", "ep=cpu").status == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "revision"),
+    [
+        ("hf://a/b", "models", "main"),
+        ("hf://models/a/b@refs/pr/1", "models", "refs/pr/1"),
+        ("hf://datasets/a/b@v1", "datasets", "v1"),
+    ],
+)
+def test_the_hubs_own_names(name, folder, revision):
+    repo = Path(f"hub/{folder}--a--b")
+    weighted(repo / "snapshots" / ("0" * 40) / "onnx/model.onnx", data="weights.bin")
+    (repo / "refs" / revision).parent.mkdir(parents=True)
+    (repo / "refs" / revision).write_text("0" * 40)
+    offline = os.environ | {"HF_HUB_CACHE": "hub", "HF_HUB_OFFLINE": "1"}
+    assert spawn("optimize", f"{name}/onnx/model.onnx", "--no-verify", env=offline).communicate()[1] == ""
+    assert [*Path().glob("b.*onnx")]
+    assert_refused(console("analyze", name), "is named hf://owner/repo/file")
+
+
+def test_piped_output_is_utf8_whatever_the_code_page():
+    model = saved("g (float[n] x) => (float[n] y) { y = Relu(x) }", "модель.onnx")
+    process = spawn("analyze", model, "ep=qnn", env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="utf-8")
+    assert "модель.onnx" in process.communicate()[0]

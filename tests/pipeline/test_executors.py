@@ -1,10 +1,11 @@
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from command import onnxfit, spawn
-from mishaps import contents, until, zoo
+from mishaps import contents, until, weighted, zoo
 from models import EXAMPLE
 
 from onnxfit.execution.executors import Executor
@@ -65,3 +66,9 @@ def test_nothing_runs_beside_a_task_that_is_timed(monkeypatch):
         "optimize", EXAMPLE, "--time", "--multirun", "optim=default,portable", "verify.seed=0,1", "executor.workers=4"
     )
     assert {tuple(each) for each in company if "latency" in each} == {("latency",)} and max(map(len, company)) > 1
+
+
+def test_a_script_needs_no_main_guard():
+    call = f"onnxfit.analyze_onnx({str(weighted())!r}, 'cpu', overrides=['executor=distributed'])"
+    Path("script.py").write_text(f"import onnxfit\nprint({call}.lint.passed)")
+    assert subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout == "True\n"

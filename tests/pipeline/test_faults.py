@@ -160,17 +160,29 @@ def test_any_cache_file_may_be_damaged(clean, damage):
         assert_recovers(clean, "cache.dir=clean")
 
 
-def test_a_result_is_not_kept_if_its_input_vanished_meanwhile(clean, monkeypatch):
-    def run_without_weights(self, task, arguments, run=Executor.run):
-        if task.stage.name == "ort_graph":
-            for weight in arguments["model"].weights:
-                self.store.blobs.path(weight).unlink()
+@pytest.mark.parametrize("stage", ["weights", "ort_graph", "outputs", "summary"])
+@pytest.mark.parametrize("folder", ["cache", "cache/v1/blobs"])
+def test_a_cache_that_is_deleted_during_a_run_is_filled_again(clean, monkeypatch, stage, folder):
+    def run_after_deleting(self, task, arguments, run=Executor.run):
+        if task.stage.name == stage and times and times.pop():
+            shutil.rmtree(folder)
         return run(self, task, arguments)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Executor, "run", run_without_weights)
-        assert console(*BUILD).status > 1
-    assert_recovers(clean)
+    monkeypatch.setattr(Executor, "run", run_after_deleting)
+    times = [True] * 3 if stage == "ort_graph" else []
+    if times:
+        assert_refused(console(*BUILD, "executor=sync"), "the cache was deleted", status=3)
+    times = [True]
+    assert_recovers(clean, "executor=sync")
+    assert not times
+
+
+def test_a_disk_that_fills_during_a_run_is_relieved_of_old_results(clean):
+    with small_disk("cache", "2m"):
+        with Store(Path("cache")) as store:
+            for number in range(17):
+                store.blobs.put(bytes([number]) * 100_000)
+        assert_recovers(clean)
 
 
 def test_four_commands_share_a_new_cache_while_it_is_pruned_and_cleared(clean):
@@ -220,7 +232,7 @@ def test_a_hang_fails_its_job_alone_and_is_not_cached(executor):
     assert onnxfit("optimize", "zoo/good.onnx", f"executor={executor}").status == 0
     hung, good = onnxfit("optimize", "zoo", "timeout=1", f"executor={executor}").jobs
     assert (hung["exit_code"], good["exit_code"]) == (3, 0)
-    assert "`timeout`" in hung["error"]
+    assert "`timeout`" in hung["error"] and "the Loop that gives 'y' never ends" in hung["error"]
     assert "outputs" in onnxfit("optimize", "zoo", "timeout=0.2", f"executor={executor}").ran
 
 

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -132,3 +133,14 @@ def test_a_clash_among_the_files_of_a_run_is_refused_before_any_work(words):
     result = onnxfit("build", weighted(), "ep=qnn", "-o", "out.onnx", *words)
     assert (result.status, result.tasks) == (2, []) and not [*Path().glob("out*")]
     assert Path("rules/qnn-npu.json").read_text() == Path("conf/ep/mine.yaml").read_text() == "mine"
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows refuses to replace a file that is open")
+@pytest.mark.parametrize("held", ["out/m.onnx", "out/m.onnx.data"])
+def test_the_old_files_all_survive_if_one_is_held_open(held):
+    words = ("ep=cpu", "--external-data", "-o", "out/m.onnx")
+    assert console("build", weighted(), *words).status == 0
+    old = contents("out")
+    with Path(held).open("rb"):
+        assert_refused(console("build", weighted(seed=1), *words), Path(held).name)
+    assert contents("out") == old

@@ -11,6 +11,7 @@ import pytest
 from command import onnxfit, spawn
 from decoders import grouped, prompts
 from halves import RMS, data, scaled
+from mishaps import weighted
 from models import CASES, EXAMPLE, saved
 
 import onnxfit as package
@@ -101,6 +102,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["verify", saved(scaled(RMS, 2000), "norm.onnx"), "ep=qnn", "--data", data()],
         ["build", "norm.onnx", "ep=qnn", "--data", data(), "quantize=auto", "quantize.ranges=mse", "--no-on-device"],
         ["build", grouped(), "ep=qnn", "decoder.cache_length=8", "decoder.prefill=2", "--context", *quantized],
+        ["analyze", weighted("apart.onnx", data="weights.bin"), "ep=cpu"],
         ["levels", model, "--no-verify"],
         ["partition", EXAMPLE, "--extract", "blocks"],
         ["partition", EXAMPLE, "--validate", "subgraph_partition.json"],

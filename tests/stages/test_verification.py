@@ -1,9 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from models import case, stored
 from proving import compared
 
 from onnxfit.stages.runtime.values import decode
+from onnxfit.stages.samples.compare import Tolerance, difference
 from onnxfit.stages.samples.inputs import inputs
 from onnxfit.stages.samples.outputs import outputs
 from onnxfit.stages.verify.divergence import divergence
@@ -119,3 +122,12 @@ def test_latency_has_a_spread(workspace):
     model = stored(workspace, X + "{ y = Neg(x) }")
     result = latency(workspace, model, inputs(workspace, model, 0, 1), "all", 5)
     assert result.runs == 5 and 0 < result.min_ms <= result.median_ms <= result.max_ms
+
+
+def test_a_comparison_in_pieces_sees_the_last_value_and_needs_little_memory():
+    expected = np.ones(16 << 20, np.float32)
+    (actual := expected + np.float32(1e-6))[-1] = 2
+    tracemalloc.start()
+    found, peak = difference([expected], [actual], Tolerance()), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "up to 1, in 1 of 16,777,216 values" in found.fault and peak < expected.nbytes
