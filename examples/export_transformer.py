@@ -1,4 +1,4 @@
-"""Write transformer.onnx: a small encoder with random weights, as PyTorch's exporter gives it.
+"""Write transformer.onnx: a small encoder with random weights, as PyTorch's exporter gives it, and samples.npz.
 
 pip install torch onnx onnxscript
 python examples/export_transformer.py
@@ -6,6 +6,7 @@ python examples/export_transformer.py
 
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -51,3 +52,7 @@ if __name__ == "__main__":
     for node in program.model.graph:  # Stack traces hold the paths of the machine that exported.
         node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
     program.save(Path(__file__).with_name("transformer.onnx"), external_data=False)
+    random = np.random.default_rng(0)
+    mask = (np.arange(LENGTH) < random.integers(8, LENGTH + 1, (16, 1, 1))).astype(np.int64)
+    tokens = random.integers(1, WORDS, mask.shape) * mask
+    np.savez_compressed(Path(__file__).with_name("samples.npz"), input_ids=tokens, attention_mask=mask)

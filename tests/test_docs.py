@@ -20,20 +20,27 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
+RUNNABLE = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.hub] * (page.stem == "walkthrough"))
+    for page in PAGES
+    if blocks(page, "(?:sh|python)")
+]
+
+
+@pytest.mark.parametrize("page", RUNNABLE)
 def test_the_commands_run(page):
     shutil.copytree(EXAMPLE.parent, "examples")
     Path("zoo").mkdir()
     for source, name in ((EXAMPLE, "model.onnx"), (EXAMPLE, "zoo"), (CASES / "gelu_exact.onnxtxt", "zoo")):
         shutil.copy(source, name)
     for line in "".join(blocks(page, "sh")).splitlines():
-        if line.startswith("onnxfit ") and "hf://" not in line:
+        if line.startswith("onnxfit "):
             words = shlex.split(line, comments=True)[1:]
             result = console(*words)
             assert result.stdout and not result.stderr, line
             assert result.status <= (words[0] == "analyze"), line
     for code in blocks(page, "python"):
-        exec(code, {})
+        subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

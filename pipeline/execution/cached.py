@@ -7,7 +7,6 @@ and the content of its arguments. So a step that changes nothing leaves all late
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +48,10 @@ class Cached:
     def __init__(self, store: Store, executor: Executor, rebuild: bool = False, dry_run: bool = False) -> None:
         self.store, self.executor, self.rebuild, self.dry_run = store, executor, rebuild, dry_run
         self.records: dict[str, TaskRecord] = {}
-        self.on_start: Callable[[str], None] = lambda stage: None
+        self.running: dict[str, str] = {}
+        """The stage of each key that is being computed."""
+        self.awaited: set[str] = set()
+        """The tasks that flows have asked for, and that have no result yet."""
         # Sweep points can arrive at one key by different ways, and at the same moment.
         self._in_flight: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._turns = Turns()
@@ -100,7 +102,7 @@ class Cached:
             if task.provider and not self.executor.has(task.provider):
                 raise Absent(task.provider.target.unavailable("is not installed, and the shared cache lacks this"))
             self.store.fetch(*codec.encode(arguments).blobs)
-            self.on_start(stage.name)
+            self.running[key] = stage.name
             try:
                 with self._turns.alone() if stage.is_timed else self._turns.together():
                     began = time.perf_counter()
@@ -112,6 +114,7 @@ class Cached:
                     self.failures[key] = str(error)
                 raise
             finally:
+                del self.running[key]
                 record(False, why)
             if stage.cached:
                 self._require_undisturbed(arguments)

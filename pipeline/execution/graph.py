@@ -89,6 +89,7 @@ class Wave:
             self._names[task] = name = f"{task.stage.name}-{task.result.key if task.result else _token(task, feeds)}"
             self._equal.setdefault(name, []).append(task)
             if name not in self.nodes:
+                self._cached.awaited.add(name)
                 self.nodes[name] = Node(name, self._result, self._equal[name], *map(TaskRef, feeds.values()))
         return self._names[task]
 
@@ -97,6 +98,7 @@ class Wave:
         result = tasks[0].result or self._compute(tasks[0], feeds)
         for task in tasks:
             task.result = result
+        self._cached.awaited.discard(self._names[tasks[0]])
         return result
 
     def _compute(self, task: Task, feeds: Sequence[Result]) -> Result:

@@ -62,6 +62,7 @@ def test_a_blob_in_use_is_spared_even_if_the_index_is_lost():
     assert prune(0) == 1
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps no time of the last change")
 def test_damage_is_noticed_with_size_and_mtime_kept_and_even_after_a_claim():
     with Store(ROOT) as store:
         store.put("key", b"result", [blob := store.blobs.put(b"weight")])

@@ -1,3 +1,5 @@
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -5,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from command import onnxfit, spawn
-from mishaps import contents, until, weighted, zoo
+from mishaps import contents, endless, until, weighted, zoo
 from models import EXAMPLE
 
 from onnxfit.execution.executors import Executor
@@ -72,3 +74,10 @@ def test_a_script_needs_no_main_guard():
     call = f"onnxfit.analyze_onnx({str(weighted())!r}, 'cpu', overrides=['executor=distributed'])"
     Path("script.py").write_text(f"import onnxfit\nprint({call}.lint.passed)")
     assert subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout == "True\n"
+
+
+def test_a_terminal_shows_what_is_running_and_how_much_is_left():
+    process = spawn(
+        "verify", endless(), "endless.onnx", "timeout=2", env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
+    )
+    assert re.search(r"0:00:0\d\S* outputs \(\d+ tasks done, at least [1-9] left\)", process.communicate()[0])

@@ -11,7 +11,7 @@ from mishaps import assert_ended
 from onnxfit.stages.runtime import children
 
 TRICKS = """
-import ctypes, os, pathlib, re
+import faulthandler, os, pathlib, re
 
 def pid():
     print("a compiler's chatter", flush=True)
@@ -21,7 +21,7 @@ def fail(message):
     raise ValueError(message)
 
 def crash():
-    ctypes.string_at(0)
+    faulthandler._sigsegv()
 
 def read(path):
     return pathlib.Path(path).read_text()

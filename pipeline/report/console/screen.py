@@ -2,8 +2,10 @@
 
 import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from ...config.jobs import Job
 from ...execution.cached import Cached, TaskRecord
@@ -14,6 +16,18 @@ from . import job as single
 from .text import Printer
 
 MAX_FILES = 6
+
+
+@dataclass(frozen=True)
+class Activity:
+    """rich asks it anew for each frame."""
+
+    cached: Cached
+
+    def __rich__(self) -> str:
+        stages = Counter(self.cached.running.copy().values())
+        running = ", ".join(name + f" × {count}" * (count > 1) for name, count in stages.items())
+        return f"{running} ({len(self.cached.records)} tasks done, at least {len(self.cached.awaited)} left)"
 
 
 class Screen:
@@ -34,11 +48,10 @@ class Screen:
             progress.SpinnerColumn(),
             *counter,
             progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}"),
+            progress.RenderableColumn(Activity(cached)),
         ]
         with progress.Progress(*columns, console=self._say.console, transient=True) as bar:
             work = bar.add_task("", total=self._total)
-            cached.on_start = lambda stage: bar.update(work, description=f"{stage} ({len(cached.records)} tasks done)")
             self._advance = lambda: bar.advance(work)
             yield
 
