@@ -7,10 +7,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from command import console, onnxfit, spawn
@@ -123,6 +125,34 @@ def test_a_full_disk_leaves_the_old_output(clean):
         assert contents("out") == old
         remount("size=1m")
         assert_recovers(clean)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_quantizing_and_compiling_build_survives_kills_and_a_full_disk():
+    def killed_in(stage):
+        def run_and_die(self, task, arguments, run=Executor.run):
+            if task.stage.name == stage:
+                threading.Timer(0.002, os.kill, (os.getpid(), signal.SIGKILL)).start()
+            return run(self, task, arguments)
+
+        Executor.run = run_and_die
+        console(*words, "executor=sync")
+
+    np.savez("samples.npz", x=np.random.default_rng(0).random((8, 1, 256), np.float32))
+    words = ("build", weighted(size=256), "ep=qnn", "quantize=w8a16", "--data=samples.npz", "--context", "-oout/m.onnx")
+    assert console(*words, "cache.dir=clean").status == 0
+    clean = contents("out")
+    shutil.rmtree("out")
+    for stage in ("data", "ranges", "calibrate", "quantize", "device_outputs", "context"):
+        (process := multiprocessing.get_context("fork").Process(target=killed_in, args=[stage])).start()
+        process.join()
+        assert (process.exitcode, contents("out")) == (-signal.SIGKILL, {}), stage
+    with small_disk("out", f"{sum(map(len, clean.values())) * 3 // 4}") as remount:
+        assert_refused(console(*words), "No space left on device", status=3)
+        assert contents("out").items() < clean.items()
+        remount("size=4m")
+        assert console(*words).status == 0
+        assert contents("out") == clean
 
 
 def test_a_limit_on_file_size_is_a_full_disk_too(clean):
