@@ -122,7 +122,9 @@ def with_seeded_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def result_grid(model: onnx.ModelProto) -> tuple[float, float]:
     """The scale and zero point of a quantized model's results. The scale is 0 for any other."""
-    largest = {t.name: float(to_array(t).max()) for t in model.graph.initializer if len(t.dims) < 2 and 0 not in t.dims}
+    named = {name for node in model.graph.node if node.op_type == "QuantizeLinear" for name in node.input[1:]}
+    tensors = (t for t in model.graph.initializer if t.name in named and len(t.dims) < 2 and 0 not in t.dims)
+    largest = {tensor.name: float(to_array(tensor).max()) for tensor in tensors}
     grids = (
         (largest[node.input[1]], largest.get(next(iter(node.input[2:]), ""), 0))
         for node in model.graph.node

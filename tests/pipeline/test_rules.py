@@ -60,6 +60,12 @@ def test_a_probe_runs_the_node():
         assert (node["level"], node["source"]) == (level, "probe")
 
 
+def test_a_probe_may_have_a_constant_that_is_no_number():
+    model = saved('g (string[2] x) => (y) <string[1] s = {"cat"}> { y = Equal(x, s) }', opset=19)
+    (node,) = onnxfit("analyze", model, *ANOTHER_CHIP).analysis["nodes"]
+    assert (node["level"], node["source"]) == ("PARTIAL", "probe")
+
+
 def test_each_chip_has_its_own_book():
     onnxfit("rules", "generate", "Erf", "ep=qnn", "-o", "mine")
     usual = Path("mine/qnn-npu.json").read_bytes()
