@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from ..model import protos
-from ..runtime.children import Died
+from ..runtime.children import Crashed, Died
 from ..workspace import Workspace
 from .features import features
 from .grid import composites, sample, variations
@@ -64,8 +64,9 @@ def _observed(
 
 def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
     """One crash says nothing, but a sample that kills a fresh process too has its answer."""
-    for _ in range(2):
-        with suppress(Died):
+    # A heap that an earlier sample has damaged can look like a want of memory.
+    for excused in (Crashed, Died):
+        with suppress(excused):
             return ask(workspace, model, provider, negative)
     return Answer("fails", "The compiler crashes.")
 
