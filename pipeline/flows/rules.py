@@ -25,11 +25,12 @@ async def generate(run: Run, job: Job, report: Report, only: Sequence[str], fold
         raise BadInput(f"the grid has no {subject}; {fields.nearest(subject, known)}")
     if one_in is not None and (one_in < 1 or only or target.options == target.entry.options):
         raise BadInput("--sample N compares another chip with the usual one: it needs ep.chip, N above 0, and no OP")
-    subjects, usual = only or known, books.find(replace(target, options=dict(target.entry.options))) if one_in else None
+    subjects, baseline = only or known, replace(provider, target=replace(target, options=dict(target.entry.options)))
+    usual = books.find(baseline.target) if one_in else None
     surveys = await compute_all(catalog.survey(subject=s, provider=provider, one_in=one_in or 1) for s in subjects)
     condensed = await compute_all(
-        catalog.differences(subject=subject, observations=seen, usual=small_file(usual))
-        if usual
+        catalog.differences(observations=seen, usual=catalog.survey(subject=subject, provider=baseline, one_in=one_in))
+        if one_in
         else catalog.condense(observations=seen)
         for subject, seen in zip(subjects, surveys, strict=True)
     )

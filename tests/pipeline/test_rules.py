@@ -8,6 +8,7 @@ from models import saved
 
 from onnxfit.stages.providers import books
 from onnxfit.stages.providers.condense import condense
+from onnxfit.stages.providers.differences import differences
 from onnxfit.stages.providers.records import Answer, Observation
 
 ANOTHER_CHIP = ("ep=qnn", "ep.soc_model=62", "ep.htp_arch=73")  # QNN knows it, and we have no rules for it.
@@ -64,6 +65,16 @@ def test_a_probe_may_have_a_constant_that_is_no_number():
     model = saved('g (string[2] x) => (y) <string[1] s = {"cat"}> { y = Equal(x, s) }', opset=19)
     (node,) = onnxfit("analyze", model, *ANOTHER_CHIP).analysis["nodes"]
     assert (node["level"], node["source"]) == ("PARTIAL", "probe")
+
+
+def test_a_chip_differs_only_where_the_same_probe_has_another_answer():
+    def seen(*outcomes):
+        return [Observation({"rank": str(rank)}, Answer(each)) for rank, each in enumerate(outcomes)]
+
+    usual = seen("takes", "takes", "refuses", "miscomputes")
+    assert differences(None, usual, usual) == []
+    rules = differences(None, seen("takes", "fails", "refuses", "takes"), usual)
+    assert [(rule.outcome, rule.when) for rule in rules] == [("fails", {"rank": ["1"]}), ("takes", {"rank": ["3"]})]
 
 
 def test_each_chip_has_its_own_book():
