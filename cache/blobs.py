@@ -95,6 +95,9 @@ class Blobs:
                     return True
         return False
 
+    def is_claimed_here(self, blob: Blob) -> bool:
+        return blob in self._claimed
+
     def is_whole(self, blob: Blob) -> bool:
         return digest(read_chunks(self.path(blob))) == blob.digest
 

@@ -93,6 +93,19 @@ class Store:
         self.index.set("size", limit + excess)
         return evicted
 
+    def make_room(self) -> bool:
+        """Evict about half of the bytes, from a disk so full that the index may not open. Whether any went."""
+        sizes = dict(self.blobs.sizes())
+        wanted = sum(sizes.values()) // 2
+        with self._lease.others() as others:
+            # Only the index tells what other processes use.
+            unused = [] if others else [blob for blob in sizes if not self.blobs.is_claimed_here(blob)]
+            for blob in sorted(unused, key=lambda blob: self.blobs.path(blob).stat().st_mtime):
+                if wanted > 0:
+                    remove(self.blobs.path(blob))
+                    wanted -= sizes[blob]
+        return bool(unused) or self.prune(wanted, is_done=False) > 0
+
     def may_exceed(self, limit: int) -> bool:
         """Without a look at the blobs, of which there may be a million."""
         return bool((self.index.get("size") or math.inf) > limit)

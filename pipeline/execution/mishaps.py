@@ -17,7 +17,7 @@ class Mishap(errors.OnnxfitError):
         """Whether it is worth another try."""
         try:
             store.mend()
-            return not FULL.search(str(self)) or store.prune(store.usage().disk_bytes // 2, is_done=False) > 0
+            return not FULL.search(str(self)) or store.make_room()
         except OSError:
             return False
 

@@ -215,6 +215,19 @@ def test_a_disk_that_fills_during_a_run_is_relieved_of_old_results(clean):
         assert_recovers(clean)
 
 
+def test_room_is_made_on_a_disk_too_full_for_the_index():
+    with small_disk("cache", "2m"):
+        with Store(Path("cache")) as store:
+            old = [store.blobs.put(bytes([number]) * 100_000) for number in range(8)]
+        shutil.rmtree("cache/v1/index")
+        Path("cache/v1/index").mkdir()
+        with Store(Path("cache")) as store:
+            with pytest.raises(OSError, match="No space"):
+                Path("cache/filler").write_bytes(bytes(2 << 20))
+            assert store.make_room()
+            assert sum(map(store.blobs.claim, old)) == 4
+
+
 def test_four_commands_share_a_new_cache_while_it_is_pruned_and_cleared(clean):
     processes = [spawn(*BUILD[:-1], f"out{number % 3}/m.onnx") for number in range(4)]
     until(Path("cache/v1/blobs").exists)
