@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import psutil
+import pytest
 from models import parse
 
 
@@ -74,3 +75,11 @@ def zoo(count):
             Path(f"zoo/{number}.bin").unlink()
         elif number % 4 == 3:
             path.write_bytes(path.read_bytes()[: 500 * (number % 3)])
+
+
+def symlink(path, target):
+    """Windows makes one only for those who have the right, and Wine only says that it has."""
+    with suppress(OSError):
+        Path(path).symlink_to(target)
+    if not Path(path).is_symlink():
+        pytest.skip("it takes symbolic links")

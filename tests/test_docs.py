@@ -20,8 +20,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
+MARKS = {"README": (), "walkthrough": pytest.mark.hub}
 RUNNABLE = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.hub] * (page.stem == "walkthrough"))
+    pytest.param(page, id=page.name, marks=MARKS.get(page.stem, pytest.mark.slow))
     for page in PAGES
     if blocks(page, "(?:sh|python)")
 ]

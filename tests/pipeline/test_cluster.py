@@ -12,7 +12,7 @@ import psutil
 import pytest
 from command import console, onnxfit, spawn
 from distributed import Client
-from mishaps import assert_ended, assert_refused, contents, until, weighted, zoo
+from mishaps import assert_ended, assert_refused, contents, symlink, until, weighted, zoo
 
 from onnxfit.config import fields
 from onnxfit.execution.remote import PIECE
@@ -96,7 +96,7 @@ def test_a_fault_in_a_side_file_is_told_under_its_own_name(cluster):
 
 def test_probes_and_compiles_go_to_the_worker_that_has_the_provider(cluster):
     address, _, lab = cluster
-    (lab.folder / "vendor").symlink_to(sys.prefix)
+    symlink(lab.folder / "vendor", sys.prefix)
     python = f"ep.python={Path('vendor', Path(sys.executable).relative_to(sys.prefix))}"  # Only that worker has it.
     # No rules are known for another chip, so every node is probed.
     words = ("analyze", weighted(), "ep=qnn", "ep.soc_model=62", "--compile")
@@ -106,6 +106,7 @@ def test_probes_and_compiles_go_to_the_worker_that_has_the_provider(cluster):
     assert_refused(console(*words[:3], "--compile", "ep.python=nobody/has/this", address), "is not installed", status=3)
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_in_the_middle_of_a_batch(cluster):
     """It comes last, since it leaves one worker."""
     address, victim, _ = cluster

@@ -35,6 +35,7 @@ def test_a_cache_made_under_one_executor_serves_the_others():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGINT")
+@pytest.mark.slow
 def test_an_interrupted_batch_resumes():
     zoo(16)
     words = ("optimize", "zoo", "-o", "out")

@@ -46,6 +46,7 @@ def assert_recovers(clean, *words):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.slow
 def test_sigkill_at_any_moment(clean):
     def start():
         """A fork has its imports behind it, so that the kill falls into the work."""
@@ -128,6 +129,7 @@ def test_a_full_disk_leaves_the_old_output(clean):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.slow
 def test_a_quantizing_and_compiling_build_survives_kills_and_a_full_disk():
     def killed_in(stage):
         def run_and_die(self, task, arguments, run=Executor.run):
@@ -182,6 +184,7 @@ def overwrite(path):
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, path.stat().st_size // 2), overwrite])
+@pytest.mark.slow
 def test_any_cache_file_may_be_damaged(clean, damage):
     for name in sorted(contents("clean")):
         shutil.rmtree("out", ignore_errors=True)
@@ -253,6 +256,7 @@ def has_run(stage):
 
 
 @pytest.mark.parametrize("executor", ["sync", "threads", "processes", "distributed"])
+@pytest.mark.slow
 def test_ctrl_c_stops_everything(executor):
     process = spawn("verify", endless(), "endless.onnx", f"executor={executor}", "executor.workers=1", process_group=0)
     try:

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 from command import console, onnxfit
-from mishaps import assert_refused, contents, weighted
+from mishaps import assert_refused, contents, symlink, weighted
 
 from onnxfit.cache.files import stamp
 from onnxfit.execution import graph
@@ -26,8 +26,9 @@ def point_at(path, location):
 def test_a_model_cannot_reach_outside_its_folder(location):
     weighted("models/m.onnx", data="secret")
     Path("models/secret").rename("secret")
-    Path("models/link").symlink_to("../secret")
-    Path("models/up").symlink_to("..")
+    if location in ("link", "up/secret"):
+        symlink("models/link", "../secret")
+        symlink("models/up", "..")
     point_at("models/m.onnx", location.format(Path.cwd()))
     assert_refused(console("build", "models/m.onnx", "ep=cpu"), "outside the model's folder")
 
@@ -37,7 +38,7 @@ def test_links_of_a_hugging_face_cache_are_followed_within_it():
     (snapshot := repo / "snapshots/abc/onnx").mkdir(parents=True)
     weighted(repo / "blobs/111", data="model.onnx_data")
     (repo / "blobs/model.onnx_data").rename(repo / "blobs/222")
-    (snapshot / "model.onnx").symlink_to("../../../blobs/111")
+    symlink(snapshot / "model.onnx", "../../../blobs/111")
     (data := snapshot / "model.onnx_data").symlink_to("../../../blobs/222")
     assert onnxfit("build", snapshot / "model.onnx", "ep=cpu").job["verification"]["passed"]
     data.unlink()
@@ -58,8 +59,9 @@ def test_hard_linked_weights_below_the_model_load(location):
 @pytest.mark.parametrize("out", ["m.onnx", "w.data", "soft", "hard", "here/m.onnx", "new/../m.onnx"])
 def test_an_input_is_never_written_over(command, out):
     weighted("in/m.onnx", data="w.data")
-    Path("in/soft").symlink_to("w.data")
-    Path("in/here").symlink_to(".")
+    if out in ("soft", "here/m.onnx"):
+        symlink("in/soft", "w.data")
+        symlink("in/here", ".")
     os.link("in/m.onnx", "in/hard")
     before = contents("in")
     assert_refused(console(command, "in/m.onnx", "ep=cpu", "-o", f"in/{out}"), "is an input")
@@ -86,7 +88,7 @@ def test_a_job_spares_the_inputs_of_later_jobs(monkeypatch):
 
 @pytest.mark.parametrize("executor", ["threads", "processes"])
 def test_odd_paths_with_external_data(executor):
-    odd = "my [v2] (größe, 模型) a=b ${x} #1 %20?"
+    odd = "my [v2] (größe, 模型) a=b ${x} #1 %20" + "?" * (sys.platform != "win32")
     model, out = weighted(f"{odd}/{odd}.onnx", data=f"{odd}.bin"), Path(f"out {odd}/{odd}.onnx")
     words = ["-o", out, f"cache.dir=cache {odd}", f"executor={executor}"]
     assert onnxfit("build", model, "ep=cpu", "save.external_data=true", *words).job["verification"]["passed"]

@@ -29,6 +29,7 @@ def is_ours(path):
     return any(Path(path).is_relative_to(root) for root in closure.ROOTS.values())
 
 
+@pytest.mark.slow
 def test_an_edit_reruns_the_stages_that_can_run_it_and_no_other():
     shutil.copytree(Path(package.__file__).parent, "copy/onnxfit")
     for name, root in closure.ROOTS.items():

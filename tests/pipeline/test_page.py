@@ -216,6 +216,7 @@ def test_names_stay_text():
     assert name in page.text("article")
 
 
+@pytest.mark.slow
 def test_twenty_thousand_nodes_are_searched_but_not_drawn():
     chain = "\n".join(f"[n{n}] t{n + 1} = {'Sigmoid' if n % 2 else 'Tanh'}(t{n})" for n in range(19_999))
     model = f"g (float[2,4,4] t0) => (float[2] y) {{ {chain} [needle] y = Det(t19999) }}"
