@@ -19,6 +19,7 @@ def answers(executor):
     return result.status, jobs, {task["key"] for task in result.tasks}, contents(Path("out").rename(f"{executor}.out"))
 
 
+@pytest.mark.slow
 def test_every_executor_gives_the_same_answers():
     zoo(8)
     status, jobs, _, files = expected = answers("sync")

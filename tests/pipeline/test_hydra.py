@@ -127,6 +127,7 @@ def test_a_zoo_file_gives_each_model_its_own_keys():
     assert [each["shapes"] for each in composed("-c", "swept/sweep.best.yaml")] == [{"n": 1}, {"n": 2}, {"n": 1}]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the workflow is for a Linux runner")
 def test_the_examples_workflow_runs_as_written():
     Path("examples").symlink_to(EXAMPLE.parent)
     steps = yaml.safe_load(EXAMPLE.with_name("workflow.yml").read_text())["jobs"]["onnxfit"]["steps"]

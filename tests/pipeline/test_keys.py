@@ -69,6 +69,7 @@ def test_no_stage_imports_a_module_outside_its_closure():
         assert set(files) <= closure.closure(module), module
 
 
+@pytest.mark.slow
 def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
     seen, runtime = {}, Path(children.__file__).parent
 
