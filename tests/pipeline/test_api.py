@@ -91,7 +91,7 @@ def test_verify_and_sweep():
 
 
 def test_a_result_shows_as_a_few_lines():
-    for result in (analyze_onnx(EXAMPLE, "qnn"), build(EXAMPLE, "<b>.onnx", ep="qnn", verify=False)):
+    for result in (analyze_onnx(EXAMPLE, "qnn"), build(EXAMPLE, "&amp.onnx", ep="qnn", verify=False)):
         assert "Support" in repr(result) and len(repr(result)) < 600 and repr(result).count("\n") < 6
-        assert "on qnn/npu" in result._repr_html_() and "<b>.onnx" not in result._repr_html_()
+        assert "on qnn/npu" in result._repr_html_() and "&amp.onnx" not in result._repr_html_()
     assert isinstance(result, Report)
