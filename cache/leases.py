@@ -21,10 +21,13 @@ POLL = 0.002
 class Lease:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.began = time.time()
         self._scratch = folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
         self._lock = FileLock(self._scratch.with_suffix(".lock"), thread_local=False)
         self.renew()
+
+    @property
+    def began(self) -> float:
+        return _began(self._scratch)
 
     def renew(self) -> None:
         """For when the folder has been deleted."""
@@ -54,8 +57,12 @@ class Lease:
                         pass
                     _remove(scratch)
                 except (Timeout, PermissionError):
-                    began.append(int(scratch.name.partition("-")[0]) / 1e9)
+                    began.append(_began(scratch))
             yield began
+
+
+def _began(scratch: Path) -> float:
+    return int(scratch.name.partition("-")[0]) / 1e9
 
 
 def _remove(scratch: Path) -> None:

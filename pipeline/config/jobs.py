@@ -13,10 +13,10 @@ from onnxfit.stages.errors import BadInput, one_line
 
 from .compose import Point
 
-SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
 if TYPE_CHECKING:
     from huggingface_hub import HfUri
 
+SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
 HUB = "hf://"
 STEPS = ("prefill", "decode")
 

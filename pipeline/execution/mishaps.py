@@ -28,8 +28,6 @@ def explain(store: Store, error: Exception) -> errors.OnnxfitError:
     is_of_an_output = isinstance(error, OSError) and not is_in_cache
     if FULL.search(message) and not is_of_an_output:
         return Mishap(f"the cache's disk is full: {message}")
-    return (
-        Mishap(f"the cache was deleted or damaged during the run: {message}")
-        if is_in_cache or message == LOST
-        else failure
-    )
+    if is_in_cache or message == LOST:
+        return Mishap(f"the cache was deleted or damaged during the run: {message}")
+    return failure
