@@ -17,10 +17,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import onnx
 import psutil
 from accuracy import WORK as ANSWERS
 from accuracy import oracle
+from onnx import numpy_helper
 
 WORK = Path(__file__).parent.parent / "build/quantize"
 LEAST_DB = 25
@@ -42,6 +44,15 @@ q.quantize(model, out, config)
 
 def size(model: Path) -> int:
     return sum(each.stat().st_size for each in (model, model.with_name(f"{model.name}.data")) if each.exists())
+
+
+def without_infinities(path: Path) -> None:
+    """A build leaves -inf in a mask, behind a Max. The recipe would take it for a range."""
+    graph = (model := onnx.load(path)).graph
+    for tensor in (*graph.initializer, *(each.t for node in graph.node for each in node.attribute)):
+        if tensor.data_type == tensor.FLOAT and np.isinf(array := numpy_helper.to_array(tensor)).any():
+            tensor.CopyFrom(numpy_helper.from_array(np.nan_to_num(array, neginf=-1e4, posinf=1e4), tensor.name))
+    onnx.save(model, path)
 
 
 def run(*command: object) -> tuple[bytes, float, int]:
@@ -83,6 +94,7 @@ class Subject:
 
     def vendor(self) -> tuple[Path, dict, float, int]:
         fitted, *_ = self.build("float", "--enable-finite-attention-mask", "--no-verify")
+        without_infinities(fitted)
         (out := WORK / "vendor" / self.model.name).parent.mkdir(exist_ok=True)
         _, seconds, peak = run("-c", RECIPE, fitted, self.calibration, out)
         return out, {}, seconds, peak

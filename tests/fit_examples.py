@@ -104,6 +104,13 @@ EXAMPLES = {
               "n = LayerNormalization(a, w) y = QuantizeLinear(n, s, z)",
               "float s = {0.03}, uint8 z = {128}, int8 o = {0}, int8[4] q = {40, 30, -20, 50}"),
     ],
+    "dequantize-norm-weights": [
+        graph("uint8[1,4,4] x", "a = DequantizeLinear(x, s, z) w = DequantizeLinear(q, s, z) "
+              "d = DequantizeLinear<axis=0>(i, each, zeros) b = Identity(d) "
+              "n = LayerNormalization(a, w, b) y = QuantizeLinear(n, s, z)",
+              "float s = {0.03}, uint8 z = {128}, uint8[4] q = {168, 158, 108, 178}, int32[4] i = {90, -70, 0, 20}, "
+              "float[4] each = {0.01, 0.02, 0.01, 0.03}, int32[4] zeros = {0, 0, 0, 0}"),
+    ],
     "split-pools": [
         graph(IMAGE, "y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)"),
         graph(IMAGE, "y = AveragePool<kernel_shape=[3,3], pads=[2,2,2,2]>(x)"),

@@ -43,6 +43,8 @@ FIT = (
          requantizes=True),
     _fit("unsigned-norm-scale", "Store the quantized scale of a norm as uint8.",
          "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization"),
+    _fit("dequantize-norm-weights", "Store a norm's weights as floats, where each element has a scale of its own.",
+         "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization"),
     _lowering("split-pools", "Turn a pool into explicit padding and plain 2-D pools.",
               "AveragePool GlobalLpPool LpPool MaxPool"),
     _lowering("simplify-convtranspose", "Crop or fill after a plain ConvTranspose, in place of its own padding.",

@@ -1,5 +1,6 @@
 """A verdict on each resolved node: from the rules, from probes where they are silent, or from the compiler."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import onnx_ir as ir
 from onnxfit.cache.blobs import Blob
 from onnxfit.conf.providers import TINY, Provider
 
-from ..model.qdq import QUANTIZERS
+from ..model.qdq import QUANTIZERS, parameters
 from ..model.reading import all_nodes, bodies, is_static
 from ..providers import books
 from ..providers.excerpt import excerpt
@@ -47,7 +48,7 @@ def check(
     def decide(unit: Unit) -> Ruling:
         if ruling := of_context(unit.core, model, target):
             return ruling
-        ruling = _at_edge(unit, judge, target) or _of_floats(unit, target) or judge.rule(unit)
+        ruling = _of_scales(unit) or _at_edge(unit, judge, target) or _of_floats(unit, target) or judge.rule(unit)
         if ruling.outcome != "unknown" or answers is None:
             return ruling
         signature = workspace.blobs.put(excerpt(unit.nodes, model.opset_imports, in_context=True))
@@ -91,6 +92,15 @@ def check(
         questions=tuple(questions),
         overruled={str(n.name): LEVELS[r.outcome] for n, r in predicted.items() if r.outcome != rulings[n].outcome},
     )
+
+
+def _of_scales(unit: Unit) -> Ruling | None:
+    """With an infinite scale the CPU gives NaN, and a compiler may fail outright."""
+    scales = (parameters(node)[0] for node in unit.nodes if node.op_type in QUANTIZERS)
+    if all(scale is None or math.isfinite(scale) for scale in scales):
+        return None
+    reason = "Its calibration met an infinity, such as a mask's. Quantize the float model again, as `build` does."
+    return Ruling("miscomputes", "measured", "A quantizer whose scale is not finite", "a finite range", reason)
 
 
 def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:

@@ -132,3 +132,16 @@ def test_an_empty_batch_still_runs(target):
     words = ("optimize", path("linear_on_empty_batch"), f"--enable-matmuladd-{target}", "-o", "out.onnx")
     assert onnxfit(*words).status == 0
     assert outputs(onnx.load("out.onnx"), {"x": np.zeros((1, 0, 2), np.float32)})[0].shape == (1, 0, 2)
+
+
+@pytest.mark.parametrize("ep", ["qnn", "cpu"])
+def test_an_infinite_scale_is_no_pass(ep):
+    model = parse('''<ir_version: 10, opset_import: ["" : 21]>
+        g (uint8[1,4] x) => (uint8[1,4] y) <float s = {0.03}, uint8 z = {128}> {
+            a = DequantizeLinear(x, s, z) b = Tanh(a) y = QuantizeLinear(b, s, z) }''')
+    onnx.save(model, "finite.onnx")
+    model.graph.initializer[0].float_data[0] = np.inf
+    onnx.save(model, "infinite.onnx")
+    assert onnxfit("analyze", "finite.onnx", f"ep={ep}").status == 0
+    (cause,) = onnxfit("analyze", "infinite.onnx", f"ep={ep}").job["analysis"][0]["causes"]
+    assert (cause["level"], cause["current"]) == (WRONG, "A quantizer whose scale is not finite")

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ....model.constants import constant
+from ....model.constants import Array, constant, small_array
 from ....model.draft import Draft, given, need
 from ....model.editor import Editor, Replacement, Rewrite
 from ....model.qdq import QUANTIZERS, dequantizer, without_quantizers
-from ....model.reading import all_nodes, operand
+from ....model.reading import all_nodes, operand, producer
 from ....patterns import catalog
 
 NORMS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
@@ -28,6 +28,27 @@ def unsigned_scale(node: ir.Node, op: Draft) -> Replacement:
         op.constant(np.asarray(each.numpy().astype(int) + 128, np.uint8)) for each in (stored, zero) if each is not None
     ]
     return op.like(node, node.inputs[0], op.like(source, moved[0], source.inputs[1], moved[1])[0], *node.inputs[2:])
+
+
+def float_weights(node: ir.Node, op: Draft) -> Replacement:
+    """A norm whose weights have a scale for each element computes in floats, between the same quantizers."""
+    floats = [_per_element(value) for value in node.inputs[1:]]
+    if all(each is None for each in floats):
+        return None
+    weights = (old if new is None else op.constant(new) for old, new in zip(node.inputs[1:], floats, strict=True))
+    return op.like(node, node.inputs[0], *weights)
+
+
+def _per_element(value: ir.Value | None) -> Array | None:
+    while copy := producer(value, "Identity"):  # An exporter ties equal weights so.
+        value = copy.inputs[0]
+    source = dequantizer(value)
+    arrays = [small_array(each, MAX_SCALE) for each in source.inputs if each] if source else []
+    known = [each for each in arrays if each is not None and each.ndim == 1 and each.size > 1]
+    if not known or len(known) < len(arrays):
+        return None
+    stored, scale, *zero = known
+    return np.asarray((stored.astype(np.int64) - sum(each.astype(np.int64) for each in zero)) * scale, scale.dtype)
 
 
 def gelus(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
