@@ -104,7 +104,7 @@ EXAMPLES = {
               "n = LayerNormalization(a, w) y = QuantizeLinear(n, s, z)",
               "float s = {0.03}, uint8 z = {128}, int8 o = {0}, int8[4] q = {40, 30, -20, 50}"),
     ],
-    "dequantize-norm-weights": [
+    "dequantize-vectors": [
         graph("uint8[1,4,4] x", "a = DequantizeLinear(x, s, z) w = DequantizeLinear(q, s, z) "
               "d = DequantizeLinear<axis=0>(i, each, zeros) b = Identity(d) "
               "n = LayerNormalization(a, w, b) y = QuantizeLinear(n, s, z)",

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from ..model import graphs, save, wire
 from ..model.constants import Array
 from ..model.mend import name_nodes
+from ..model.qdq import parameters
 from ..model.reading import reads, upstream, varying
 from ..model.records import Model
 from ..patterns.catalog import fused_norms
@@ -79,7 +80,8 @@ def _search(
         if not (on_cpu and on_device):
             return ()
         for value in watched:
-            if bar.shortfall(accuracy("", *_unmasked(on_cpu[str(value.name)], on_device[str(value.name)]))):
+            before, after = (_in_steps(value, each[str(value.name)]) for each in (on_cpu, on_device))
+            if bar.shortfall(accuracy("", *_unmasked(before, after))):
                 wrong = value
                 break
             right.update([value], (each for node in upstream([value], right) for each in node.outputs))
@@ -93,6 +95,12 @@ def _values(
             return {} if isinstance(result := next(results), str) else result
     except Refused:
         return {}
+
+
+def _in_steps(value: ir.Value, array: Array) -> Array:
+    """A quantizer's integers stand for floats, so one step off is noise and no wrong answer."""
+    node = value.producer()
+    return array.astype(np.float32) - (parameters(node)[1] or 0) if node and node.op_type == "QuantizeLinear" else array
 
 
 def _unmasked(expected: Array, actual: Array) -> tuple[Array, Array]:

@@ -48,6 +48,14 @@ def test_the_first_wrong_node_of_many_is_found_and_saved_with_its_inputs():
     assert on_npu(node, node, inputs)[2] < 20
 
 
+def test_a_quantizer_that_rounds_otherwise_is_not_blamed_for_a_later_node():
+    model = """g (float[1,256,4] x) => (float[1,256,4] y) <float s = {0.02}, uint8 z = {126}, float big = {2000}> {
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) t = Tanh(d) r = QuantizeLinear(t, s, z)
+        a = DequantizeLinear(r, s, z) h = Mul(a, big) [square] p = Mul(h, h) y = Sqrt(p) }"""
+    result = onnxfit("verify", saved(model), "--on-device", "ep=qnn", "+ep.options.offload_graph_io_quantization=0")
+    assert result.status == 1 and result.job["verification"]["device"]["first_divergence"] == "square"
+
+
 def test_integers_are_judged_by_their_agreement():
     text = """g (float[64,2] x) => (int64[64] y) <float offset = {{{}}}>
         {{ s = Add(x, offset) y = ArgMax<axis=1, keepdims=0>(s) }}"""

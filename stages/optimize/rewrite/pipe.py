@@ -49,7 +49,7 @@ PASSES: dict[str, Pass] = {
     "avoid-false-fusions": on_nodes(misfusions.MISFUSIONS),
     "fuse-quantized-gelu": Pass(["QuantizeLinear"], quantized.gelus),
     "unsigned-norm-scale": on_nodes(dict.fromkeys(quantized.NORMS, quantized.unsigned_scale)),
-    "dequantize-norm-weights": on_nodes(dict.fromkeys(quantized.NORMS, quantized.float_weights)),
+    "dequantize-vectors": Pass(["DequantizeLinear"], on_nodes(quantized.VECTORS).start),
     "split-pools": on_nodes(pools.POOLING, where_needed=True),
     "simplify-convtranspose": on_nodes(pools.SPREADING, where_needed=True),
     "resample-by-axis": on_nodes(resampling.RESAMPLING, where_needed=True),

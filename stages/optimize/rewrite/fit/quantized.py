@@ -31,12 +31,12 @@ def unsigned_scale(node: ir.Node, op: Draft) -> Replacement:
 
 
 def float_weights(node: ir.Node, op: Draft) -> Replacement:
-    """A norm whose weights have a scale for each element computes in floats, between the same quantizers."""
-    floats = [_per_element(value) for value in node.inputs[1:]]
+    """A vector with a scale for each element, which only a Conv or a Gemm can read, as the floats that it gives."""
+    floats = [_per_element(value) for value in node.inputs]
     if all(each is None for each in floats):
         return None
-    weights = (old if new is None else op.constant(new) for old, new in zip(node.inputs[1:], floats, strict=True))
-    return op.like(node, node.inputs[0], *weights)
+    inputs = (old if new is None else op.constant(new) for old, new in zip(node.inputs, floats, strict=True))
+    return op.like(node, *inputs)
 
 
 def _per_element(value: ir.Value | None) -> Array | None:
@@ -49,6 +49,9 @@ def _per_element(value: ir.Value | None) -> Array | None:
         return None
     stored, scale, *zero = known
     return np.asarray((stored.astype(np.int64) - sum(each.astype(np.int64) for each in zero)) * scale, scale.dtype)
+
+
+VECTORS = dict.fromkeys((*NORMS, "Add", "Div", "Mul", "QuantizeLinear", "Sub"), float_weights)
 
 
 def gelus(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
