@@ -2,17 +2,18 @@
 
 First come the cures for fallback, which need only the structure. Then, if the provider computes in half precision,
 the best variant so far is run for its ranges, and the repairs are tried. A trial is the very tasks that a build with
-those capabilities has, so the loop's next round finds them done.
+those capabilities has, so the loop's next round finds them done. But where layers repeat, the cures for fallback are
+tried on a model with only a few of them.
 """
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from onnxfit.conf import capabilities
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import HALF_PRECISION, Advice, Analysis, Findings, Information
+from onnxfit.stages.analyze.records import HALF_PRECISION, Advice, Analysis, Findings, Information, Obstruction
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.samples.records import Ranges
@@ -21,6 +22,7 @@ from ..config import data, targets
 from ..execution.tasks import compute, compute_all
 from . import catalog
 from .graphs import Checked, Variant, checked, measured, optimized
+from .load import Original
 from .run import Run
 
 # Known shapes come first: until then the rules cannot tell what else would be taken. Then the least invasive.
@@ -50,12 +52,12 @@ class Analyzer:
     ) -> Analyzed:
         """With `off`, this is a round that another may follow: autoconf runs, and leaves out those capabilities."""
         found = await checked(self.run, variant.model, self.target, self.config, whole)
-        inform = catalog.inform(structure=variant.model.structure, resolved=found.resolved, patterns=found.patterns)
+        inform = found.information(variant.model)
         advises = self.config.analyze.information or off is not None
         await compute_all([found.findings, *([inform] if advises else [])])
         search = Search(optimized(variant.original, variant.capabilities, self._named), self._named, off or ())
-        if advises and (symptoms := await _symptoms(found, await compute(found.findings))):
-            await search.improve(self._placed, partial(_refusals, symptoms))
+        if advises and (symptoms := await _symptoms(found, findings := await compute(found.findings))):
+            await search.improve(self._placed, partial(_refusals, symptoms), await self._sample(variant, findings))
 
         ranges, fitted = None, search.best if search.cures else variant
         if await self._measures(variant) or (search.cures and await self._measures(fitted)):
@@ -71,6 +73,15 @@ class Analyzer:
     @property
     def _named(self) -> Config:
         return targets.naming(self.target, self.config)
+
+    async def _sample(self, variant: Variant, findings: Findings) -> Original:
+        """The original with few of its equal layers, if that leaves it every cause."""
+        whole = variant.original
+        if not (repeats := await compute(catalog.layers(structure=whole.model.structure).repeats)):
+            return whole
+        sample = replace(whole, model=catalog.abridge(model=whole.model, repeats=repeats))
+        own = await self._placed(optimized(sample, variant.capabilities, self._named))
+        return sample if _sizes(own).keys() == _sizes(findings).keys() else whole
 
     async def _placed(self, variant: Variant) -> Findings:
         """By rules and probes, never by the compiler's word."""
@@ -100,50 +111,61 @@ class Search:
     best: Variant
     config: Config
     off: Collection[str]
-    cures: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)
-    """The capabilities that helped, each with how many nodes it took from each obstruction."""
+    cures: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
+    """The capabilities that helped, each with the obstructions that lost at least half of their nodes to it."""
     declined: list[Information] = field(default_factory=list)
 
-    async def improve(self, judge: Judge, symptoms: Callable[[Findings], set[str]]) -> None:
-        now = await judge(self.best)
+    async def improve(
+        self, judge: Judge, symptoms: Callable[[Findings], set[str]], sample: Original | None = None
+    ) -> None:
+        """The trials are made on the `sample`, if there is one."""
+        best = optimized(sample, self.best.capabilities, self.config) if sample else self.best
+        first = _sizes(now := await judge(best))
         for name in (each.name for each in CANDIDATES if not symptoms(now).isdisjoint(each.cures)):
-            if name in self.best.capabilities or capabilities.why_not(name, self.best.capabilities, self.off):
+            if name in best.capabilities or capabilities.why_not(name, best.capabilities, self.off):
                 continue
-            trial = optimized(self.best.original, capabilities.widened(self.best.capabilities, [name]), self.config)
-            steps = await compute_all(step for _, step in trial.steps)
-            self.declined += [
-                Information("declined", str(d)) for s in steps for d in s.declined if d.capability == name
-            ]
-            if steps[-1].model.structure == await compute(self.best.model.structure):
+            enabled = capabilities.widened(best.capabilities, [name])
+            trial, whole = (optimized(each.original, enabled, self.config) for each in (best, self.best))
+            if await _declines(trial, name):  # A sample has too few of them.
+                self.declined += await _declines(whole, name)
+            if await compute(trial.model.structure) == await compute(best.model.structure):
                 continue
             then = await judge(trial)
             # A fusion can make fewer nodes of those that fall back, and cure none.
             if then.score < now.score and _fallen(then) <= _fallen(now):
-                self.cures[name], self.best, now = _sizes(now) - _sizes(then), trial, then
+                lost = _sizes(now) - _sizes(then)
+                self.cures[name] = {cause for cause in lost if 2 * lost[cause] >= first[cause]}
+                self.best, best, now = whole, trial, then
 
     def eased(self, findings: Findings) -> dict[str, tuple[int, ...]]:
-        """For each cure, the places of the obstructions that lost at least half of their nodes to it."""
-        causes = [*enumerate(findings.obstructions)]
+        """For each cure, the places of its obstructions."""
+        causes = [(each.kind, each.summary) for each in findings.obstructions]
         return {
-            name: tuple(place for place, each in causes if 2 * lost[each.kind, each.summary] >= len(each.nodes))
-            for name, lost in self.cures.items()
+            name: tuple(place for place, cause in enumerate(causes) if cause in own) for name, own in self.cures.items()
         }
 
 
-async def _symptoms(found: Checked, findings: Findings) -> set[str]:
+async def _declines(trial: Variant, name: str) -> list[Information]:
+    steps = await compute_all(step for _, step in trial.steps)
+    return [Information("declined", str(each)) for step in steps for each in step.declined if each.capability == name]
+
+
+async def _symptoms(found: Checked, findings: Findings) -> dict[Obstruction, set[str]]:
     """What a capability's `cures` may name: "dynamic", and the types of what falls back, before and after loading."""
-    symptoms = {"dynamic" for each in findings.obstructions if each.kind.endswith("_shape")}
+    symptoms = {each: {"dynamic"} for each in findings.obstructions if each.kind.endswith("_shape")}
     refused = [each for each in findings.obstructions if not each.kind.endswith(("_shape", "_input", HALF_PRECISION))]
     for each in refused:
         origins, op_types = await compute(found.resolved.origins), await compute(found.patterns.op_types)
-        symptoms.update(each.op_types, (op_types[place] for name in each.nodes for place in origins[name]))
+        symptoms[each] = {*each.op_types, *(op_types[place] for name in each.nodes for place in origins[name])}
     return symptoms
 
 
-def _refusals(symptoms: set[str], findings: Findings) -> set[str]:
-    """A cure may bring other operators to light."""
+def _refusals(symptoms: dict[Obstruction, set[str]], findings: Findings) -> set[str]:
+    """Those whose operators still fall back. A cure may bring other operators to light."""
+    fallen = _fallen(findings)
+    left = (own for each, own in symptoms.items() if "dynamic" in own or not fallen.isdisjoint(each.op_types))
     refused = {op_type for each in findings.obstructions if each.kind == "operator" for op_type in each.op_types}
-    return symptoms | refused if findings.score.fallback else set()
+    return refused.union(*left) if findings.score.fallback else set()
 
 
 def _fallen(findings: Findings) -> set[str]:
@@ -151,4 +173,4 @@ def _fallen(findings: Findings) -> set[str]:
 
 
 def _sizes(findings: Findings) -> Counter[tuple[str, str]]:
-    return Counter({(each.kind, each.summary): len(each.nodes) for each in findings.obstructions})
+    return Counter({(each.kind, each.summary): each.size for each in findings.obstructions})

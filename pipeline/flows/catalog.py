@@ -7,7 +7,7 @@ from onnxfit.cache.blobs import Blob
 from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patterns, Resolved, Suggestions
 from onnxfit.stages.decoder.records import Feeds, Generation, Interface, Prompts
-from onnxfit.stages.model.records import Limits, Model, Outline, Summary
+from onnxfit.stages.model.records import Layers, Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
 from onnxfit.stages.providers.records import Answer, Observation, Opening, Placement, Rule, RuleBook
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.decoder.prompts
     import onnxfit.stages.decoder.step
     import onnxfit.stages.model.identify
+    import onnxfit.stages.model.layers
     import onnxfit.stages.model.load
     import onnxfit.stages.model.shapes
     import onnxfit.stages.model.summary
@@ -85,6 +86,8 @@ scan = Stage("scan", stages.model.load.scan, Outline, FILES, in_dry_run=True, pr
 load = Stage("load", stages.model.load.load, Model, FILES)
 weights = Stage("weights", stages.model.load.weights, Model, FILES)
 pin = Stage("pin", stages.model.shapes.pin, Model, GRAPH)
+layers = Stage("layers", stages.model.layers.layers, Layers, GRAPH)
+abridge = Stage("abridge", stages.model.layers.abridge, Model, GRAPH)
 summary = Stage("summary", stages.model.summary.summarize, Summary, GRAPH)
 
 prepare = Stage("prepare", stages.optimize.prepare.prepare, Model, GRAPH)

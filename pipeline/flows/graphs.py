@@ -1,8 +1,8 @@
 """The three fixed parts of every flow. What they take and give is a placeholder until it is computed.
 
-prepare → upgrade → ort_graph → rewrite → fusion → surgery    optimized
-structure → resolve, patterns → check ⇄ probe → aggregate     checked
-inputs → outputs of each model → verify                       compared
+prepare → upgrade → ort_graph → rewrite → fusion → surgery            optimized
+structure → layers → resolve, patterns → check ⇄ probe → aggregate    checked
+inputs → outputs of each model → verify                               compared
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from onnxfit.conf.capabilities import REGISTRY, of_pipe
 from onnxfit.conf.providers import PROVIDERS
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Patterns, Resolved, Suggestions
+from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Information, Patterns, Resolved, Suggestions
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Target
@@ -71,12 +71,25 @@ class Checked:
     patterns: Patterns
     findings: Findings
     suggestions: Suggestions
+    unabridged: "Checked | None" = None
+
+    @property
+    def in_full(self) -> "Checked":
+        """With every layer, for what tells equal layers apart: their ranges, and the compiler's word."""
+        return self.unabridged or self
 
     def with_ranges(self, ranges: Ranges) -> "Checked":
+        full = self.in_full
         found = catalog.half_precision(
-            resolved=self.resolved, findings=self.findings, ranges=ranges, target=self.target
+            resolved=full.resolved, findings=full.findings, ranges=ranges, target=self.target
         )
-        return replace(self, findings=found)
+        return replace(full, findings=found)
+
+    def information(self, model: Model) -> tuple[Information, ...]:
+        repeats = catalog.layers(structure=model.structure).repeats
+        return catalog.inform(
+            structure=model.structure, resolved=self.resolved, patterns=self.patterns, repeats=repeats
+        )
 
     def analysis(self, advice: Advice | None = None) -> Analysis:
         return catalog.aggregate(
@@ -89,22 +102,33 @@ class Checked:
         )
 
 
+def resolved(model: Model, in_full: bool = False) -> Resolved:
+    repeats = () if in_full else catalog.layers(structure=model.structure).steady
+    return catalog.resolve(structure=model.structure, repeats=repeats)
+
+
 async def checked(run: Run, model: Model, target: Target, config: Config, whole: Model | None = None) -> Checked:
     """If `analyze.compile` is set, the compiler is asked about `whole`. Only probes make this wait for anything."""
-    settings, rules = config.analyze, targets.rules_for(target, config)
-    resolved, answers, compiled = catalog.resolve(structure=model.structure), None, None
+    settings, rules, structure = config.analyze, targets.rules_for(target, config), model.structure
+    short, answers, compiled = resolved(model), None, None
     # With ep=all, those that are installed are asked and the others are judged by their rules.
     can_ask = config.ep.name != "all" or targets.is_installed(target, config, run.executor)
     if can_ask and (settings.run_unknown_op or rules.book is None):
         provider = targets.installation(target, config, run.executor)
-        questions = await compute(catalog.check(resolved=resolved, rules=rules, answers={}).questions)
+        questions = await compute(catalog.check(resolved=short, rules=rules, answers={}).questions)
         found = await compute_all(catalog.probe(signature=each, provider=provider) for each in questions)
         answers = {question.digest: answer for question, answer in zip(questions, found, strict=True)}
     if can_ask and settings.compile and whole is not None:
         compiled = catalog.compile_whole(model=whole, provider=targets.installation(target, config, run.executor))
-    patterns = catalog.patterns(structure=model.structure, metadata=side_file(settings.htp_metadata))
-    findings = catalog.check(resolved=resolved, rules=rules, answers=answers, compiled=compiled)
-    return Checked(target, resolved, patterns, findings, catalog.suggest(structure=model.structure))
+    repeats, suggestions = catalog.layers(structure=structure).repeats, catalog.suggest(structure=structure)
+    patterns = catalog.patterns(structure=structure, metadata=side_file(settings.htp_metadata), repeats=repeats)
+
+    def of(graph: Resolved) -> Checked:
+        findings = catalog.check(resolved=graph, rules=rules, answers=answers, compiled=compiled)
+        return Checked(target, graph, patterns, findings, suggestions)
+
+    full = of(resolved(model, in_full=True))
+    return replace(of(short), unabridged=full) if compiled is None else full
 
 
 def expected(original: Original) -> Samples:
@@ -129,7 +153,7 @@ def bar_of(config: Config) -> Bar:
 
 def measured(variant: Variant) -> Ranges:
     model, original = variant.model, variant.original
-    typed = catalog.resolve(structure=model.structure).graph
+    typed = resolved(model, in_full=True).graph
     if original.calibration is None:
         return catalog.ranges(model=model, typed=typed, feeds=original.feeds)
     return catalog.ranges(model=model, typed=typed, feeds=original.calibration, calibrates=True)

@@ -126,7 +126,7 @@ class Precision:
         config, report, model = self.job.config, self.report, self.quantizer.apply(plan).model
         found = await checked(self.run, model, self.target, config, model)
         found = found.with_ranges(measured(self.fitted)) if self.target.is_half_precision else found
-        remarks = catalog.inform(structure=model.structure, resolved=found.resolved, patterns=found.patterns)
+        remarks = found.information(model)
         report.analysis = [await compute(found.analysis(Advice(await compute(remarks), {})))]
         report.verification = await compute(compared(self.fitted.original, model, config, self._level, True))
         if not report.verification.outputs:

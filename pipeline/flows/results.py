@@ -14,7 +14,7 @@ from ..execution.tasks import compute, compute_all
 from ..report.records import Blocks, Change, Output, Report
 from . import catalog
 from .bisection import culprit
-from .graphs import Checked, Variant, compared, diverging, optimized
+from .graphs import Checked, Variant, compared, diverging, optimized, resolved
 from .load import Original
 from .run import Run
 
@@ -49,7 +49,7 @@ async def _verified(variant: Variant, config: Config) -> Verification:
 
 
 async def _error(model: Model) -> str | None:
-    return await compute(catalog.resolve(structure=model.structure).error)
+    return await compute(resolved(model).error)
 
 
 async def _acted(variant: Variant) -> list[Capability]:
@@ -99,6 +99,7 @@ def why_not_portable(summary: Summary, is_machine_specific: bool) -> str | None:
 
 async def save_nodes(run: Run, job: Job, of: Checked, report: Report) -> None:
     if levels := run.saving.levels:
+        of = of.in_full
         files = catalog.offenders(resolved=of.resolved, patterns=of.patterns, findings=of.findings, levels=levels)
         for name, blob in (await compute(files)).items():
             path = run.saving.folder_for(job, of.target) / name

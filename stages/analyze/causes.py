@@ -1,6 +1,6 @@
 """Group the nodes that fall back by root cause, and rank the causes by the partitions that they cost."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 
 import onnx_ir as ir
@@ -21,6 +21,7 @@ def obstructions(
     victims: Mapping[ir.Node, Root],
     taken: Set[ir.Node],
     partitioner: Partitioner,
+    copies: Counter[str],
 ) -> tuple[Obstruction, ...]:
     members: defaultdict[tuple[str, str, str, str], list[ir.Node]] = defaultdict(list)
     for node, ruling in rulings.items():
@@ -28,14 +29,16 @@ def obstructions(
             members[_shape_cause(graph, victims[node])].append(node)
         else:
             members[KINDS[ruling.outcome], ruling.current, ruling.reason, ruling.target].append(node)
+    if not members:
+        return ()
     now, found = len(partitioner.groups(taken)), []
-    for place, (cause, nodes) in enumerate(sorted(members.items(), key=lambda item: -len(item[1]))):
+    more = {cause: sum(copies[str(node.name)] for node in nodes) for cause, nodes in members.items()}
+    for place, cause in enumerate(sorted(members, key=lambda cause: -len(members[cause]) - more[cause])):
+        nodes = members[cause]
         cost = max(0, now - len(partitioner.groups({*taken, *nodes}))) if place < MAX_COSTED else 0
         names, op_types = tuple(node.name or "" for node in nodes), tuple(sorted({node.op_type for node in nodes}))
-        found.append(Obstruction(*cause, names, op_types, cost, LEVELS[rulings[nodes[0]].outcome]))
-    return tuple(
-        sorted(found, key=lambda cause: (cause.level != SupportLevel.UNSUPPORTED, -cause.cost, -len(cause.nodes)))
-    )
+        found.append(Obstruction(*cause, names, op_types, cost, LEVELS[rulings[nodes[0]].outcome], copies=more[cause]))
+    return tuple(sorted(found, key=lambda cause: (cause.level != SupportLevel.UNSUPPORTED, -cause.cost, -cause.size)))
 
 
 def _shape_cause(graph: ir.Graph, root: Root) -> tuple[str, str, str, str]:

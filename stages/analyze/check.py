@@ -42,7 +42,7 @@ def check(
     any_rank = target.entry.infers_ranks and all(value.shape is not None for value in model.graph.inputs)
     judge = Judge(books.read(rules.book.path) if rules.book else no_rules, model.opset_imports, any_rank)
     patterns = [unit for unit in groups(model) if unit.subject in judge.book.rules or not rules.book]
-    partitioner, dynamism = Partitioner(list(model.graph)), Dynamism(model.graph)
+    partitioner, dynamism = Partitioner(list(model.graph), resolved.twins), Dynamism(model.graph)
     questions: dict[Blob, None] = {}
 
     def decide(unit: Unit) -> Ruling:
@@ -79,7 +79,9 @@ def check(
 
     taken = _taken(rulings)
     offenders = {node: ruling for node, ruling in rulings.items() if ruling.outcome != "takes"}
-    found = obstructions(model.graph, offenders, _victims(offenders, patterns, judge, dynamism), taken, partitioner)
+    victims, copies = _victims(offenders, patterns, judge, dynamism), resolved.copies
+    found = obstructions(model.graph, offenders, victims, taken, partitioner, copies)
+    feared = risks(model, taken, target) if target.is_half_precision else ()
     reasons = {name: f"{cause.summary}. {cause.reason}".strip() for cause in found for name in cause.nodes}
     return Findings(
         source="compiled" if compiled else judge.book.source if rules.book else "probe",
@@ -88,7 +90,7 @@ def check(
             str(n.name): Verdict(LEVELS[r.outcome], r.source, reasons.get(str(n.name), "")) for n, r in rulings.items()
         },
         partitions=compiled.partitions if compiled else len(partitioner.groups(taken)),
-        obstructions=(*found, *(risks(model, taken, target) if target.is_half_precision else ())),
+        obstructions=(*found, *(replace(each, copies=sum(copies[name] for name in each.nodes)) for each in feared)),
         questions=tuple(questions),
         overruled={str(n.name): LEVELS[r.outcome] for n, r in predicted.items() if r.outcome != rulings[n].outcome},
     )

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnxfit.cache.blobs import Blob
 
 from ..model import graphs
+from ..model.records import Repeat
 from ..providers.units import lift_constants
 from ..workspace import Workspace
 from . import origins
@@ -16,10 +17,9 @@ _opening = threading.Lock()
 
 
 @functools.lru_cache(maxsize=4)
-def users_graph(workspace: Workspace, structure: Blob) -> ir.Model:
+def users_graph(workspace: Workspace, structure: Blob, repeats: tuple[Repeat, ...]) -> ir.Model:
     """Its nodes are named after their places."""
-    origins.number(proto := graphs.read_proto(workspace, structure))
-    return graphs.to_ir(workspace, proto)
+    return graphs.to_ir(workspace, origins.numbered(graphs.read_proto(workspace, structure), repeats))
 
 
 def resolved_graph(workspace: Workspace, graph: Blob) -> ir.Model:

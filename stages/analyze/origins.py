@@ -1,28 +1,33 @@
 """Following the user's nodes through ONNX Runtime, which keeps tensor names and builds new node names from old ones."""
 
+import itertools
 import re
+from collections.abc import Sequence
 
 import onnx
 from onnx_ir.passes.common import InlinePass
 
-from ..model import graphs, protos
+from ..model import graphs, layers, protos
+from ..model.records import Repeat
 
 CALLER = "onnxfit.caller."
 
 
-def number(model: onnx.ModelProto) -> None:
-    """Name each node after its place, in a form that shows wherever it is repeated."""
-    for place, node in enumerate(protos.nodes(model)):
+def numbered(model: onnx.ModelProto, repeats: Sequence[Repeat] = ()) -> onnx.ModelProto:
+    """Each node is named after its place in the whole model, in a form that shows wherever it is repeated."""
+    own = layers.kept(len(model.graph.node), repeats) if repeats else itertools.count()
+    for node, place in zip(protos.nodes(model := layers.cut(model, repeats)), own, strict=False):
         node.name = f"@{place}@"
+    return model
 
 
 def places(name: str | None) -> list[int]:
     return [int(place) for place in re.findall(r"@(\d+)@", name or "")]
 
 
-def as_loaded(model: onnx.ModelProto) -> onnx.ModelProto:
+def as_loaded(model: onnx.ModelProto, repeats: Sequence[Repeat] = ()) -> onnx.ModelProto:
     """Numbered, and with local functions inlined."""
-    number(model)
+    model = numbered(model, repeats)
     owners: list[onnx.NodeProto | onnx.OperatorSetIdProto] = [*protos.nodes(model), *model.opset_import]
     for owner in owners:
         if owner.domain == "ai.onnx":  # The default domain's other name.

@@ -6,23 +6,44 @@ import onnx_ir as ir
 
 from ..model.reading import reads
 from .precompiled import is_context
+from .records import Twins
+
+Stretch = tuple[list[ir.Node], dict[ir.Node, ir.Node]]
 
 
 class Partitioner:
-    def __init__(self, nodes: Sequence[ir.Node]) -> None:
+    def __init__(self, nodes: Sequence[ir.Node], twins: Sequence[Twins] = ()) -> None:
         self._nodes, members = nodes, set(nodes)
         self._sources = {node: [p for v in reads(node) if (p := v.producer()) and p in members] for node in nodes}
+        self._stretches = self._unrolled(twins)
 
     def groups(self, taken: Container[ir.Node]) -> list[list[ir.Node]]:
         """A partition grows until all that is left waits for a CPU node which itself waits for the partition."""
         turn: dict[ir.Node, int] = {}
         groups: dict[int | ir.Node, list[ir.Node]] = {}
-        for node in self._nodes:
-            is_taken = node in taken
-            turn[node] = max((turn[s] + (s in taken and not is_taken) for s in self._sources[node]), default=0)
-            if is_taken:
-                groups.setdefault(node if is_context(node) else turn[node], []).append(node)
+        for nodes, heirs in self._stretches:
+            for node in nodes:
+                is_taken = node in taken
+                turn[node] = max((turn[s] + (s in taken and not is_taken) for s in self._sources[node]), default=0)
+                if is_taken:
+                    groups.setdefault(node if is_context(node) else turn[node], []).append(node)
+            turn |= {earlier: turn[later] for earlier, later in heirs.items()}
         return list(groups.values())
+
+    def _unrolled(self, twins: Sequence[Twins]) -> list[Stretch]:
+        """A layer is walked once more for each copy. Then it takes the place of the layer before, for the next."""
+        stretches: list[Stretch] = []
+        named, rest = {node.name: node for node in self._nodes}, list(self._nodes)
+        layers = [{named[earlier]: named[later] for earlier, later in each.nodes.items()} for each in twins]
+        for number, heirs in enumerate(layers):
+            waiting = {node for each in layers[number:] for node in each.values()}
+            for node in rest:
+                if not waiting.isdisjoint(self._sources[node]):
+                    waiting.add(node)
+            stretches.append(([node for node in rest if node not in waiting], {}))
+            rest, layer = [node for node in rest if node in waiting], set(heirs.values())
+            stretches += [([node for node in rest if node in layer], heirs)] * twins[number].copies
+        return [*stretches, (rest, {})]
 
     def given_back(self, taken: Container[ir.Node], not_alone: Collection[str]) -> list[ir.Node]:
         """The nodes that would be a partition by themselves, which the provider does not think worth it."""

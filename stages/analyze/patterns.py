@@ -12,7 +12,7 @@ from onnxfit.cache.blobs import Blob
 from ..errors import BadInput, one_line
 from ..model import protos
 from ..model.graphs import read_proto
-from ..model.records import File
+from ..model.records import File, Repeat
 from ..model.structure import MODULE_TAGS
 from ..patterns import catalog
 from ..workspace import Workspace
@@ -33,17 +33,40 @@ class Sidecar(msgspec.Struct):
     nodes: dict[str, str]
 
 
-def patterns(workspace: Workspace, structure: Blob, metadata: File | None) -> Patterns:
+def patterns(
+    workspace: Workspace, structure: Blob, metadata: File | None, repeats: tuple[Repeat, ...] = ()
+) -> Patterns:
     nodes, tags = list(protos.nodes(read_proto(workspace, structure))), _read_sidecar(metadata)
     names, op_types = tuple(node.name for node in nodes), tuple(node.op_type for node in nodes)
     modules = {place: module for place, node in enumerate(nodes) if (module := _module(node, tags))}
-    model = users_graph(workspace, structure)
+    model = users_graph(workspace, structure, repeats)
     found = [
         Found(match.kind, match.form, tuple(origins.places(node.name)[0] for node in match.nodes), match.reason)
         for match in catalog.with_near_misses(model)
     ]
+    found = sorted((copy for each in found for copy in _copies(each, repeats)), key=_order)
     found += _by_module(modules, op_types, found)
     return Patterns(names, op_types, {place: path for place, (path, _) in modules.items()}, tuple(found))
+
+
+def _copies(found: Found, repeats: tuple[Repeat, ...]) -> Iterator[Found]:
+    """Itself and its like in each layer that was left out. One that spans the gap begins in the last of those."""
+    for each in repeats:
+        if found.nodes[-1] in each.layer:
+            steps = range(0, len(each.left_out) + 1, each.length)
+            yield from (_moved(found, each.span, step) for step in steps)
+            return
+        if found.nodes[-1] >= each.left_out.stop:
+            found = _moved(found, each.layer, len(each.left_out))
+    yield found
+
+
+def _moved(found: Found, within: range, step: int) -> Found:
+    return Found(found.kind, found.form, tuple(place + step * (place in within) for place in found.nodes), found.reason)
+
+
+def _order(found: Found) -> tuple[bool, int, tuple[int, ...]]:
+    return found.reason is not None, found.nodes[-1], found.nodes
 
 
 def _read_sidecar(metadata: File | None) -> dict[str, str]:
@@ -57,6 +80,8 @@ def _read_sidecar(metadata: File | None) -> dict[str, str]:
 
 def _module(node: onnx.NodeProto, sidecar: dict[str, str]) -> tuple[str, str] | None:
     """The path and the class of the module that made a node."""
+    if not (sidecar or node.metadata_props):
+        return None
     props = {entry.key: entry.value for entry in node.metadata_props}
     tag, scopes, classes = (props.get(key, "") for key in MODULE_TAGS)
     if tag := sidecar.get(node.name, tag):

@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -45,6 +46,14 @@ class Rules:
 
 
 @dataclass(frozen=True)
+class Twins:
+    """The nodes of a layer that stands for `copies` more, each by its like in the layer before."""
+
+    nodes: dict[str, str]
+    copies: int
+
+
+@dataclass(frozen=True)
 class Resolved:
     """The user's nodes go by their place in `protos.nodes`, since their names may be empty or the same."""
 
@@ -59,6 +68,13 @@ class Resolved:
     """The nodes of `graph` that do not compute what they were made of, each with why."""
     breaks_at_load: bool = False
     """The error is the doing of ONNX Runtime's own optimizations."""
+    twins: tuple[Twins, ...] = ()
+    """If `graph` is abridged. A node's origins then include its copies."""
+
+    @property
+    def copies(self) -> Counter[str]:
+        """For each node, how many more it stands for."""
+        return Counter({name: each.copies for each in self.twins for name in each.nodes.values()})
 
 
 @dataclass(frozen=True)
@@ -110,6 +126,12 @@ class Obstruction:
     symptom: str = ""
     """Of half precision: what a capability's `cures` would name."""
     value: float | None = None
+    copies: int = 0
+    """How many more nodes it has, in layers that were left out."""
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes) + self.copies
 
     @property
     def is_risk(self) -> bool:
@@ -148,7 +170,7 @@ class Findings:
 
     @property
     def score(self) -> Score:
-        nodes = {level: sum(len(o.nodes) for o in self.obstructions if o.level == level) for level in SupportLevel}
+        nodes = {level: sum(o.size for o in self.obstructions if o.level == level) for level in SupportLevel}
         risks = nodes.pop(SupportLevel.SUPPORTED)
         return Score(nodes[SupportLevel.UNSUPPORTED], sum(nodes.values()), self.partitions, risks)
 

@@ -8,27 +8,33 @@ from onnxfit.cache.blobs import Blob
 
 from ..model import protos
 from ..model.graphs import read_proto
+from ..model.records import Repeat
 from ..model.structure import structure_of
 from ..runtime import children, client
 from ..workspace import Workspace
 from . import lowering, misfusions, origins
 from .opened import users_graph
 from .records import Resolved
+from .twins import twins, widened
 
 
-def resolve(workspace: Workspace, structure: Blob) -> Resolved:
+def resolve(workspace: Workspace, structure: Blob, repeats: tuple[Repeat, ...] = ()) -> Resolved:
+    """Without the layers that `repeats` leave out, unless the others do not all come out alike."""
     model = read_proto(workspace, structure)
     duplicate_names = _duplicate_names(model)
-    loaded, error = origins.as_loaded(model), None
+    loaded, error = origins.as_loaded(model, repeats), None
     try:
         resolved = _as_the_runtime_sees_it(workspace, loaded)
     except children.Refused as refusal:
         resolved, error = client.with_onnx_shapes(workspace, loaded), client.readable(refusal)
     traced = origins.trace(loaded, resolved)
+    if (alike := twins(resolved, traced, repeats) if repeats else ()) is None or (repeats and error):
+        return resolve(workspace, structure)
     fused = misfusions.suspects(resolved, traced)
-    wrong = dict(misfusions.misfused(fused, traced, users_graph(workspace, structure))) if fused else {}
+    wrong = dict(misfusions.misfused(fused, traced, users_graph(workspace, structure, repeats))) if fused else {}
     is_broken = bool(error) and _opens_unoptimized(workspace, loaded)
-    return Resolved(workspace.blobs.put(structure_of(resolved)), traced, error, duplicate_names, wrong, is_broken)
+    graph = workspace.blobs.put(structure_of(resolved))
+    return Resolved(graph, widened(traced, repeats), error, duplicate_names, wrong, is_broken, alike)
 
 
 def _opens_unoptimized(workspace: Workspace, loaded: onnx.ModelProto) -> bool:

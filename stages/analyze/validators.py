@@ -11,7 +11,9 @@ from onnxfit.cache.blobs import Blob
 
 from ..model.qdq import QUANTIZERS, parameters
 from ..model.reading import all_nodes, bodies, is_static, operand, sizes
+from ..model.records import Repeat
 from ..workspace import Workspace
+from . import origins
 from .opened import resolved_graph, users_graph
 from .precompiled import is_context
 from .records import Information, Patterns, Resolved
@@ -27,10 +29,19 @@ class Subject:
     """The graph that ONNX Runtime arrives at."""
     resolved: Resolved
     patterns: Patterns
+    repeats: tuple[Repeat, ...]
+    """The layers that `model` lacks."""
+
+    def count(self, node: ir.Node) -> int:
+        """Of the user's nodes that one of `model` stands for."""
+        return 1 + sum(each.copies for each in self.repeats if origins.places(node.name)[0] in each.layer)
 
 
-def inform(workspace: Workspace, structure: Blob, resolved: Resolved, patterns: Patterns) -> tuple[Information, ...]:
-    subject = Subject(users_graph(workspace, structure), resolved_graph(workspace, resolved.graph), resolved, patterns)
+def inform(
+    workspace: Workspace, structure: Blob, resolved: Resolved, patterns: Patterns, repeats: tuple[Repeat, ...] = ()
+) -> tuple[Information, ...]:
+    model, loaded = users_graph(workspace, structure, repeats), resolved_graph(workspace, resolved.graph)
+    subject = Subject(model, loaded, resolved, patterns, repeats)
     return tuple(Information(each.__name__, message) for each in VALIDATORS for message in each(subject))
 
 
@@ -40,7 +51,7 @@ def constant_folding(subject: Subject) -> Iterator[str]:
         is_known = all(v is None or v in known or (v.is_initializer() and not v.is_graph_input()) for v in node.inputs)
         if is_known and not node.op_type.startswith(("Random", "DequantizeLinear")) and not bodies(node):
             known.update(node.outputs)
-            foldable[node.op_type] += node.op_type != "Constant"
+            foldable[node.op_type] += subject.count(node) * (node.op_type != "Constant")
     if foldable := +foldable:
         kinds = ", ".join(f"{count} {op_type}" for op_type, count in foldable.most_common(SHOWN))
         yield f"{foldable.total()} of the nodes compute from constants alone ({kinds}); see constant-folding."
@@ -67,25 +78,26 @@ def pattern_matching(subject: Subject) -> Iterator[str]:
 
 
 def qdq(subject: Subject) -> Iterator[str]:
-    faults = []
-    for node in (node for node in all_nodes(subject.model) if node.op_type in QUANTIZERS):
-        if node.op_type == "QuantizeLinear" and not any(v.uses() or v.is_graph_output() for v in node.outputs):
-            faults.append(f"Nothing reads the result of {node.name}.")
-        if (scale := parameters(node)[0]) is not None and not 0 < scale < math.inf:
-            faults.append(f"{node.name} has the scale {scale:g}; a scale must be positive and finite.")
-        if (x := operand(node, 0)) and (source := x.producer()) and source.op_type == "QuantizeLinear":
-            for what, first, second in zip(("scale", "zero point"), parameters(source), parameters(node), strict=True):
-                if first is not None and second is not None and first != second:
-                    faults.append(
-                        f"{node.name} dequantizes with the {what} {second:g} what was quantized with {first:g}."
-                    )
-    yield from faults[:SHOWN]
-    if len(faults) > SHOWN:
-        yield f"{len(faults) - SHOWN} more quantizers have such faults."
+    quantizers = (node for node in all_nodes(subject.model) if node.op_type in QUANTIZERS)
+    faults = {fault: subject.count(node) for node in quantizers for fault in _faults(node)}
+    yield from (shown := [*faults][:SHOWN])
+    if more := sum(faults.values()) - len(shown):
+        yield f"{more} more quantizers have such faults."
+
+
+def _faults(node: ir.Node) -> Iterator[str]:
+    if node.op_type == "QuantizeLinear" and not any(v.uses() or v.is_graph_output() for v in node.outputs):
+        yield f"Nothing reads the result of {node.name}."
+    if (scale := parameters(node)[0]) is not None and not 0 < scale < math.inf:
+        yield f"{node.name} has the scale {scale:g}; a scale must be positive and finite."
+    if (x := operand(node, 0)) and (source := x.producer()) and source.op_type == "QuantizeLinear":
+        for what, first, second in zip(("scale", "zero point"), parameters(source), parameters(node), strict=True):
+            if first is not None and second is not None and first != second:
+                yield f"{node.name} dequantizes with the {what} {second:g} what was quantized with {first:g}."
 
 
 def dynamic_quantization(subject: Subject) -> Iterator[str]:
-    if count := sum(node.op_type.startswith("DynamicQuantize") for node in all_nodes(subject.model)):
+    if count := sum(subject.count(n) for n in all_nodes(subject.model) if n.op_type.startswith("DynamicQuantize")):
         yield (
             f"The model is quantized dynamically, for a CPU: it works out its scales in every run ({count} nodes). "
             "An NPU needs fixed scales, or else computes it in floats. "
@@ -97,10 +109,11 @@ def shape_inference(subject: Subject) -> Iterator[str]:
     graph = subject.loaded.graph
     if subject.resolved.error and not any(map(is_context, graph)):
         yield f"The shapes are ONNX's own, as ONNX Runtime cannot open the model: {subject.resolved.error}"
-    results = (value for node in graph if node.op_type != "Constant" for value in node.outputs)
-    unknown = [value.name for value in results if value.name and not is_static(value)]
+    results = ((value, str(node.name)) for node in graph if node.op_type != "Constant" for value in node.outputs)
+    unknown = {value.name: maker for value, maker in results if value.name and not is_static(value)}
     if unknown and all(map(is_static, graph.inputs)):
-        yield f"The inputs are static, yet {len(unknown)} tensors have no known shape at load, from {unknown[0]} on."
+        count = len(unknown) + sum(map(subject.resolved.copies.__getitem__, unknown.values()))
+        yield f"The inputs are static, yet {count} tensors have no known shape at load, from {next(iter(unknown))} on."
 
 
 VALIDATORS = (constant_folding, dynamic_input, pattern_matching, qdq, dynamic_quantization, shape_inference)

@@ -85,6 +85,13 @@ def byte_count(tensor: TensorProto) -> int:
     return (math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth + 7) // 8
 
 
+def contents(tensor: TensorProto) -> bytes:
+    """What is equal for two tensors of one type and shape if their numbers are, as one exporter writes them."""
+    if tensor.HasField("raw_data"):
+        return tensor.raw_data
+    return repr([list(data) for field, data in tensor.ListFields() if field.name.endswith("_data")]).encode()
+
+
 def set_data(tensor: TensorProto, data: bytes) -> None:
     _clear_data(tensor)
     tensor.raw_data = data

@@ -39,6 +39,35 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """A layer of the main graph, by the places of its nodes, and how many equal ones right after it are left out."""
+
+    start: int
+    length: int
+    copies: int
+
+    @property
+    def layer(self) -> range:
+        return range(self.start, self.start + self.length)
+
+    @property
+    def left_out(self) -> range:
+        return range(self.layer.stop, self.layer.stop + self.copies * self.length)
+
+    @property
+    def span(self) -> range:
+        """With the equal layers that are kept around it."""
+        return range(self.start - 2 * self.length, self.left_out.stop + self.length)
+
+
+@dataclass(frozen=True)
+class Layers:
+    repeats: tuple[Repeat, ...] = ()
+    steady: tuple[Repeat, ...] = ()
+    """Those without shape arithmetic. ONNX Runtime folds that in a limited number of rounds, so depth can matter."""
+
+
+@dataclass(frozen=True)
 class Limits:
     """What new nodes must stay within for a provider to take them, as its rules say."""
 

@@ -5,6 +5,7 @@ fine-tune has the structure of its base model. The structure is still a model th
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
@@ -46,23 +47,27 @@ def structure_of(model: onnx.ModelProto) -> bytes:
     structure.metadata_props.extend(e for e in model.metadata_props if e.key.startswith(binaries.COMPATIBILITY))
     for reference in binaries.references(structure):
         reference.s = b""
-    nodes = list(protos.nodes(structure))
-    for node in nodes:
+    for node in protos.nodes(structure):
         node.ClearField("doc_string")
         if node.metadata_props:
             tags = [(entry.key, entry.value) for entry in node.metadata_props if entry.key in MODULE_TAGS]
             node.ClearField("metadata_props")
             node.metadata_props.extend(onnx.StringStringEntryProto(key=key, value=value) for key, value in tags)
+    for place, _, tensor in weights_in(structure):
+        _stand_in(tensor, place)
+    return structure.SerializeToString()
 
-    constants = list(protos.constants(structure))
+
+def weights_in(model: onnx.ModelProto) -> Iterator[tuple[int, str, TensorProto]]:
+    """The constants whose numbers decide nothing, each with its place among all and its name."""
+    nodes, constants = list(protos.nodes(model)), list(protos.constants(model))
     decisive = _decisive(nodes, {name for name, tensor in constants if not protos.is_external(tensor)})
     quantized = {node.input[0] for node in nodes if node.op_type == "DequantizeLinear" and node.input}
     for place, (name, tensor) in enumerate(constants):
         is_table = tensor.data_type in TABLE_TYPES and name not in quantized
         is_kept = is_table or name in decisive or math.prod(tensor.dims) <= 1 or tensor.data_type == TensorProto.STRING
         if protos.is_external(tensor) or not is_kept:
-            _stand_in(tensor, place)
-    return structure.SerializeToString()
+            yield place, name, tensor
 
 
 def _decisive(nodes: list[onnx.NodeProto], constants: set[str]) -> set[str]:

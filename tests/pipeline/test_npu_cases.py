@@ -136,9 +136,9 @@ def test_an_empty_batch_still_runs(target):
 
 @pytest.mark.parametrize("ep", ["qnn", "cpu"])
 def test_an_infinite_scale_is_no_pass(ep):
-    model = parse('''<ir_version: 10, opset_import: ["" : 21]>
+    model = parse("""<ir_version: 10, opset_import: ["" : 21]>
         g (uint8[1,4] x) => (uint8[1,4] y) <float s = {0.03}, uint8 z = {128}> {
-            a = DequantizeLinear(x, s, z) b = Tanh(a) y = QuantizeLinear(b, s, z) }''')
+            a = DequantizeLinear(x, s, z) b = Tanh(a) y = QuantizeLinear(b, s, z) }""")
     onnx.save(model, "finite.onnx")
     model.graph.initializer[0].float_data[0] = np.inf
     onnx.save(model, "infinite.onnx")
