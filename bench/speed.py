@@ -2,7 +2,7 @@
 
     python bench/speed.py [--work FOLDER] [--repeats N] [CASE ...]
 
-The first run exports BERT-base and installs the peers, each in an environment of its own. It needs 25 GB of disk.
+The first run exports the models and installs the peers, each in an environment of its own. It needs 30 GB of disk.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import quantize
 import workloads
 
 SWEPT = ("gelu_fusion", "layer_norm_fusion", "matmul_add_fusion", "transpose_optimizer")
@@ -29,20 +30,25 @@ Row = tuple[str, str, float, float | None]
 class Cost:
     seconds: float
     bytes: int
+    own_bytes: int
+    """Without the children, which run the model."""
 
 
 class Bench:
     def __init__(self, work: Path, repeats: int) -> None:
         self.work, self.repeats, self.scratch = work, repeats, work / "scratch"
-        self.bert = workloads.bert(work)
+        self.bert = workloads.exported(work, "bert_op17")
         # Without bytecode files, every start would compile the sources again.
         self.env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         self.env |= {"ONNXFIT_CACHE": str(self.scratch / "cache"), "ORT_DISABLE_TELEMETRY": "1", "CI": "true"}
 
     def measure(self, *command: object, fresh: bool = True, repeats: int | None = None) -> Cost:
-        """A first run warms the disk cache and has its memory watched. The time is the median of those after it."""
-        times, peak = [], 0
-        for run in range(1 + (repeats or self.repeats)):
+        """A first run warms the disk cache and has its memory watched. The time is the median of those after it.
+
+        With no repeats it is the first run's own.
+        """
+        times, peak, own = [], 0, 0
+        for run in range(1 + (self.repeats if repeats is None else repeats)):
             if fresh:
                 shutil.rmtree(self.scratch, ignore_errors=True)
             self.scratch.mkdir(exist_ok=True)
@@ -56,14 +62,13 @@ class Bench:
             )
             while run == 0 and process.poll() is None:
                 with suppress(psutil.Error):
-                    peak = max(
-                        peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
-                    )
-                time.sleep(0.005)
+                    sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
+                    peak, own = max(peak, sum(sizes)), max(own, sizes[0])
+                time.sleep(0.02)
             if process.wait() > 1:
                 raise SystemExit(f"failed: {command}")
             times.append(time.perf_counter() - began)
-        return Cost(statistics.median(times[1:]), peak)
+        return Cost(statistics.median(times[1:] or times), peak, own)
 
     def onnxfit(self, *words: object, fresh: bool = True, repeats: int | None = None) -> Cost:
         return self.measure(sys.executable, "-m", "onnxfit", *words, "ep=qnn", fresh=fresh, repeats=repeats)
@@ -82,15 +87,31 @@ def memory_row(ours: Cost, against: str, theirs: float, most: float | None) -> R
 
 def analyze(bench: Bench) -> Iterator[Row]:
     ours, load = bench.onnxfit("analyze", bench.bert), bench.python(f"import onnx; onnx.load({str(bench.bert)!r})")
-    yield time_row("analyze BERT-base, empty cache", ours, "`onnx.load`", load.seconds, 1.5)
-    yield memory_row(ours, "the file", bench.bert.stat().st_size, 0.6)
+    yield time_row("analyze BERT-base, empty cache", ours, "`onnx.load`", load.seconds, 1)
+    yield memory_row(ours, "the file", bench.bert.stat().st_size, 0.5)
 
 
 def build(bench: Bench) -> Iterator[Row]:
-    slim = bench.measure(workloads.onnxslim(bench.work), bench.bert, "slim.onnx", repeats=1)
+    slim = bench.measure(workloads.onnxslim(bench.work), bench.bert, "slim.onnx", repeats=0)
     ours = bench.onnxfit("build", bench.bert, "--no-verify")
-    yield time_row("build it, empty cache, no verification", ours, "onnxslim", slim.seconds, 0.5)
+    yield time_row("build it, empty cache, no verification", ours, "onnxslim", slim.seconds, 0.08)
     yield memory_row(ours, "the file", bench.bert.stat().st_size, 1)
+
+
+def decoder(bench: Bench) -> Iterator[Row]:
+    model = workloads.exported(bench.work, "smollm2_d")
+    ours, load = bench.onnxfit("analyze", model), bench.python(f"import onnx; onnx.load({str(model)!r})")
+    yield time_row("analyze SmolLM2-135M, empty cache", ours, "`onnx.load`", load.seconds, 1.5)
+    slim = bench.measure(workloads.onnxslim(bench.work), model, "slim.onnx", repeats=0)
+    ours = bench.onnxfit("build", model, "--no-verify", repeats=1)
+    yield time_row("build it, empty cache, no verification", ours, "onnxslim", slim.seconds, 0.3)
+
+
+def rounds(bench: Bench) -> Iterator[Row]:
+    words = ("build", workloads.flawed(bench.work, 20_000), "--no-verify")
+    first = bench.onnxfit(*words, "build.max_optim_iterations=0", repeats=1)
+    later = bench.onnxfit(*words, fresh=False, repeats=0)
+    yield time_row("a later round that changes one node of 20,000", later, "the first round", first.seconds, 0.3)
 
 
 def again(bench: Bench) -> Iterator[Row]:
@@ -120,35 +141,54 @@ def fine_tunes(bench: Bench) -> Iterator[Row]:
 
 
 def large(bench: Bench) -> Iterator[Row]:
-    ours = bench.onnxfit("build", workloads.large(bench.work), "--no-verify", repeats=1)
-    yield (
-        "build 5.4 GB with external data",
-        f"{ours.bytes / 1e6:,.0f} MB of 1,000, in {ours.seconds:.0f} s",
-        ours.bytes / 1e9,
-        1,
-    )
+    ours = bench.onnxfit("build", model := workloads.large(bench.work), "--no-verify", repeats=0)
+    yield "build 5.4 GB, no verification", f"{ours.bytes / 1e6:,.0f} MB in {ours.seconds:.0f} s", ours.bytes / 1e9, 1
+    ours = bench.onnxfit("build", model, *quantize.FIXED, "--no-verify", "--data", model.with_suffix(".npz"), repeats=0)
+    figures = f"{ours.own_bytes / 1e6:,.0f} MB in {ours.seconds:.0f} s"
+    yield "quantize it, without the process that runs it", figures, ours.own_bytes / 1e9, 1
+
+
+def quantizing(bench: Bench) -> Iterator[Row]:
+    data = bench.bert.with_suffix(".calibration.npz")
+    bench.onnxfit("build", bench.bert, *quantize.FLOAT, "-o", fitted := bench.work / "fitted.onnx", repeats=0)
+    quantize.without_infinities(fitted)
+    theirs = bench.measure(sys.executable, "-c", quantize.RECIPE, fitted, data, "vendor.onnx", repeats=0)
+    ours = bench.onnxfit("build", bench.bert, *quantize.FIXED, "--no-on-device", "--data", data, repeats=0)
+    yield time_row("quantize BERT-base to w8a16, no device check", ours, "the vendor's recipe", theirs.seconds, 1)
+    yield memory_row(ours, "the vendor's recipe", theirs.bytes, 0.5)
+
+
+def search(bench: Bench) -> Iterator[Row]:
+    model, pins = workloads.exported(bench.work, "minilm"), ("+shapes.batch_size=1", "+shapes.sequence_length=128")
+    words = ("build", model, *pins, "--data", model.with_suffix(".calibration.npz"))
+    one, ours = (bench.onnxfit(*words, *each, repeats=0) for each in (quantize.FIXED, quantize.AUTO))
+    yield time_row("quantize=auto on MiniLM, with the device check", ours, "w8a16", one.seconds, 10)
+    ours = bench.onnxfit(*words, "quantize=auto", "verify.min_snr_db=20", fresh=False, repeats=0)
+    yield time_row("the same again, for 20 dB in place of 25", ours, "w8a16", one.seconds, None)
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
-    for words in (["analyze"], ["build", "--no-verify"]):
-        few, many = (bench.onnxfit(*words, workloads.deep(bench.work, nodes), repeats=1) for nodes in (5_000, 50_000))
-        yield time_row(f"{words[0]} 50,000 nodes", many, "5,000 nodes", few.seconds, 12)
-    few, many = (bench.onnxfit("analyze", workloads.zoo(bench.work, models), repeats=1) for models in (20, 200))
-    yield time_row("analyze 200 different models", many, "20 models", few.seconds, 12)
+    few, many = (workloads.deep(bench.work, nodes) for nodes in (5_000, 50_000))
+    ours, load = bench.onnxfit("analyze", many), bench.python(f"import onnx_ir; onnx_ir.load({str(many)!r})")
+    yield time_row("analyze 50,000 nodes in equal layers", ours, "`onnx_ir.load`", load.seconds, 3)
+    yield time_row("the same", ours, "5,000 nodes", bench.onnxfit("analyze", few).seconds, 10)
+    less, more = (bench.onnxfit("build", each, "--no-verify", repeats=1) for each in (few, many))
+    yield time_row("build them, no verification", more, "5,000 nodes", less.seconds, 10)
+    less, more = (bench.onnxfit("analyze", workloads.zoo(bench.work, models), repeats=1) for models in (20, 200))
+    yield time_row("analyze 200 different models", more, "20 models", less.seconds, 10)
 
 
 def winml(bench: Bench) -> Iterator[Row]:
     theirs = bench.measure(
-        workloads.winml(bench.work), "analyze", "-m", bench.bert, "--ep", "qnn", "--device", "npu", repeats=1
+        workloads.winml(bench.work), "analyze", "-m", bench.bert, "--ep", "qnn", "--device", "npu", repeats=0
     )
     ours = bench.onnxfit("analyze", bench.bert)
     yield time_row("analyze BERT-base, empty cache", ours, "winml-cli 0.4", theirs.seconds, None)
     yield memory_row(ours, "winml-cli", theirs.bytes, None)
 
 
-CASES: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    case.__name__: case for case in (analyze, winml, build, again, sweep, fine_tunes, large, scaling)
-}
+ALL = (analyze, winml, build, again, sweep, fine_tunes, decoder, scaling, rounds, large, quantizing, search)
+CASES: dict[str, Callable[[Bench], Iterator[Row]]] = {case.__name__: case for case in ALL}
 
 
 def main() -> None:

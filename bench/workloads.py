@@ -43,12 +43,15 @@ def winml(work: Path) -> Path:
     return environment(work / "winml", "--no-deps winml-cli==0.4.0", WINML_NEEDS) / "winml"
 
 
-def bert(work: Path) -> Path:
+def exported(work: Path, name: str) -> Path:
+    """A model of make_zoo.py, with the samples of make_inputs.py beside it."""
+
     def export(folder: Path) -> None:
         python = environment(work / "exporter", "torch==2.13.0 transformers onnx onnxscript") / "python"
-        subprocess.run([python, Path(__file__).with_name("make_zoo.py"), folder, "bert_op17"], check=True)
+        for script in ("make_zoo.py", "make_inputs.py"):
+            subprocess.run([python, Path(__file__).with_name(script), folder, name], check=True)
 
-    return once(work / "zoo", export) / "bert_op17.onnx"
+    return once(work / name, export) / f"{name}.onnx"
 
 
 def fine_tunes(work: Path, base: Path, count: int) -> Path:
@@ -96,6 +99,18 @@ def deep(work: Path, nodes: int) -> Path:
     )
 
 
+def flawed(work: Path, nodes: int) -> Path:
+    """As `deep`, with one node at the end that falls back."""
+
+    def fill(folder: Path) -> None:
+        graph = (model := small_chain(nodes // 5)).graph
+        graph.node.append(helper.make_node("Softsign", [graph.output[0].name], ["y"], "flaw"))
+        graph.output[0].name = "y"
+        onnx.save(model, folder / "flawed.onnx")
+
+    return once(work / f"flawed_{nodes}", fill) / "flawed.onnx"
+
+
 def zoo(work: Path, models: int) -> Path:
     def fill(folder: Path) -> None:
         for number in range(models):
@@ -121,5 +136,6 @@ def large(work: Path, layers: int = 80, width: int = 4096) -> Path:
                 )
 
             onnx.save(chain(layers, width, weight), folder / "large.onnx")
+        np.savez(folder / "large.npz", x0=np.random.default_rng(0).random((4, 4, width), np.float32) / 100)
 
     return once(work / "large", fill) / "large.onnx"

@@ -28,7 +28,7 @@ from .loop import Loop
 from .optimize import one_pass
 from .parts import Part, for_each
 from .precision import Plan, Precision
-from .results import blocks_of, describe, difference, differs, save_nodes
+from .results import blocks_of, describe, difference, differs, is_ours, save_nodes
 from .run import Run
 from .saving import save_with_lock
 
@@ -95,7 +95,7 @@ async def _fitted(run: Run, target: Target, part: Part) -> Part:
     first = await checked(run, optimized(original, config.first_round(), config).model, loop.target, config)
     await compute_all(each.analysis() for each in (before, first))  # Side by side.
     while failed := await differs(variant := await loop.fit(before), config, part.report):
-        if failed.capability not in set(variant.capabilities) - set(config.optim.selection()) or not failed.capability:
+        if not (failed.capability and is_ours(failed.capability, variant, config)):
             raise OutputsDiffer(difference(failed))
         loop.drop(failed.capability, difference(failed))
     return replace(part, variant=variant)

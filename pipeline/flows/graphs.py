@@ -133,7 +133,7 @@ async def checked(run: Run, model: Model, target: Target, config: Config, whole:
 
 def expected(original: Original) -> Samples:
     """The reference is always the original with nothing optimized, since even ONNX Runtime's basic level can err."""
-    return catalog.outputs(model=original.model, feeds=original.feeds, level="disable")
+    return catalog.outputs(model=catalog.prepare(model=original.model), feeds=original.feeds, level="disable")
 
 
 def compared(

@@ -20,7 +20,10 @@ from .run import Run
 
 
 async def differs(variant: Variant, config: Config, report: Report) -> Verification | None:
-    """Verify, and return the verification if it fails. It names the capability to blame and the first wrong tensor."""
+    """Verify, and return the verification if it fails. It names the capability to blame.
+
+    If that was the user's choice, the job ends here, and it is worth more runs to name the first wrong tensor too.
+    """
     original = variant.original
     found = await _verified(variant, config)
     report.verification = found if config.verify.enabled or found.passed is False else None
@@ -31,9 +34,15 @@ async def differs(variant: Variant, config: Config, report: Report) -> Verificat
         return (await _verified(optimized(original, enabled, config), config)).passed is False
 
     guilty = await culprit(variant.capabilities, (), is_wrong) or config.optim.rules
-    first = await compute(diverging(original, variant.model, config)) if config.verify.enabled else None
+    is_final = config.verify.enabled and not is_ours(guilty, variant, config)
+    first = await compute(diverging(original, variant.model, config)) if is_final else None
     report.verification = replace(report.verification, capability=guilty, first_divergence=first)
     return report.verification
+
+
+def is_ours(capability: str | None, variant: Variant, config: Config) -> bool:
+    """Whether autoconf turned it on, so that it may be dropped."""
+    return capability in variant.capabilities and capability not in config.optim.selection()
 
 
 async def _verified(variant: Variant, config: Config) -> Verification:

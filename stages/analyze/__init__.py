@@ -6,4 +6,6 @@ check       a verdict on each resolved node, the partitions, and the causes of f
 ranges      from samples/, for `half_precision` to add what overflows
 inform      the remarks of the `validators`
 aggregate   all of that in terms of the user's nodes
+
+Where layers repeat, the graphs lack most of them: see `model.layers`, and `twins` for when that is sound.
 """

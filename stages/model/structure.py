@@ -4,6 +4,7 @@ Everything else is replaced by a stand-in that depends on nothing but its place,
 fine-tune has the structure of its base model. The structure is still a model that ONNX Runtime opens.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -90,9 +91,13 @@ def _decisive(nodes: list[onnx.NodeProto], constants: set[str]) -> set[str]:
 def _stand_in(tensor: TensorProto, place: int) -> None:
     if protos.byte_count(tensor) >= LARGE:
         protos.set_reference(tensor, ZEROS)
-        return
-    # Small ones differ from each other, or ONNX Runtime would merge them and then the nodes that use them.
-    values = 1 + (place + np.arange(math.prod(tensor.dims))) % 5 + place % 61 / 64
+    else:
+        protos.set_data(tensor, _filler(tensor.data_type, math.prod(tensor.dims), place % (5 * 61)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _filler(data_type: int, count: int, place: int) -> bytes:
+    """Small ones differ from each other, or ONNX Runtime would merge them and then the nodes that use them."""
+    values = 1 + (place + np.arange(count)) % 5 + place % 61 / 64
     with np.errstate(invalid="ignore"):  # The narrowest types wrap around.
-        filler = onnx.numpy_helper.from_array(values.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)))
-    protos.set_data(tensor, filler.raw_data)
+        return onnx.numpy_helper.from_array(values.astype(onnx.helper.tensor_dtype_to_np_dtype(data_type))).raw_data

@@ -154,7 +154,7 @@ def _shape(tensor: onnx.TypeProto.Tensor) -> list[int]:
     return [dim.dim_value if dim.HasField("dim_value") else 2 for dim in tensor.shape.dim]
 
 
-def _numbers(dtype: np.dtype[Any], shape: list[int], style: Style, random: np.random.Generator) -> Any:
+def _numbers(dtype: np.dtype[Any], shape: list[int], style: Style, random: "np.random.Generator") -> Any:
     if dtype.kind == "b":
         return random.random(shape) < 0.6
     if dtype.kind in "iu":  # A few integers may well be sizes, which must stay small.

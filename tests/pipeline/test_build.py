@@ -11,6 +11,7 @@ from models import CASES, EXAMPLE, saved
 from placement import placement
 
 from onnxfit.stages.providers import books
+from onnxfit.stages.runtime import client
 
 NO_KERNEL = "g (bfloat16[2] x) => (bfloat16[2] y) { [t] y = Tanh(x) }"
 SIX_NODES = """g (float[2,2] x) => (float[2,2] y)
@@ -109,6 +110,21 @@ def test_build_drops_a_choice_of_autoconf_that_changes_the_outputs():
     result = onnxfit("build", model, "ep=qnn", "verify.atol=0", "verify.rtol=0")
     assert result.status == 0 and result.job["verification"]["passed"]
     assert "expand-erf" not in result.job["output"]["capabilities"] and "Dropped expand-erf" in result.job["notes"][0]
+
+
+def test_the_original_is_run_once_through_rounds_a_bisection_and_the_device_check(monkeypatch):
+    graphs, call = [], client.call
+
+    def watched(workspace, function, **arguments):
+        if function == "sessions:run":
+            graphs.append([node.op_type for node in onnx.load(arguments["model"]).graph.node])
+        return call(workspace, function, **arguments)
+
+    monkeypatch.setattr(client, "call", watched)
+    model = saved("g (float[2,8] x) => (float[2,8] y) <int64[4] z = {0, 1, 0, -1}> { e = Erf(x) y = Pad(e, z) }")
+    job = onnxfit("build", model, "ep=qnn", "verify.atol=0", "verify.rtol=0").job
+    assert job["verification"]["device"] and "Dropped expand-erf" in str(job["notes"])
+    assert graphs.count(["Erf", "Pad"]) == 1 and len(graphs) > 3
 
 
 def test_a_second_run_computes_nothing_and_imports_no_onnx():

@@ -10,7 +10,7 @@ from proving import weighted
 from onnxfit.stages.model import layers
 from onnxfit.stages.runtime import client
 
-# Each makes {y} of {x}. {n} sets its other names apart, {r} is an earlier value, and `shared` is from before all layers.
+# Each makes {y} of {x}. {n} sets its other names apart, {r} is an earlier value, and all layers read `shared`.
 STEPS = [
     "m{n} = MatMul({x}, w{n}) {y} = Add(m{n}, b{n})",
     "{y} = Add({x}, {r})",
