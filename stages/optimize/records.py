@@ -4,6 +4,8 @@ from ..model.records import Model
 
 LEVELS = ("disable", "basic", "extended", "all")
 """ONNX Runtime's optimization levels, from none to all."""
+LEAST_EXPONENT = -60.0
+"""Its Exp is 1e-26, which is as good as 0 beside 1. Further down, QNN's Exp gives garbage."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ...model.draft import RESHAPES, Declined, Draft, dims, dtype, given, need
 from ...model.editor import Replacement, Rewrite
 from ...model.reading import attribute, is_op, operand, producer, rank
 from ...patterns.attention import nan_guard
+from ..records import LEAST_EXPONENT
 
 NEARLY_INFINITE = 1e9
 """From here on, a constant is taken to stand for infinity."""
@@ -20,7 +21,6 @@ FLOOR = -MASKING / 2
 """Every masked score is below this, and no other."""
 MAX_MASK_BYTES = 16 << 20
 MAX_DEPTH = 12
-LEAST_EXPONENT = -60.0
 UNBOUNDED = "its masks are not known to be finite"
 
 BOUNDING = ("Clip", "Max", "Min")

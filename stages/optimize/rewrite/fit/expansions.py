@@ -11,7 +11,8 @@ from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Editor, Replacement, Rewrite
 from ....model.reading import attribute, operand
 from ...passes import matches, on_nodes
-from .losses import LEAST_EXPONENT, log_of_sum
+from ...records import LEAST_EXPONENT
+from .losses import log_of_sum
 from .ranks import transposed
 from .selections import bounded, one_hot
 

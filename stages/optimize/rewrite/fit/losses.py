@@ -7,11 +7,10 @@ import onnx_ir as ir
 from ....model.draft import Draft, dims, dtype, given
 from ....model.editor import Replacement, Rewrite
 from ....model.reading import attribute, operand
+from ...records import LEAST_EXPONENT
 from .axes import cast, counting, view
 from .selections import is_first_largest, lines
 
-LEAST_EXPONENT = -60.0
-"""Its Exp is 1e-26, which is as good as 0 beside 1. Further down, QNN's Exp gives garbage."""
 SMALL = 0.01
 
 

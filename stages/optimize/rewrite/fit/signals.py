@@ -7,8 +7,8 @@ import onnx_ir as ir
 from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Replacement
 from ....model.reading import attribute, operand
+from ...records import LEAST_EXPONENT
 from .axes import cast, identity, multiplied, sliced
-from .losses import LEAST_EXPONENT
 from .ranks import transposed
 
 MAX_POINTS = 2048
