@@ -50,6 +50,8 @@ class Provider:
     """It can take nodes inside an If, Loop or Scan that it does not take itself."""
     not_alone: tuple[str, ...] = ()
     """It gives back a partition that is one node of these types; "*" is any type."""
+    refused_as_groups: tuple[str, ...] = ()
+    """It takes no form of these, yet sees their QDQ groups. So their Q and DQ nodes fall back with them."""
     not_first: tuple[str, ...] = ()
     """It takes nothing of a model with at most `TINY` nodes, if the first is of one of these types."""
     infers_ranks: bool = False
@@ -76,6 +78,7 @@ TABLE = (
         simulates=True,
         enters_bodies=False,
         not_alone=("QuantizeLinear", "DequantizeLinear"),
+        refused_as_groups=("Erf", "NonZero", "ReduceProd"),
     ),
     Provider(
         "openvino",

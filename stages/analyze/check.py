@@ -58,7 +58,7 @@ def check(
         return ruling
 
     rulings: Rulings = {}
-    for unit in _units(model, judge):
+    for unit in _units(model, judge, target.entry):
         rulings |= dict.fromkeys(unit.nodes, decide(unit))
     for unit in patterns:  # A pattern that is refused says only that its nodes are on their own.
         if (ruling := decide(unit)).outcome in (*COMPILED, "fails"):
@@ -134,10 +134,10 @@ def _taken(rulings: Rulings) -> set[ir.Node]:
     return {node for node, ruling in rulings.items() if ruling.outcome in COMPILED}
 
 
-def _units(model: ir.Model, judge: Judge) -> Iterator[Unit]:
+def _units(model: ir.Model, judge: Judge, provider: Provider) -> Iterator[Unit]:
     for unit in units(all_nodes(model)):
         is_whole = len(unit.nodes) == 1 or not judge.book.rules or judge.book.knows_quantized(unit.subject)
-        yield from [unit] if is_whole else map(alone, unit.nodes)
+        yield from [unit] if is_whole or unit.subject in provider.refused_as_groups else map(alone, unit.nodes)
 
 
 def _given_back(graph: ir.Graph, rulings: Rulings, partitioner: Partitioner, provider: Provider) -> Rulings:

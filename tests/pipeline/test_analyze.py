@@ -52,6 +52,14 @@ MODELS = {
         [v] v = com.microsoft.DequantizeLinear(z, s, z) [pad] p = Pad(d, pads, v)
         [r] r = com.microsoft.QuantizeLinear(p, s, z) [e] e = com.microsoft.DequantizeLinear(r, s, z)
         [b] y = Tanh(e) }""",
+    **{
+        f"a quantized {op}": f"""g (float[2,4] x) => (float[?,?] y) <float s = {{0.1}}, uint8 z = {{3}}> {{
+        [a] a = Tanh(x) [q] q = QuantizeLinear(a, s, z) [d] d = DequantizeLinear(q, s, z) [op] p = {op}(d)
+        [r] r = QuantizeLinear(p, s, z) [e] e = DequantizeLinear(r, s, z) [b] y = Tanh(e) }}"""
+        for op in ("Erf", "ReduceProd", "Softsign")
+    },
+    "a quantized NonZero": """g (float[8] x) => (int64[1,?] y) <float s = {0.1}, uint8 z = {3}>
+        { [a] a = Tanh(x) [q] q = QuantizeLinear(a, s, z) [d] d = DequantizeLinear(q, s, z) [nz] y = NonZero(d) }""",
     "sequences": """g (float[4,2] x) => (float[2,2] y) <int64 i = {0}, int64 n = {2}>
         { [split] s = SplitToSequence(x, n) [at] y = SequenceAt(s, i) }""",
     "the default domain by name": """<ir_version: 8, opset_import: ["ai.onnx" : 17]>
