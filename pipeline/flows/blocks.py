@@ -7,10 +7,12 @@ ranges → (histograms) → calibrate ┐
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File, Model
+from onnxfit.stages.providers.records import Target
 from onnxfit.stages.quantize.records import Calibration, Quantized
 from onnxfit.stages.samples.records import Ranges
 
@@ -58,13 +60,14 @@ async def quantizer_for(model: Model, calibration: Calibration, config: Config) 
     return Quantizer(model, calibration, named, targets.limiting_rules(config)[0], config.ep.name, is_classifier)
 
 
-def calibrated(variant: Variant, ranges: Ranges, config: Config) -> Calibration:
+def calibrated(variant: Variant, ranges: Ranges, target: Target, config: Config) -> Calibration:
     model, settings = variant.model, config.quantize
+    calibrate = partial(catalog.calibrate, model=model, ranges=ranges, takes_floats=target.takes_floats)
     if settings.ranges == "minmax" or variant.original.calibration is None:
-        return catalog.calibrate(model=model, ranges=ranges)
+        return calibrate()
     counts = catalog.histograms(model=model, ranges=ranges, feeds=variant.original.calibration)
     percentile = settings.percentile if settings.ranges == "percentile" else None
-    return catalog.calibrate(model=model, ranges=ranges, histograms=counts, percentile=percentile)
+    return calibrate(histograms=counts, percentile=percentile)
 
 
 async def with_held_back(original: Original, config: Config) -> Original:

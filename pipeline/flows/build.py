@@ -112,7 +112,7 @@ def _ranges(part: Part, parts: Sequence[Part]) -> Ranges:
 async def _quantized(run: Run, target: Target, parts: Sequence[Part], agreed: Plan, part: Part) -> Part:
     """The first part's plan is put in `agreed`, and is then the next one's."""
     config, variant = part.job.config, part.variant
-    quantizer = await quantizer_for(variant.model, calibrated(variant, _ranges(part, parts), config), config)
+    quantizer = await quantizer_for(variant.model, calibrated(variant, _ranges(part, parts), target, config), config)
     plan, model = await Precision(run, part.job, target, variant, quantizer, part.report).settle(agreed)
     agreed |= plan
     part = replace(part, variant=replace(variant, model=model))

@@ -68,3 +68,13 @@ def settings(node: ir.Node) -> dict[str, object]:
     return {
         a.name: fingerprint(a.value) if a.type == kinds.TENSOR else repr(a.value) for a in own if a.type != kinds.GRAPH
     }
+
+
+def weight_of(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """A constant, or a Transpose of one, which is how a head is tied to an embedding. That is computed when read."""
+    node = value.producer() if value is not None else None
+    if node is None or node.op_type != "Transpose" or (tensor := constant(node.inputs[0])) is None:
+        return constant(value)
+    order = [*node.attributes.get_ints("perm", [*range(len(tensor.shape))][::-1])]
+    shape = ir.Shape([tensor.shape[axis] for axis in order])
+    return ir.LazyTensor(lambda: ir.Tensor(tensor.numpy().transpose(order).copy()), tensor.dtype, shape)

@@ -10,7 +10,7 @@ from onnxfit.cache.blobs import Blob
 
 from ..errors import BadInput
 from ..model import graphs
-from ..model.constants import Array, constant
+from ..model.constants import Array, constant, weight_of
 from ..model.draft import given
 from ..model.qdq import QUANTIZERS
 from ..model.reading import opset
@@ -19,7 +19,7 @@ from ..runtime.values import decode
 from ..samples.ranges import channels_of
 from ..samples.records import Ranges
 from ..workspace import Workspace
-from . import clipping, outliers, saturation
+from . import clipping, outliers, saturation, streams
 from .records import Bounds, Calibration
 
 QUANTIZED = (*QUANTIZERS, "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulNBits")
@@ -28,7 +28,12 @@ HEADROOM = {8: 1, 16: 2}
 
 
 def calibrate(
-    workspace: Workspace, model: Model, ranges: Ranges, histograms: Blob | None = None, percentile: float | None = None
+    workspace: Workspace,
+    model: Model,
+    ranges: Ranges,
+    takes_floats: bool,
+    histograms: Blob | None = None,
+    percentile: float | None = None,
 ) -> Calibration:
     """With `histograms`, outliers are left out: by `percentile`, or else for the least squared error."""
     opened = graphs.read(workspace, model.graph)
@@ -53,8 +58,9 @@ def calibrate(
     )
     channels = decode(workspace.blobs.read(ranges.channels)) if ranges.channels else {}
     shifts = _shifts(opened.graph, channels)
+    kept_float = streams.too_coarse(opened.graph, wide, ranges.usual_row) if takes_floats else set()
     return Calibration(
-        {name: (*narrow[name], *wide[name]) for name in narrow if name in wide},
+        {name: (*narrow[name], *wide[name]) for name in narrow if name in wide and name not in kept_float},
         {name: "".join(map(str, own)) for name, own in shifts.items()},
         {name: _short((channels[name][0] / 2.0**own).max() * HEADROOM[16]) for name, own in shifts.items()},
     )
@@ -80,7 +86,7 @@ def _shifts(graph: ir.Graph, channels: dict[str, Array]) -> dict[str, Array]:
     weights, shared = defaultdict[str, list[ir.TensorProtocol]](list), set[str]()
     for node in filter(channels_of, graph):
         x, weight = map(given, node.inputs)
-        if x.name in channels and (tensor := constant(weight)) is not None:
+        if x.name in channels and (tensor := weight_of(weight)) is not None:
             weights[x.name].append(tensor)
             shared |= {x.name} if len(weight.uses()) > 1 else set()  # Each layer would need a copy of its own.
     usable = {name: own for name, own in weights.items() if name not in shared and np.isfinite(channels[name]).all()}

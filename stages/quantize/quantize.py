@@ -1,7 +1,7 @@
 """Each node in the first form of its scheme that the provider takes. With none, it stays float."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -10,11 +10,11 @@ import onnx_ir as ir
 from onnxfit.conf.providers import PROVIDERS
 
 from ..model import graphs
-from ..model.constants import constant
+from ..model.constants import constant, weight_of
 from ..model.draft import Declined, Draft, given
 from ..model.editor import Editor, Replacement
 from ..model.qdq import group, is_setting
-from ..model.reading import attribute, bodies, is_op, varying
+from ..model.reading import attribute, bodies, is_op, producer, varying
 from ..model.records import File, Model
 from ..providers import books
 from ..providers.features import features
@@ -41,6 +41,7 @@ def quantize(
     editor.infer()
     nodes, moving = list(opened.graph), varying(opened.graph)
     schemes = {nodes[at]: name for name, own in places.items() for at in own if _has_floats(nodes[at], moving)}
+    _untie(editor, schemes)
     guards = set(filter(is_guard, nodes))
     groups = Groups(
         workspace, editor, calibration, _even_out(editor, schemes, calibration), PROVIDERS[provider], guards
@@ -73,6 +74,14 @@ def _has_floats(node: ir.Node, moving: set[ir.Value]) -> bool:
         v for place, v in enumerate(node.inputs) if v and v.dtype == ir.DataType.FLOAT and not is_setting(node, place)
     )
     return is_op(node, node.op_type) and not bodies(node) and not moving.isdisjoint(node.outputs) and any(floats)
+
+
+def _untie(editor: Editor, nodes: Iterable[ir.Node]) -> None:
+    """A weight that is read through a Transpose gets a copy, since each reader rounds it in a way of its own."""
+    for value in dict.fromkeys(value for node in nodes for value in node.inputs if value):
+        if (tie := producer(value, "Transpose")) and (tensor := weight_of(value)) is not None:
+            editor.fold(value, tensor)
+            editor.prune([tie])
 
 
 def _forms(name: str) -> Iterator[Form]:

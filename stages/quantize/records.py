@@ -23,7 +23,10 @@ SCHEMES = {"w4a16": Scheme(4, 16), "w8a8": Scheme(8, 8), "w8a16": Scheme(8, 16)}
 @dataclass(frozen=True)
 class Calibration:
     ranges: dict[str, tuple[float, float, float, float]]
-    """By tensor: the lowest and highest value for 8 bits, and then for 16. A constant is listed only to be clipped."""
+    """By tensor: the lowest and highest value for 8 bits, and then for 16.
+
+    A constant is listed only to be clipped. Any other tensor that is not listed stays float.
+    """
     shifts: dict[str, Annotated[str, msgspec.Meta(pattern="^[0-9]*$")]] = field(default_factory=dict)
     """By tensor, a digit for each channel: so many factors of 2 move from it into the weights that it meets."""
     balanced: dict[str, float] = field(default_factory=dict)
@@ -41,7 +44,7 @@ class Quantized:
     groups: int
     """How many nodes were quantized."""
     left: dict[str, int]
-    """By operator, the nodes that stay float because the provider takes no quantized form of them."""
+    """By operator, the nodes that stay float for want of a quantized form, or of a range that 16 bits hold."""
     widened: dict[str, int]
     """Likewise, those that have more bits than their scheme."""
 

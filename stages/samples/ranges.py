@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxfit.cache.blobs import Blob
 
 from ..model import graphs
-from ..model.constants import Array, constant
+from ..model.constants import Array, weight_of
 from ..model.editor import Editor
 from ..model.reading import is_op, operand
 from ..model.records import Model
@@ -22,12 +22,18 @@ from .watching import Figure, Watch
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 LARGEST = float(np.finfo(np.float32).max)
+TINY = np.array(1e-30, np.float32)
 SAME_RANGE = ("Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 ROWS = {"Softmax": 0, "Attention": 3}
 """The input whose rows must each keep a value that is not masked."""
 MASKED = -1e3
 """A row with no score above this is all masked."""
-MERGED = {"min": np.fmin, "max": np.fmax, "row": np.fmin, "live row": np.fmin, "peak": np.fmax, "energy": np.add}
+NORMS = ("LayerNormalization", "RMSNormalization")
+MERGED = dict.fromkeys(("min", "row", "live row", "usual"), np.fmin) | {
+    "max": np.fmax,
+    "peak": np.fmax,
+    "energy": np.add,
+}
 
 
 def ranges(workspace: Workspace, model: Model, typed: Blob, feeds: Samples, calibrates: bool = False) -> Ranges:
@@ -61,7 +67,7 @@ def ranges(workspace: Workspace, model: Model, typed: Blob, feeds: Samples, cali
     integers = {name: bounds.pop(name) for name in list(bounds) if types[name] in INTEGERS}
     channels = {n: np.stack([v, found[n, "energy"]]) for (n, kind), v in found.items() if kind == "peak"}
     stored = workspace.blobs.put(encode(channels)) if channels else None
-    return Ranges(bounds, numbers("row"), None, integers, numbers("live row"), stored)
+    return Ranges(bounds, numbers("row"), None, integers, numbers("live row"), stored, numbers("usual"))
 
 
 def _place(watch: Watch, names: set[str], calibrates: bool) -> dict[str, str]:
@@ -90,6 +96,11 @@ def _place(watch: Watch, names: set[str], calibrates: bool) -> dict[str, str]:
             flat = watch.add("Reshape", x, np.array([-1, width], np.int64))
             figures[str(x.name), "peak"] = watch.reduce("ReduceMax", watch.add("Abs", flat), 0)
             figures[str(x.name), "energy"] = watch.reduce("ReduceSumSquare", flat, 0)
+        if calibrates and x and is_op(node, *NORMS):
+            wide = watch.add("Cast", x, to=1)
+            squares = watch.add("Add", watch.reduce("ReduceMean", watch.add("Mul", wide, wide), -1), TINY)
+            usual = watch.add("Exp", watch.reduce("ReduceMean", watch.add("Log", squares)))
+            figures[str(x.name), "usual"] = watch.add("Sqrt", usual)
 
     extremes(watch.model.graph.inputs)
     watch.place(visit)
@@ -98,6 +109,6 @@ def _place(watch: Watch, names: set[str], calibrates: bool) -> dict[str, str]:
 
 def channels_of(node: ir.Node) -> int | None:
     """For a MatMul by a float32 matrix of weights: how many channels it sums over."""
-    weight = constant(operand(node, 1)) if is_op(node, "MatMul") else None
+    weight = weight_of(operand(node, 1)) if is_op(node, "MatMul") else None
     is_matrix = weight is not None and weight.dtype == ir.DataType.FLOAT and len(weight.shape) == 2
     return weight.shape.numpy()[0] if weight is not None and is_matrix else None

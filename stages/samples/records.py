@@ -62,6 +62,8 @@ class Ranges:
     """For calibration: as `lowest_row`, without the rows that are all masked."""
     channels: Blob | None = None
     """For calibration: the peak and the energy of each channel, of what is multiplied by a matrix of weights."""
+    usual_row: dict[str, float] = field(default_factory=dict)
+    """For calibration: of what a norm reads, the geometric mean of its rows' RMS, in the sample where that is least."""
 
 
 @dataclass(frozen=True)

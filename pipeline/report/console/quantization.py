@@ -12,9 +12,12 @@ def lines(found: Quantization, size: int) -> dict[str, str]:
     plan = ", ".join(f"{count(number, 'block')} in {scheme}" for scheme, number in schemes)
     said = {"quantized": f"{plan}; {size / found.float_bytes:.2f} of the float model's size"}
     said["samples"] = f"{found.calibrated_on:,} to calibrate on, and {found.held_back:,} held back to measure on"
-    for label, nodes in (("left float", found.left_float), ("more bits", found.widened)):
+    for label, nodes, otherwise in (
+        ("left float", found.left_float, ", or whose values 16 bits cannot hold"),
+        ("more bits", found.widened, ""),
+    ):
         if listed := ", ".join(f"{number} {op_type}" for op_type, number in nodes.items()):
-            said[label] = f"{listed}, which the provider is not known to take in their scheme"
+            said[label] = f"{listed}, which the provider is not known to take in their scheme{otherwise}"
     if found.top1_agreement is not None:
         said["top-1"] = f"The float model's class for {found.top1_agreement:.1%} of those held back, on the CPU"
     if found.provider_options:
