@@ -13,8 +13,8 @@ from ..model.draft import RESHAPES
 from ..model.reading import is_op
 from .records import Bounds
 
-LEAST_DB = 40
-"""Below it, rounding the stream once costs more than a layer's 8-bit weights do."""
+LEAST_DB = 45
+"""Below it, rounding the stream once costs as much as a matrix of 8-bit weights does."""
 SUMS = ("Add", "Sub", "Cast", "Identity", "Transpose", *RESHAPES)
 
 
