@@ -29,7 +29,7 @@ from .run import Run
 
 Plan = dict[str, str]
 SAMPLES = 2
-"""How many show what a block costs. A whole plan is tried on all that were held back."""
+"""How many show what a block costs. A whole plan is tried on all."""
 ATTEMPTS = 6
 OVERSHOOT = 1.1
 """A plan that has too much noise is followed by one with this much less than would just do."""
@@ -83,7 +83,9 @@ class Precision:
                 plan = await compute(catalog.plan(options=options, budget=budget if left else 0))
             if tried and plan.schemes == tried[-1][0]:
                 break
-            tried.append((plan.schemes, noise := await self._try(plan.schemes, goal)))
+            if (noise := await self._noise_where_calibrated(plan.schemes)) <= goal:
+                noise = max(noise, await self._try(plan.schemes, goal))
+            tried.append((plan.schemes, noise))
             if noise <= goal:
                 return plan.schemes
             budget = min(budget, plan.noise) * goal / noise / OVERSHOOT
@@ -120,6 +122,13 @@ class Precision:
     async def _score(self, model: Model) -> Score:
         found = await checked(self.run, model, self.target, self.job.config)
         return replace(await compute(found.findings.score), risks=0)
+
+    async def _noise_where_calibrated(self, plan: Plan) -> float:
+        """A few inputs lose far more than most, and those that were held back are too few to show it."""
+        original, config = self.fitted.original, self.job.config
+        seen = Original(original.model, original.calibration or original.feeds)
+        found = await compute(compared(seen, self.quantizer.apply(plan).model, config, self._level, True))
+        return bar_of(config).noise(found.outputs)
 
     async def _try(self, plan: Plan, allowed: float = 1) -> float:
         """Put its analysis and its checks in the report. Returns its noise, as a share of what the bar allows."""

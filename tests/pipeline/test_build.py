@@ -153,7 +153,8 @@ def test_a_weight_changed_in_place_gives_a_new_result():
     with path.open("r+b") as file:
         file.seek(path.read_bytes().index(weight))
         file.write(np.float32(7).tobytes())
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    if os.name != "nt":  # Windows has no change time to tell by.
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert onnxfit("optimize", path, "--no-verify").job["output"]["digest"] != first
 
 

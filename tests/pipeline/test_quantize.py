@@ -11,6 +11,8 @@ from halves import data, on_npu
 from models import parse, saved
 from proving import weighted
 
+from onnxfit.flows.precision import ATTEMPTS
+
 CASES = Path(__file__).parent.parent / "build_cases"
 CPU_ONLY = ("ep=qnn", "--no-on-device", "--data", "data.npz", "-o", "out.onnx")
 
@@ -93,7 +95,10 @@ def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
     assert "w4a16" in schemes(first.job).values() and "float" in schemes(others[-1].job).values()
     for result, least in zip(others, (28, 55), strict=True):
         assert result.status == 0 and result.job["quantization"]["snr_db"] >= least
-        assert {"ranges", "calibrate"}.isdisjoint(result.ran) and result.ran.count("quantize") <= 3
+        assert {"ranges", "calibrate"}.isdisjoint(result.ran) and result.ran.count("quantize") <= ATTEMPTS
+    built(28)
+    on_all = onnxfit("verify", "model.onnx", "out.onnx", "--data", "data.npz").job["verification"]
+    assert on_all["snr_db"] >= 28 + 2
 
     block = [*schemes(first.job)][-1]
     assert schemes(built(5, f"+quantize.blocks.{block}=float").job)[block] == "float"
