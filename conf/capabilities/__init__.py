@@ -23,7 +23,7 @@ REGISTRY = {capability.name: capability for table in PIPES.values() for capabili
 BEFORE_QUANTIZING = (
     *("upgrade-opset", "conv-bn-fusion", "conv-add-fusion", "conv-mul-fusion", "gelu-singlegelu"),
     *("gelutanh-singlegelu", "layernormalization-singlelayernorm", "rmsnormalization-singlermsnorm"),
-    *("attention-expandedattention", "finite-attention-mask", "remove-isnan-in-attention-mask"),
+    *("attention-expandedattention", "finite-attention-mask", "remove-isnan-in-attention-mask", "cast-elimination"),
 )
 """Every tensor is rounded, so the fewer the better, and an infinite mask leaves no steps for the scores."""
 

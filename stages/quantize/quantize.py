@@ -63,6 +63,7 @@ def quantize(
 
     editor.rewrite(lambda node: as_group if node in schemes else None)
     editor.rewrite(lambda node: _kept_float if node not in cores and _is_enclosed(node, rules, opened) else None)
+    editor.rewrite(lambda node: _parted if node not in cores and _is_quantized_after(node) else None)
     result = graphs.store(workspace, editor.finish())
     size = sum(tensor.nbytes for tensor in graphs.tensors(opened) if tensor is not None and tensor.size > 1)
     return Quantized(result, size, len(cores), dict(+left), dict(+widened))
@@ -152,3 +153,12 @@ def _kept_float(node: ir.Node, op: Draft) -> Replacement:
     place = next(at for at, value in enumerate(inputs) if value and value.dtype == ir.DataType.FLOAT)
     inputs[place] = op.Mul(op.Mul(inputs[place], -1.0), -1.0)
     return op.like(node, *inputs)
+
+
+def _is_quantized_after(node: ir.Node) -> bool:
+    """QNN cannot compile a float RMSNorm whose result is quantized and then multiplied or added to."""
+    return is_op(node, "RMSNormalization") and any(is_op(each, "QuantizeLinear") for each in node.successors())
+
+
+def _parted(node: ir.Node, op: Draft) -> Replacement:
+    return op.Mul(op.Mul(op.like(node, *node.inputs)[0], -1.0), -1.0)

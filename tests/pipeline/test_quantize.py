@@ -252,8 +252,8 @@ def test_a_vendors_table_decides_for_a_provider_that_was_not_measured():
 
 def test_a_stream_with_a_few_huge_values_stays_float_and_a_tied_head_is_quantized():
     text = """g (int64[1,8] ids, float[1,8,1] loud) => (float[1,8,300] y) {
-        e = Gather(table, ids) s = Mul(loud, channel) h = Add(e, s) n = RMSNormalization(h, g) u = MatMul(n, up)
-        k = Add(h, u) m = RMSNormalization(k, g) t = Transpose(table) y = MatMul(m, t) }"""
+        e = Gather(table, ids) s = Mul(loud, channel) h = Add(e, s) n = RMSNormalization(h, g) b = Add(n, g)
+        u = MatMul(b, up) k = Add(h, u) m = RMSNormalization(k, g) t = Transpose(table) y = MatMul(m, t) }"""
     model = weighted(parse(text, 23), {"table": (300, 32), "up": (32, 32), "g": (32,)})
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(32, dtype=np.float32)[0] * 20_000, "channel"))
     ids = np.random.default_rng(0).integers(300, size=(8, 1, 8))
