@@ -155,7 +155,7 @@ class Precision:
     async def _described(self, plan: Plan) -> Quantization:
         original, verification, whole = self.fitted.original, self.report.verification, self.quantizer.apply(plan)
         assert verification and original.calibration
-        costs = await self._costs([*plan.items()])
+        costs = await self._costs([*plan.items()]) if self.job.config.verify.enabled else [None] * len(plan)
         actual = catalog.outputs(model=whole.model, feeds=original.feeds, level=self._level, is_reference=False)
         is_classifier = self.quantizer.ends_in_classifier
         top1 = catalog.top1(expected=expected(original), actual=actual, ends_in_classifier=is_classifier)

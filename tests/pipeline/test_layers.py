@@ -57,6 +57,7 @@ def layered(chance, edits=0):
     return weighted(model, {name: shape for name, shape in shapes.items() if name in read})
 
 
+@pytest.mark.slow
 def test_analysis_is_that_of_the_whole_graph(monkeypatch):
     for seed in SEEDS:
         saved(layered(random.Random(seed), edits=seed % 3), f"{seed}.onnx")

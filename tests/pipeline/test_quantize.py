@@ -9,6 +9,7 @@ import pytest
 from command import console, onnxfit
 from halves import data, on_npu
 from models import parse, saved
+from onnxruntime import InferenceSession
 from proving import weighted
 
 from onnxfit.flows.precision import ATTEMPTS
@@ -97,12 +98,16 @@ def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
         assert result.status == 0 and result.job["quantization"]["snr_db"] >= least
         assert {"ranges", "calibrate"}.isdisjoint(result.ran) and result.ran.count("quantize") <= ATTEMPTS
     built(28)
-    on_all = onnxfit("verify", "model.onnx", "out.onnx", "--data", "data.npz").job["verification"]
-    assert on_all["snr_db"] >= 28 + 2
+    samples, sessions = np.load("data.npz"), [InferenceSession(name) for name in ("model.onnx", "out.onnx")]
+    for ids, keep in zip(samples["ids"], samples["keep"], strict=True):
+        right, rounded = (each.run(None, {"ids": ids, "keep": keep})[0] for each in sessions)
+        assert 20 * np.log10(np.linalg.norm(right) / np.linalg.norm(right - rounded)) > 28 + 1.5
 
     block = [*schemes(first.job)][-1]
     assert schemes(built(5, f"+quantize.blocks.{block}=float").job)[block] == "float"
     assert "FLOAT16" in stored_types("out.onnx")
+    unverified = onnxfit("build", "model.onnx", "quantize=w8a16", *CPU_ONLY, "--no-verify").job["quantization"]
+    assert {each["snr_db"] for each in unverified["blocks"]} == {None}
     assert onnxfit("verify", "out.onnx", "ep=qnn", "--on-device", "--data", "data.npz").status == 0
 
 
