@@ -22,6 +22,8 @@ from onnxfit.flows import catalog
 from onnxfit.stages.runtime import children
 
 STAGES = [each for each in vars(catalog).values() if isinstance(each, Stage)]
+LAYERS = " ".join(f"a{n} = Acos(x{n}) x{n + 1} = Tanh(a{n})" for n in range(300))
+DEEP = f"g (float[2] x0) => (float[2] x300) {{ {LAYERS} }}"
 ERF = "g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { n = Neg(w) a = Add(x, n) e = Erf(a) y = Tanh(e) }"
 
 
@@ -106,6 +108,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["build", grouped(), "ep=qnn", "decoder.cache_length=8", "decoder.prefill=2", "--context", *quantized],
         ["analyze", weighted("apart.onnx", data="weights.bin"), "ep=cpu"],
         ["levels", model, "--no-verify"],
+        ["analyze", saved(DEEP, "deep.onnx"), "ep=qnn"],
         ["partition", EXAMPLE, "--extract", "blocks"],
         ["partition", EXAMPLE, "--validate", "subgraph_partition.json"],
     ):
