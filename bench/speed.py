@@ -65,7 +65,7 @@ class Bench:
                     sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
                     peak, own = max(peak, sum(sizes)), max(own, sizes[0])
                 time.sleep(0.02)
-            if process.wait() > 1:
+            if process.wait() > any(word == "analyze" for word in command):  # There, 1 means that nodes fall back.
                 raise SystemExit(f"failed: {command}")
             times.append(time.perf_counter() - began)
         return Cost(statistics.median(times[1:] or times), peak, own)
@@ -156,6 +156,8 @@ def quantizing(bench: Bench) -> Iterator[Row]:
     ours = bench.onnxfit("build", bench.bert, *quantize.FIXED, "--no-on-device", "--data", data, repeats=0)
     yield time_row("quantize BERT-base to w8a16, no device check", ours, "the vendor's recipe", theirs.seconds, 1)
     yield memory_row(ours, "the vendor's recipe", theirs.bytes, 0.5)
+    ours = bench.onnxfit("build", bench.bert, *quantize.FIXED, "--no-verify", "--data", data, repeats=0)
+    yield time_row("the same, with no verification", ours, "the vendor's recipe", theirs.seconds, None)
 
 
 def search(bench: Bench) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """Reading what is the same in every run. Each function answers None for a value that is not."""
 
+import copy
 from typing import Any
 
 import onnx_ir as ir
@@ -70,6 +71,11 @@ def settings(node: ir.Node) -> dict[str, object]:
     }
 
 
+def values_of(tensor: ir.TensorProtocol) -> Array:
+    """A weight keeps its file mapped once it has been read. A copy of it lets go when the array does."""
+    return copy.copy(tensor).numpy()
+
+
 def weight_of(value: ir.Value | None) -> ir.TensorProtocol | None:
     """A constant, or a Transpose of one, which is how a head is tied to an embedding. That is computed when read."""
     node = value.producer() if value is not None else None
@@ -77,4 +83,4 @@ def weight_of(value: ir.Value | None) -> ir.TensorProtocol | None:
         return constant(value)
     order = [*node.attributes.get_ints("perm", [*range(len(tensor.shape))][::-1])]
     shape = ir.Shape([tensor.shape[axis] for axis in order])
-    return ir.LazyTensor(lambda: ir.Tensor(tensor.numpy().transpose(order).copy()), tensor.dtype, shape)
+    return ir.LazyTensor(lambda: ir.Tensor(values_of(tensor).transpose(order).copy()), tensor.dtype, shape)

@@ -10,7 +10,7 @@ from onnxfit.cache.blobs import Blob
 
 from ..errors import BadInput
 from ..model import graphs
-from ..model.constants import Array, constant, weight_of
+from ..model.constants import Array, constant, values_of, weight_of
 from ..model.draft import given
 from ..model.qdq import QUANTIZERS
 from ..model.reading import opset
@@ -69,14 +69,14 @@ def calibrate(
 def _saturated(graph: ir.Graph, bounds: dict[str, Bounds], ranges: Ranges, bits: int) -> dict[str, Bounds]:
     def highest(value: ir.Value) -> float:
         if (tensor := constant(value)) is not None:
-            return float(tensor.numpy().max(initial=0))
+            return float(values_of(tensor).max(initial=0))
         return max(bounds[name][1], ranges.bounds[name][1]) if (name := str(value.name)) in bounds else math.inf
 
     found = dict(bounds)
     for value, (low, high) in saturation.needed(graph, highest, ranges.lowest_live_row, bits).items():
         own, tensor = bounds.get(str(value.name)), constant(value)
         if tensor is not None and tensor.dtype == ir.DataType.FLOAT and (low, high) != saturation.ALL:
-            own = float(tensor.numpy().min(initial=0)), highest(value)
+            own = float(values_of(tensor).min(initial=0)), highest(value)
         if own:
             found[str(value.name)] = max(own[0], min(low, 0)), min(own[1], max(high, 0))
     return {name: (_short(low), _short(high)) for name, (low, high) in found.items()}
@@ -90,7 +90,9 @@ def _shifts(graph: ir.Graph, channels: dict[str, Array]) -> dict[str, Array]:
             weights[x.name].append(tensor)
             shared |= {x.name} if len(weight.uses()) > 1 else set()  # Each layer would need a copy of its own.
     usable = {name: own for name, own in weights.items() if name not in shared and np.isfinite(channels[name]).all()}
-    found = {name: outliers.shifts(channels[name][1], [each.numpy() for each in own]) for name, own in usable.items()}
+    found = {
+        name: outliers.shifts(channels[name][1], [values_of(each) for each in own]) for name, own in usable.items()
+    }
     return {name: own for name, own in found.items() if own is not None}
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxfit.conf.providers import Provider
 
 from ..model import graphs
-from ..model.constants import Array, constant, fingerprint
+from ..model.constants import Array, constant, fingerprint, values_of
 from ..model.draft import Declined, Draft, given, need
 from ..model.editor import Editor
 from ..model.qdq import is_setting
@@ -77,7 +77,7 @@ class Groups:
         tensor = constant(value)
         if tensor is None or tensor.dtype != ir.DataType.FLOAT or tensor.size < TABLE:
             return value
-        if not -HALF <= (values := tensor.numpy()).min() <= values.max() <= HALF:
+        if not -HALF <= (values := values_of(tensor)).min() <= values.max() <= HALF:
             return value
         return op.Cast(self._weight(f"{tensor.name}_half", ir.Tensor(values.astype(np.float16))), to=ir.DataType.FLOAT)
 
@@ -90,7 +90,7 @@ class Groups:
                 return self._rounded(value, grids.spanning((-peak, peak), 8), op)
             is_ready = value in self._grids and self._grids[value].dtype == self._type_of(form)
             return value if is_ready else self._rounded(value, self._grid_of(value, form), op)
-        values = tensor.numpy()
+        values = values_of(tensor)
         need(values.size, "a tensor is empty")
         if node in self.guards and (lowest := self._grids[given(before[0])].lowest) < -1:
             values = np.maximum(values, np.float32(0.99 * lowest))

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..model.constants import Array
+from ..model.constants import Array, values_of
 
 STRENGTHS = (0.3, 0.5, 0.7)
 MAX_SHIFT = 6
@@ -33,7 +33,7 @@ def shifts(energy: Array, weights: list[Array]) -> Array | None:
 def scaled_rows(weight: ir.TensorProtocol, factors: Array) -> ir.TensorProtocol:
     """It is computed when it is read, and not kept."""
     column = np.float32(factors).reshape(-1, *[1] * (len(weight.shape) - 1))
-    return ir.LazyTensor(lambda: ir.Tensor(weight.numpy() * column), weight.dtype, ir.Shape(weight.shape.numpy()))
+    return ir.LazyTensor(lambda: ir.Tensor(values_of(weight) * column), weight.dtype, ir.Shape(weight.shape.numpy()))
 
 
 def row_sizes(table: Array) -> Array:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxfit.conf.providers import PROVIDERS
 
 from ..model import graphs
-from ..model.constants import constant, weight_of
+from ..model.constants import constant, values_of, weight_of
 from ..model.draft import Declined, Draft, given
 from ..model.editor import Editor, Replacement
 from ..model.qdq import group, is_setting
@@ -126,7 +126,7 @@ def _even_out(editor: Editor, schemes: dict[ir.Node, str], calibration: Calibrat
         table, indices = constant(node.inputs[0]), node.inputs[1]
         if table is None or table.size < TABLE or len(table.shape) != 2 or attribute(node, "axis"):
             return None
-        sizes = outliers.row_sizes(table.numpy())
+        sizes = outliers.row_sizes(values_of(table))
         rows = op.Gather(editor.new_weight(f"{table.name}_rows", outliers.scaled_rows(table, 1 / sizes)), indices)
         own = op.Gather(op.constant(sizes), indices)
         bounds.update({rows: (-1, 1), own: (0, float(sizes.max()))})
