@@ -42,6 +42,8 @@ class Provider:
     """The written-out norms that it runs as one operator, which cannot overflow: the pattern, and what it must have."""
     narrows_products: bool = False
     """It multiplies two quantized activations with only 8 bits of the second. Our models say so, so the CPU agrees."""
+    fails_before_quantizers: tuple[str, ...] = ()
+    """It cannot compile a float node of these types whose result is quantized and then multiplied or added to."""
     is_signed: bool = False
     """It takes quantized activations only as signed integers around 0."""
     simulates: bool = False
@@ -75,6 +77,7 @@ TABLE = (
         quirks=("exponent", "integer", "sign"),
         fused_norms=("layer_norm Pow scale bias", "rms_norm Pow Reciprocal scale"),
         narrows_products=True,
+        fails_before_quantizers=("RMSNormalization",),
         simulates=True,
         enters_bodies=False,
         not_alone=("QuantizeLinear", "DequantizeLinear"),

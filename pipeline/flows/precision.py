@@ -7,6 +7,7 @@ plan → quantize → check → verify on the CPU → on the device
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from onnxfit.stages.analyze.records import Advice, Score
@@ -22,12 +23,14 @@ from ..report.records import BlockPrecision, Quantization, Report
 from . import catalog
 from .blocks import Quantizer
 from .device import blame, try_on_device
-from .graphs import Variant, bar_of, checked, compared, expected, measured
+from .graphs import Variant, bar_of, checked, compared, expected, measured, resolved
 from .load import Original
 from .results import describe
 from .run import Run
 
 Plan = dict[str, str]
+Costs = dict[tuple[str, str], Verification]
+"""By block and scheme."""
 SAMPLES = 2
 """How many show what a block costs. A whole plan is tried on all."""
 ATTEMPTS = 6
@@ -51,7 +54,7 @@ class Precision:
 
         A plan that is `agreed`, because another model has it, takes the place of the search.
         """
-        settings = self.job.config.quantize
+        config, settings = self.job.config, self.job.config.quantize
         usual = "w8a8" if settings.scheme == "auto" else settings.scheme
         if not await compute(self.quantizer.apply(dict.fromkeys(self.quantizer.places, usual)).groups):
             raise BadInput(f"it has no float32 node that {self.target} is known to take in {usual}")
@@ -60,10 +63,14 @@ class Precision:
         else:
             otherwise = "w8a16" if settings.scheme == "auto" else settings.scheme
             plan = {block: (agreed | settings.blocks).get(block, otherwise) for block in self.quantizer.places}
+        model, costs = self.quantizer.apply(plan).model, self._costs(plan.items() if config.verify.enabled else ())
+        await compute_all(
+            [resolved(model), self._compared(self.fitted.original, plan), *costs.values()]
+        )  # At once.
         await self._try(plan)
-        await describe(self.job, replace(self.fitted, model=(model := self.quantizer.apply(plan).model)), self.report)
-        self.report.quantization = await self._described(plan)
-        if not self.job.config.verify.enabled:
+        await describe(self.job, replace(self.fitted, model=model), self.report)
+        self.report.quantization = await self._described(plan, costs)
+        if not config.verify.enabled:
             self.report.verification = None
         elif why := await self._fault(model):
             raise OutputsDiffer(why)
@@ -97,20 +104,23 @@ class Precision:
     async def _options(self, names: dict[str, list[str]]) -> dict[str, dict[str, Option]]:
         pairs = [(block, name) for block, own in names.items() for name in own]
         sizes = await compute_all(self.quantizer.apply({block: name}).weight_bytes for block, name in pairs)
+        await compute_all((costs := self._costs(pairs)).values())
         bar, options = bar_of(self.job.config), {block: dict[str, Option]() for block in names}
-        for (block, name), size, cost in zip(pairs, sizes, await self._costs(pairs), strict=True):
-            options[block][name] = Option(size, bar.noise(cost.outputs) if cost else 0.0)
+        for (block, name), size in zip(pairs, sizes, strict=True):
+            noise = 0.0 if name == FLOAT else bar.noise(await compute(costs[block, name].outputs))
+            options[block][name] = Option(size, noise)
         return options
 
-    async def _costs(self, pairs: list[tuple[str, str]]) -> list[Verification | None]:
+    def _costs(self, pairs: Iterable[tuple[str, str]]) -> Costs:
         """Of each block in a scheme, while all others are as they were. Half precision counts as free."""
-        original, rounded = self.fitted.original, [pair for pair in pairs if pair[1] != FLOAT]
+        original = self.fitted.original
         feeds = original.calibration or original.feeds
         few = Original(self.fitted.model, replace(feeds, samples=feeds.samples[:SAMPLES]))
-        models = (self.quantizer.apply({block: name}).model for block, name in rounded)
-        found = await compute_all(compared(few, each, self.job.config, is_requantized=True) for each in models)
-        costs = dict(zip(rounded, found, strict=True))
-        return [costs.get(pair) for pair in pairs]
+        models = {(block, name): self.quantizer.apply({block: name}).model for block, name in pairs if name != FLOAT}
+        return {pair: compared(few, each, self.job.config, is_requantized=True) for pair, each in models.items()}
+
+    def _compared(self, original: Original, plan: Plan) -> Verification:
+        return compared(original, self.quantizer.apply(plan).model, self.job.config, self._level, True)
 
     async def _without_fallback(self, options: dict[str, dict[str, Option]]) -> dict[str, dict[str, Option]]:
         usual, kept = await self._score(self.fitted.model), {}
@@ -127,7 +137,7 @@ class Precision:
         """A few inputs lose far more than most, and those that were held back are too few to show it."""
         original, config = self.fitted.original, self.job.config
         seen = Original(original.model, original.calibration or original.feeds)
-        found = await compute(compared(seen, self.quantizer.apply(plan).model, config, self._level, True))
+        found = await compute(self._compared(seen, plan))
         return bar_of(config).noise(found.outputs)
 
     async def _try(self, plan: Plan, allowed: float = 1) -> float:
@@ -137,7 +147,7 @@ class Precision:
         found = found.with_ranges(measured(self.fitted)) if self.target.is_half_precision else found
         remarks = found.information(model)
         report.analysis = [await compute(found.analysis(Advice(await compute(remarks), {})))]
-        report.verification = await compute(compared(self.fitted.original, model, config, self._level, True))
+        report.verification = await compute(self._compared(self.fitted.original, plan))
         if not report.verification.outputs:
             raise OutputsDiffer(f"the quantized model cannot be compared: {report.verification.reason}")
         noise = (bar := bar_of(config)).noise(report.verification.outputs)
@@ -152,19 +162,17 @@ class Precision:
         """Elsewhere the CPU only mimics the rounding. As the target, it is given its own integer kernels."""
         return "extended" if self.target.is_reference else "disable"
 
-    async def _described(self, plan: Plan) -> Quantization:
+    async def _described(self, plan: Plan, costs: Costs) -> Quantization:
         original, verification, whole = self.fitted.original, self.report.verification, self.quantizer.apply(plan)
         assert verification and original.calibration
-        costs = await self._costs([*plan.items()]) if self.job.config.verify.enabled else [None] * len(plan)
+        alone = dict(zip(costs, await compute_all(each.snr_db for each in costs.values()), strict=True))
         actual = catalog.outputs(model=whole.model, feeds=original.feeds, level=self._level, is_reference=False)
         is_classifier = self.quantizer.ends_in_classifier
         top1 = catalog.top1(expected=expected(original), actual=actual, ends_in_classifier=is_classifier)
         return Quantization(
             scheme=self.job.config.quantize.scheme,
             snr_db=(verification.device or verification).snr_db,
-            blocks=tuple(
-                BlockPrecision(*pair, c.snr_db if c else None) for pair, c in zip(plan.items(), costs, strict=True)
-            ),
+            blocks=tuple(BlockPrecision(*pair, alone.get(pair)) for pair in plan.items()),
             float_bytes=await compute(catalog.summary(model=original.model).bytes),
             calibrated_on=len(original.calibration.samples),
             held_back=len(original.feeds.samples),

@@ -136,8 +136,9 @@ def _taken(rulings: Rulings) -> set[ir.Node]:
 
 def _units(model: ir.Model, judge: Judge, provider: Provider) -> Iterator[Unit]:
     for unit in units(all_nodes(model)):
-        is_whole = len(unit.nodes) == 1 or not judge.book.rules or judge.book.knows_quantized(unit.subject)
-        yield from [unit] if is_whole or unit.subject in provider.refused_as_groups else map(alone, unit.nodes)
+        is_known = judge.book.knows_quantized(unit.subject) or unit.subject in provider.refused_as_groups
+        is_whole = len(unit.nodes) == 1 or not judge.book.rules or is_known
+        yield from [unit] if is_whole else map(alone, unit.nodes)
 
 
 def _given_back(graph: ir.Graph, rulings: Rulings, partitioner: Partitioner, provider: Provider) -> Rulings:

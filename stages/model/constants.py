@@ -6,16 +6,14 @@ from typing import Any
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from .reading import attribute, has_references, operand, producer
+from .reading import attribute, has_references, operand, past_identities, producer
 
 Array = NDArray[Any]
 
 
 def constant(value: ir.Value | None) -> ir.TensorProtocol | None:
     """An initializer that callers cannot override, or a Constant. Its data is not read."""
-    while node := producer(value, "Identity"):
-        value = operand(node, 0)
-    if value is None or value.is_graph_input():
+    if (value := past_identities(value)) is None or value.is_graph_input():
         return None
     if value.const_value is not None or (node := producer(value, "Constant")) is None:
         return value.const_value
@@ -78,8 +76,7 @@ def values_of(tensor: ir.TensorProtocol) -> Array:
 
 def weight_of(value: ir.Value | None) -> ir.TensorProtocol | None:
     """A constant, or a Transpose of one, which is how a head is tied to an embedding. That is computed when read."""
-    node = value.producer() if value is not None else None
-    if node is None or node.op_type != "Transpose" or (tensor := constant(node.inputs[0])) is None:
+    if (node := producer(value, "Transpose")) is None or (tensor := constant(node.inputs[0])) is None:
         return constant(value)
     order = [*node.attributes.get_ints("perm", [*range(len(tensor.shape))][::-1])]
     shape = ir.Shape([tensor.shape[axis] for axis in order])

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 STANDARD = ("", "ai.onnx")
+ROW_NORMS = ("LayerNormalization", "RMSNormalization")
 
 
 def is_op(node: ir.Node, *op_types: str) -> bool:
@@ -17,6 +18,13 @@ def is_op(node: ir.Node, *op_types: str) -> bool:
 def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     node = value.producer() if value is not None else None
     return node if node is not None and is_op(node, *op_types) else None
+
+
+def past_identities(value: ir.Value | None) -> ir.Value | None:
+    """What it is a copy of. An exporter ties equal weights with Identity nodes."""
+    while node := producer(value, "Identity"):
+        value = operand(node, 0)
+    return value
 
 
 def consumer(value: ir.Value, *op_types: str) -> ir.Node | None:

@@ -31,7 +31,8 @@ class Grid:
         wide = np.float64 if self.dtype.bitwidth > 16 else np.float32
         steps = np.divide(values, self._along(values), dtype=wide, out=np.empty(values.shape, wide))
         np.add(np.rint(steps, out=steps), self.zero, out=steps)
-        return np.clip(np.nan_to_num(steps, copy=False), self.dtype.min, self.dtype.max, out=steps)
+        steps[np.isnan(steps)] = 0
+        return np.clip(steps, self.dtype.min, self.dtype.max, out=steps)
 
     def stored(self, values: Array) -> ir.TensorProtocol:
         return ir.Tensor(self.steps(values).astype(self.dtype.numpy()))

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.conf.providers import PROVIDERS
+from onnxfit.conf.providers import PROVIDERS, Provider
 
 from ..model import graphs
 from ..model.constants import constant, values_of, weight_of
@@ -42,10 +42,8 @@ def quantize(
     nodes, moving = list(opened.graph), varying(opened.graph)
     schemes = {nodes[at]: name for name, own in places.items() for at in own if _has_floats(nodes[at], moving)}
     _untie(editor, schemes)
-    guards = set(filter(is_guard, nodes))
-    groups = Groups(
-        workspace, editor, calibration, _even_out(editor, schemes, calibration), PROVIDERS[provider], guards
-    )
+    entry, guards = PROVIDERS[provider], set(filter(is_guard, nodes))
+    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration), entry, guards)
     cores, left, widened = set[ir.Node](), Counter[str](), Counter[str]()
 
     def as_group(node: ir.Node, op: Draft) -> Replacement:
@@ -62,8 +60,8 @@ def quantize(
         return None if inputs == tuple(node.inputs) else op.like(node, *inputs)
 
     editor.rewrite(lambda node: as_group if node in schemes else None)
-    editor.rewrite(lambda node: _kept_float if node not in cores and _is_enclosed(node, rules, opened) else None)
-    editor.rewrite(lambda node: _parted if node not in cores and _is_quantized_after(node) else None)
+    editor.rewrite(lambda node: _apart_from_input if node not in cores and _is_enclosed(node, rules, opened) else None)
+    editor.rewrite(lambda node: _apart_from_result if node not in cores and _fails_as_float(node, entry) else None)
     result = graphs.store(workspace, editor.finish())
     size = sum(tensor.nbytes for tensor in graphs.tensors(opened) if tensor is not None and tensor.size > 1)
     return Quantized(result, size, len(cores), dict(+left), dict(+widened))
@@ -147,18 +145,22 @@ def _is_enclosed(node: ir.Node, book: RuleBook, model: ir.Model) -> bool:
     return is_main and group(node) is not None and not _takes(book, node, model.opset_imports)
 
 
-def _kept_float(node: ir.Node, op: Draft) -> Replacement:
-    """Two nodes that undo each other part it from a DequantizeLinear. ONNX Runtime would remove a mere Identity."""
+def _fails_as_float(node: ir.Node, provider: Provider) -> bool:
+    is_quantized = any(is_op(each, "QuantizeLinear") for each in node.successors())
+    return is_quantized and is_op(node, *provider.fails_before_quantizers)
+
+
+def _apart_from_input(node: ir.Node, op: Draft) -> Replacement:
     inputs = list(node.inputs)
     place = next(at for at, value in enumerate(inputs) if value and value.dtype == ir.DataType.FLOAT)
-    inputs[place] = op.Mul(op.Mul(inputs[place], -1.0), -1.0)
+    inputs[place] = _spacer(inputs[place], op)
     return op.like(node, *inputs)
 
 
-def _is_quantized_after(node: ir.Node) -> bool:
-    """QNN cannot compile a float RMSNorm whose result is quantized and then multiplied or added to."""
-    return is_op(node, "RMSNormalization") and any(is_op(each, "QuantizeLinear") for each in node.successors())
+def _apart_from_result(node: ir.Node, op: Draft) -> Replacement:
+    return _spacer(op.like(node, *node.inputs)[0], op)
 
 
-def _parted(node: ir.Node, op: Draft) -> Replacement:
-    return op.Mul(op.Mul(op.like(node, *node.inputs)[0], -1.0), -1.0)
+def _spacer(value: ir.Value | None, op: Draft) -> ir.Value:
+    """Two nodes that undo each other. ONNX Runtime would remove a mere Identity."""
+    return op.Mul(op.Mul(value, -1.0), -1.0)

@@ -15,8 +15,10 @@ ALIGNMENT = 16
 
 def encode(sample: Mapping[str, Any]) -> bytes:
     data: list[bytes | memoryview] = []
+    size = 0
 
     def describe(value: Any) -> Any:
+        nonlocal size
         if isinstance(value, Mapping):
             return {"map": [[key, describe(item)] for key, item in value.items()]}
         if isinstance(value, list):
@@ -25,8 +27,9 @@ def encode(sample: Mapping[str, Any]) -> bytes:
             return value
         if value.dtype.kind in "OU":
             return {"strings": value.ravel().tolist(), "shape": value.shape}
-        at = sum(map(len, data))
-        data.extend([np.ascontiguousarray(value).reshape(-1).view(np.uint8).data, bytes(-value.nbytes % ALIGNMENT)])
+        at, padding = size, bytes(-value.nbytes % ALIGNMENT)
+        data.extend([np.ascontiguousarray(value).reshape(-1).view(np.uint8).data, padding])
+        size += value.nbytes + len(padding)
         return {"dtype": value.dtype.str, "shape": value.shape, "at": at, "count": value.size}
 
     head = json.dumps(describe(sample)).encode()

@@ -10,7 +10,7 @@ from onnxfit.cache.blobs import Blob
 from ..model import graphs
 from ..model.constants import Array, weight_of
 from ..model.editor import Editor
-from ..model.reading import is_op, operand
+from ..model.reading import ROW_NORMS, is_op, operand
 from ..model.records import Model
 from ..runtime.children import Refused
 from ..runtime.client import readable
@@ -28,7 +28,6 @@ ROWS = {"Softmax": 0, "Attention": 3}
 """The input whose rows must each keep a value that is not masked."""
 MASKED = -1e3
 """A row with no score above this is all masked."""
-NORMS = ("LayerNormalization", "RMSNormalization")
 MERGED = dict.fromkeys(("min", "row", "live row", "usual"), np.fmin) | {
     "max": np.fmax,
     "peak": np.fmax,
@@ -96,7 +95,7 @@ def _place(watch: Watch, names: set[str], calibrates: bool) -> dict[str, str]:
             flat = watch.add("Reshape", x, np.array([-1, width], np.int64))
             figures[str(x.name), "peak"] = watch.reduce("ReduceMax", watch.add("Abs", flat), 0)
             figures[str(x.name), "energy"] = watch.reduce("ReduceSumSquare", flat, 0)
-        if calibrates and x and is_op(node, *NORMS):
+        if calibrates and x and is_op(node, *ROW_NORMS):
             wide = watch.add("Cast", x, to=1)
             squares = watch.add("Add", watch.reduce("ReduceMean", watch.add("Mul", wide, wide), -1), TINY)
             usual = watch.add("Exp", watch.reduce("ReduceMean", watch.add("Log", squares)))

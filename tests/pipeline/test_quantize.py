@@ -12,8 +12,6 @@ from models import parse, saved
 from onnxruntime import InferenceSession
 from proving import weighted
 
-from onnxfit.flows.precision import ATTEMPTS
-
 CASES = Path(__file__).parent.parent / "build_cases"
 CPU_ONLY = ("ep=qnn", "--no-on-device", "--data", "data.npz", "-o", "out.onnx")
 
@@ -96,7 +94,8 @@ def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
     assert "w4a16" in schemes(first.job).values() and "float" in schemes(others[-1].job).values()
     for result, least in zip(others, (28, 55), strict=True):
         assert result.status == 0 and result.job["quantization"]["snr_db"] >= least
-        assert {"ranges", "calibrate"}.isdisjoint(result.ran) and result.ran.count("quantize") <= ATTEMPTS
+        assert {"ranges", "calibrate"}.isdisjoint(result.ran)
+        assert result.ran.count("quantize") <= result.ran.count("plan")  # Whole plans, and no block's cost again.
     built(28)
     samples, sessions = np.load("data.npz"), [InferenceSession(name) for name in ("model.onnx", "out.onnx")]
     for ids, keep in zip(samples["ids"], samples["keep"], strict=True):

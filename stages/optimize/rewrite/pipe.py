@@ -2,6 +2,7 @@
 
 from onnxfit.conf import rewrites
 
+from ...model.reading import ROW_NORMS
 from ...model.records import NO_LIMITS, File, Limits, Model
 from ...providers import books
 from ...workspace import Workspace
@@ -61,7 +62,7 @@ PASSES: dict[str, Pass] = {
     "expand-losses": on_nodes(losses.LOSSES, where_needed=True),
     "expand-selections": on_nodes(selections.SELECTIONS, where_needed=True),
     "widen-integers": on_nodes(integers.NARROW_INTEGERS, where_needed=True),
-    "flatten-normalized-axes": on_nodes(dict.fromkeys(ranks.NORMS, ranks.over_several_axes)),
+    "flatten-normalized-axes": on_nodes(dict.fromkeys(ROW_NORMS, ranks.over_several_axes)),
     "lower-tensor-rank": on_nodes(ranks.TOO_HIGH),
 }
 

@@ -11,12 +11,12 @@ import onnx_ir as ir
 from ...model.constants import constant, scalar
 from ...model.draft import Draft, given
 from ...model.editor import Editor, Replacement, Rewrite
-from ...model.reading import all_nodes, attribute, has_references, is_op, operand, producer
+from ...model.reading import ROW_NORMS, all_nodes, attribute, has_references, is_op, operand, producer
 from ...patterns.match import Match
 from ..passes import matches
 
 SHRINK = 8.0
-NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+NORMS = (*ROW_NORMS, "SimplifiedLayerNormalization")
 SUMS = {"Add": (0, 1), "Sub": (0, 1), **dict.fromkeys(("Cast", "Identity", "Relu", "Reshape", "Transpose"), (0,))}
 PRODUCTS = {"MatMul": (0,), "Gemm": (0, 2), "Conv": (0, 2)}
 """Each with the inputs that are scaled. The scale goes back through the first set, and one step through a product."""

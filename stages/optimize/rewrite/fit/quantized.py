@@ -9,10 +9,10 @@ from ....model.constants import Array, constant, small_array
 from ....model.draft import Draft, given, need
 from ....model.editor import Editor, Replacement, Rewrite
 from ....model.qdq import QUANTIZERS, dequantizer, without_quantizers
-from ....model.reading import all_nodes, operand, producer
+from ....model.reading import ROW_NORMS, all_nodes, operand, past_identities
 from ....patterns import catalog
 
-NORMS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
+NORMS = ("GroupNormalization", "InstanceNormalization", *ROW_NORMS)
 MAX_SCALE = 1 << 16
 
 
@@ -40,9 +40,7 @@ def float_weights(node: ir.Node, op: Draft) -> Replacement:
 
 
 def _per_element(value: ir.Value | None) -> Array | None:
-    while copy := producer(value, "Identity"):  # An exporter ties equal weights so.
-        value = copy.inputs[0]
-    source = dequantizer(value)
+    source = dequantizer(past_identities(value))
     arrays = [small_array(each, MAX_SCALE) for each in source.inputs if each] if source else []
     known = [each for each in arrays if each is not None and each.ndim == 1 and each.size > 1]
     if not known or len(known) < len(arrays):

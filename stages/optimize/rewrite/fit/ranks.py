@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from ....model.draft import RESHAPES, Draft, dims, dtype, given, need
 from ....model.editor import Replacement, Rewrite
-from ....model.reading import attribute, operand, producer, rank
+from ....model.reading import ROW_NORMS, attribute, operand, producer, rank
 from .axes import view
 
 LOW_RANK = 4
@@ -24,7 +24,6 @@ POINTWISE = (
     "Abs Asin Atan Cast Ceil Clip Cos DequantizeLinear Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsNaN "
     "LeakyRelu Log Neg Not QuantizeLinear Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Sqrt Tan Tanh"
 )
-NORMS = ("LayerNormalization", "RMSNormalization")
 # Reducing some axes and then the others gives the same as reducing all at once.
 SEPARABLE = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"
 
@@ -208,7 +207,7 @@ LOWERINGS: dict[str, Callable[[ir.Node, Draft], Sequence[ir.Value]]] = {
     **dict.fromkeys(SEPARABLE.split(), reduction),
     **dict.fromkeys(RESHAPES, reshape),
     **dict.fromkeys(("ArgMax", "ArgMin", "Gather", "LogSoftmax", "Softmax", "Split", "TopK"), on_one_axis),
-    **dict.fromkeys(NORMS, normalization),
+    **dict.fromkeys(ROW_NORMS, normalization),
     "Concat": concat,
     "CumSum": cumsum,
     "Expand": expand,
