@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.quantize.quantize
     import onnxfit.stages.samples.accuracy
     import onnxfit.stages.samples.data.read
+    import onnxfit.stages.samples.entries
     import onnxfit.stages.samples.histograms
     import onnxfit.stages.samples.inputs
     import onnxfit.stages.samples.outputs
@@ -125,6 +126,7 @@ latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIM
 histograms = Stage("histograms", stages.samples.histograms.histograms, Blob, RUNTIME)
 calibrate = Stage("calibrate", stages.quantize.calibrate.calibrate, Calibration, GRAPH)
 quantize = Stage("quantize", stages.quantize.quantize.quantize, Quantized, GRAPH)
+entries = Stage("entries", stages.samples.entries.entries, dict[str, tuple[Blob, ...]], RUNTIME)
 plan = Stage("plan", stages.quantize.plan.plan, Plan)
 top1 = Stage("top1", stages.samples.accuracy.top1, float | None, GRAPH)
 

@@ -143,6 +143,10 @@ def compared(
         actual = catalog.outputs(model=other, feeds=original.feeds, level=level, is_reference=False)
     else:  # If nothing has changed, this is the reference's own task.
         actual = catalog.outputs(model=other, feeds=original.feeds, level=level)
+    return judged(original, actual, config, is_requantized)
+
+
+def judged(original: Original, actual: Samples, config: Config, is_requantized: bool) -> Verification:
     atol, rtol, bar = config.verify.atol, config.verify.rtol, bar_of(config) if is_requantized else None
     return catalog.verify(expected=expected(original), actual=actual, atol=atol, rtol=rtol, bar=bar)
 

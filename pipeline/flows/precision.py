@@ -23,7 +23,7 @@ from ..report.records import BlockPrecision, Quantization, Report
 from . import catalog
 from .blocks import Quantizer
 from .device import blame, try_on_device
-from .graphs import Variant, bar_of, checked, compared, expected, measured, resolved
+from .graphs import Variant, bar_of, checked, compared, expected, judged, measured, resolved
 from .load import Original
 from .results import describe
 from .run import Run
@@ -63,10 +63,11 @@ class Precision:
         else:
             otherwise = "w8a16" if settings.scheme == "auto" else settings.scheme
             plan = {block: (agreed | settings.blocks).get(block, otherwise) for block in self.quantizer.places}
-        model, costs = self.quantizer.apply(plan).model, self._costs(plan.items() if config.verify.enabled else ())
-        await compute_all(
-            [resolved(model), self._compared(self.fitted.original, plan), *costs.values()]
-        )  # At once.
+        model, costs = (
+            self.quantizer.apply(plan).model,
+            await self._costs(plan.items() if config.verify.enabled else ()),
+        )
+        await compute_all([resolved(model), self._compared(self.fitted.original, plan), *costs.values()])  # At once.
         await self._try(plan)
         await describe(self.job, replace(self.fitted, model=model), self.report)
         self.report.quantization = await self._described(plan, costs)
@@ -104,20 +105,24 @@ class Precision:
     async def _options(self, names: dict[str, list[str]]) -> dict[str, dict[str, Option]]:
         pairs = [(block, name) for block, own in names.items() for name in own]
         sizes = await compute_all(self.quantizer.apply({block: name}).weight_bytes for block, name in pairs)
-        await compute_all((costs := self._costs(pairs)).values())
+        await compute_all((costs := await self._costs(pairs)).values())
         bar, options = bar_of(self.job.config), {block: dict[str, Option]() for block in names}
         for (block, name), size in zip(pairs, sizes, strict=True):
             noise = 0.0 if name == FLOAT else bar.noise(await compute(costs[block, name].outputs))
             options[block][name] = Option(size, noise)
         return options
 
-    def _costs(self, pairs: Iterable[tuple[str, str]]) -> Costs:
+    async def _costs(self, pairs: Iterable[tuple[str, str]]) -> Costs:
         """Of each block in a scheme, while all others are as they were. Half precision counts as free."""
-        original = self.fitted.original
+        original, costs = self.fitted.original, Costs()
         feeds = original.calibration or original.feeds
         few = Original(self.fitted.model, replace(feeds, samples=feeds.samples[:SAMPLES]))
-        models = {(block, name): self.quantizer.apply({block: name}).model for block, name in pairs if name != FLOAT}
-        return {pair: compared(few, each, self.job.config, is_requantized=True) for pair, each in models.items()}
+        entries = catalog.entries(model=few.model, feeds=few.feeds, places=self.quantizer.places)
+        for block, name in (pair for pair in pairs if pair[1] != FLOAT):
+            model, known = self.quantizer.apply({block: name}).model, (await compute(entries)).get(block, ())
+            actual = catalog.outputs(model=model, feeds=few.feeds, level="disable", is_reference=False, known=known)
+            costs[block, name] = judged(few, actual, self.job.config, is_requantized=True)
+        return costs
 
     def _compared(self, original: Original, plan: Plan) -> Verification:
         return compared(original, self.quantizer.apply(plan).model, self.job.config, self._level, True)

@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxfit.cache.blobs import Blob
+
 from ..model import graphs
 from ..model.constants import Array, constant, scalar
 from ..model.draft import Draft
@@ -20,6 +22,7 @@ from ..runtime.children import Refused
 from ..runtime.client import readable
 from ..runtime.values import encode
 from ..workspace import Workspace
+from .entries import from_there_on
 from .records import Noise, Samples
 from .running import running, stored
 
@@ -35,10 +38,19 @@ BEYOND_RUNTIME = re.compile(
 )
 
 
-def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str, is_reference: bool = True) -> Samples:
-    """Only of a reference need it be known how exactly it can be matched."""
+def outputs(
+    workspace: Workspace,
+    model: Model,
+    feeds: Samples,
+    level: str,
+    is_reference: bool = True,
+    known: tuple[Blob, ...] = (),
+) -> Samples:
+    """Only of a reference need it be known how exactly it can be matched. `known` is a block's `entries`."""
     opened = graphs.to_ir(workspace, proto := graphs.read_proto(workspace, model.graph))
-    found = _results(workspace, proto, replace(feeds, error=feeds.error or randomness(opened)), level, None)
+    if known:
+        proto = from_there_on(opened, set(next(stored(workspace, known))))
+    found = _results(workspace, proto, replace(feeds, error=feeds.error or randomness(opened)), level, None, known)
     is_quantized = is_reference and level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
     moved = noise(workspace, model, feeds, found) if is_quantized and not found.error else {}
     found = replace(found, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
@@ -52,7 +64,12 @@ def device_outputs(workspace: Workspace, model: Model, feeds: Samples, count: in
 
 
 def _results(
-    workspace: Workspace, proto: onnx.ModelProto, feeds: Samples, level: str, on: Installation | None
+    workspace: Workspace,
+    proto: onnx.ModelProto,
+    feeds: Samples,
+    level: str,
+    on: Installation | None,
+    known: tuple[Blob, ...] = (),
 ) -> Samples:
     def failed(message: str, opens: bool) -> Samples:
         blames_model = not BEYOND_RUNTIME.search(message)
@@ -61,6 +78,8 @@ def _results(
 
     found, blobs = Samples(error=feeds.error, is_seeded=feeds.is_seeded), []
     given = stored(workspace, () if feeds.error else feeds.samples)
+    if known:
+        given = (feed | more for feed, more in zip(given, stored(workspace, known), strict=False))
     try:  # With nothing to feed, it still shows whether the model opens.
         with running(workspace, proto, given, level, on) as (backend, results):
             found = replace(found, backend=backend)

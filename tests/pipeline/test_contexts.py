@@ -26,7 +26,7 @@ def test_a_context_is_checked_cached_and_the_same_each_time():
     words = ("build", SMALL, "ep=qnn", "--context", "-o")
     result = onnxfit(*words, "a/out.onnx")
     context = result.job["context"]
-    assert (context["path"], context["chip"], context["unchecked"]) == ("a/out_ctx.onnx", "x_elite", None)
+    assert (Path(context["path"]), context["chip"], context["unchecked"]) == (Path("a/out_ctx.onnx"), "x_elite", None)
     assert (
         context["open_seconds"] > 0 < context["plain_open_seconds"] and result.job["verification"]["device"]["passed"]
     )
@@ -68,7 +68,7 @@ def test_the_report_and_the_page_end_with_python_that_opens_the_result(words):
     data()
     printed = console("build", saved(scaled(LINEAR, 1)), *words, "-o", "it's/out.onnx", "--html", "page.html").stdout
     code = printed.partition("To open it:\n")[2]
-    assert html.unescape(re.search("<pre>(.*)</pre>", Path("page.html").read_text(), re.DOTALL)[1]) == code
+    assert html.unescape(re.search("<pre>(.*)</pre>", Path("page.html").read_text("utf-8"), re.DOTALL)[1]) == code
     assert ("offload_graph_io_quantization" in code) == ("--data" in words)
     code += "import numpy\nsession.run(None, {'x': numpy.load('data.npz')['x'][0]})\nprint(session.get_providers()[0])"
     provider = subprocess.check_output([sys.executable, "-c", code], text=True).split()[-1]

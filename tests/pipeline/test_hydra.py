@@ -55,7 +55,7 @@ def test_defaults_helpers_and_the_output(tree, named):
     (config,) = composed(*named)
     assert (config["ep"]["name"], config["optim"]["preset"], config["shapes"]) == ("qnn", "portable", {"n": 4})
     assert (config["verify"]["trials"], config["verify"]["seed"]) == (5, 2)
-    assert onnxfit("build", *named, "--no-verify").job["output"]["path"] == "out/portable.onnx"
+    assert Path(onnxfit("build", *named, "--no-verify").job["output"]["path"]) == Path("out/portable.onnx")
     assert onnxfit("build", *named, "--no-verify", "-o", "other.onnx").job["output"]["path"] == "other.onnx"
     assert onnxfit("rebuild", "out/portable.onnx.lock.json", "-o", "again.onnx").job["files"] == ["again.onnx"]
 
