@@ -43,7 +43,7 @@ class Provider:
     narrows_products: bool = False
     """It multiplies two quantized activations with only 8 bits of the second. Our models say so, so the CPU agrees."""
     fails_before_quantizers: tuple[str, ...] = ()
-    """It cannot compile a float node of these types whose result is quantized and then multiplied or added to."""
+    """At some sizes it cannot compile a float node of these types whose result is quantized."""
     is_signed: bool = False
     """It takes quantized activations only as signed integers around 0."""
     simulates: bool = False

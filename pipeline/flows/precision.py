@@ -1,6 +1,6 @@
 """Quantizing a fitted model: one scheme for all blocks, or a search for each block's own.
 
-quantize one block → outputs → verify      for each block and scheme, once
+quantize one block → outputs, from its entries on → verify      for each block and scheme, once
                       ↓
 plan → quantize → check → verify on the CPU → on the device
  ↑──────────── with less noise allowed ─────────────┘

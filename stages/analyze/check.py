@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxfit.cache.blobs import Blob
 from onnxfit.conf.providers import TINY, Provider
 
-from ..model.qdq import QUANTIZERS, parameters
+from ..model.qdq import QUANTIZERS, is_quantized_next, parameters
 from ..model.reading import all_nodes, bodies, is_static
 from ..providers import books
 from ..providers.excerpt import excerpt
@@ -49,6 +49,8 @@ def check(
         if ruling := of_context(unit.core, model, target):
             return ruling
         ruling = _of_scales(unit) or _at_edge(unit, judge, target) or _of_floats(unit, target) or judge.rule(unit)
+        if ruling.outcome == "takes" and (doubt := _before_quantizer(unit, target)):
+            return doubt  # A probe would ask about the node alone.
         if ruling.outcome != "unknown" or answers is None:
             return ruling
         signature = workspace.blobs.put(excerpt(unit.nodes, model.opset_imports, in_context=True))
@@ -128,6 +130,16 @@ def _of_floats(unit: Unit, target: Target) -> Ruling | None:
         return None
     reason = "This chip takes only quantized nodes. Quantize the model, on real samples."
     return Ruling("refuses", "measured", FLOATS, "quantize=auto --data SAMPLES", reason)
+
+
+def _before_quantizer(unit: Unit, target: Target) -> Ruling | None:
+    node = unit.core
+    if len(unit.nodes) > 1 or node.op_type not in target.entry.fails_before_quantizers or not is_quantized_next(node):
+        return None
+    reason = (
+        "The compiler fails on this at some sizes, and --compile tells. `build` quantizes a float model without it."
+    )
+    return Ruling("unknown", "measured", f"A float {node.op_type} whose result is quantized", reason=reason)
 
 
 def _taken(rulings: Rulings) -> set[ir.Node]:

@@ -28,6 +28,10 @@ def quantizer(value: ir.Value) -> tuple[ir.Node, ...]:
     return nodes if nodes and nodes[-1].op_type == "QuantizeLinear" else ()
 
 
+def is_quantized_next(node: ir.Node) -> bool:
+    return any(each.op_type == "QuantizeLinear" for each in node.successors())
+
+
 def group(node: ir.Node) -> tuple[ir.Node, ...] | None:
     """The QDQ group around a node, in order, if all its float inputs are dequantized and its float outputs quantized.
 

@@ -13,7 +13,7 @@ from ..model import graphs
 from ..model.constants import constant, values_of, weight_of
 from ..model.draft import Declined, Draft, given
 from ..model.editor import Editor, Replacement
-from ..model.qdq import group, is_setting
+from ..model.qdq import group, is_quantized_next, is_setting
 from ..model.reading import attribute, bodies, is_op, producer, varying
 from ..model.records import File, Model
 from ..providers import books
@@ -146,8 +146,7 @@ def _is_enclosed(node: ir.Node, book: RuleBook, model: ir.Model) -> bool:
 
 
 def _fails_as_float(node: ir.Node, provider: Provider) -> bool:
-    is_quantized = any(is_op(each, "QuantizeLinear") for each in node.successors())
-    return is_quantized and is_op(node, *provider.fails_before_quantizers)
+    return is_op(node, *provider.fails_before_quantizers) and is_quantized_next(node)
 
 
 def _apart_from_input(node: ir.Node, op: Draft) -> Replacement:

@@ -83,7 +83,8 @@ class Child:
         if status is None:
             return dict(json.loads(line))
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        log = self._log.read().replace(b"\0", b"")  # On Windows, ONNX Runtime writes wide characters.
+        last_words = log.decode(errors="replace").strip().rpartition("\n")[2]
         how = f" ({signal.strsignal(-status)})" if status < 0 else ""
         is_outside_cause = status in KILLED or any(sign in last_words for sign in OUT_OF_RESOURCES)
         raise (Crashed if is_outside_cause else Died)(

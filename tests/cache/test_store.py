@@ -4,12 +4,13 @@ import random
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from command import console, onnxfit
-from mishaps import weighted
+from mishaps import until, weighted
 
 from onnxfit.cache.store import Store
 
@@ -21,6 +22,13 @@ def fill(*names):
     with Store(ROOT) as store:
         for name in names:
             store.put(name, name.encode(), [store.blobs.put(name.encode() * 1000)])
+    next_tick()
+
+
+def next_tick():
+    """The clock of Windows moves 64 times a second, and what was used in a process's first tick counts as its own."""
+    now = time.time()
+    until(lambda: time.time() > now)
 
 
 def held(names):

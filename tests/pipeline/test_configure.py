@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -107,7 +108,7 @@ def test_a_path_that_hydras_grammar_refuses_is_taken_as_typed():
         (["--multirun", "executor=sync,threads"], "cannot be swept"),
         (["verify.seed=("], "not a valid override"),
         (["verify.seed=${nowhere}"], "verify.seed"),
-        (["-c", "absent.yaml"], "absent.yaml: No such file"),
+        (["-c", "absent.yaml"], "absent.yaml: " + ("" if os.name == "nt" else "No such file")),
     ],
 )
 def test_a_mistake_is_one_line_and_exit_2(words, message):

@@ -7,7 +7,8 @@ import onnx
 import pytest
 import simulator
 from command import console, onnxfit
-from models import parse
+from models import parse, saved
+from proving import weighted
 from rewriting import assert_same, feeds, op_types, outputs
 
 from onnxfit.conf.capabilities import PRESETS
@@ -145,3 +146,15 @@ def test_an_infinite_scale_is_no_pass(ep):
     assert onnxfit("analyze", "finite.onnx", f"ep={ep}").status == 0
     (cause,) = onnxfit("analyze", "infinite.onnx", f"ep={ep}").job["analysis"][0]["causes"]
     assert (cause["level"], cause["current"]) == (WRONG, "A quantizer whose scale is not finite")
+
+
+@pytest.mark.parametrize(("rows", "compiles"), [(8, True), (64, False)])
+def test_only_the_compiler_knows_of_a_float_rms_norm_before_a_quantizer(rows, compiles):
+    text = f"""g (float[1,{rows},576] x) => (float[1,{rows},576] y) <float s = {{0.001}}, uint16 z = {{30000}}> {{
+        t = Tanh(x) [norm] n = RMSNormalization(t, w) q = QuantizeLinear(n, s, z) d = DequantizeLinear(q, s, z)
+        p = QuantizeLinear(x, s, z) e = DequantizeLinear(p, s, z)
+        a = Add(d, e) r = QuantizeLinear(a, s, z) y = DequantizeLinear(r, s, z) }}"""
+    words = ("analyze", saved(weighted(parse(text, 23), {"w": (576,)})), "ep=qnn", "--no-information")
+    words += ("+ep.options.offload_graph_io_quantization=0",)
+    assert onnxfit(*words, "--run-unknown-op").levels["norm"] == "UNKNOWN"
+    assert onnxfit(*words, "--compile").status == (not compiles)

@@ -255,13 +255,14 @@ def test_a_vendors_table_decides_for_a_provider_that_was_not_measured():
 
 
 def test_a_stream_with_a_few_huge_values_stays_float_and_a_tied_head_is_quantized():
-    text = """g (int64[1,8] ids, float[1,8,1] loud) => (float[1,8,300] y) {
+    """At this size the compiler fails on a float RMSNorm that is quantized at once."""
+    text = """g (int64[1,64] ids, float[1,64,1] loud) => (float[1,64,300] y) {
         e = Gather(table, ids) s = Mul(loud, channel) h = Add(e, s) n = RMSNormalization(h, g) b = Add(n, g)
         u = MatMul(b, up) k = Add(h, u) m = RMSNormalization(k, g) t = Transpose(table) y = MatMul(m, t) }"""
-    model = weighted(parse(text, 23), {"table": (300, 32), "up": (32, 32), "g": (32,)})
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(32, dtype=np.float32)[0] * 20_000, "channel"))
-    ids = np.random.default_rng(0).integers(300, size=(8, 1, 8))
-    np.savez("data.npz", ids=ids, loud=np.tile(np.eye(8, 1, dtype=np.float32), (8, 1, 1, 1)))
+    model = weighted(parse(text, 23), {"table": (300, 256), "up": (256, 256), "g": (256,)})
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(256, dtype=np.float32)[0] * 20_000, "channel"))
+    ids = np.random.default_rng(0).integers(300, size=(8, 1, 64))
+    np.savez("data.npz", ids=ids, loud=np.tile(np.eye(64, 1, dtype=np.float32), (8, 1, 1, 1)))
     job = onnxfit("build", saved(model), "ep=qnn", "quantize=w8a16", "--data", "data.npz", "-o", "out.onnx").job
     assert job["exit_code"] == 0 and job["analysis"][0]["partitions"] == 1 and job["quantization"]["snr_db"] > 30
     assert job["quantization"]["left_float"] == {"Mul": 1, "Add": 2, "RMSNormalization": 2}

@@ -23,6 +23,10 @@ def fail(message):
 def crash():
     faulthandler._sigsegv()
 
+def complain():
+    os.write(2, "it broke\\n".encode("utf-16-le"))
+    os._exit(7)
+
 def read(path):
     return pathlib.Path(path).read_text()
 
@@ -62,6 +66,11 @@ def test_a_crash_or_a_hang_ends_that_child_alone(name, timeout, cause):
     assert isinstance(raised.value, children.Died) == (name == "crash")
     assert not psutil.pid_exists(first)
     assert call("pid") != first
+
+
+def test_last_words_in_wide_characters_are_read():
+    with pytest.raises(children.Died, match=r"status 7\. it broke$"):
+        call("complain")
 
 
 def test_trouble_with_the_machine_is_no_answer():
