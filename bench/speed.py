@@ -105,6 +105,8 @@ def decoder(bench: Bench) -> Iterator[Row]:
     slim = bench.measure(workloads.onnxslim(bench.work), model, "slim.onnx", repeats=0)
     ours = bench.onnxfit("build", model, "--no-verify", repeats=1)
     yield time_row("build it, empty cache, no verification", ours, "onnxslim", slim.seconds, 0.3)
+    ours = bench.onnxfit("build", model, "--no-verify", "analyze.ranges=false", repeats=1)
+    yield time_row("the same, with no range check", ours, "onnxslim", slim.seconds, None)
 
 
 def rounds(bench: Bench) -> Iterator[Row]:

@@ -1,11 +1,11 @@
 """A fitted model that is ready to be quantized, block by block.
 
 ranges → (histograms) → calibrate ┐
-                        partition ┴→ quantize
+                        partition ┴→ quantize → outputs, from the block's entries on → verify
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,17 +13,22 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File, Model
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.quantize.records import Calibration, Quantized
+from onnxfit.stages.quantize.records import FLOAT, Calibration, Quantized
 from onnxfit.stages.samples.records import Ranges
+from onnxfit.stages.verify.records import Verification
 
 from ..config import data, fields, targets
 from ..execution.tasks import compute
 from . import catalog
-from .graphs import Variant
+from .graphs import Variant, judged
 from .load import Original
 
 REST = "rest"
 """The nodes that are in no block."""
+SAMPLES = 2
+"""How many show what a block costs. A whole plan is tried on all."""
+Costs = dict[tuple[str, str], Verification]
+"""By block and scheme."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,17 @@ class Quantizer:
         return catalog.quantize(
             model=self.model, calibration=self.calibration, places=dict(places), book=self.book, provider=self.provider
         )
+
+    async def costs(self, pairs: Iterable[tuple[str, str]], original: Original, config: Config) -> Costs:
+        """Of each block in a scheme, while all others are as they were. Half precision counts as free."""
+        feeds, costs = original.calibration or original.feeds, Costs()
+        few = Original(self.model, replace(feeds, samples=feeds.samples[:SAMPLES]))
+        entries = await compute(catalog.entries(model=self.model, feeds=few.feeds, places=self.places))
+        for block, name in (pair for pair in pairs if pair[1] != FLOAT):
+            model, known = self.apply({block: name}).model, entries.get(block, ())
+            actual = catalog.outputs(model=model, feeds=few.feeds, level="disable", is_reference=False, known=known)
+            costs[block, name] = judged(few, actual, config, is_requantized=True)
+        return costs
 
 
 async def quantizer_for(model: Model, calibration: Calibration, config: Config) -> Quantizer:

@@ -1,13 +1,12 @@
 """Quantizing a fitted model: one scheme for all blocks, or a search for each block's own.
 
-quantize one block → outputs, from its entries on → verify      for each block and scheme, once
-                      ↓
+the cost of each block in each scheme, once
+ ↓
 plan → quantize → check → verify on the CPU → on the device
  ↑──────────── with less noise allowed ─────────────┘
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from onnxfit.stages.analyze.records import Advice, Score
@@ -21,18 +20,14 @@ from ..config.jobs import Job
 from ..execution.tasks import compute, compute_all
 from ..report.records import BlockPrecision, Quantization, Report
 from . import catalog
-from .blocks import Quantizer
+from .blocks import Costs, Quantizer
 from .device import blame, try_on_device
-from .graphs import Variant, bar_of, checked, compared, expected, judged, measured, resolved
+from .graphs import Checked, Variant, bar_of, checked, compared, expected, measured
 from .load import Original
 from .results import describe
 from .run import Run
 
 Plan = dict[str, str]
-Costs = dict[tuple[str, str], Verification]
-"""By block and scheme."""
-SAMPLES = 2
-"""How many show what a block costs. A whole plan is tried on all."""
 ATTEMPTS = 6
 OVERSHOOT = 1.1
 """A plan that has too much noise is followed by one with this much less than would just do."""
@@ -55,19 +50,16 @@ class Precision:
         A plan that is `agreed`, because another model has it, takes the place of the search.
         """
         config, settings = self.job.config, self.job.config.quantize
-        usual = "w8a8" if settings.scheme == "auto" else settings.scheme
-        if not await compute(self.quantizer.apply(dict.fromkeys(self.quantizer.places, usual)).groups):
-            raise BadInput(f"it has no float32 node that {self.target} is known to take in {usual}")
+        await self._require_groups("w8a8" if settings.scheme == "auto" else settings.scheme)
         if settings.scheme == "auto" and not agreed:
             plan = await self._search()
         else:
             otherwise = "w8a16" if settings.scheme == "auto" else settings.scheme
             plan = {block: (agreed | settings.blocks).get(block, otherwise) for block in self.quantizer.places}
-        model, costs = (
-            self.quantizer.apply(plan).model,
-            await self._costs(plan.items() if config.verify.enabled else ()),
-        )
-        await compute_all([resolved(model), self._compared(self.fitted.original, plan), *costs.values()])  # At once.
+        original, model = self.fitted.original, self.quantizer.apply(plan).model
+        costs = await self.quantizer.costs(plan.items(), original, config) if config.verify.enabled else {}
+        found, verification = await self._checked(model), self._compared(original, plan)
+        await compute_all([found.findings, found.information(model), verification, *costs.values()])  # Side by side.
         await self._try(plan)
         await describe(self.job, replace(self.fitted, model=model), self.report)
         self.report.quantization = await self._described(plan, costs)
@@ -76,6 +68,12 @@ class Precision:
         elif why := await self._fault(model):
             raise OutputsDiffer(why)
         return plan, model
+
+    async def _require_groups(self, scheme: str) -> None:
+        for block in self.quantizer.places:
+            if await compute(self.quantizer.apply({block: scheme}).groups):
+                return
+        raise BadInput(f"it has no float32 node that {self.target} is known to take in {scheme}")
 
     async def _search(self) -> Plan:
         """The first plan that has the margin to spare, or else the first that is right at all."""
@@ -105,24 +103,13 @@ class Precision:
     async def _options(self, names: dict[str, list[str]]) -> dict[str, dict[str, Option]]:
         pairs = [(block, name) for block, own in names.items() for name in own]
         sizes = await compute_all(self.quantizer.apply({block: name}).weight_bytes for block, name in pairs)
-        await compute_all((costs := await self._costs(pairs)).values())
+        costs = await self.quantizer.costs(pairs, self.fitted.original, self.job.config)
+        await compute_all(costs.values())
         bar, options = bar_of(self.job.config), {block: dict[str, Option]() for block in names}
         for (block, name), size in zip(pairs, sizes, strict=True):
             noise = 0.0 if name == FLOAT else bar.noise(await compute(costs[block, name].outputs))
             options[block][name] = Option(size, noise)
         return options
-
-    async def _costs(self, pairs: Iterable[tuple[str, str]]) -> Costs:
-        """Of each block in a scheme, while all others are as they were. Half precision counts as free."""
-        original, costs = self.fitted.original, Costs()
-        feeds = original.calibration or original.feeds
-        few = Original(self.fitted.model, replace(feeds, samples=feeds.samples[:SAMPLES]))
-        entries = catalog.entries(model=few.model, feeds=few.feeds, places=self.quantizer.places)
-        for block, name in (pair for pair in pairs if pair[1] != FLOAT):
-            model, known = self.quantizer.apply({block: name}).model, (await compute(entries)).get(block, ())
-            actual = catalog.outputs(model=model, feeds=few.feeds, level="disable", is_reference=False, known=known)
-            costs[block, name] = judged(few, actual, self.job.config, is_requantized=True)
-        return costs
 
     def _compared(self, original: Original, plan: Plan) -> Verification:
         return compared(original, self.quantizer.apply(plan).model, self.job.config, self._level, True)
@@ -133,6 +120,10 @@ class Precision:
             scores = {name: await self._score(self.quantizer.apply({block: name}).model) for name in own}
             kept[block] = {name: own[name] for name in own if scores[name] <= usual} or own
         return kept
+
+    async def _checked(self, model: Model) -> Checked:
+        found = await checked(self.run, model, self.target, self.job.config, model)
+        return found.with_ranges(measured(self.fitted)) if self.target.is_half_precision else found
 
     async def _score(self, model: Model) -> Score:
         found = await checked(self.run, model, self.target, self.job.config)
@@ -148,9 +139,7 @@ class Precision:
     async def _try(self, plan: Plan, allowed: float = 1) -> float:
         """Put its analysis and its checks in the report. Returns its noise, as a share of what the bar allows."""
         config, report, model = self.job.config, self.report, self.quantizer.apply(plan).model
-        found = await checked(self.run, model, self.target, config, model)
-        found = found.with_ranges(measured(self.fitted)) if self.target.is_half_precision else found
-        remarks = found.information(model)
+        remarks = (found := await self._checked(model)).information(model)
         report.analysis = [await compute(found.analysis(Advice(await compute(remarks), {})))]
         report.verification = await compute(self._compared(self.fitted.original, plan))
         if not report.verification.outputs:
