@@ -11,7 +11,11 @@ import pytest
 from command import console, onnxfit
 from surface import surface
 
-RELEASES = sorted((Path(__file__).parent / "formats").iterdir())
+from onnxfit.config.fields import typed_config
+from onnxfit.flows import run
+
+FORMATS = Path(__file__).parent / "formats"
+RELEASES = sorted(FORMATS.iterdir())
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -54,12 +58,13 @@ def test_its_rules_and_configs_are_still_read(release):
     assert onnxfit("partition", model, "--validate", "subgraph_partition.json").status == 0
 
 
-def test_its_lock_gives_the_same_bytes_or_says_what_differs(release):
-    result = console("rebuild", "built.onnx.lock.json")
-    if result.status:
-        assert "the output differs from the lock's: the model was" in result.stderr
-        assert "onnxfit's stages was" in result.stderr
-    assert Path("built.onnx").exists() == (result.status == 0)
+def test_its_locks_give_the_same_bytes_or_say_what_differs(release):
+    for lock in list(Path().glob("*.lock.json")):
+        result = console("rebuild", lock, "-o", f"{lock.stem}/again.onnx")
+        if result.status:
+            assert "the output differs from the lock's: the " in result.stderr
+            assert "onnxfit's stages was" in result.stderr
+        assert any(Path(lock.stem).glob("*.onnx")) == (result.status == 0)
 
 
 def test_its_cache_opens_whole_and_takes_new_results(release):
@@ -68,3 +73,10 @@ def test_its_cache_opens_whole_and_takes_new_results(release):
     assert onnxfit("analyze", "falls_back.onnxtxt", "ep=qnn", "cache.dir=cache").levels["erf"] == "PARTIAL"
     after = onnxfit("cache", "verify", "cache.dir=cache").document["cache"]
     assert after["results"] > before["results"] and after["removed"] == 0
+
+
+@pytest.mark.parametrize("folder", sorted(FORMATS.glob("*/shared")), ids=lambda folder: folder.parent.name)
+def test_its_shared_cache_gives_every_result(folder):
+    keys = [path.name for path in folder.glob("v1/ac/*")]
+    with run.start(typed_config({"cache.remote": str(folder)})) as running:
+        assert len(keys) > 10 and all(running.cached.store.get(key, is_shared=True) for key in keys)
