@@ -63,4 +63,4 @@ def onnxfit(*words):
 def spawn(*words, **keywords):
     """In a process of its own."""
     command = [sys.executable, "-m", "onnxfit", *map(str, words)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **keywords)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8", **keywords)

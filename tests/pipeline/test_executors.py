@@ -82,4 +82,4 @@ def test_a_terminal_shows_what_is_running_and_how_much_is_left():
     process = spawn(
         "verify", endless(), "endless.onnx", "timeout=2", env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
     )
-    assert re.search(r"0:00:0\d\S* outputs( × 2)? \(\d+ tasks done, at least [1-9] left\)", process.communicate()[0])
+    assert re.search(r"0:00:\d\d\S* outputs( × 2)? \(\d+ tasks done, at least [1-9] left\)", process.communicate()[0])

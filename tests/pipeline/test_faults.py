@@ -21,7 +21,7 @@ from mishaps import assert_ended, assert_refused, contents, endless, until, weig
 from onnxfit.cache.store import Store
 from onnxfit.execution.executors import Executor
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults are made with Linux's means")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the fault is made with Linux's means")
 BUILD = ("build", "model.onnx", "ep=cpu", "--external-data", "-o", "out/m.onnx")
 
 
@@ -47,6 +47,7 @@ def assert_recovers(clean, *words):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.slow
+@on_linux
 def test_sigkill_at_any_moment(clean):
     def start():
         """A fork has its imports behind it, so that the kill falls into the work."""
@@ -92,6 +93,7 @@ def small_disk(path, size):
         subprocess.run(["umount", "--lazy", path], check=True)
 
 
+@on_linux
 def test_a_cache_that_fills_its_disk_at_any_point(clean):
     failures = 0
     with small_disk("cache", "8m") as remount:
@@ -110,6 +112,7 @@ def test_a_cache_that_fills_its_disk_at_any_point(clean):
     assert failures > 2
 
 
+@on_linux
 def test_a_cache_on_a_full_disk_can_be_cleared(clean):
     with small_disk("cache", "4m"):
         assert_recovers(clean)
@@ -118,6 +121,7 @@ def test_a_cache_on_a_full_disk_can_be_cleared(clean):
         assert onnxfit("cache", "clear").document["cache"]["bytes"] == 0
 
 
+@on_linux
 def test_a_full_disk_leaves_the_old_output(clean):
     with small_disk("out", "200k") as remount:
         assert onnxfit("build", weighted("old.onnx", size=128, seed=1), *BUILD[2:]).status == 0
@@ -130,6 +134,7 @@ def test_a_full_disk_leaves_the_old_output(clean):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.slow
+@on_linux
 def test_a_quantizing_and_compiling_build_survives_kills_and_a_full_disk():
     def killed_in(stage):
         def run_and_die(self, task, arguments, run=Executor.run):
@@ -157,6 +162,7 @@ def test_a_quantizing_and_compiling_build_survives_kills_and_a_full_disk():
         assert contents("out") == clean
 
 
+@on_linux
 def test_a_limit_on_file_size_is_a_full_disk_too(clean):
     import resource
 
@@ -168,6 +174,7 @@ def test_a_limit_on_file_size_is_a_full_disk_too(clean):
     assert (process.returncode, len(stderr.splitlines()), contents("out")) == (3, 1, {}), stderr
 
 
+@on_linux
 def test_a_read_only_cache_is_a_warning(clean):
     with small_disk("cache", "4m") as remount:
         assert_recovers(clean)
@@ -183,7 +190,11 @@ def overwrite(path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, path.stat().st_size // 2), overwrite])
+def halve(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, halve, pytest.param(overwrite, marks=on_linux)])
 @pytest.mark.slow
 def test_any_cache_file_may_be_damaged(clean, damage):
     for name in sorted(contents("clean")):
@@ -194,7 +205,7 @@ def test_any_cache_file_may_be_damaged(clean, damage):
 
 
 @pytest.mark.parametrize("stage", ["weights", "ort_graph", "outputs", "summary"])
-@pytest.mark.parametrize("folder", ["cache", "cache/v1/blobs"])
+@pytest.mark.parametrize("folder", [pytest.param("cache", marks=on_linux), "cache/v1/blobs"])
 def test_a_cache_that_is_deleted_during_a_run_is_filled_again(clean, monkeypatch, stage, folder):
     def run_after_deleting(self, task, arguments, run=Executor.run):
         if task.stage.name == stage and times and times.pop():
@@ -210,6 +221,7 @@ def test_a_cache_that_is_deleted_during_a_run_is_filled_again(clean, monkeypatch
     assert not times
 
 
+@on_linux
 def test_a_disk_that_fills_during_a_run_is_relieved_of_old_results(clean):
     with small_disk("cache", "2m"):
         with Store(Path("cache")) as store:
@@ -218,6 +230,7 @@ def test_a_disk_that_fills_during_a_run_is_relieved_of_old_results(clean):
         assert_recovers(clean)
 
 
+@on_linux
 def test_room_is_made_on_a_disk_too_full_for_the_index():
     with small_disk("cache", "2m"):
         with Store(Path("cache")) as store:
@@ -257,6 +270,7 @@ def has_run(stage):
 
 @pytest.mark.parametrize("executor", ["sync", "threads", "processes", "distributed"])
 @pytest.mark.slow
+@on_linux
 def test_ctrl_c_stops_everything(executor):
     process = spawn("verify", endless(), "endless.onnx", f"executor={executor}", "executor.workers=1", process_group=0)
     try:
@@ -294,6 +308,7 @@ def test_a_hang_holds_up_no_other_job():
     assert_ended(family)
 
 
+@on_linux
 def test_a_native_crash_fails_its_job_alone_and_is_not_cached():
     endless("zoo/a.onnx"), weighted("zoo/b.onnx")
     assert onnxfit("optimize", "zoo/a.onnx", "--no-verify").status == 0

@@ -1,5 +1,6 @@
 """A gate that ratchets, and what CI systems are given."""
 
+import os
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -71,19 +72,22 @@ def test_what_is_no_baseline_is_refused(content):
 
 
 def test_junit_and_markdown():
+    name, as_xml, as_markdown = ("<b>|\x01*", r"<b>|\x01*", r"\<b\>\|\\x01\*")
+    if os.name == "nt":  # Its file names can have none of those.
+        name, as_xml, as_markdown = ("[b]&\x7f", r"[b]&\x7f", r"\[b\]\&\\x7f")
     Path("zoo").mkdir()
     model("Tanh", path="zoo/fits.onnx")
     odd = parse("g (float[4] x) => (float[4] y) { a = Tanh(x) y = Erf(a) }")
-    saved(odd, "zoo/<b>|\x01*.onnx")
+    saved(odd, f"zoo/{name}.onnx")
     Path("zoo/broken.onnx").write_bytes(b"\xff")
     assert console("analyze", "zoo", "ep=qnn", "--junit", "j.xml", "--markdown", "m.md").status == 2
     (suite,) = ElementTree.parse("j.xml").getroot()
     assert [suite.get(name) for name in ("tests", "failures", "errors")] == ["3", "1", "1"]
     assert {case.get("name"): case[0].tag for case in suite} == {
-        r"<b>|\x01*": "failure",
+        as_xml: "failure",
         "broken": "error",
         "fits": "system-out",
     }
     assert "Erf: 1 node; fix: --enable-expand-erf" in suite[0][0].text
     text = Path("m.md").read_text()
-    assert "1 of 3 passed" in text and r"| \<b\>\|\\x01\* | **failed** | Partial Support on qnn/npu" in text
+    assert "1 of 3 passed" in text and f"| {as_markdown} | **failed** | Partial Support on qnn/npu" in text

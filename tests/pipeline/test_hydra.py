@@ -112,13 +112,9 @@ def test_a_zoo_file_gives_each_model_its_own_keys():
     ]
     write({"zoo.yaml": yaml.safe_dump({"ep": "qnn", "shapes": {"n": 1}, "output": "out", "models": entries})})
     result = onnxfit("build", "-c", "zoo.yaml", "--no-verify")
-    assert [
-        (job["output"]["path"], job["analysis"][0]["ep"], job["analysis"][0]["lint"]["passed"]) for job in result.jobs
-    ] == [
-        ("out/a.fit.onnx", "qnn", True),
-        ("two.onnx", "cpu", True),
-        ("out/b.fit.onnx", "qnn", False),
-    ]
+    paths, analyses = zip(*((Path(job["output"]["path"]), *job["analysis"]) for job in result.jobs), strict=True)
+    assert paths == (Path("out/a.fit.onnx"), Path("two.onnx"), Path("out/b.fit.onnx"))
+    assert [(each["ep"], each["lint"]["passed"]) for each in analyses] == [("qnn", True), ("cpu", True), ("qnn", False)]
     assert result.ran.count("scan") == 2
     assert {job["analysis"][0]["ep"] for job in onnxfit("analyze", "-c", "zoo.yaml", "ep=cuda").jobs} == {"cuda"}
     assert onnxfit("analyze", "b.onnx", "-c", "zoo.yaml").analysis["optimization_config"] == {"expand_erf": True}

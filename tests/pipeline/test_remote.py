@@ -4,10 +4,10 @@ import json
 import os
 import shutil
 import socket
-import sys
 import venv
 from pathlib import Path
 
+import onnx
 import pytest
 import s3fs
 from command import console, onnxfit
@@ -66,11 +66,12 @@ def test_it_is_read_only_unless_told_and_a_warm_cache_can_fill_it():
 
 
 def test_a_machine_without_the_provider_uses_anothers_probes_and_device_check():
-    venv.create("bare")
+    (builder := venv.EnvBuilder()).create("bare")
+    python = os.path.relpath(builder.ensure_directories("bare").env_exe)
     words = ("build", weighted(), "ep=qnn", "ep.soc_model=62", "cache.remote=shared")
     first = onnxfit(*words, "cache.push=true")
     assert {"probe", "device_outputs"} <= set(first.ran)
-    without = (*words, f"ep.python={Path('bare', Path(sys.executable).relative_to(sys.prefix))}", "cache.dir=second")
+    without = (*words, f"ep.python={Path(python).as_posix()}", "cache.dir=second")
     second = onnxfit(*without)
     assert second.ran == ["digest"] and second.job["verification"] == first.job["verification"]
     assert "shared cache lacks" in onnxfit(*without, "verify.seed=1").job["verification"]["device_skipped"]
@@ -81,8 +82,9 @@ def test_a_machine_without_the_provider_uses_anothers_probes_and_device_check():
 def test_damage_is_a_miss_and_one_note_and_a_push_mends_it(harm):
     words = ("build", weighted(), "ep=cpu", "cache.remote=shared", "-o")
     onnxfit(*words, "one/m.onnx", "cache.push=true")
-    files = sorted(Path("shared/v1", "ac" if harm == "entries" else "cas").iterdir(), key=os.path.getsize)
-    for path in files[-1:] if "weight" in harm else files:
+    files = Path("shared/v1", "ac" if harm == "entries" else "cas").iterdir()
+    _, kept = onnx.load("model.onnx").graph.initializer  # The other is folded, and so never fetched.
+    for path in [path for path in files if "weight" not in harm or path.read_bytes() == kept.raw_data]:
         path.unlink() if "lost" in harm else path.write_bytes(path.read_bytes()[::-1])
     second = onnxfit(*words, "two/m.onnx", "cache.dir=second", "cache.push=true")
     assert second.status == 0 and contents("one") == contents("two") and "weights" in second.ran
