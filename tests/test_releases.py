@@ -63,7 +63,7 @@ def test_its_locks_give_the_same_bytes_or_say_what_differs(release):
         result = console("rebuild", lock, "-o", f"{lock.stem}/again.onnx")
         if result.status:
             assert "the output differs from the lock's: the " in result.stderr
-            assert "onnxfit's stages was" in result.stderr
+            assert "onnxfit's stages was" in result.stderr or "the context was" in result.stderr
         assert any(Path(lock.stem).glob("*.onnx")) == (result.status == 0)
 
 

@@ -55,8 +55,8 @@ async def rebuild(run: Run, job: Job, report: Report, locked: lock.Lock, path: P
     for part in parts:
         products = (made[part.name].output, made[part.name].context)
         layouts.append(await laid_out(run, part, [_data_name(each) for each in products]))
-        for layout, then in zip(layouts[-1], filter(None, products), strict=False):
-            _compare(layout, then, drift)
+        for what, layout, then in zip(("the model", "the context"), layouts[-1], filter(None, products), strict=False):
+            _compare(what, layout, then, drift)
     write(run, parts, layouts)
     show(parts[-1], parts, report)
     report.notes.append("The bytes are those of the lock" + (f", although {drift}." if drift else "."))
@@ -77,9 +77,9 @@ def _data_name(then: lock.Product | None) -> str | None:
     return next((name for name in then.data_files if name.endswith(".data")), None) if then else None
 
 
-def _compare(layout: Layout, then: lock.Product, drift: str) -> None:
+def _compare(what: str, layout: Layout, then: lock.Product, drift: str) -> None:
     digests = {file: digest(wire.chunks(parts)) for file, parts in layout.files.items()}
-    if changed := _differences(*({"the model": p.digest, **p.data_files} for p in (then, product(layout, digests)))):
+    if changed := _differences(*({what: p.digest, **p.data_files} for p in (then, product(layout, digests)))):
         raise OutputsDiffer(f"the output differs from the lock's: {changed}. Versions that differ: {drift or 'none'}")
     other = layout.data_file
     is_foreign = other and other.name != f"{layout.path.name}.data" and other.exists()

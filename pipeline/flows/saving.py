@@ -11,7 +11,7 @@ from ..config import fields, lock, targets
 from ..config.jobs import Job, context_path, lock_path
 from ..config.sources import side_file
 from ..execution import closure
-from ..execution.tasks import Stage, compute
+from ..execution.tasks import Stage, Task, compute
 from ..report.outputs import Layout
 from . import catalog
 from .load import Source
@@ -72,5 +72,6 @@ def versions(run: Run, job: Job) -> dict[str, str]:
     found = {**installed.versions(["onnxfit", *catalog.RUNTIME.libraries]), "onnxfit's stages": code[:16]}
     if job.config.save.context:
         compiler = targets.installation(targets.only(job.config, run.executor), job.config, run.executor)
-        return {**run.executor.versions(compiler), **found}
+        platform = run.executor.platform(Task(catalog.context, {"provider": compiler}))
+        return {**run.executor.versions(compiler), "the compiler's platform": platform, **found}
     return found

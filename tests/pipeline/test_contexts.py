@@ -1,6 +1,7 @@
 """Chips, their compiled contexts, and the lines that open a result."""
 
 import html
+import json
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import onnx
 import pytest
 from command import console, onnxfit
 from halves import data, scaled
+from mishaps import assert_refused
 from models import saved
 
 from onnxfit.conf.chips import CHIPS
@@ -35,6 +37,16 @@ def test_a_context_is_checked_cached_and_the_same_each_time():
     assert "context" in onnxfit(*words, "c/out.onnx", "--rebuild").ran
     assert console("rebuild", "a/out.onnx.lock.json", "-o", "d/out.onnx", "cache.dir=other").status == 0
     assert files("a") == files("b") == files("c") == files("d")
+
+
+def test_a_context_that_was_compiled_on_another_platform_is_named_with_it():
+    onnxfit("build", SMALL, "ep=qnn", "--context", "--no-verify", "-o", "out.onnx")
+    lock = json.loads((path := Path("out.onnx.lock.json")).read_text())
+    lock["versions"]["the compiler's platform"], lock["context"]["digest"] = "another", "0" * 64
+    path.write_text(json.dumps(lock))
+    result = console("rebuild", path, "-o", "again.onnx")
+    assert_refused(result, "the context was 0000", status=1)
+    assert f"the compiler's platform was another and is {sys.platform}" in result.stderr
 
 
 def test_a_later_compile_leaves_the_binary_that_an_older_model_names():
