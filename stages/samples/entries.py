@@ -22,9 +22,10 @@ def entries(
     workspace: Workspace, model: Model, feeds: Samples, places: dict[str, tuple[int, ...]]
 ) -> dict[str, tuple[Blob, ...]]:
     """For each block that has any, a set of tensors for each sample. `places` has the nodes of each block."""
-    Editor(opened := graphs.read(workspace, model.graph)).infer()
+    (editor := Editor(opened := graphs.read(workspace, model.graph))).infer()
     nodes, moving = list(opened.graph), varying(opened.graph)
     made_at = {node.outputs[0]: place for place, node in enumerate(nodes) if _can_be_given(node, moving)}
+    editor.finish()
     entering = defaultdict[str, dict[ir.Value, None]](dict)
     for block, own in places.items():
         first = min(own)  # Nothing that is made before it can depend on the block.
