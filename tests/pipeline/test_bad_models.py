@@ -144,5 +144,5 @@ def test_the_hubs_own_names(name, folder, revision):
 
 def test_piped_output_is_utf8_whatever_the_code_page():
     model = saved("g (float[n] x) => (float[n] y) { y = Relu(x) }", "модель.onnx")
-    process = spawn("analyze", model, "ep=qnn", env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="utf-8")
+    process = spawn("analyze", model, "ep=qnn", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert "модель.onnx" in process.communicate()[0]
