@@ -36,6 +36,7 @@ def test_every_name_argument_flag_and_key_is_still_there(release):
     assert set(Path("surface.txt").read_text().splitlines()) - set(surface()) == set()
 
 
+@pytest.mark.slow
 def test_every_command_ends_as_it_did_and_reports_all_that_it_did(release):
     for name, command in json.loads(Path("commands.json").read_text()).items():
         then, now = json.loads(Path(f"reports/{name}.json").read_text()), onnxfit(*command.split()).document

@@ -127,6 +127,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_batch(cluster):
     assert_ended(family)
 
 
+@pytest.mark.slow
 def test_an_unreachable_scheduler_is_one_line():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

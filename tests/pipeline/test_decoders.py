@@ -65,6 +65,7 @@ def test_analyze_suggests_it_and_the_command_works_as_printed(make):
     assert onnxfit(*line.split()[1:], "--no-verify", "decoder.cache_length=60", "decoder.prefill=4").status == 0
 
 
+@pytest.mark.slow
 def test_one_plan_quantizes_both_and_the_lock_rebuilds_them():
     job = onnxfit("build", grouped(), *FIXED, "quantize=auto", "--data", prompts(), "--context").job
     assert job["error"] is None and job["decoder"]["generation"]["snr_db"] > 20

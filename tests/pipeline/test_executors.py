@@ -72,6 +72,7 @@ def test_nothing_runs_beside_a_task_that_is_timed(monkeypatch):
     assert {tuple(each) for each in company if "latency" in each} == {("latency",)} and max(map(len, company)) > 1
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard():
     call = f"onnxfit.analyze_onnx({str(weighted())!r}, 'cpu', overrides=['executor=distributed'])"
     Path("script.py").write_text(f"import onnxfit\nprint({call}.lint.passed)")

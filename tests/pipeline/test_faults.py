@@ -244,6 +244,7 @@ def test_room_is_made_on_a_disk_too_full_for_the_index():
             assert sum(map(store.blobs.claim, old)) == 4
 
 
+@pytest.mark.slow
 def test_four_commands_share_a_new_cache_while_it_is_pruned_and_cleared(clean):
     processes = [spawn(*BUILD[:-1], f"out{number % 3}/m.onnx") for number in range(4)]
     until(Path("cache/v1/blobs").exists)
