@@ -68,6 +68,7 @@ def nested(depth):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs a limit on memory")
+@pytest.mark.slow
 def test_models_beyond_the_limits_are_refused_in_little_memory():
     import resource
 

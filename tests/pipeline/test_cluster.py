@@ -18,6 +18,7 @@ from onnxfit.config import fields
 from onnxfit.execution.remote import PIECE
 from onnxfit.flows import run
 
+pytestmark = pytest.mark.slow
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
@@ -106,7 +107,6 @@ def test_probes_and_compiles_go_to_the_worker_that_has_the_provider(cluster):
     assert_refused(console(*words[:3], "--compile", "ep.python=nobody/has/this", address), "is not installed", status=3)
 
 
-@pytest.mark.slow
 def test_a_worker_is_killed_in_the_middle_of_a_batch(cluster):
     """It comes last, since it leaves one worker."""
     address, victim, _ = cluster
@@ -127,7 +127,6 @@ def test_a_worker_is_killed_in_the_middle_of_a_batch(cluster):
     assert_ended(family)
 
 
-@pytest.mark.slow
 def test_an_unreachable_scheduler_is_one_line():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -78,6 +78,7 @@ def test_one_plan_quantizes_both_and_the_lock_rebuilds_them():
     }
 
 
+@pytest.mark.slow
 def test_four_bits_keep_the_embedding_on_the_device():
     words = ("quantize=w4a16", "--data", prompts(), "verify.min_snr_db=5", "--compile")
     steps = onnxfit("build", grouped(), *FIXED, *words).job["decoder"]["steps"]

@@ -94,6 +94,7 @@ def small_disk(path, size):
 
 
 @on_linux
+@pytest.mark.slow
 def test_a_cache_that_fills_its_disk_at_any_point(clean):
     failures = 0
     with small_disk("cache", "8m") as remount:
@@ -289,6 +290,7 @@ def test_ctrl_c_stops_everything(executor):
 
 
 @pytest.mark.parametrize("executor", ["threads", "processes"])
+@pytest.mark.slow
 def test_a_hang_fails_its_job_alone_and_is_not_cached(executor):
     weighted("zoo/good.onnx"), endless("zoo/endless.onnx")
     assert onnxfit("optimize", "zoo/good.onnx", f"executor={executor}").status == 0

@@ -44,6 +44,7 @@ def blobs(cache):
     return sorted(path.stat().st_size for path in Path(cache, "v1/blobs").iterdir())
 
 
+@pytest.mark.slow
 def test_a_second_machine_computes_nothing_and_fetches_only_what_it_needs(shared):
     words = ("ep=cpu", shared)
     first = onnxfit("build", weighted(size=1500), *words, "cache.push=true", "-o", "one/m.onnx", "cache.dir=first")
