@@ -65,7 +65,7 @@ class Bench:
                     sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
                     peak, own = max(peak, sum(sizes)), max(own, sizes[0])
                 time.sleep(0.02)
-            if process.wait() > any(word == "analyze" for word in command):  # There, 1 means that nodes fall back.
+            if process.wait() > (1 if "analyze" in command else 0):  # There, 1 means that nodes fall back.
                 raise SystemExit(f"failed: {command}")
             times.append(time.perf_counter() - began)
         return Cost(statistics.median(times[1:] or times), peak, own)

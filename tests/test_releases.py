@@ -4,6 +4,7 @@ tests/formats has a folder for each release that changed a format or the public 
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -63,8 +64,9 @@ def test_its_locks_give_the_same_bytes_or_say_what_differs(release):
     for lock in list(Path().glob("*.lock.json")):
         result = console("rebuild", lock, "-o", f"{lock.stem}/again.onnx")
         if result.status:
-            assert "the output differs from the lock's: the " in result.stderr
-            assert "onnxfit's stages was" in result.stderr or "the context was" in result.stderr
+            assert re.search("the output differs from the lock's: the (model|context) was", result.stderr)
+            is_elsewhere = "the context was" in result.stderr and "the compiler's platform was" in result.stderr
+            assert "onnxfit's stages was" in result.stderr or is_elsewhere
         assert any(Path(lock.stem).glob("*.onnx")) == (result.status == 0)
 
 

@@ -134,7 +134,7 @@ def _of_floats(unit: Unit, target: Target) -> Ruling | None:
 
 def _before_quantizer(unit: Unit, target: Target) -> Ruling | None:
     node = unit.core
-    if len(unit.nodes) > 1 or node.op_type not in target.entry.fails_before_quantizers or not is_quantized_next(node):
+    if len(unit.nodes) > 1 or not is_quantized_next(node, *target.entry.fails_before_quantizers):
         return None
     reason = (
         "The compiler fails on this at some sizes, and --compile tells. `build` quantizes a float model without it."

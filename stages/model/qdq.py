@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from .constants import constant, scalar
-from .reading import all_nodes, operand
+from .reading import all_nodes, is_op, operand
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 FLOAT_SETTINGS = ("Clip", "Pad", "Resize", "Upsample")
@@ -28,8 +28,9 @@ def quantizer(value: ir.Value) -> tuple[ir.Node, ...]:
     return nodes if nodes and nodes[-1].op_type == "QuantizeLinear" else ()
 
 
-def is_quantized_next(node: ir.Node) -> bool:
-    return any(each.op_type == "QuantizeLinear" for each in node.successors())
+def is_quantized_next(node: ir.Node, *op_types: str) -> bool:
+    """Whether it is of one of these types, and a QuantizeLinear reads its result."""
+    return is_op(node, *op_types) and any(each.op_type == "QuantizeLinear" for each in node.successors())
 
 
 def group(node: ir.Node) -> tuple[ir.Node, ...] | None:

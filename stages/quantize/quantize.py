@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.conf.providers import PROVIDERS, Provider
+from onnxfit.conf.providers import PROVIDERS
 
 from ..model import graphs
 from ..model.constants import constant, values_of, weight_of
@@ -61,7 +61,8 @@ def quantize(
 
     editor.rewrite(lambda node: as_group if node in schemes else None)
     editor.rewrite(lambda node: _apart_from_input if node not in cores and _is_enclosed(node, rules, opened) else None)
-    editor.rewrite(lambda node: _apart_from_result if node not in cores and _fails_as_float(node, entry) else None)
+    frail = entry.fails_before_quantizers
+    editor.rewrite(lambda node: _apart_from_result if node not in cores and is_quantized_next(node, *frail) else None)
     result = graphs.store(workspace, editor.finish())
     size = sum(tensor.nbytes for tensor in graphs.tensors(opened) if tensor is not None and tensor.size > 1)
     return Quantized(result, size, len(cores), dict(+left), dict(+widened))
@@ -143,10 +144,6 @@ def _is_enclosed(node: ir.Node, book: RuleBook, model: ir.Model) -> bool:
     """A float node between quantized ones is a QDQ group too, and may be one that the provider refuses."""
     is_main = node.graph is model.graph and not is_op(node, "Shape", "Size")
     return is_main and group(node) is not None and not _takes(book, node, model.opset_imports)
-
-
-def _fails_as_float(node: ir.Node, provider: Provider) -> bool:
-    return is_op(node, *provider.fails_before_quantizers) and is_quantized_next(node)
 
 
 def _apart_from_input(node: ir.Node, op: Draft) -> Replacement:

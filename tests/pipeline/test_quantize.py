@@ -9,7 +9,7 @@ import pytest
 from command import console, onnxfit
 from halves import data, on_npu
 from models import parse, saved
-from onnxruntime import InferenceSession
+from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions
 from proving import weighted
 
 CASES = Path(__file__).parent.parent / "build_cases"
@@ -98,10 +98,11 @@ def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
         assert {"ranges", "calibrate"}.isdisjoint(result.ran)
         assert result.ran.count("quantize") <= result.ran.count("plan")  # Whole plans, and no block's cost again.
     built(28)
-    samples, sessions = np.load("data.npz"), [InferenceSession(name) for name in ("model.onnx", "out.onnx")]
+    (plain := SessionOptions()).graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    samples, sessions = np.load("data.npz"), [InferenceSession(name, plain) for name in ("model.onnx", "out.onnx")]
     for ids, keep in zip(samples["ids"], samples["keep"], strict=True):
         right, rounded = (each.run(None, {"ids": ids, "keep": keep})[0] for each in sessions)
-        assert 20 * np.log10(np.linalg.norm(right) / np.linalg.norm(right - rounded)) > 28 + 1.5
+        assert 20 * np.log10(np.linalg.norm(right) / np.linalg.norm(right - rounded)) >= 28 + 2
 
     block = [*schemes(first.job)][-1]
     assert schemes(built(5, f"+quantize.blocks.{block}=float").job)[block] == "float"

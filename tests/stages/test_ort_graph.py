@@ -113,9 +113,8 @@ def test_every_transformer_of_this_runtime_is_known():
         "o.InferenceSession(sys.argv[1], s, disabled_optimizers=set(sys.argv[2:]))"
     )
     command = [sys.executable, "-c", script, saved(X + "{ y = Relu(x) }"), *transformers.KNOWN]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr.replace(
-        "\0", ""
-    )  # UTF-16 on Windows.
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    log = log.replace("\0", "")  # On Windows it has wide characters.
     lowering = {"EnsureUniqueDQForNodeUnit", "RemoveDuplicateCastTransformer", "CastFloat16Transformer"}
     assert set(re.findall(r"GraphTransformer (\w+) modified", log)) == lowering | {"MemcpyTransformer"}
 
