@@ -3,6 +3,7 @@
 import glob
 import os
 import shutil
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -36,10 +37,20 @@ def read_chunks(path: Path, offset: int = 0, length: int | None = None) -> Itera
             yield chunk
 
 
+def change_time_ns(path: Path | str) -> int:
+    """When the file's data or metadata last changed. Unlike the modification time, `os.utime` cannot put it back."""
+    if sys.platform == "win32":
+        from . import windows
+
+        return windows.change_time_ns(path)
+    return os.stat(path).st_ctime_ns  # noqa: PTH116
+
+
 def stamp(path: Path | str) -> str:
-    """Changes whenever the file does: a writer can put the size and mtime back, but not the ctime."""
+    """A text that changes whenever the file does."""
     status = os.stat(path)  # noqa: PTH116
-    return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    changed = change_time_ns(path) if sys.platform == "win32" else status.st_ctime_ns
+    return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{changed}"
 
 
 def remove(path: Path) -> None:

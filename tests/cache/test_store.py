@@ -12,6 +12,7 @@ import pytest
 from command import console, onnxfit
 from mishaps import until, weighted
 
+from onnxfit.cache.files import change_time_ns
 from onnxfit.cache.store import Store
 
 ROOT, INDEX = Path("cache"), Path("cache/v1/index/cache.db")
@@ -70,12 +71,12 @@ def test_a_blob_in_use_is_spared_even_if_the_index_is_lost():
     assert prune(0) == 1
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps no time of the last change")
 def test_damage_is_noticed_with_size_and_mtime_kept_and_even_after_a_claim():
     with Store(ROOT) as store:
         store.put("key", b"result", [blob := store.blobs.put(b"weight")])
         before = (path := store.blobs.path(blob)).stat()
-        while path.stat().st_ctime_ns == before.st_ctime_ns:
+        changed = change_time_ns(path)
+        while change_time_ns(path) == changed:
             path.write_bytes(b"WEIGHT")
             os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         assert store.get("key") is None
