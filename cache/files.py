@@ -1,14 +1,13 @@
-"""Hashing, recognising and safely replacing plain files."""
+"""Hashing and recognising plain files, and hidden names to write them under."""
 
 import glob
+import itertools
 import os
 import shutil
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from blake3 import blake3
 
@@ -16,6 +15,7 @@ CHUNK = 1 << 20
 Bytes = bytes | memoryview
 UNFINISHED: set[Path] = set()
 """What this process is writing, for it to remove if it must leave at once."""
+_serial_numbers = itertools.count()
 
 
 def digest(chunks: Iterable[Bytes]) -> str:
@@ -59,20 +59,31 @@ def remove(path: Path) -> None:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-@contextmanager
-def partial_file(path: Path) -> Iterator[Path]:
-    """A hidden name beside `path` to write under. Whatever still has that name afterwards is removed.
+def hidden_name(path: Path, suffix: str) -> Path:
+    """A new hidden name beside `path`. It holds this process's id, which tells when the file has been abandoned."""
+    return path.with_name(f"{_hidden_prefix(path)}{os.getpid()}.{next(_serial_numbers)}.{suffix}")
 
-    So is what killed processes were writing in place of the same `path`.
-    """
-    prefix = f".{path.name[:50]}."
-    for abandoned in path.parent.glob(f"{glob.escape(prefix)}*.*.partial"):
+
+def remove_abandoned(path: Path, suffix: str) -> None:
+    """Remove the files that processes which were killed have left under hidden names for `path`."""
+    for hidden in path.parent.glob(f"{glob.escape(_hidden_prefix(path))}*.*.{suffix}"):
         import psutil
 
-        writer = abandoned.name.split(".")[-3]
+        writer = hidden.name.split(".")[-3]
         if writer.isdecimal() and not psutil.pid_exists(int(writer)):
-            remove(abandoned)
-    UNFINISHED.add(partial := path.with_name(f"{prefix}{os.getpid()}.{threading.get_ident()}.partial"))
+            remove(hidden)
+
+
+def _hidden_prefix(path: Path) -> str:
+    return f".{path.name[:50]}."  # The whole name might leave no room for the rest.
+
+
+@contextmanager
+def partial_file(path: Path) -> Iterator[Path]:
+    """A hidden name beside `path` to write under. Whatever still has that name afterwards is removed."""
+    remove_abandoned(path, "partial")
+    partial = hidden_name(path, "partial")
+    UNFINISHED.add(partial)
     try:
         yield partial
     finally:
@@ -89,27 +100,3 @@ def blaming(path: Path, instead_of: Path | None = None) -> Iterator[None]:
         if error.errno and error.filename in (None, str(instead_of)):
             error.filename = str(path)
         raise
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open `path` for writing, so that it is at all times either its old self or wholly the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with partial_file(path) as partial, blaming(path, instead_of=partial):
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-
-
-@contextmanager
-def set_aside(path: Path) -> Iterator[None]:
-    """Take a file out of the way, and put it back if the block fails. Windows refuses, if another has it open."""
-    with partial_file(path.with_name(f"old.{path.name}")) as aside:
-        with suppress(FileNotFoundError):
-            path.rename(aside)
-        try:
-            yield
-        except BaseException:
-            with suppress(FileNotFoundError):
-                aside.replace(path)
-            raise

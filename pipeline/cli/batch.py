@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from onnxfit.cache import files
+from onnxfit.cache.transaction import transaction
 from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput, OnnxfitError, printable
 
@@ -74,7 +74,7 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
         tasks = list(running.cached.records.values())
         written = [] if arguments.dry_run else _write_summaries(arguments, outputs, entries, tasks)
         if report_file and not arguments.dry_run:
-            with files.replacing(outputs.permit(report_file)) as file:
+            with transaction() as pending, pending.open(outputs.permit(report_file)) as file:
                 file.writelines(piece.encode() for piece in envelope.pieces(tasks))
             written.append(str(report_file))
     if screen:

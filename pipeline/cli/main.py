@@ -4,15 +4,15 @@ import atexit
 import gc
 import io
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from onnxfit.cache import files
 from onnxfit.stages.errors import explain, printable
+
+from ..execution import signals
 
 INTERRUPTED, READER_LEFT = 130, 141
 """As a shell reports a death by SIGINT or SIGPIPE. Neither run has shown that all is well."""
@@ -50,13 +50,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _leave_at_once() -> NoReturn:
     """A thread in the middle of a stage cannot be stopped, and Python would wait for it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signals.prepare_to_exit()
     import psutil
 
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             process.kill()
-    for partial in list(files.UNFINISHED):
-        files.remove(partial)
     print("interrupted; what was finished is in the cache", file=sys.stderr, flush=True)
     os._exit(INTERRUPTED)

@@ -16,7 +16,7 @@ from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.providers.records import Target
 
 from ..config.jobs import Job
-from ..execution import executors, mishaps
+from ..execution import executors, mishaps, signals
 from ..execution.cached import Cached, WouldRun
 from ..execution.graph import Flow, Graph
 from ..execution.worker import cache_folder
@@ -109,7 +109,7 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
     folder, warnings = cache_folder(config.cache.dir), []
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"the cache folder {folder} is a file")
-    with ExitStack() as stack:
+    with signals.finishing_saves(), ExitStack() as stack:
         try:
             store = stack.enter_context(Store(folder))
             store.index.set("writable", True)

@@ -1,4 +1,4 @@
-"""Writing the models of a job, all or none, and the lock that names them."""
+"""Writing the models of a job and the lock that names them, all or none."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from ..config.jobs import Job, context_path, lock_path
 from ..config.sources import side_file
 from ..execution import closure
 from ..execution.tasks import Stage, Task, compute
-from ..report.outputs import Layout
+from ..report.outputs import Layout, LockFile
 from . import catalog
 from .load import Source
 from .parts import Part
@@ -32,29 +32,33 @@ async def laid_out(run: Run, part: Part, data_names: Sequence[str | None] = (Non
     ]
 
 
-def write(run: Run, parts: Sequence[Part], layouts: Sequence[list[Layout]]) -> dict[Path, str]:
-    """Returns the digest of each file."""
-    digests = run.outputs.save(*(each for own in layouts for each in own))
+def write(run: Run, parts: Sequence[Part], layouts: Sequence[list[Layout]], lock_file: LockFile | None = None) -> None:
+    """Save the files of all parts together, and name them in the reports."""
+    run.outputs.save(*(each for own in layouts for each in own), lock=lock_file)
     for report, own in zip((part.report for part in parts), layouts, strict=True):
         report.files += [str(path) for each in own for path in reversed(each.files)]
         if own and report.output:
             report.output = replace(report.output, path=str(own[0].path))
         if own and report.context:
             report.context = replace(report.context, path=str(own[1].path))
-    return digests
 
 
 async def save_with_lock(run: Run, job: Job, source: Source, parts: Sequence[Part]) -> None:
     layouts = [await laid_out(run, part) for part in parts]
     if job.out is None or run.cached.dry_run:
         return
-    path, digests, made = run.outputs.permit(lock_path(job.out)), write(run, parts, layouts), []
-    for part, own in zip(parts, layouts, strict=True):
-        output, *context = (product(each, digests) for each in own)
-        made.append(lock.Made([*part.variant.capabilities], output, part.recipe, *context))
-    read = lock.describe_input(job.model, source.files, path, side_file(job.config.optim.rules))
-    record = lock.Lock.of(read, made, versions(run, job), fields.portable(job.config))
-    parts[-1].report.files.append(run.outputs.write(path, record.dumps()))
+    path = lock_path(job.out)
+
+    def lock_text(digests: Mapping[Path, str]) -> str:
+        made = []
+        for part, part_layouts in zip(parts, layouts, strict=True):
+            output, *context = (product(layout, digests) for layout in part_layouts)
+            made.append(lock.Made([*part.variant.capabilities], output, part.recipe, *context))
+        read = lock.describe_input(job.model, source.files, path, side_file(job.config.optim.rules))
+        return lock.Lock.of(read, made, versions(run, job), fields.portable(job.config)).dumps()
+
+    write(run, parts, layouts, LockFile(path, lock_text))
+    parts[-1].report.files.append(str(path))
 
 
 def product(layout: Layout, digests: Mapping[Path, str]) -> lock.Product:

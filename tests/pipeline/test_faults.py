@@ -157,7 +157,7 @@ def test_a_quantizing_and_compiling_build_survives_kills_and_a_full_disk():
         assert (process.exitcode, contents("out")) == (-signal.SIGKILL, {}), stage
     with small_disk("out", f"{sum(map(len, clean.values())) * 3 // 4}") as remount:
         assert_refused(console(*words), "No space left on device", status=3)
-        assert contents("out").items() < clean.items()
+        assert contents("out") == {}
         remount("size=4m")
         assert console(*words).status == 0
         assert contents("out") == clean
@@ -287,6 +287,62 @@ def test_ctrl_c_stops_everything(executor):
     assert (process.returncode, stderr) == (130, "interrupted; what was finished is in the cache\n")
     assert {each.laddr.ip for each in sockets} == ({"127.0.0.1"} if executor == "distributed" else set())
     assert not has_run("outputs")
+
+
+SIGNALLED = """
+import os, signal, sys, time
+from onnxfit.cli.main import main
+
+def before_rename(event, arguments):
+    if event == "os.rename" and os.path.basename(arguments[1]) == "m.onnx":
+        for _ in range(2):  # An impatient user, and a slow disk.
+            os.kill(os.getpid(), getattr(signal, sys.argv[1]))
+            time.sleep(0.5)
+
+sys.addaudithook(before_rename)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize("executor", ["sync", "threads"])
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", -signal.SIGTERM)])
+@pytest.mark.slow
+@on_linux
+def test_a_signal_during_a_slow_rename_leaves_one_whole_build(clean, executor, name, status):
+    assert console("build", weighted("old.onnx", size=128, seed=1), *BUILD[2:]).status == 0
+    old = contents("out")
+    command = [sys.executable, "-c", SIGNALLED, name, *BUILD, f"executor={executor}"]
+    assert subprocess.run(command, capture_output=True).returncode == status
+    assert contents("out") in (old, clean)
+
+
+FAILING = """
+import sys
+from onnxfit.cli.main import main
+
+def before_rename(event, arguments):
+    if event == "os.rename" and str(arguments[0]).endswith(".partial") and str(arguments[1]).endswith(sys.argv[1]):
+        raise OSError(5, "Input/output error")
+
+sys.addaudithook(before_rename)
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("failing", "words"),
+    [("m.onnx.lock.json", BUILD), ("m.onnx", ("rebuild", "new/m.onnx.lock.json", "-o", "out/m.onnx"))],
+    ids=["build", "rebuild"],
+)
+@pytest.mark.slow
+def test_a_failing_last_rename_leaves_the_old_build(clean, failing, words):
+    assert console(*BUILD[:-1], "new/m.onnx").status == 0
+    assert console("build", weighted("old.onnx", size=128, seed=1), *BUILD[2:]).status == 0
+    old = contents("out")
+    result = subprocess.run([sys.executable, "-c", FAILING, failing, *words], capture_output=True, text=True)
+    assert result.returncode == 3 and result.stderr.endswith(f"{failing}: Input/output error\n")
+    assert contents("out") == old
 
 
 @pytest.mark.parametrize("executor", ["threads", "processes"])
