@@ -19,7 +19,7 @@ from onnxfit.conf import providers
 from onnxfit.stages.analyze.records import Analysis, Lint, SupportLevel
 from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDiffer, explain
 
-from .config import compose, documents, fields, jobs
+from .config import compose, documents, fields, inputs, jobs
 from .flows import run
 from .flows.analyze import analyze
 from .flows.build import build as build_flow
@@ -269,6 +269,7 @@ def _drive(
             planned: Sequence[jobs.Job] = jobs.plan([path] if path else [], points, out, writes, is_sweep)
             if len(planned) > 1 and not is_sweep:
                 raise BadInput(f"{path or 'the config'} holds several models; pass one at a time, or call `sweep`")
+            running.protect(inputs.find(points, planned), planned)
             planned = with_runners_up(running, recipe, planned)
             running.drive(recipe, planned, lambda *end: ends.append(end))
     except OSError as error:

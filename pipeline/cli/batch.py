@@ -18,6 +18,7 @@ from onnxfit.stages.errors import BadInput, OnnxfitError, printable
 
 from ..config import documents, fields
 from ..config.compose import Point
+from ..config.inputs import Inputs
 from ..config.jobs import Job
 from ..execution.cached import TaskRecord
 from ..flows import run, sweep
@@ -26,11 +27,10 @@ from ..report.envelope import Envelope
 from ..report.outputs import Outputs
 from ..report.records import Report
 
-SIDE_FILES = [key for key, field in fields.FIELDS.items() if field.metadata.get("path") and "." in key]
 BEST = "sweep.best.yaml"
 
 
-def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also_read: Sequence[Path] = ()) -> int:
+def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], inputs: Inputs) -> int:
     report_file = arguments.output if arguments.command == "analyze" else None
     if arguments.optim_config and not all(job.config.analyze.information for job in jobs):
         raise BadInput("--optim-config saves what autoconf finds, and --no-information turns autoconf off")
@@ -59,15 +59,10 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
         saving = run.Saving(levels, (jobs[0].out or arguments.output or Path()).parent)
         running = replace(started, shows_blocks=bool(arguments.html) and len(jobs) == 1, saving=saving)
         outputs = running.outputs
-        outputs.protect([arguments.config, arguments.validate, *also_read, *{job.model for job in jobs}])
-        outputs.protect({fields.value_of(job.config, key) for job in jobs for key in SIDE_FILES})
-        outputs.protect(_in_folders(arguments, jobs))
-        of_models = arguments.command in ("optimize", "build", "rebuild")
-        models = [path for job in jobs if of_models for path in job.paths]
-        outputs.reserve([*map(outputs.permit, _planned(arguments, jobs)), *models])
         for warning in running.warnings:
             print(f"warning: {printable(warning)}", file=sys.stderr)
         with screen.progress(running.cached) if screen else nullcontext():
+            _check_outputs(arguments, running, jobs, inputs)
             jobs = sweep.with_runners_up(running, recipe, jobs) if arguments.command in ("optimize", "build") else jobs
             running.drive(recipe, jobs, on_report)
         entries.sort(key=lambda entry: entry[0].place)
@@ -84,14 +79,15 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], also
     return max(report.exit_code for _, report in entries)
 
 
-def _in_folders(arguments: Namespace, jobs: Sequence[Job]) -> list[Path]:
-    """The files that may be read from the folders of configs and of rules. `rules` is meant to update the latter."""
-    configs = (path for each in (arguments.config_dir, arguments.config_path) if each for path in each.rglob("*.yaml"))
-    folders = {job.config.analyze.rules for job in jobs} if arguments.command != "rules" else set()
-    return [
-        *(p for p in configs if p.name != BEST),
-        *(p for each in folders if each for p in Path(each).glob("*.json")),
-    ]
+def _check_outputs(arguments: Namespace, running: run.Run, jobs: Sequence[Job], inputs: Inputs) -> None:
+    """Before any work, refuse a summary that would replace an input, and two outputs that are one file."""
+    config_folders = [folder for folder in (arguments.config_dir, arguments.config_path) if folder]
+    running.outputs.protect(path for folder in config_folders for path in folder.rglob("*.yaml") if path.name != BEST)
+    summaries = _planned(arguments, jobs)
+    running.protect(inputs, jobs, summaries)
+    writes_models = arguments.command in ("optimize", "build", "rebuild")
+    models = [path for job in jobs if writes_models for path in job.paths]
+    running.outputs.reserve([*map(running.outputs.permit, summaries), *models])
 
 
 def _planned(arguments: Namespace, jobs: Sequence[Job]) -> list[Path]:

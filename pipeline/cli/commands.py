@@ -9,7 +9,7 @@ import yaml
 
 from onnxfit.stages.errors import BadInput
 
-from ..config import compose, fields, jobs, lock
+from ..config import compose, fields, inputs, jobs, lock
 from ..flows.analyze import analyze
 from ..flows.build import build
 from ..flows.levels import levels
@@ -61,7 +61,9 @@ def dispatch(arguments: Namespace) -> int:
             model = words[1] if len(words) > 1 else lock.find_model(locked, path)
             out = out or path.with_name(path.name.removesuffix(".json").removesuffix(".lock"))
             planned = jobs.plan([model], [replace(points[0], overrides=())], out)
-            return run_jobs(arguments, partial(rebuild, locked=locked, path=path), planned, [path])
+            return run_jobs(
+                arguments, partial(rebuild, locked=locked, path=path), planned, inputs.find(points, planned, [path])
+            )
         case "verify":
             if not 1 <= len(words) <= 2:
                 raise BadInput("verify takes one model, or two: the original and the other")
@@ -76,7 +78,7 @@ def dispatch(arguments: Namespace) -> int:
             recipe = build if command == "build" else optimize
         case _:
             planned, recipe = jobs.plan(words, points), analyze if command == "analyze" else levels
-    return run_jobs(arguments, recipe, planned)
+    return run_jobs(arguments, recipe, planned, inputs.find(points, planned, [arguments.validate]))
 
 
 def _composer(arguments: Namespace) -> compose.Composer:

@@ -51,6 +51,8 @@ class Point:
     members: tuple["Point", ...] = ()
     """With a zoo file, this point for each of its models."""
     in_zoo: bool = False
+    config_files: frozenset[Path] = frozenset()
+    """The files that the config is composed of."""
 
 
 class Composer:
@@ -59,6 +61,7 @@ class Composer:
         document = documents.read(config) if isinstance(config, Path) else config or {}
         beside = [config.parent] if isinstance(config, Path) else []
         self._groups, self._parser = Groups(document, [*folders, *beside]), OverridesParser.create()
+        self._files = frozenset([config] if isinstance(config, Path) else [])
 
     def parse(self, word: str) -> Setting:
         prefix, key, text = _split(word)
@@ -109,7 +112,7 @@ class Composer:
             point = Point(self._config(own), tuple(map(str, own)), varied)
             entries = [] if any(each.key == "model" for each in own) else _entries(self._tree(own))
             members = tuple(replace(point, config=self._config(own, each), in_zoo=True) for each in entries)
-            points.append(replace(point, members=members))
+            points.append(replace(point, members=members, config_files=self._files | self._groups.files))
         return points
 
     def _tree(self, settings: Sequence[Setting]) -> Tree:

@@ -13,6 +13,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.singleton import Singleton
 from hydra.errors import ConfigCompositionException, HydraException
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -35,6 +36,8 @@ class Groups:
         for folder in (folder for folder in folders if not folder.is_dir()):
             raise BadInput(f"{folder}: no such config folder")
         self._folders = [each.absolute() for each in (*folders, Path(conf.__file__).parent)]
+        self.files: set[Path] = set()
+        """The user's files that the compositions so far include, and the other choices of their groups."""
         self._values = dict(documents.leaves(document))
         self._composed: dict[str, Tree] = {}
         if not isinstance(listed := self._values.pop("defaults", None) or [], list):
@@ -78,11 +81,25 @@ class Groups:
             defaults = [*ours, *(each for each in own if each not in overriding), *theirs, *overriding]
             ConfigStore.instance().store(PRIMARY, {**body, "defaults": defaults})
             try:
-                return _tree(hydra.compose(PRIMARY, words, return_hydra_config=True))
+                composed = hydra.compose(PRIMARY, words, return_hydra_config=True)
+                self.files.update(self._included_files(words))
+                return _tree(composed)
             except ConfigCompositionException as error:
                 if not (twice := [group for group in added if _is_listed_twice(group, str(error))]):
                     raise
                 del added[twice[0]]
+
+    def _included_files(self, words: list[str]) -> Iterator[Path]:
+        users_folders = self._folders[:-1]
+        if not users_folders:
+            return
+        defaults = GlobalHydra.instance().config_loader().compute_defaults_list(PRIMARY, words, RunMode.RUN).defaults
+        for name in (entry.config_path for entry in defaults if entry.config_path):
+            group = name.rpartition("/")[0]
+            for folder in users_folders:
+                yield folder / f"{name.removesuffix('.yaml')}.yaml"
+                if group:
+                    yield from (folder / group).glob("*.yaml")
 
     def _choice(self, group: str, choice: object) -> str:
         spellings = [str(choice), providers.canonical(str(choice)) if group == "ep" else str(choice).lower()]

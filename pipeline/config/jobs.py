@@ -123,6 +123,12 @@ def _subjects(
     return chosen
 
 
+def models_named_in(configs: Sequence[Config]) -> list[str]:
+    """The models that these configs name, with each folder replaced by the models in it."""
+    named = dict.fromkeys(model for config in configs for model in _named(config))
+    return [model for model, _ in _find(list(named))]
+
+
 def visible_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """In it and below. Hidden files are other tools' business, such as the ._NAME.onnx that macOS leaves."""
     paths = (path for path in sorted(folder.rglob("*")) if path.suffix.lower() in suffixes and not path.is_dir())

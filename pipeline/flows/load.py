@@ -45,7 +45,7 @@ async def with_samples(model: Model, job: Job, outputs: Outputs, report: Report)
     if not data.has_data(config):
         return Original(model, catalog.inputs(model=model, seed=config.verify.seed, trials=config.verify.trials))
     found = data.find(config, job.model)
-    outputs.protect([*found.paths, found.settings])
+    outputs.protect([found.settings])  # That of a model on the Hub is known only now.
     files, settings = tuple(await _identified(found.paths)), sources.side_file(found.settings)
     image, limit = ImageSettings(config.data.resize, config.data.mean, config.data.std), config.data.limit
     feeds = catalog.data(

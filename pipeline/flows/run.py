@@ -15,6 +15,7 @@ from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
 from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.providers.records import Target
 
+from ..config.inputs import Inputs, weights_of_unreadable
 from ..config.jobs import Job
 from ..execution import executors, mishaps, signals
 from ..execution.cached import Cached, WouldRun
@@ -83,20 +84,28 @@ class Run:
                 report.notes.append(f"The shared cache {one_line(remote.trouble, 200)}, so more was computed here.")
             return job, report, failure
 
-        self._protect_weights(jobs)
         Graph[tuple[Job, Report, OnnxfitError | None]](self.cached, lambda end: on_report(*end)).run(map(guarded, jobs))
 
-    def _protect_weights(self, jobs: Sequence[Job]) -> None:
-        """An early job might write over the weights of a late one, if they lie where the batch writes."""
+    def protect(self, inputs: Inputs, jobs: Sequence[Job], summaries: Sequence[Path] = ()) -> None:
+        """Keep all outputs off the inputs. Call it before `drive`, with the files that are written after the jobs.
 
-        async def protect(model: str) -> None:
-            with suppress(Exception):  # Its own job will report that.
+        A job protects its weights when it opens its model, but it may come late or fail before that. So the models
+        near which something will be written are opened first.
+        """
+
+        async def protect_weights(model: str) -> None:
+            try:
                 self.outputs.protect(file.path for file in (await open_source(model)).files.values())
+            except Exception:  # Its own job will report that.
+                self.outputs.protect(weights_of_unreadable(Path(model)))
 
-        written = {folder for job in jobs if job.out and job.among_others for folder in real(job.out).parents}
-        models = dict.fromkeys(job.model for job in jobs) if written else {}
-        near = [model for model in models if {real(Path(model).parent), real(Path(model)).parent} & written]
-        Graph[None](self.cached, lambda _: None).run(map(protect, near))
+        self.outputs.protect(inputs.files)
+        written = [path for path in summaries if real(path).exists()]
+        if len(inputs.models) > 1:
+            written += [job.out for job in jobs if job.out]
+        folders = {folder for path in written for folder in real(path).parents}
+        near = [model for model in inputs.models if {real(Path(model).parent), real(Path(model)).parent} & folders]
+        Graph[None](self.cached, lambda _: None).run(map(protect_weights, near))
 
 
 Recipe = Callable[[Run, Job, Report], Flow[None]]

@@ -9,6 +9,7 @@ import pytest
 from command import console, onnxfit
 from mishaps import assert_refused, contents, symlink, weighted
 
+from onnxfit import BadInput, optimize_onnx
 from onnxfit.cache.files import stamp
 from onnxfit.execution import graph
 
@@ -73,6 +74,71 @@ def test_the_data_file_of_an_output_spares_the_input_too():
     before = contents("in")
     assert_refused(console("build", "in/m.onnx", "ep=cpu", "--external-data", "-o", "in/out.onnx"), "is an input")
     assert contents("in") == before
+
+
+@pytest.fixture
+def project(monkeypatch):
+    """Inputs of every kind. The test must leave them as they are."""
+    weighted("in/m.onnx", data="w.data")
+    weighted("in/other.onnx", data="other.data")
+    Path("in/cut.onnx").write_bytes(Path("in/other.onnx").read_bytes()[:-3])
+    Path("in/data/more").mkdir(parents=True)
+    for name in ("0", "1", "2", "3", "4", "more/5"):
+        np.savez(f"in/data/{name}.npz", x=np.ones((1, 1, 32), np.float32))
+    Path("in/ep").mkdir()
+    texts = {
+        "tokenizer.json": "{}",
+        "baseline.json": "{}",
+        "main.yaml": "defaults: [base, _self_]",
+        "base.yaml": "defaults: [nested, _self_]",
+        "nested.yaml": "timeout: 100",
+        "ep/phone.yaml": "name: qnn",
+        "zoo.yaml": "models: [m.onnx, {model: other.onnx, data: {path: data}}]",
+    }
+    for name, text in texts.items():
+        Path("in", name).write_text(text)
+    monkeypatch.chdir("in")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(Path.cwd()))
+    before = contents(".")
+    yield
+    assert contents(".") == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "analyze m.onnx --data data data.limit=2 --output data/4.npz",
+        "build m.onnx --data data data.limit=1 -o data/more/5.npz",
+        "analyze missing.onnx --data data --csv data/0.npz",
+        "analyze m.onnx --data data --output tokenizer.json",
+        "analyze m.onnx --baseline ~/baseline.json --output baseline.json",
+        "analyze m.onnx -c main.yaml --optim-config base.yaml",
+        "analyze m.onnx -c main.yaml --optim-config nested.yaml",
+        "analyze m.onnx -c main.yaml --optim-config ep/phone.yaml",
+        "optimize m.onnx -c zoo.yaml -o other.onnx",
+        "optimize m.onnx -c zoo.yaml -o other.data",
+        "optimize m.onnx -c zoo.yaml -o data/0.npz",
+        "analyze m.onnx device=gpu --output w.data",
+        "analyze cut.onnx --output other.data",
+    ],
+)
+def test_an_input_that_is_not_read_is_spared_too(project, command):
+    assert_refused(console(*command.split(), "ep=cpu"), "is an input")
+
+
+@pytest.mark.parametrize("out", ["data/4.npz", "main.yaml", "base.yaml"])
+def test_the_api_spares_the_same_files(project, out):
+    with pytest.raises(BadInput, match="is an input"):
+        optimize_onnx("m.onnx", out, data="data", config="main.yaml", overrides=["data.limit=1"])
+
+
+def test_an_output_among_the_inputs_can_be_written_again(project):
+    written = ["data/report.json", "tuned.yaml"]
+    words = ("m.onnx", "ep=cpu", "--data=data", "-c", "main.yaml", "--output", written[0], "--optim-config", written[1])
+    assert [console("analyze", *words).status for _ in range(2)] == [0, 0]
+    for path in written:
+        Path(path).unlink()
 
 
 def test_a_job_spares_the_inputs_of_later_jobs(monkeypatch):
