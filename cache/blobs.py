@@ -76,10 +76,16 @@ class Blobs:
                 for chunk in chunks:
                     hasher.update(chunk)
                     file.write(chunk)
-            blob = Blob(hasher.hexdigest())
-            with self._lock.acquire(poll_interval=POLL):
-                if not self.claim(blob):
-                    self._note({blob: stamp(partial.replace(self.path(blob)))})
+            return self._move_in(partial, Blob(hasher.hexdigest()))
+
+    def put_file(self, path: Path) -> Blob:
+        """Move a file from a `temporary_folder` into the store."""
+        return self._move_in(path, Blob(digest(read_chunks(path))))
+
+    def _move_in(self, path: Path, blob: Blob) -> Blob:
+        with self._lock.acquire(poll_interval=POLL):
+            if not self.claim(blob):
+                self._note({blob: stamp(path.replace(self.path(blob)))})
         return blob
 
     def claim(self, *blobs: Blob) -> bool:

@@ -11,46 +11,63 @@ import functools
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from .blobs import Blob, Blobs
-from .files import read_chunks
+from .transport import Silent, Transport
 
 T = TypeVar("T")
 FORMAT = "v1"
-PIECE = 8 << 20
 PATIENCE = 15.0
-"""Seconds for one request, which moves a piece at most."""
+"""Seconds of silence after which the remote counts as down."""
 
 
 class Lost(Exception):
     """A blob that a result names cannot be had. No result that names it is found again, so the work can be redone."""
 
 
-class Down(Exception):
-    """The remote has failed, and is asked nothing more."""
+class Unavailable(Exception):
+    """A request has failed, and the reason has been noted."""
 
 
 class Remote:
     def __init__(self, url: str, blobs: Blobs, pushes: bool) -> None:
-        """Raises `ValueError` or `ImportError` for a kind of URL that fsspec does not have."""
-        import fsspec
-
-        self._files, root = fsspec.url_to_fs(url)
-        self._root, self._blobs, self._pushes = f"{root.rstrip('/')}/{FORMAT}", blobs, pushes
-        self._is_down, self._bad, self._there = False, set[Blob](), set[Blob]()
+        """Raises `ValueError` for a URL that is malformed, or of a kind that fsspec does not have."""
+        self._blobs = blobs
+        self._pushes = pushes
+        self._is_down = False
+        self._has_served = False
+        self._bad: set[Blob] = set()
+        self._there: set[Blob] = set()
         self._moving: defaultdict[Blob, threading.Lock] = defaultdict(threading.Lock)
-        self.trouble: str | None = None
+        self._trouble: str | None = None
+        self._suspicion: str | None = None
+        """Why lookups may be missing. It no longer counts once a request has been served."""
+        self.push_trouble: str | None = None
+        """Why nothing more is pushed. It is still read."""
+        try:
+            self._transport = Transport(url, PATIENCE)
+        except UnicodeDecodeError as error:  # The server speaks another protocol.
+            self._give_up(error)
+        except (ValueError, TypeError, ImportError) as error:
+            raise ValueError(error) from None
+        except Exception as error:
+            self._give_up(error)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why results may have been missed, as the end of a sentence about the shared cache."""
+        return self._trouble or (None if self._has_served else self._suspicion)
 
     def get(self, key: str) -> bytes | None:
         """A result. The blobs that it refers to stay there until they are fetched."""
         try:
             if (digests := self._entry(f"ac/{key}")) is None:
-                self._note(None if self._is_there else "is empty or not there")
+                if not (self._pushes or self._suspicion or self._is_there):
+                    self._suspicion = "is empty or not there"
                 return None
             result, *others = map(Blob, digests)
             if self._bad.isdisjoint([result, *others]):
@@ -72,54 +89,58 @@ class Remote:
     def put(self, key: str, blobs: Sequence[Blob]) -> None:
         """The result's own blob comes first. All go up before the entry that names them."""
         digests = [blob.digest for blob in blobs]
-        if not self._pushes or (self._bad.isdisjoint(blobs) and self._entry(f"ac/{key}") == digests):
+        if not self._may_push or (self._bad.isdisjoint(blobs) and self._entry(f"ac/{key}") == digests):
             return
-        with suppress(Down):
+        with suppress(Unavailable):
             for blob in blobs:
                 self._upload(blob)
-            self._write(f"ac/{key}", [json.dumps(digests).encode()])
+            self._write(f"ac/{key}", json.dumps(digests).encode())
 
     def note(self, name: str, own: Any = None) -> Any:
         """What a machine has noted under this name. If this one has its `own` to say, that is pushed instead."""
         if not own:
             return self._entry(f"notes/{name}")
-        with suppress(Down):
-            if self._pushes and self._entry(f"notes/{name}") != own:
-                self._write(f"notes/{name}", [json.dumps(own).encode()])
+        with suppress(Unavailable):
+            if self._may_push and self._entry(f"notes/{name}") != own:
+                self._write(f"notes/{name}", json.dumps(own).encode())
         return own
+
+    @property
+    def _may_push(self) -> bool:
+        return self._pushes and not self.push_trouble and not self._is_down
 
     @functools.cached_property
     def _is_there(self) -> bool:
         """A folder that is not mounted looks like one that lacks every key."""
-        with suppress(Down, FileNotFoundError):
-            return self._pushes or bool(self._ask(self._files.exists, self._root))
+        with suppress(Unavailable, FileNotFoundError):
+            return self._read(Transport.exists, "")
         return False
 
     def _entry(self, name: str) -> Any:
         try:
-            return json.loads(self._ask(self._files.cat_file, f"{self._root}/{name}"))
+            text = self._read(Transport.read, name)
+            self._has_served = True
+            return json.loads(text)
         except (ValueError, RecursionError):
             self._note("has a damaged entry")
-        except (FileNotFoundError, Down):
+        except (FileNotFoundError, Unavailable):
             pass
         return None
 
     def _download(self, blob: Blob) -> bool:
-        def pieces() -> Iterator[bytes]:
-            file = self._ask(lambda: self._files.open(f"{self._root}/cas/{blob.digest}", cache_type="none"))
-            with file:
-                while piece := self._ask(file.read, PIECE):
-                    yield piece
-
-        try:
-            if self._blobs.put_chunks(pieces()) == blob:  # Other bytes go under their own digest.
-                return True
-            self._note("has a damaged blob")
-        except FileNotFoundError:
-            self._note("lacks a blob")
-        except Down:
-            pass
-        return False
+        with self._blobs.temporary_folder() as folder:
+            copy = folder / "download"
+            try:
+                self._read(functools.partial(Transport.download, to=copy), f"cas/{blob.digest}")
+            except FileNotFoundError:
+                self._note("lacks a blob")
+                return False
+            except Unavailable:
+                return False
+            if self._blobs.put_file(copy) != blob:  # Other bytes go under their own digest.
+                self._note("has a damaged blob")
+                return False
+        return True
 
     def _upload(self, blob: Blob) -> None:
         name, path = f"cas/{blob.digest}", self._blobs.path(blob)
@@ -127,54 +148,53 @@ class Remote:
             if blob in self._there or not path.exists():  # Then it is of a result that came from there.
                 return
             if self._bad or self._size(name) != path.stat().st_size:  # Where one was damaged, others may be.
-                self._write(name, read_chunks(path))
+                self._write(name, path)
             self._there.add(blob)
 
     def _size(self, name: str) -> int | None:
         try:
-            return int(self._ask(self._files.size, f"{self._root}/{name}"))
+            return self._read(Transport.size, name)
         except FileNotFoundError:
             return None
 
-    def _write(self, name: str, chunks: Iterable[bytes]) -> None:
-        """A file that is cut short has the wrong size or does not parse, so the next push mends it."""
-        path = f"{self._root}/{name}"
-        try:
-            if "file" in self._files.protocol:
-                self._ask(self._files.makedirs, str(Path(path).parent), True)
-            file = self._ask(lambda: self._files.open(path, "wb", block_size=PIECE))
-            for chunk in chunks:
-                self._ask(file.write, chunk)
-            self._ask(file.close)
-        except FileNotFoundError as error:  # As for a bucket that does not exist.
-            raise self._failed(f"cannot be written ({error})") from None
-
-    def _ask(self, function: Callable[..., T], *arguments: object) -> T:
-        """In a thread that can be left behind, since a mounted folder has no time limit of its own."""
+    def _read(self, request: Callable[[Transport, str], T], name: str) -> T:
+        """Raises `FileNotFoundError` for a file that is missing or forbidden, and `Unavailable` if it is down."""
         if self._is_down:
-            raise Down
-        answer = Future[T]()
-
-        def work() -> None:
-            try:
-                answer.set_result(function(*arguments))
-            except Exception as error:
-                answer.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()
+            raise Unavailable
         try:
-            return answer.result(PATIENCE)
+            return request(self._transport, f"{FORMAT}/{name}")
         except FileNotFoundError:
             raise
-        except TimeoutError:
-            raise self._failed(f"gave no answer within {PATIENCE:g} s") from None
+        except PermissionError as error:  # S3's answer for a missing key, to those who may not list the bucket.
+            self._suspicion = f"refused every request ({error})"
+            raise FileNotFoundError(name) from None
         except Exception as error:  # Each kind of store has classes of its own.
-            raise self._failed(f"failed ({error})") from None
+            self._give_up(error)
+            raise Unavailable from None
 
-    def _failed(self, how: str) -> Down:
+    def _write(self, name: str, content: Path | bytes) -> None:
+        if not self._may_push:
+            raise Unavailable
+        try:
+            self._transport.write(f"{FORMAT}/{name}", content, is_repair=bool(self._trouble))
+        except Silent as error:
+            self._give_up(error)
+            raise Unavailable from None
+        except Exception as error:
+            self.push_trouble = f"cannot be written ({_describe(error)})"
+            raise Unavailable from None
+        self._has_served = True
+
+    def _give_up(self, error: Exception) -> None:
+        """Ask it nothing more."""
         self._is_down = True
-        self._note(how)
-        return Down()
+        self._note(
+            f"gave no answer within {PATIENCE:g} s" if isinstance(error, Silent) else f"failed ({_describe(error)})"
+        )
 
-    def _note(self, trouble: str | None) -> None:
-        self.trouble = self.trouble or trouble
+    def _note(self, trouble: str) -> None:
+        self._trouble = self._trouble or trouble
+
+
+def _describe(error: Exception) -> str:
+    return str(error) or type(error).__name__

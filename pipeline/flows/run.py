@@ -80,8 +80,7 @@ class Run:
                     self.cached.failures.clear()
                     return await guarded(job, tries - 1)
                 report.exit_code, report.error = failure.exit_code, str(failure)
-            if (remote := self.cached.store.remote) and remote.trouble:
-                report.notes.append(f"The shared cache {one_line(remote.trouble, 200)}, so more was computed here.")
+            report.notes += _remote_notes(self.cached.store.remote)
             return job, report, failure
 
         Graph[tuple[Job, Report, OnnxfitError | None]](self.cached, lambda end: on_report(*end)).run(map(guarded, jobs))
@@ -141,8 +140,16 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
 def _remote(store: Store, config: Config) -> Remote | None:
     try:
         return Remote(config.cache.remote, store.blobs, config.cache.push) if config.cache.remote else None
-    except (ValueError, ImportError) as error:
+    except ValueError as error:
         raise BadInput(f"cache.remote: {one_line(error)}") from None
+
+
+def _remote_notes(remote: Remote | None) -> list[str]:
+    if remote and remote.trouble:
+        return [f"The shared cache {one_line(remote.trouble, 200)}, so more was computed here."]
+    if remote and remote.push_trouble:
+        return [f"The shared cache {one_line(remote.push_trouble, 200)}, so results were not pushed."]
+    return []
 
 
 def _executor(store: Store, config: Config) -> executors.Executor:

@@ -17,17 +17,6 @@ from moto.server import ThreadedMotoServer
 from onnxfit.cache import remote
 
 
-@pytest.fixture
-def s3(monkeypatch):
-    def at(port):
-        settings = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret"}
-        for name, value in (settings | {"MAX_ATTEMPTS": "1", "EC2_METADATA_DISABLED": "true"}).items():
-            monkeypatch.setenv(f"AWS_{name}", value)
-        s3fs.S3FileSystem.clear_instance_cache()
-
-    return at
-
-
 @pytest.fixture(params=["folder", "s3"])
 def shared(request, s3):
     if request.param == "folder":
