@@ -19,7 +19,8 @@ from onnxfit.conf import providers
 from onnxfit.stages.analyze.records import Analysis, Lint, SupportLevel
 from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDiffer, explain
 
-from .config import compose, documents, fields, inputs, jobs
+from .config import compose, documents, fields, inputs, jobs, masking
+from .credentials import mask_error, mask_urls
 from .flows import run
 from .flows.analyze import analyze
 from .flows.build import build as build_flow
@@ -260,7 +261,7 @@ def _drive(
     given = [compose.setting(key, value) for key, value in settings.items() if value is not None]
     given = given if config is None else [each for each in given if not _is_default(each)]
     ends, out, writes = [], Path(output) if output else None, recipe in (optimize, build_flow)
-    try:
+    with _raising_our_errors(overrides):
         composer = compose.Composer(
             Path(config) if isinstance(config, str | os.PathLike) else documents.of(config or {})
         )
@@ -272,9 +273,18 @@ def _drive(
             running.protect(inputs.find(points, planned), planned)
             planned = with_runners_up(running, recipe, planned)
             running.drive(recipe, planned, lambda *end: ends.append(end))
-    except OSError as error:
-        raise explain(error) from error
     return [(job, BriefReport(**vars(report)), failure) for job, report, failure in ends]
+
+
+@contextmanager
+def _raising_our_errors(overrides: Sequence[str]) -> Iterator[None]:
+    """Turn an OSError into one of ours, and mask the credentials in either."""
+    try:
+        yield
+    except (OSError, OnnxfitError) as error:
+        failure = explain(error)
+        mask_error(failure, masking.secrets_in_words(overrides))
+        raise failure from failure.__cause__
 
 
 def _is_default(setting: compose.Setting) -> bool:
@@ -285,7 +295,7 @@ def _is_default(setting: compose.Setting) -> bool:
 @contextmanager
 def _as_file(model: Source) -> Iterator[str | None]:
     if model is None or isinstance(model, str | os.PathLike):
-        yield None if model is None else os.fspath(model)
+        yield None if model is None else mask_urls(os.fspath(model))
         return
     with tempfile.TemporaryDirectory(prefix="onnxfit-") as folder:
         (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())

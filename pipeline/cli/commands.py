@@ -9,7 +9,8 @@ import yaml
 
 from onnxfit.stages.errors import BadInput
 
-from ..config import compose, fields, inputs, jobs, lock
+from ..config import compose, fields, inputs, jobs, lock, masking
+from ..credentials import mask_urls
 from ..flows.analyze import analyze
 from ..flows.build import build
 from ..flows.levels import levels
@@ -39,12 +40,9 @@ def dispatch(arguments: Namespace) -> int:
         settings = [*compose.from_document(locked.config, path), *settings]
     points = composer.points(settings, arguments.multirun)
     if arguments.cfg:
-        print(
-            yaml.safe_dump_all(
-                [fields.document(each.config) for p in points for each in p.members or [p]], sort_keys=False
-            ),
-            end="",
-        )
+        configs = [member.config for point in points for member in point.members or [point]]
+        documents = [masking.masked("", fields.document(config)) for config in configs]
+        print(yaml.safe_dump_all(documents, sort_keys=False), end="")
         return 0
 
     recipe: Recipe
@@ -67,7 +65,8 @@ def dispatch(arguments: Namespace) -> int:
         case "verify":
             if not 1 <= len(words) <= 2:
                 raise BadInput("verify takes one model, or two: the original and the other")
-            planned, recipe = jobs.plan(words[:1], points), partial(verify, other=words[1] if words[1:] else None)
+            planned = jobs.plan(words[:1], points)
+            recipe = partial(verify, other=mask_urls(words[1]) if words[1:] else None)
         case "partition":
             has_ep = points[0].config.ep.name != "auto" or any(s.key.startswith(("ep", "device")) for s in settings)
             if len(planned := jobs.plan(words, points, out)) > 1 and (arguments.validate or arguments.extract):

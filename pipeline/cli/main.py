@@ -37,7 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return READER_LEFT
     except Exception as error:
+        from ..config.masking import secrets_in_words
+        from ..credentials import mask_error
+
         failure = explain(error)
+        mask_error(failure, secrets_in_words(argv))
         if failure.__cause__ and {"-v", "--verbose"} & set(argv):
             traceback.print_exception(failure.__cause__)
         print(f"error: {printable(str(failure))}", file=sys.stderr)

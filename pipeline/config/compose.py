@@ -20,7 +20,8 @@ from hydra.errors import HydraException
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, one_line
 
-from . import documents, fields
+from .. import credentials
+from . import documents, fields, masking
 from .documents import Tree
 from .fields import GROUPS, MAPPINGS, OURS, as_text, mapping_of
 from .groups import Groups
@@ -39,13 +40,16 @@ class Setting:
     prefix: str = ""
 
     def __str__(self) -> str:
-        return f"{self.prefix}{self.key}={','.join(map(as_text, self.values))}"
+        """As a word of the command line, with its credentials masked."""
+        values = (as_text(masking.masked(self.key, value)) for value in self.values)
+        return f"{self.prefix}{self.key}={','.join(values)}"
 
 
 @dataclass(frozen=True)
 class Point:
     config: Config
     overrides: tuple[str, ...]
+    """As they may be shown: with credentials masked, and yet different for each point."""
     swept: tuple[str, ...] = ()
     """The overrides that set it apart from the other points."""
     members: tuple["Point", ...] = ()
@@ -70,9 +74,11 @@ class Composer:
         except HydraException as error:
             if fields.is_text(key):  # Hydra's grammar has no room for many real paths.
                 return Setting(key, (documents.plain(text, is_literal=True),), prefix)
+            if masking.secrets_in_words([word]):  # Hydra's message quotes pieces of it.
+                raise BadInput(f"{Setting(key, (text,), prefix)}: not a valid override; quote the value") from None
             raise BadInput(f"{word}: not a valid override: {one_line(error).partition(' See https')[0]}") from None
         if fields.is_text(key) and "=" in word and text != "null" and not re.search(r"""[\[('"{]""", text):
-            return Setting(key, tuple(each.strip().replace("\\ ", " ") for each in text.split(",")), prefix)
+            return Setting(key, tuple(each.strip().replace("\\ ", " ") for each in _split_sweep(text)), prefix)
         if override.is_delete():
             return Setting(key, (None,), prefix)
         if not override.is_sweep_override():
@@ -104,15 +110,22 @@ class Composer:
         if shared := [each.key for each in swept if each.key.partition(".")[0] in SHARED]:
             raise BadInput(f"{shared[0]} cannot be swept: all points share one cache, executor and time limit")
         points = []
-        for choice in itertools.product(*(setting.values for setting in settings)):
-            own = [
-                Setting(setting.key, (value,), setting.prefix) for setting, value in zip(settings, choice, strict=True)
-            ]
-            varied = tuple(str(one) for one, setting in zip(own, settings, strict=True) if setting in swept)
-            point = Point(self._config(own), tuple(map(str, own)), varied)
+        for choice in itertools.product(*(enumerate(setting.values, 1) for setting in settings)):
+            own = [replace(setting, values=(value,)) for setting, (_, value) in zip(settings, choice, strict=True)]
+            config = self._config(own)
             entries = [] if any(each.key == "model" for each in own) else _entries(self._tree(own))
-            members = tuple(replace(point, config=self._config(own, each), in_zoo=True) for each in entries)
-            points.append(replace(point, members=members, config_files=self._files | self._groups.files))
+            zoo = [self._config(own, entry) for entry in entries]
+
+            overrides, varied = [], []
+            for chosen, setting, (number, _) in zip(own, settings, choice, strict=True):
+                word = _shown(chosen, [config, *zoo])
+                if setting in swept:
+                    word += f"#{number}" if credentials.MASK in word else ""
+                    varied.append(word)
+                overrides.append(word)
+            point = Point(config, tuple(overrides), tuple(varied), config_files=self._files | self._groups.files)
+            members = tuple(replace(point, config=member, in_zoo=True) for member in zoo)
+            points.append(replace(point, members=members))
         return points
 
     def _tree(self, settings: Sequence[Setting]) -> Tree:
@@ -135,6 +148,22 @@ class Composer:
                 values[key.replace("-", "_") if key.partition(".")[0] in OURS and not mapping_of(key) else key] = value
         helpers = documents.referred_to([{**tree, "hydra": None}, *given])
         return fields.typed_config(documents.resolved(values, helpers))
+
+
+def _shown(setting: Setting, configs: Sequence[Config]) -> str:
+    """A key that is not ours is there to be interpolated, and so may have become part of a credential."""
+    if setting.key.partition(".")[0] in OURS:
+        return str(setting)
+    secrets = {secret for config in configs for secret in masking.secrets_of(config)}
+    return credentials.mask_text(str(setting), secrets)
+
+
+def _split_sweep(text: str) -> list[str]:
+    """Split at each comma that is not within a URL's credential."""
+    spans = [range(credential.start, credential.end) for credential in credentials.in_address(text)]
+    commas = [place for place, character in enumerate(text) if character == ","]
+    cuts = [place for place in commas if not any(place in span for span in spans)]
+    return [text[start + 1 : end] for start, end in itertools.pairwise([-1, *cuts, len(text)])]
 
 
 def _sweeper_params(hydra: Tree) -> Tree:

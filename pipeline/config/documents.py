@@ -9,11 +9,17 @@ from typing import Any
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import (
+    GrammarParseError,
+    InterpolationKeyError,
+    OmegaConfBaseException,
+    UnsupportedInterpolationType,
+)
 
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, one_line
 
+from ..credentials import MASK, is_secret
 from . import fields
 from .fields import CONFIG_FORMAT, FIELDS, MAPPINGS, OURS, mapping_of
 
@@ -21,6 +27,8 @@ Tree = dict[str, Any]
 MAX_FILE_BYTES = 1 << 20
 MAX_VALUES, MAX_DEPTH = 100_000, 20
 """An alias counts each time that it is used."""
+QUOTED = re.compile(r""" ('(?!<)[^']{3,}'|"[^"]{3,}")""")
+"""In a YAML error: a name from the file. Single characters and the parser's own <token> names are not."""
 TEXT = "tag:yaml.org,2002:str"
 
 
@@ -32,7 +40,7 @@ def read(path: Path) -> Tree:
         # JSON may be indented with tabs, which YAML forbids.
         tree = json.loads(text) if path.suffix.lower() == ".json" else _from_yaml(text, path)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise BadInput(f"{path}: not a YAML or JSON file in UTF-8: {one_line(error)}") from None
+        raise BadInput(f"{path}: not a YAML or JSON file in UTF-8: {describe(error)}") from None
     if not isinstance(tree, dict):
         raise BadInput(f"{path}: a config file must be a mapping of keys to values")
     return current(tree, path)
@@ -67,7 +75,7 @@ def of(config: Mapping[str, Any] | DictConfig) -> Tree:
         helpers = referred_to([OmegaConf.to_container(config)]) - OURS
         resolved = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
-        raise _unresolved(error) from None
+        raise BadInput(describe(error)) from None
     return current({key: value for key, value in plain(resolved, True).items() if key not in helpers}, "config")
 
 
@@ -136,9 +144,24 @@ def resolved(values: Mapping[str, Any], helpers: set[str]) -> Tree:
             holder: Any = OmegaConf.select(whole, section) if section else whole
             own[key] = plain(holder[key.removeprefix(f"{section}.")])
     except OmegaConfBaseException as error:
-        raise _unresolved(error) from None
+        raise BadInput(describe(error)) from None
     return own
 
 
-def _unresolved(error: OmegaConfBaseException) -> BadInput:
-    return BadInput(f"{error.full_key}: {str(error).splitlines()[0]}")
+def describe(error: Exception) -> str:
+    """An error of YAML or OmegaConf in one line, without the text that it quotes, since that may be a credential."""
+    if isinstance(error, yaml.MarkedYAMLError):
+        problem = QUOTED.sub("", ", ".join(filter(None, [error.context, error.problem])))
+        mark = error.problem_mark
+        if mark is None:
+            return problem
+        file = "" if mark.name.startswith("<") else f" of {mark.name}"
+        return f"{problem}, in line {mark.line + 1}, column {mark.column + 1}{file}"
+    if isinstance(error, OmegaConfBaseException):
+        problem = str(error).partition("\n")[0]
+        key = str(error.full_key)
+        is_literal = isinstance(error, GrammarParseError | InterpolationKeyError | UnsupportedInterpolationType)
+        if is_literal and (key.startswith(fields.TAKE_CREDENTIALS) or is_secret(key, MASK)):
+            problem = "its ${…} does not resolve; write \\${ where no interpolation is meant"
+        return f"{key}: {problem}" if error.full_key else problem
+    return one_line(error)

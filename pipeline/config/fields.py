@@ -15,6 +15,8 @@ from onnxfit.conf import providers
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 
+from . import masking
+
 CONFIG_FORMAT = 1
 GROUPS = {"ep": "name", "optim": "preset", "quantize": "scheme", "executor": "name"}
 """Each with the key that records the choice."""
@@ -22,6 +24,7 @@ GROUPS = {"ep": "name", "optim": "preset", "quantize": "scheme", "executor": "na
 
 MACHINE_KEYS = ("cache", "executor", "output")
 """They cannot change a result, so the files that we write for others to use leave them out."""
+TAKE_CREDENTIALS = ("cache.remote", "executor.address", "ep.options.")
 WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number"}
 WANTED |= {list[float]: "a list of numbers", bool | typing.Literal["auto"]: "true, false or auto"}
 
@@ -49,6 +52,8 @@ def is_text(key: str) -> bool:
 def typed_config(values: Mapping[str, Any]) -> Config:
     config = Config()
     for key, value in values.items():
+        if key.startswith(TAKE_CREDENTIALS) and masking.was_masked(key, value):
+            raise BadInput(f"{key}={value}: onnxfit saves no credentials; give the real value on the command line")
         if mapping := mapping_of(key):
             entries, name = value_of(config, mapping), key.removeprefix(f"{mapping}.")
             entries |= {} if value is None else {name: _entry(key, value, FIELDS[mapping])}
@@ -93,9 +98,9 @@ def _typed(key: str, value: Any) -> Any:
         )
     except msgspec.ValidationError:
         wanted = WANTED.get(field.type) or WANTED.get(kind, "text")
-        raise BadInput(f"{key}={as_text(value)[:80]}: it must be {wanted}") from None
+        raise BadInput(f"{key}={as_text(masking.masked(key, value))[:80]}: it must be {wanted}") from None
     if value is not None and (choices := field.metadata.get("choices")) and (value := value.lower()) not in choices:
-        raise BadInput(f"{key}={value}: no such choice; {nearest(value, choices)}")
+        raise BadInput(f"{key}={masking.masked(key, value)}: no such choice; {nearest(value, choices)}")
     if value is not None and (least := field.metadata.get("least")) is not None and not least <= value < 1e9:
         raise BadInput(f"{key}={value}: it must be at least {least:g}, and below a billion")
     return value
@@ -118,8 +123,9 @@ def document(config: Config, complete: bool = True) -> dict[str, Any]:
 
 
 def portable(config: Config, complete: bool = True) -> dict[str, Any]:
-    """The document for a file that others will use."""
-    return {key: value for key, value in document(config, complete).items() if key not in MACHINE_KEYS}
+    """The document for a file that others will use, with its credentials masked."""
+    tree = document(config, complete)
+    return {key: masking.masked(key, value) for key, value in tree.items() if key not in MACHINE_KEYS}
 
 
 def nearest(word: str, options: Iterable[str]) -> str:

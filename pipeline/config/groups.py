@@ -19,9 +19,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from onnxfit import conf
 from onnxfit.conf import providers
-from onnxfit.stages.errors import BadInput, one_line
+from onnxfit.stages.errors import BadInput
 
-from . import documents
+from . import documents, masking
 from .documents import Tree
 from .fields import FIELDS, GROUPS, OURS, nearest
 
@@ -61,7 +61,7 @@ class Groups:
                 with _own_hydra(), hydra.initialize_config_dir(str(self._folders[0]), version_base=None):
                     self._composed[key] = self._composition(chosen)
             except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, RecursionError) as error:
-                cause = one_line(str(error).partition("Config search path")[0])
+                cause = documents.describe(error).partition("Config search path")[0].strip()
                 raise BadInput(f"the config does not compose: {cause}") from None
         return self._composed[key]
 
@@ -105,7 +105,9 @@ class Groups:
         spellings = [str(choice), providers.canonical(str(choice)) if group == "ep" else str(choice).lower()]
         if found := next((spelling for spelling in spellings if spelling in self.choices(group)), None):
             return found
-        raise BadInput(f"{group}={choice}: no such choice; {nearest(spellings[1], self.choices(group))}")
+        raise BadInput(
+            f"{group}={masking.masked(group, choice)}: no such choice; {nearest(spellings[1], self.choices(group))}"
+        )
 
 
 def _group_of(entry: object) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, one_line
 
+from ..credentials import mask_urls
 from .compose import Point
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ def _named(config: Config) -> list[str]:
 
 def _find(models: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each model, and a name for it."""
-    for model in models:
+    for model in map(mask_urls, models):  # No model is read with credentials, and its name is shown everywhere.
         if model.startswith(HUB):
             stem = PurePosixPath((uri := on_the_hub(model)).path_in_repo).stem
             yield model, PurePosixPath(uri.id).name if stem == "model" else stem

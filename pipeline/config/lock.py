@@ -17,6 +17,7 @@ from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration
 
 from .fields import MACHINE_KEYS
 from .jobs import HUB
+from .masking import was_masked
 
 LOCK_FORMAT = 2
 """A lock of one float model with no context still says 1, since it has nothing that format 1 lacks."""
@@ -106,7 +107,18 @@ def read(path: Path) -> Lock:
     if odd := [name for name in names if Path(name).name != name or not name.endswith((".data", BINARY))]:
         raise BadInput(f"{path}: not a lock file: {odd[0]!r} is not the name of a data file")
     config = {key: value for key, value in lock.config.items() if key.partition(".")[0] not in MACHINE_KEYS}
+    if not lock.context:
+        _drop_masked_options(config)
     return replace(lock, config=config)
+
+
+def _drop_masked_options(config: dict[str, Any]) -> None:
+    """Only compiling a context calls the provider, so no other rebuild has to be given its credentials again."""
+    options = config["ep"].get("options") if isinstance(config.get("ep"), dict) else None
+    if isinstance(options, dict):
+        config["ep"]["options"] = {
+            name: value for name, value in options.items() if not was_masked(f"ep.options.{name}", value)
+        }
 
 
 def describe_input(model: str, files: dict[str, File], lock_path: Path, rules: File | None) -> Input:

@@ -22,6 +22,7 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
 from onnxfit.stages.providers.records import Installation
 
+from .. import credentials
 from . import remote, worker
 from .executors import Executor
 from .local_cluster import local_cluster
@@ -40,8 +41,8 @@ class Cluster(Executor):
     def __init__(self, store: Store, config: Config) -> None:
         super().__init__(store, config)
         self._address = config.executor.address
-        if self._address and not re.fullmatch(r"((tcp|tls|wss?)://)?[^/]+:\d{1,5}", self._address):
-            raise BadInput(f"executor.address={self._address}: an address is written tcp://HOST:PORT")
+        if self._address:
+            _check_address(self._address)
         self._cache = None if self._address else str(store.root)  # Each machine of a cluster has its own.
         self._client: Any = None
         self._failure: OnnxfitError | None = None
@@ -209,3 +210,11 @@ class Cluster(Executor):
         for digest in worker.lacking(self.store, digests):
             if self.store.blobs.put_chunks(pieces(digest)).digest != digest:
                 raise OSError("a blob arrived damaged")
+
+
+def _check_address(address: str) -> None:
+    shown = credentials.mask(address, credentials.in_address(address))
+    if not re.fullmatch(r"((tcp|tls|wss?)://)?[^/]+:\d{1,5}", address):
+        raise BadInput(f"executor.address={shown}: an address is written tcp://HOST:PORT")
+    if shown != address and not address.startswith(("ws://", "wss://")):  # It would be looked up as a host's name.
+        raise BadInput(f"executor.address={shown}: Dask takes no user or password in such an address")

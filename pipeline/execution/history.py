@@ -3,15 +3,19 @@
 import re
 from typing import Any
 
+from onnxfit.cache.files import digest
 from onnxfit.cache.index import Index
 
+from .. import credentials
 from .tasks import Stage
 
 REMEMBERED = 24
 
 
 def remember(index: Index, stage: Stage[..., Any], parts: dict[str, str]) -> None:
-    index.set(f"history:{stage.name}", [parts, *(index.get(f"history:{stage.name}") or ())][:REMEMBERED])
+    index.set(
+        f"history:{stage.name}", [_without_credentials(parts), *(index.get(f"history:{stage.name}") or ())][:REMEMBERED]
+    )
 
 
 def why(index: Index, stage: Stage[..., Any], parts: dict[str, str], rebuild: bool) -> str:
@@ -19,9 +23,15 @@ def why(index: Index, stage: Stage[..., Any], parts: dict[str, str], rebuild: bo
         return "--rebuild ignores stored results" if rebuild else "it is never cached"
     if not (earlier := index.get(f"history:{stage.name}")):
         return "this cache has no result of this stage"
-    old = min(earlier, key=lambda each: len(each.items() ^ parts.items()))
+    parts = _without_credentials(parts)
+    old = min(map(_without_credentials, earlier), key=lambda each: len(each.items() ^ parts.items()))
     names = [name for name in old | parts if old.get(name) != parts.get(name)]
     return "; ".join(_change(n, old.get(n), parts.get(n)) for n in names) or "its stored result was evicted or damaged"
+
+
+def _without_credentials(parts: dict[str, str]) -> dict[str, str]:
+    """A part that holds one, as a provider's options may, is replaced by its digest."""
+    return {name: digest([text.encode()]) if credentials.in_option("", text) else text for name, text in parts.items()}
 
 
 def _change(name: str, old: str | None, new: str | None) -> str:

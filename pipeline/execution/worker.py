@@ -15,6 +15,7 @@ from onnxfit.stages.errors import BadInput, OnnxfitError, explain
 from onnxfit.stages.runtime import children, installed
 from onnxfit.stages.workspace import Workspace
 
+from ..credentials import mask_urls
 from . import closure, codec
 from .mishaps import LOST
 from .tasks import Task, imported
@@ -40,6 +41,8 @@ class Reply(TypedDict, total=False):
 
 def cache_folder(configured: str | None) -> Path:
     folder = configured or os.environ.get("ONNXFIT_CACHE") or platformdirs.user_cache_dir("onnxfit")
+    if (shown := mask_urls(folder)) != folder:
+        raise BadInput(f"the cache folder {shown} is a URL; cache.remote names a shared cache")
     return Path(folder).expanduser().absolute()
 
 

@@ -15,12 +15,15 @@ from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
 from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.providers.records import Target
 
+from .. import credentials
+from ..config import masking
 from ..config.inputs import Inputs, weights_of_unreadable
 from ..config.jobs import Job
 from ..execution import executors, mishaps, signals
 from ..execution.cached import Cached, WouldRun
 from ..execution.graph import Flow, Graph
 from ..execution.worker import cache_folder
+from ..report.masking import without_credentials
 from ..report.outputs import Outputs, real
 from ..report.records import Report
 from .load import Source, open_source
@@ -79,9 +82,10 @@ class Run:
                 if goes_on and isinstance(failure, mishaps.Mishap) and failure.mend(self.cached.store):
                     self.cached.failures.clear()
                     return await guarded(job, tries - 1)
+                credentials.mask_error(failure, masking.secrets_of(job.config))
                 report.exit_code, report.error = failure.exit_code, str(failure)
             report.notes += _remote_notes(self.cached.store.remote)
-            return job, report, failure
+            return job, without_credentials(report, job.config), failure
 
         Graph[tuple[Job, Report, OnnxfitError | None]](self.cached, lambda end: on_report(*end)).run(map(guarded, jobs))
 
@@ -138,10 +142,15 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
 
 
 def _remote(store: Store, config: Config) -> Remote | None:
+    if not (url := config.cache.remote):
+        return None
+    if "://" not in url and (shown := masking.masked("cache.remote", url)) != url:  # It would be a folder's name.
+        raise BadInput(f"cache.remote={shown}: a URL begins with its scheme, as ftp:// or s3:// do")
     try:
-        return Remote(config.cache.remote, store.blobs, config.cache.push) if config.cache.remote else None
+        return Remote(url, store.blobs, config.cache.push)
     except ValueError as error:
-        raise BadInput(f"cache.remote: {one_line(error)}") from None
+        cause = credentials.mask_text(str(error), masking.secrets_of(config))
+        raise BadInput(f"cache.remote: {one_line(cause)}") from None
 
 
 def _remote_notes(remote: Remote | None) -> list[str]:

@@ -19,6 +19,7 @@ from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model import save, wire
 from onnxfit.stages.model.records import BINARY, Model
 
+from ..credentials import mask_urls
 from ..execution import closure
 
 
@@ -61,6 +62,8 @@ class Outputs:
             raise BadInput(f"{name} would be written twice, as two different things; choose another name for one")
 
     def permit(self, path: Path) -> Path:
+        if (shown := mask_urls(str(path))) != str(path):
+            raise BadInput(f"{shown} is a URL, and onnxfit writes only to files")
         try:
             status = real(path).stat()
         except OSError as error:

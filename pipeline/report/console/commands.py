@@ -33,7 +33,7 @@ def fixes(analysis: Analysis) -> list[str]:
 
 def _word(key: str, value: object) -> str:
     section, _, name = key.partition(".")
-    if isinstance(value, str) and not re.fullmatch(r"[\w./:-]+", value, re.ASCII):
+    if isinstance(value, str) and not re.fullmatch(r"[\w./:*-]+", value, re.ASCII):
         value = QuotedString(documents.plain(value, is_literal=True), Quote.single).with_quotes()
     if fields.GROUPS.get(section) == name:
         return f"{section}={value}"
