@@ -1,6 +1,8 @@
-"""Each offending node or pattern as a model of its own, for a viewer or a bug report. The weights are made up."""
+"""Each offending node or pattern as a model of its own, for a viewer or a bug report. Its data is made up."""
 
 import re
+
+import onnx
 
 from onnxfit.cache.blobs import Blob
 
@@ -9,6 +11,7 @@ from ..providers.excerpt import excerpt, runnable
 from ..providers.groups import groups
 from ..providers.units import units
 from ..workspace import Workspace
+from .anonymize import anonymize
 from .opened import resolved_graph
 from .records import Findings, Patterns, Resolved, SupportLevel, worst
 
@@ -26,6 +29,8 @@ def offenders(
             covered.update(unit.nodes, *(body.all_nodes() for node in unit.nodes for body in bodies(node)))
             place = min(resolved.origins[unit.core.name or ""], default=0)
             label = re.sub(r"[^A-Za-z0-9]+", "_", f"{unit.subject} {patterns.names[place]}").strip("_")[:80]
-            alone = runnable(excerpt(unit.nodes, model.opset_imports, in_context=False))
+            structure = onnx.ModelProto.FromString(excerpt(unit.nodes, model.opset_imports, in_context=False))
+            anonymize(structure, unit)
+            alone = runnable(structure.SerializeToString())
             saved[f"{len(saved):04}_{level.lower()}_{label}.onnx"] = workspace.blobs.put(alone.SerializeToString())
     return saved
