@@ -137,7 +137,7 @@ class Remote:
                 return False
             except Unavailable:
                 return False
-            if self._blobs.put_file(copy) != blob:  # Other bytes go under their own digest.
+            if not copy.is_file() or self._blobs.put_file(copy) != blob:  # Other bytes go under their own digest.
                 self._note("has a damaged blob")
                 return False
         return True

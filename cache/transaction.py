@@ -16,8 +16,8 @@ from typing import BinaryIO
 from . import files
 
 BACKUP = "old"
-_renaming = threading.Lock()
-"""Held from a commit's first rename to its last."""
+_renaming = threading.RLock()
+"""Held from a commit's first rename to its last. It is reentrant, since a signal handler takes it too."""
 
 
 class Transaction:
