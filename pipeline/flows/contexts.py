@@ -31,6 +31,8 @@ async def opened(run: Run, part: Part, target: Target) -> Model | None:
     plain = await compute(catalog.opening(model=part.variant.model, provider=provider))
     if config.save.share_weights:
         why = "the simulator cannot load a shared binary"
+    elif (await compute(catalog.summary(model=part.variant.model))).has_random_operators:
+        why = "a random operator cannot be given fixed noise once it is compiled"
     else:
         found = await compute(catalog.opening(model=part.context, provider=provider))
         seconds, why = found.seconds, found.error and f"it does not open here: {found.error}"

@@ -65,6 +65,8 @@ async def try_on_device(
                 raise
             why = f"{target} is not installed, and the shared cache lacks this run"
     report.verification = replace(verification, device=None if why else found, device_skipped=why)
+    if why and job.config.verify.on_device is True:
+        raise OutputsDiffer(f"the check on the device was asked for and cannot be made: {why}")
     return report.verification.device
 
 

@@ -147,8 +147,14 @@ def compared(
 
 
 def judged(original: Original, actual: Samples, config: Config, is_requantized: bool) -> Verification:
-    atol, rtol, bar = config.verify.atol, config.verify.rtol, bar_of(config) if is_requantized else None
-    return catalog.verify(expected=expected(original), actual=actual, atol=atol, rtol=rtol, bar=bar)
+    return catalog.verify(
+        expected=expected(original),
+        actual=actual,
+        atol=config.verify.atol,
+        rtol=config.verify.rtol,
+        bar=bar_of(config),
+        is_requantized=is_requantized,
+    )
 
 
 def bar_of(config: Config) -> Bar:

@@ -8,7 +8,11 @@ from .records import Report
 
 
 def usage(target: Target, reports: Mapping[str, Report], installed: Collection[str]) -> str | None:
-    """A session for each report, called by its name. None if nothing was written."""
+    """A session for each report, called by its name. None if nothing was written.
+
+    A provider that cannot start leaves everything to the CPU without a word. So where nothing falls back, the lines
+    forbid that, and elsewhere they check that the provider is in use.
+    """
     paths = {name or "session": each.path for name, own in reports.items() if (each := own.context or own.output)}
     if not all(paths.values()):
         return None
@@ -32,5 +36,12 @@ def usage(target: Target, reports: Mapping[str, Report], installed: Collection[s
         lines += ["options = ort.SessionOptions()", f"providers = [({name}, {settings})]"]
     if any(own.context and own.context.shared for own in reports.values()):
         lines.append("options.add_session_config_entry('ep.share_ep_contexts', '1')")
+    is_whole = all(each.lint.passed for own in reports.values() for each in own.analysis)
+    if is_whole and not target.is_reference:
+        lines.append("options.add_session_config_entry('session.disable_cpu_ep_fallback', '1')")
     rest = "options" if is_plugin else "options, providers"
-    return "\n".join(lines + [f"{session} = ort.InferenceSession({path!r}, {rest})" for session, path in paths.items()])
+    for session, path in paths.items():
+        lines.append(f"{session} = ort.InferenceSession({path!r}, {rest}, enable_fallback=0)")
+        if not is_whole:
+            lines.append(f"assert {name} in {session}.get_providers()")
+    return "\n".join(lines)

@@ -93,6 +93,10 @@ class Summary:
     """Without those in bodies and functions."""
 
     @property
+    def has_random_operators(self) -> bool:
+        return any(op_type.startswith(("Bernoulli", "Multinomial", "Random")) for op_type in self.operators)
+
+    @property
     def foreign_domains(self) -> tuple[str, ...]:
         """The domains that only some runtimes know."""
         return tuple(domain for domain in self.domains if domain not in ("", "ai.onnx.ml"))

@@ -20,6 +20,7 @@ from ..providers import books
 from ..providers.features import features
 from ..providers.records import Features, RuleBook
 from ..providers.units import Unit
+from ..samples.noise import is_random
 from ..samples.ranges import channels_of
 from ..workspace import Workspace
 from . import outliers
@@ -73,7 +74,8 @@ def _has_floats(node: ir.Node, moving: set[ir.Value]) -> bool:
     floats = (
         v for place, v in enumerate(node.inputs) if v and v.dtype == ir.DataType.FLOAT and not is_setting(node, place)
     )
-    return is_op(node, node.op_type) and not bodies(node) and not moving.isdisjoint(node.outputs) and any(floats)
+    is_plain = is_op(node, node.op_type) and not bodies(node) and not is_random(node)
+    return is_plain and not moving.isdisjoint(node.outputs) and any(floats)
 
 
 def _untie(editor: Editor, nodes: Iterable[ir.Node]) -> None:

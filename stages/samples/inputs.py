@@ -17,7 +17,7 @@ from ..runtime.children import Refused
 from ..runtime.values import Sample, encode
 from ..workspace import Workspace
 from .compare import pieces
-from .outputs import randomness
+from .noise import why_random
 from .records import Samples
 from .roles import Role, role_of
 from .running import NATIVE, numpy_type, run
@@ -36,7 +36,7 @@ WORDS = np.array(["a", "the", "Cat", "sat", "1", "2.5"], object)
 @np.errstate(all="ignore")
 def inputs(workspace: Workspace, model: Model, seed: int, trials: int) -> Samples:
     opened = graphs.read(workspace, model.graph)
-    feeds = randomness(opened) or generate(workspace, opened, seed, trials)
+    feeds = why_random(opened) or generate(workspace, opened, seed, trials)
     if isinstance(feeds, str):
         return Samples(error=feeds)
     return Samples(tuple(workspace.blobs.put(encode(feed)) for feed in feeds))

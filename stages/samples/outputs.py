@@ -15,7 +15,7 @@ from ..model import graphs
 from ..model.constants import Array, constant, scalar
 from ..model.draft import Draft
 from ..model.editor import Editor, Replacement
-from ..model.reading import all_nodes, attribute, is_op, operand
+from ..model.reading import all_nodes, attribute
 from ..model.records import Model
 from ..providers.records import Installation
 from ..runtime.children import Refused
@@ -23,11 +23,10 @@ from ..runtime.client import readable
 from ..runtime.values import encode
 from ..workspace import Workspace
 from .entries import from_there_on
+from .noise import why_random
 from .records import Noise, Samples
 from .running import running, stored
 
-RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-TRAINING_MODE_INPUT = {"Dropout": 2, "BiasDropout": 4}
 QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"}
 NUDGE = 2e-6
 """Of a tensor's largest value: some sixteen float32 roundings, and a two-thousandth of an 8-bit step."""
@@ -50,11 +49,11 @@ def outputs(
     opened = graphs.to_ir(workspace, proto := graphs.read_proto(workspace, model.graph))
     if known:
         proto = from_there_on(opened, set(next(stored(workspace, known))))
-    found = _results(workspace, proto, replace(feeds, error=feeds.error or randomness(opened)), level, None, known)
+    found = _results(workspace, proto, replace(feeds, error=feeds.error or why_random(opened)), level, None, known)
     is_quantized = is_reference and level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
     moved = noise(workspace, model, feeds, found) if is_quantized and not found.error else {}
     found = replace(found, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
-    return replace(found, zero_points=_zero_points(opened.graph))
+    return replace(found, is_quantized=is_quantized, zero_points=_zero_points(opened.graph))
 
 
 def device_outputs(workspace: Workspace, model: Model, feeds: Samples, count: int, provider: Installation) -> Samples:
@@ -95,15 +94,6 @@ def _results(
 def lacks_kernel(message: str) -> bool:
     found = re.search(r"(?:an implementation|kernel) for (\w+)\(", message)
     return bool(found and onnx.defs.has(found[1]))
-
-
-def randomness(model: ir.Model) -> str | None:
-    """Why two runs of the model differ, if they do."""
-    for node in all_nodes(model):
-        mode = operand(node, TRAINING_MODE_INPUT[node.op_type]) if node.op_type in TRAINING_MODE_INPUT else None
-        if is_op(node, *RANDOM) or (mode and scalar(mode) != 0):
-            return f"its outputs are random: it has a {node.op_type} node"
-    return None
 
 
 def precision(model: ir.Model) -> str | None:

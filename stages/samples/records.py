@@ -27,6 +27,8 @@ class Samples:
     """Of outputs: the names, order and types of the model's inputs and outputs."""
     precision: str | None = None
     """Of outputs: the half-precision type that the model computes in, if any."""
+    is_quantized: bool = False
+    """Of a reference's outputs: the model quantizes some activations."""
     noise: dict[str, Noise] = field(default_factory=dict)
     """Of a quantized model's outputs, by name."""
     zero_points: dict[str, float] = field(default_factory=dict)

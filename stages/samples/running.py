@@ -21,6 +21,7 @@ from ..runtime import client
 from ..runtime.children import Late
 from ..runtime.values import Sample, decode, encode
 from ..workspace import Workspace
+from .noise import with_fixed_noise
 
 NATIVE = {
     getattr(TensorProto, name)
@@ -65,7 +66,7 @@ def running(
 @contextmanager
 def staged(workspace: Workspace, proto: onnx.ModelProto, feeds: Iterable[Sample]) -> Iterator[dict[str, Any]]:
     """The `model`, `weights` and `samples` arguments of a call that runs the model."""
-    runnable, aliases = _with_native_interface(proto)
+    runnable, aliases = _with_native_interface(with_fixed_noise(workspace, proto))
     with on_disk(workspace, runnable) as arguments:
         paths: list[Path] = []
         for feed in feeds:

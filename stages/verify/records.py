@@ -82,7 +82,7 @@ class Verification:
     device_skipped: str | None = None
     """Why the device was not tried, if it was not."""
     snr_db: float | None = None
-    """For a model that was quantized anew, and so held to verify.min_snr_db: the lowest on the CPU."""
+    """For a quantized model, which is held to verify.min_snr_db: the lowest on the CPU."""
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,18 @@ def verify(
     atol: float | None,
     rtol: float | None,
     bar: Bar | None = None,
+    is_requantized: bool = False,
 ) -> Verification:
-    """`bar` is for a model that was quantized anew, and so cannot meet a tolerance."""
+    """A model that was quantized anew cannot meet a tolerance, and is held to `bar` instead.
+
+    One that came quantized is held to both, since its tolerance can be as wide as its values.
+    """
     found = _verified(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
     figures = accuracies(workspace, expected, actual, bool(bar and bar.by_parts)) if found.trials else ()
-    if bar and figures and found.passed is not None:
+    if bar and figures and found.passed is not None and (is_requantized or expected.is_quantized):
         faults = _faults(figures, bar)
+        if not (found.passed or is_requantized):
+            faults.append(str(found.reason))
         found = replace(found, passed=not faults, reason=next(iter(faults), None), snr_db=_lowest(figures))
     return replace(found, inputs="seeded" if expected.is_seeded else "data", outputs=figures)
 

@@ -1,6 +1,8 @@
 """The device check, on Qualcomm's simulator."""
 
 import os
+import subprocess
+import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -103,3 +105,32 @@ def test_a_sample_whose_output_is_next_to_nothing_does_not_count():
     np.savez("some.npz", x=[ones / 3, ones * 1e-9])
     np.savez("all.npz", x=ones * 1e-9)
     assert [onnxfit("verify", model, "ep=qnn", "--data", name).status for name in ("some.npz", "all.npz")] == [0, 1]
+
+
+@pytest.mark.parametrize("op_type", ["RandomNormalLike", "RandomUniformLike"])
+def test_a_random_model_is_checked_with_the_same_noise_on_both_sides(op_type):
+    model = saved(scaled(f"r = {op_type}(h) y = Add(h, r)", 1))
+    result = onnxfit("build", model, "ep=qnn", "--on-device", "--context")
+    assert result.status == 0 and result.job["verification"]["device"]["snr_db"] > 50
+
+
+def test_a_check_that_was_asked_for_and_cannot_be_made_is_a_finding():
+    model = saved("g (double[4] x) => (double[4] y) { y = Sqrt(x) }")
+    assert onnxfit("build", model, "ep=qnn").status == 0
+    result = onnxfit("build", model, "ep=qnn", "--on-device", "-o", "out.onnx")
+    assert result.status == 1 and "takes none of its nodes" in result.job["error"] and not Path("out.onnx").exists()
+
+
+def test_a_model_that_came_quantized_is_held_to_the_usual_limit():
+    text = """g (float[64,64] x) => (float[64,64] y) <float s = {%s}, uint8 z = {128}> {
+        t = Tanh(x) q = QuantizeLinear(t, s, z) y = DequantizeLinear(q, s, z) }"""
+    result = onnxfit("verify", saved(text % 0.02), saved(text % 0.5, "coarse.onnx"), "verify.atol=0.9")
+    assert result.status == 1 and "verify.min_snr_db is 20" in result.job["verification"]["reason"]
+    assert result.job["verification"]["snr_db"] == pytest.approx(10, abs=1)
+
+
+def test_the_printed_lines_do_not_run_on_the_cpu_if_the_npu_cannot_start():
+    usage = onnxfit("build", saved(scaled(LINEAR, 1)), "ep=qnn", "--no-verify").job["usage"]
+    broken = usage.replace("plugin.get_qnn_htp_path()", "'absent'")
+    working, failing = (subprocess.run([sys.executable, "-c", each], capture_output=True) for each in (usage, broken))
+    assert working.returncode == 0 and b"fallback to CPU EP has been explicitly disabled" in failing.stderr

@@ -2,13 +2,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from models import case, stored
+from models import case, parse, stored
 from proving import compared
 
 from onnxfit.stages.runtime.values import decode
 from onnxfit.stages.samples.compare import Tolerance, difference
 from onnxfit.stages.samples.inputs import inputs
 from onnxfit.stages.samples.outputs import outputs
+from onnxfit.stages.samples.running import run
 from onnxfit.stages.verify.divergence import divergence
 from onnxfit.stages.verify.latency import latency
 
@@ -84,8 +85,7 @@ def test_failures(workspace, other, cause):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (X + "{ y = RandomNormalLike(x) }", "random"),
-        (X + "<float r = {0.5}, bool t = {1}> { y = Dropout(x, r, t) }", "random"),
+        (parse(X + "{ y = RandomNormalLike(x) }", opset=9), "cannot be given fixed noise"),
         (X + "{ z = Sub(x, x) y = Div(z, z) }", "all NaN"),
         (case("unknown_custom_domain"), "not a registered"),
     ],
@@ -131,3 +131,29 @@ def test_a_comparison_in_pieces_sees_the_last_value_and_needs_little_memory():
     found, peak = difference([expected], [actual], Tolerance()), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert "up to 1, in 1 of 16,777,216 values" in found.fault and peak < expected.nbytes
+
+
+@pytest.mark.parametrize(
+    ("nodes", "mean", "deviation"),
+    [
+        ("y = RandomNormalLike<mean = 3.0, scale = 2.0>(x)", 3, 2),
+        ("y = RandomUniformLike<low = 1.0, high = 4.0>(x)", 2.5, 0.75**0.5),
+        ("r = RandomNormal<shape = [300, 300]>() y = Mul(r, x)", 0, 0.25),
+        ("r = RandomUniform<shape = [300, 300]>() s = RandomUniform<shape = [300, 300]>() y = Sub(r, s)", 0, 6**-0.5),
+        ("y = Bernoulli(x)", 0.25, 0.1875**0.5),
+        ("y = Dropout(x, ratio, training)", 0.25, 0.25),
+        ("c = Multinomial<sample_size = 50>(x) y = Cast<to = 1>(c)", 149.5, 86.6),
+    ],
+)
+def test_a_random_operator_gets_the_same_noise_in_each_run(workspace, nodes, mean, deviation):
+    text = f"g (float[n,300] x) => (y) <float ratio = {{0.5}}, bool training = {{1}}> {{ {nodes} }}"
+    feed = {"x": np.full((300, 300), 0.25, np.float32)}
+    first, second = (run(workspace, parse(text), [feed], "disable")[0]["y"] for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    assert (first.mean(), first.std()) == pytest.approx((mean, deviation), rel=0.02, abs=0.01)
+
+
+def test_noise_hides_no_difference(workspace):
+    noisy = X + "{ r = RandomNormalLike(x) y = Add(x, r) }"
+    assert verdict(workspace, noisy, noisy.replace("Add(x, r)", "Sum(r, x)")).passed
+    assert verdict(workspace, noisy, noisy.replace("Add", "Sub")).passed is False
