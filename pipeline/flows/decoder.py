@@ -26,10 +26,14 @@ from .load import Original, Source, with_samples
 from .parts import Part, show
 from .run import Run
 
+MAX_CACHE_LENGTH = 32768
+
 
 def tokens_of(config: Config) -> dict[str, int]:
     """How many each model takes in a step."""
     prefill, length = config.decoder.prefill, config.decoder.cache_length or 0
+    if length > MAX_CACHE_LENGTH:
+        raise BadInput(f"decoder.cache_length is {length:,}, and the limit is {MAX_CACHE_LENGTH:,}")
     if prefill >= length:
         raise BadInput(f"decoder.prefill is {prefill}, and must be less than decoder.cache_length, which is {length}")
     return dict(zip(STEPS, (prefill, 1), strict=True))

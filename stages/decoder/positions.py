@@ -3,9 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
+from ..errors import BadInput
 from ..model import graphs
 from ..model.constants import constant
-from ..model.draft import Draft, dims, dtype
+from ..model.draft import Draft, dims, dtype, given
 from ..model.editor import Editor, Replacement
 from ..model.reading import attribute, is_op, operand, reads, static
 from ..samples.running import numpy_type, run
@@ -22,7 +23,7 @@ def from_input(node: ir.Node, op: Draft, positions: ir.Value, first: int) -> Rep
     count, table = dims(positions)[1], constant(node.inputs[0])
     is_table = table is not None and table.dtype.is_floating_point()
     if is_op(node, "Slice"):
-        settings = [(given := op.known(value)) is not None and given.tolist() for value in node.inputs[1:] if value]
+        settings = [(known := op.known(value)) is not None and known.tolist() for value in node.inputs[1:] if value]
         if not is_table or settings[:2] != [[first], [first + count]] or settings[3:] not in ([], [[1]]):
             return None
         return op.Gather(
@@ -40,15 +41,41 @@ def from_input(node: ir.Node, op: Draft, positions: ir.Value, first: int) -> Rep
     return None
 
 
-def tabulate(workspace: Workspace, editor: Editor, positions: ir.Value, length: int) -> None:
-    """Look each Cos and Sin of the positions up. In half precision, an angle of 1,000 is only known to a half."""
-    graph, count = editor.model.graph, dims(positions)[1]
+def require_room(workspace: Workspace, model: ir.Model, positions: ir.Value, length: int) -> None:
+    """Raises `BadInput` if a table that is looked up by position has no row for the cache's last token."""
+    of_positions = _of_positions_alone(model.graph, positions)
+    for node in model.graph:
+        if not is_op(node, "Gather") or node.inputs[1] not in of_positions or node.inputs[0] in of_positions:
+            continue
+        shape, indices = static(node.inputs[0]), given(node.inputs[1])
+        last = np.full(dims(positions), length - 1, numpy_type(dtype(positions)))
+        (result,) = run(workspace, graphs.part(model, [indices], [positions]), [{str(positions.name): last}], "disable")
+        if not shape or isinstance(result, str):
+            continue
+        rows, highest = shape[attribute(node, "axis", 0)], int(result[str(indices.name)].max())
+        if highest >= rows:
+            usable = rows - (highest - (length - 1))
+            raise BadInput(
+                f"decoder.cache_length is {length:,}, and the model has only {usable:,} positions: "
+                f"its table {given(node.inputs[0]).name} has {rows:,} rows"
+            )
+
+
+def _of_positions_alone(graph: ir.Graph, positions: ir.Value) -> set[ir.Value]:
+    """The values that depend on the positions, and on no other input."""
     moving, of_others = {positions}, set(graph.inputs) - {positions}
     for node in graph:
         for values in (each for each in (moving, of_others) if not each.isdisjoint(reads(node))):
             values.update(node.outputs)
+    return moving - of_others
+
+
+def tabulate(workspace: Workspace, editor: Editor, positions: ir.Value, length: int) -> None:
+    """Look each Cos and Sin of the positions up. In half precision, an angle of 1,000 is only known to a half."""
+    graph, count = editor.model.graph, dims(positions)[1]
+    of_positions = _of_positions_alone(graph, positions)
     waves = [node.outputs[0] for node in graph if is_op(node, "Cos", "Sin")]
-    waves = [each for each in waves if each in moving - of_others and np.prod((static(each) or [0])[:-1]) == count]
+    waves = [each for each in waves if each in of_positions and np.prod((static(each) or [0])[:-1]) == count]
     if not waves:
         return
     starts, kind = range(0, max(length, LEAST_ROWS), count), numpy_type(dtype(positions))

@@ -42,6 +42,7 @@ def step(workspace: Workspace, model: Model, interface: Interface, tokens: int, 
     for node, why in editor.rewrite(choose)[1].items():
         if node.op_type == GROUPED:
             raise BadInput(f"its {GROUPED} {node.name} cannot be given a fixed cache: {why}")
+    positions.require_room(workspace, opened, places, length)
     positions.tabulate(workspace, editor, places, length)
     shapes = [value.shape for value in opened.graph.outputs]
     for value, shape in zip(editor.finish().graph.outputs, shapes, strict=True):

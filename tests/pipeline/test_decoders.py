@@ -107,6 +107,10 @@ def test_a_model_that_counts_slots_in_an_unknown_way_is_not_written():
     [
         (lambda: EXAMPLE, [], "export it with its past"),
         (plain, ["decoder.prefill=48"], "must be less than decoder.cache_length"),
+        (plain, ["decoder.cache_length=100000000"], "the limit is 32,768"),
+        (lambda: plain("counted table"), ["decoder.cache_length=65"], "has only 64 positions"),
+        (lambda: plain("sliced table"), ["decoder.cache_length=100"], "has only 64 positions"),
+        (grouped, ["decoder.cache_length=65"], "has only 64 positions"),
         (plain, ["+shapes.p=4"], "leave its sequence lengths unpinned"),
         (plain, ["save.share_weights=true"], "it needs --context"),
         (lambda: grouped("local_window_size = 16"), [], "sees only the last 16 tokens"),
