@@ -107,7 +107,7 @@ probe = Stage("probe", stages.providers.probe.probe, Answer, PROVIDER)
 compile_whole = Stage("compile", stages.analyze.compile.compile_whole, Placement, PROVIDER)
 half_precision = Stage("half_precision", stages.analyze.half_precision.half_precision, Findings, GRAPH)
 inform = Stage("inform", stages.analyze.validators.inform, tuple[Information, ...], GRAPH)
-suggest = Stage("suggest", stages.analyze.suggestions.suggest, Suggestions, GRAPH)
+suggest = Stage("suggest", stages.analyze.suggestions.suggest, Suggestions, RUNTIME)
 aggregate = Stage("aggregate", stages.analyze.aggregate.aggregate, Analysis)
 offenders = Stage("offenders", stages.analyze.offenders.offenders, dict[str, Blob], GRAPH)
 

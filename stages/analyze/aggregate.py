@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 from onnxfit.conf.capabilities import REGISTRY
@@ -88,6 +89,8 @@ def aggregate(
         for name, value in suggestions.values.items()
         if findings.score.fallback
     ]
+    if suggestions.shapes and not suggestions.has_run and any(each.kind == "dynamic_input" for each in causes):
+        remarks.append(Information("shapes", "onnxfit found no sizes that it runs with. Each SIZE is yours to choose."))
     if suggestions.is_decoder:
         remarks.append(Information("decoder", f"Its past grows. {FIXED_CACHE} builds two models of fixed shapes."))
     unopened = f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {resolved.error}"
@@ -129,7 +132,9 @@ def aggregate(
 def _pins(found: records.Obstruction, suggestions: records.Suggestions) -> list[str]:
     if suggestions.is_decoder:
         return [FIXED_CACHE] * (found.kind.endswith(("_input", "_shape")) or "GroupQueryAttention" in found.op_types)
-    shapes = suggestions.shapes if found.kind == "dynamic_input" else {}
+    shapes: Mapping[str, object] = suggestions.shapes if found.kind == "dynamic_input" else {}
+    if not suggestions.has_run:
+        shapes = {name: [None] * len(size) if isinstance(size, list) else None for name, size in shapes.items()}
     values = suggestions.values if found.kind.endswith("_shape") or "If" in found.op_types else {}
     return [
         *(_word("shapes", *each) for each in shapes.items()),
@@ -139,7 +144,7 @@ def _pins(found: records.Obstruction, suggestions: records.Suggestions) -> list[
 
 def _word(key: str, name: str, value: object) -> str:
     """Hydra's grammar takes only plain names, and the flags any."""
-    text = "VALUE" if value is None else json.dumps(value, separators=(",", ":"))
+    text = json.dumps(value, separators=(",", ":")).replace("null", "SIZE" if key == "shapes" else "VALUE")
     return f"+{key}.{name}={text}" if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else f"--{key[:-1]}={name}={text}"
 
 

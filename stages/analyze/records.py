@@ -101,6 +101,8 @@ class Suggestions:
     """The inputs to make constants. None if the model gives no hint of a value."""
     is_decoder: bool = False
     """Its past grows, so that a fixed cache serves it better than pins."""
+    has_run: bool = False
+    """The model has run with these shapes. If not, only their names are of use."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""What to pin, so that a model's shapes and branches are fixed. Sizes are tried on the graph before they are named."""
+"""What to pin, so that a model's shapes and branches are fixed. A size is named only if the model has run with it."""
 
 import copy
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,15 +11,20 @@ import onnx_ir as ir
 
 from onnxfit.cache.blobs import Blob
 
-from ..model import graphs
+from ..errors import BadInput
+from ..model import graphs, protos
 from ..model.constants import scalar
 from ..model.dimensions import misfits, parts
 from ..model.draft import Declined
 from ..model.reading import all_nodes, consumer, is_static, other, required_inputs, sizes, static
 from ..model.records import Pins, Value
 from ..model.shapes import pin_inputs
+from ..model.values import make_constant
 from ..patterns.decoders import decoding
+from ..runtime.children import Refused
+from ..samples.inputs import generate
 from ..samples.roles import role_of
+from ..samples.running import run
 from ..workspace import Workspace
 from .dynamism import SIZED_BY_DATA
 from .records import Suggestions
@@ -26,6 +32,8 @@ from .records import Suggestions
 USUAL_SIZES = {"batch": 1, "channel": 3, "height": 224, "width": 224}
 USUAL_LENGTH = 128
 OTHER_LENGTHS = (224, 256, 384, 512, 640, 1024, 3000, 64, 32, 16, 1)
+MAX_BYTES_TO_RUN = 2 << 30
+"""Of weights. A larger model would take too long, so its sizes are left to the user."""
 SMALL = 8
 """The most elements of an input that is a setting, and not data."""
 
@@ -40,19 +48,40 @@ def suggest(workspace: Workspace, structure: Blob) -> Suggestions:
         cache = decoding(model.graph).caches[0]
         if not isinstance((sizes(cache.past.shape) or ())[cache.axis], int):
             return Suggestions(is_decoder=True)
-    return Suggestions(_working(workspace, proto, model), _settings(model))
+    values = _settings(model)
+    usual = _pins(model, None)
+    working = _first_that_runs(workspace, proto, model, values) if usual else None
+    return Suggestions(working or usual, values, has_run=working is not None)
 
 
-def _working(workspace: Workspace, proto: onnx.ModelProto, model: ir.Model) -> Pins:
-    """The first sizes that the graph does not contradict, or else the usual ones."""
-    old = None
+def _first_that_runs(
+    workspace: Workspace, proto: onnx.ModelProto, model: ir.Model, values: dict[str, Value | None]
+) -> Pins | None:
+    """The runs are on stand-ins for the weights. Sizes that the graph contradicts are not even tried."""
+    if sum(protos.byte_count(tensor) for _, tensor in protos.constants(proto)) > MAX_BYTES_TO_RUN:
+        return None
+    known_misfits, tried = misfits(graphs.to_ir(workspace, proto)).keys(), []
     for pins in _candidates(model):
-        pin_inputs((pinned := copy.deepcopy(proto)).graph, pins, strict=False)
-        if not pins or not (found := misfits(graphs.to_ir(workspace, pinned))):
-            return pins
-        if found.keys() <= (old := misfits(graphs.to_ir(workspace, proto)) if old is None else old).keys():
-            return pins
-    return next(_candidates(model))
+        if pins in tried:
+            continue
+        tried.append(pins)
+        pinned = copy.deepcopy(proto)
+        pin_inputs(pinned.graph, pins, strict=False)
+        for name, value in values.items():
+            if value is not None:
+                make_constant(pinned.graph, name, value)
+        if misfits(graphs.to_ir(workspace, pinned)).keys() <= known_misfits:
+            try:
+                if _runs(workspace, pinned):
+                    return pins
+            except (BadInput, Refused):  # These inputs are too large, or the model does not open with them.
+                continue
+    return None
+
+
+def _runs(workspace: Workspace, pinned: onnx.ModelProto) -> bool:
+    feeds = generate(workspace, graphs.to_ir(workspace, pinned), seed=0, trials=1)
+    return not isinstance(feeds, str) and not isinstance(run(workspace, pinned, feeds, "disable")[0], str)
 
 
 def _candidates(model: ir.Model) -> Iterator[Pins]:
@@ -61,19 +90,25 @@ def _candidates(model: ir.Model) -> Iterator[Pins]:
     yield usual | {name: USUAL_LENGTH * (len(free) - 1) for name in free if "total" in name and len(free) > 2}
     for name in free if 1 < len(free) < 5 else ():  # A step of one token, or a mask for the past and the new ones.
         yield from (usual | {name: size} for size in (1, USUAL_LENGTH * (len(free) - 1)))
-    yield from (_pins(model, length) for length in OTHER_LENGTHS)
+    for length, inner_batch in itertools.product((None, *OTHER_LENGTHS), (True, False)):
+        yield _pins(model, length, inner_batch)
 
 
-def _pins(model: ir.Model, length: int | None) -> Pins:
-    """A dimension without a name is pinned through its input's shape. One that is a formula follows from its parts."""
+def _pins(model: ir.Model, length: int | None, inner_batch: bool = False) -> Pins:
+    """A dimension without a name is pinned through its input's shape. One that is a formula follows from its parts.
+
+    With `inner_batch`, the second axis is taken for the batch where the first is fixed and above 1, as in an RNN's state.
+    """
     pins: Pins = {}
     named = {size for value in model.graph.inputs for size in sizes(value.shape) or ()}
     for value in model.graph.inputs:
         if not isinstance(value.type, ir.TensorType) or is_static(value) or (shape := sizes(value.shape)) is None:
             continue
         channels, chosen = role_of(value, model).channels, []
+        batch_axis = int(inner_batch and len(shape) > 2 and isinstance(shape[0], int) and shape[0] > 1)
         for axis, size in enumerate(shape):
-            usual = next((n for word, n in USUAL_SIZES.items() if word in str(size).lower()), None if axis else 1)
+            by_name = (n for word, n in USUAL_SIZES.items() if word in str(size).lower())
+            usual = next(by_name, 1 if axis == batch_axis else None)
             usual = channels if axis == 1 and channels else usual if usual in (1, 3) else length or usual
             chosen.append(size if isinstance(size, int) else usual or USUAL_LENGTH)
         if None in shape:

@@ -69,3 +69,20 @@ def test_a_value_becomes_a_constant_and_its_branch_folds():
 def test_a_value_that_does_not_fit_is_refused(word, cause):
     result = console("analyze", saved(BRANCH), "ep=qnn", f"+values.{word}")
     assert result.status == 2 and cause in result.stderr
+
+
+STATEFUL = """g (float[?,?] x, float[2,?,4] state) => (y) <int64[1] axis = {1}, float[4,1,200] w = {WEIGHTS}> {
+    audio = Unsqueeze(x, axis)  c = Conv<auto_pad = "VALID">(audio, w)  frame = ReduceMean<axes = [2], keepdims = 0>(c)
+    rows = Unsqueeze(frame, axis)  y = Concat<axis = 0>(state, rows) }""".replace("WEIGHTS", ", ".join(["1"] * 800))
+
+
+def test_suggested_sizes_have_run():
+    (cause,) = onnxfit("analyze", saved(STATEFUL), "ep=qnn").analysis["causes"]
+    assert cause["fix"] == ["+shapes.x=[1,224]", "+shapes.state=[2,1,4]"]
+
+
+def test_sizes_that_cannot_be_found_are_left_to_the_user():
+    model = saved("g (float[n] x) => (y) <int64 at = {5000}> { t = Tanh(x) y = Gather(t, at) }")
+    result = onnxfit("analyze", model, "ep=qnn")
+    assert result.analysis["causes"][0]["fix"] == ["+shapes.n=SIZE"]
+    assert "SIZE is yours to choose" in console("analyze", model, "ep=qnn").stdout
