@@ -12,6 +12,7 @@ import onnxruntime_qnn as qnn
 
 QNN = "QNNExecutionProvider"
 OPTIONS = {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "60", "htp_arch": "73"}
+EDGES_ON_NPU = {"offload_graph_io_quantization": "0"}
 LEAST_DB = 30
 
 
@@ -23,18 +24,26 @@ def on_cpu(model, feeds):
     return ort.InferenceSession(model, options).run(None, feeds)
 
 
-def session(model):
+def session(model, edges_on_npu=False):
+    """With `edges_on_npu`, the provider also takes the Q and DQ at the model's inputs and outputs."""
     if all(device.ep_name != QNN for device in ort.get_ep_devices()):
         ort.register_execution_provider_library(QNN, qnn.get_library_path())
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    options.add_provider_for_devices([each for each in ort.get_ep_devices() if each.ep_name == QNN], OPTIONS)
+    devices = [each for each in ort.get_ep_devices() if each.ep_name == QNN]
+    options.add_provider_for_devices(devices, OPTIONS | EDGES_ON_NPU if edges_on_npu else OPTIONS)
     return ort.InferenceSession(model, options, enable_fallback=0)
 
 
+def on_the_cpu(opened):
+    """The operators that a session left to the CPU."""
+    parts = opened.get_provider_graph_assignment_info()
+    return [node.op_type for part in parts if part.ep_name != QNN for node in part.get_nodes()]
+
+
 @functools.cache
-def _kept_open():
+def keep_loaded():
     """QNN unloads its backend with the last session, and loading it is slow."""
     text = '<ir_version: 8, opset_import: ["" : 17]> g (float[4] x) => (float[4] y) { y = Tanh(x) }'
     return session(onnx.parser.parse_model(text).SerializeToString())
@@ -51,14 +60,14 @@ def is_right(expected, actual, steps=0):
     return bool(np.sum((want - got) ** 2) <= np.sum(want**2) / 10 ** (LEAST_DB / 10))
 
 
-def outcome(model, feeds, expected, steps=0):
+def outcome(model, feeds, expected, steps=0, edges_on_npu=False):
     """One of "fails", "wrong", "falls back", and "right", which means whole too."""
-    _kept_open()
+    keep_loaded()
     try:
-        opened = session(model)
+        opened = session(model, edges_on_npu)
         actual = opened.run(None, feeds)
     except Exception:
         return "fails"
     if not all(is_right(*pair, steps) for pair in zip(expected, actual, strict=True)):
         return "wrong"
-    return "right" if all(part.ep_name == QNN for part in opened.get_provider_graph_assignment_info()) else "falls back"
+    return "falls back" if on_the_cpu(opened) else "right"
