@@ -2,7 +2,8 @@
 
     python bench/conformance.py [PATTERN] [WORD ...]
 
-PATTERN chooses cases by name. The words go to `build`, as --no-on-device may. A case counts if ONNX Runtime gives its
+PATTERN chooses cases by name. The words go to `build`, which runs with --no-verify, since its checks would hide a
+wrong rewrite. A case counts if ONNX Runtime gives its
 expected outputs on the CPU, and if half precision can: its types are plain, its values finite and in range, and its
 outputs survive the rounding of its inputs. Axes, shapes, scales and other settings become constants, as in real
 exports. The truth comes from tests/simulator.py, and is kept in build/conformance.
@@ -120,7 +121,7 @@ def main(pattern: str = "", *words: str) -> int:
     for name, case in given.items():
         onnx.save(case.model, WORK / f"given/{name}.onnx")
     analyzed = onnxfit("analyze", WORK / "given", "--no-information")
-    built = onnxfit("build", WORK / "given", "-o", WORK / "built", *words)
+    built = onnxfit("build", WORK / "given", "-o", WORK / "built", "--no-verify", *words)
     before = outcomes({name: Path(job["model"]) for name, job in analyzed.items()}, given)
     after = outcomes({name: Path(job["output"]["path"]) for name, job in built.items() if not job["exit_code"]}, given)
     (WORK / "results.json").write_text(json.dumps({n: [before[n], after.get(n), analyzed[n], built[n]] for n in given}))

@@ -16,6 +16,11 @@ class Chip:
         return {"soc_model": str(self.soc_model), "htp_arch": str(self.htp_arch)}
 
     @property
+    def overflows_to_nan(self) -> bool:
+        """From HTP V79 on, an overflow in half precision can give NaN. Older chips and the simulator saturate."""
+        return self.htp_arch >= 79
+
+    @property
     def measured_on(self) -> "Chip":
         """The chip whose shipped rules stand for this one's."""
         return next(each for each in CHIPS if (each.htp_arch, each.takes_floats) == (self.htp_arch, self.takes_floats))

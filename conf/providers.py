@@ -37,7 +37,7 @@ class Provider:
     saturates: bool = False
     """There, a value that is too large becomes the largest number, and not infinity."""
     quirks: tuple[str, ...] = ()
-    """The values that it is known to get wrong, by their names in stages/analyze/half_precision.py."""
+    """The values that it is known to get wrong, by their names in stages/analyze/quirks.py."""
     fused_norms: tuple[str, ...] = ()
     """The written-out norms that it runs as one operator, which cannot overflow: the pattern, and what it must have."""
     narrows_products: bool = False
@@ -74,7 +74,7 @@ TABLE = (
         edge_options={"offload_graph_io_quantization": "0"},
         half_precision=("npu",),
         saturates=True,
-        quirks=("exponent", "integer", "sign"),
+        quirks=("exponent", "integer", "sign", "tangent", "angle", "negative zero", "saturation", "probability"),
         fused_norms=("layer_norm Pow scale bias", "rms_norm Pow Reciprocal scale"),
         narrows_products=True,
         fails_before_quantizers=("RMSNormalization",),

@@ -139,7 +139,13 @@ def integer_arithmetic(g: Graph) -> str:
     return g.add("Cast", result, to=TensorProto.FLOAT)
 
 
-def window(g: Graph, kernels: tuple[int, ...], dilations: tuple[int, ...], strides: tuple[int, ...]) -> dict[str, Any]:
+def window(
+    g: Graph,
+    kernels: tuple[int, ...],
+    dilations: tuple[int, ...],
+    strides: tuple[int, ...],
+    is_transposed: bool = False,
+) -> dict[str, Any]:
     """The attributes of a sliding window."""
     require(g.rank > 2)
     count = g.rank - 2
@@ -148,6 +154,8 @@ def window(g: Graph, kernels: tuple[int, ...], dilations: tuple[int, ...], strid
     halves = [(size - 1) * dilation // 2 for size in kernel_shape]
     causal = [(size - 1) * dilation for size in kernel_shape] + [0] * count
     pads = g.pick(halves * 2, halves * 2, [0] * 2 * count, causal, [0] * count + halves)
+    spans = [(size - 1) * dilation + 1 for size in kernel_shape]
+    require(all(g.shape[2 + at] + pads[at] + pads[count + at] >= spans[at] for at in range(count)) or is_transposed)
     return {"kernel_shape": kernel_shape, "dilations": [dilation] * count, "strides": [stride] * count, "pads": pads}
 
 
@@ -156,7 +164,7 @@ def convolution(op_type: str) -> Callable[[Graph], str]:
         is_transposed = op_type == "ConvTranspose"
         kernels = (1, 2, 3, 3, 4, 8, 16) if is_transposed else (1, 1, 2, 3, 3, 3, 5, 7, 11, 16, 31)
         dilations = (1, 1, 1, 2) if is_transposed else (1, 1, 1, 1, 2, 3, 4, 5, 6, 8, 12, 16, 18, 27, 36, 64)
-        settings = window(g, kernels, dilations, (1, 1, 1, 2, 2, 3, 4, 8, 16))
+        settings = window(g, kernels, dilations, (1, 1, 1, 2, 2, 3, 4, 8, 16), is_transposed)
         channels, taps = g.shape[1], math.prod(settings["kernel_shape"])
         group = g.pick(1, 1, 1, channels, math.gcd(channels, g.pick(2, 4, 32)))
         outputs = g.pick(channels, channels, group * g.pick(*(CHANNELS if group < 8 else (1, 2, 4))))
@@ -347,5 +355,5 @@ STEPS: dict[str, Callable[[Graph], str]] = {
     "Transpose": transpose,
     "Where": where,
 }
-COMMON = {"Conv": 8, "MatMul": 6, "Add": 4, "Mul": 4, "ConvTranspose": 3, "Relu": 2, "Reshape": 2, "Transpose": 2}
+COMMON = {"Conv": 8, "MatMul": 6, "Add": 6, "Mul": 6, "ConvTranspose": 3, "Relu": 2, "Reshape": 2, "Transpose": 2}
 """How many times as often as the others these steps are drawn."""

@@ -82,7 +82,8 @@ def _outcome(reference: onnx.ModelProto, model: onnx.ModelProto, feeds: Feeds, e
     snr_db = _snr_db(expected, actual)
     if snr_db >= LEAST_DB or np.sqrt(np.mean(np.square(actual - expected))) < NEGLIGIBLE:
         return Outcome("right" if set(simulator.on_the_cpu(session)) <= set(EDGES) else "falls back", snr_db)
-    is_stable = _snr_db(expected, _with_rounding(reference, feeds)) >= STABLE_DB
+    rounded = _with_rounding(reference, feeds)
+    is_stable = rounded is not None and _snr_db(expected, rounded) >= STABLE_DB
     return Outcome("wrong" if is_stable else "ill-conditioned", snr_db)
 
 
@@ -91,8 +92,11 @@ def _snr_db(expected: np.ndarray, actual: np.ndarray) -> float:
     return round(float(np.nan_to_num(10 * np.log10(signal / error), nan=-999, neginf=-999)), 1)
 
 
-def _with_rounding(model: onnx.ModelProto, feeds: Feeds) -> np.ndarray:
-    """The result on an ideal device: floats have 11 bits at any exponent, and a quantizer may round either way."""
+def _with_rounding(model: onnx.ModelProto, feeds: Feeds) -> np.ndarray | None:
+    """The result on an ideal device: floats have 11 bits at any exponent, and a quantizer may round either way.
+
+    None if a value on the way is not finite, as after a division by zero.
+    """
     random = np.random.default_rng(0)
     is_quantized = any(node.op_type in EDGES for node in model.graph.node)
     values = feeds | {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
@@ -108,7 +112,7 @@ def _with_rounding(model: onnx.ModelProto, feeds: Feeds) -> np.ndarray:
         graph = onnx.helper.make_graph([node], "g", [], outputs, weights)
         alone = onnx.helper.make_model(graph, ir_version=10, opset_imports=model.opset_import)
         values.update(zip(node.output, simulator.on_cpu(alone.SerializeToString(), {}), strict=True))
-    return values[model.graph.output[0].name]
+    return values[model.graph.output[0].name] if all(np.isfinite(each).all() for each in values.values()) else None
 
 
 def _to_11_bits(array: np.ndarray) -> np.ndarray:

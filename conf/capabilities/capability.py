@@ -1,4 +1,17 @@
 from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """What must hold of the tensors of some operators for a rewrite of them to be exact."""
+
+    kind: Literal["finite", "int32"]
+    op_types: tuple[str, ...]
+
+    @property
+    def words(self) -> str:
+        return "finite inputs" if self.kind == "finite" else "integers that fit in 32 bits"
 
 
 @dataclass(frozen=True)
@@ -21,13 +34,13 @@ class Capability:
     """It trades one form for another that only some providers prefer, so no preset turns it on."""
     cures: tuple[str, ...] = ()
     """Autoconf tries it when a node of one of these types falls back; "dynamic" stands for any unknown shape.
-    "overflow", "squares", "mask" and "exponent" stand for what half precision breaks."""
+    Other words in lower case are the symptoms of half precision, as in stages/analyze/half_precision.py."""
     leaves_constants: bool = False
     """It writes its tables as arithmetic on constants, so constant folding runs again after it."""
     requantizes: bool = False
     """It rounds at other places, so its result is held to verify.min_snr_db and not to the tolerances."""
-    caveat: str = ""
-    """What the user is told wherever it changes something."""
+    assumes: Assumption | None = None
+    """A build keeps it only if the graph or the measured ranges show that this holds."""
     transformers: tuple[str, ...] = ()
     """The ONNX Runtime transformers and rules behind it."""
 

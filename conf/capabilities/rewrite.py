@@ -1,17 +1,20 @@
 from typing import Any
 
 from .. import rewrites
-from .capability import Capability
-
-TIMES_ZERO = "It may multiply by zeros, so an infinite input can turn its neighbours into NaN."
+from .capability import Assumption, Capability
 
 
 def _fit(name: str, description: str, cures: str, alternative: bool = True, **more: Any) -> Capability:
     return Capability(name, "fit", description, alternative=alternative, cures=tuple(cures.split()), **more)
 
 
-def _lowering(name: str, description: str, cures: str, caveat: str = "") -> Capability:
-    return _fit(name, description, cures, leaves_constants=True, caveat=caveat)
+def _lowering(name: str, description: str, cures: str, assumes: Assumption | None = None) -> Capability:
+    return _fit(name, description, cures, leaves_constants=True, assumes=assumes)
+
+
+def _finite(*op_types: str) -> Assumption | None:
+    """For a rewrite that multiplies by zeros, so that an infinite input would turn its neighbours into NaN."""
+    return Assumption("finite", op_types) if op_types else None
 
 
 # fmt: off
@@ -36,7 +39,7 @@ FIT = (
     _fit("lower-integer-operators",
          "Replace operators that an NPU has for floats only, where they work on integers or booleans.",
          "Cast Equal Gather Neg OneHot Pow ReduceMax ReduceMin Sign Transpose",
-         caveat="An NPU keeps 32 bits of a 64-bit integer, so values beyond ±2,147,483,647 come back wrong."),
+         assumes=Assumption("int32", ("Equal", "Neg", "OneHot", "Pow", "Sign"))),
     _fit("avoid-false-fusions", "Respell the formulas that ONNX Runtime fuses wrongly when it loads a model.",
          "Div LayerNormalization SimplifiedLayerNormalization"),
     _fit("fuse-quantized-gelu", "Make one quantized Gelu of a GELU that has a quantizer after each node.", "Erf",
@@ -48,15 +51,15 @@ FIT = (
     _lowering("split-pools", "Turn a pool into explicit padding and plain 2-D pools.",
               "AveragePool GlobalLpPool LpPool MaxPool"),
     _lowering("simplify-convtranspose", "Crop or fill after a plain ConvTranspose, in place of its own padding.",
-              "Col2Im ConvTranspose", TIMES_ZERO),
+              "Col2Im ConvTranspose", _finite("Col2Im", "ConvTranspose")),
     _lowering("resample-by-axis", "Turn Resize into a Gather or a MatMul for each axis, and redo its kin.",
-              "AffineGrid GridSample Resize Upsample", TIMES_ZERO),
+              "AffineGrid GridSample Resize Upsample", _finite("GridSample", "Resize", "Upsample")),
     _lowering("fourier-to-matmul", "Turn a DFT into a MatMul, and an STFT into a Conv.", "DFT STFT"),
     _lowering("unroll-rnn", "Write out each step of an RNN or a LinearAttention.", "LinearAttention RNN"),
     _lowering("count-indices-from-start", "Add the length to indices that are negative at run time.",
               "GatherElements GatherND ScatterElements ScatterND"),
     _lowering("scatter-to-where", "Turn TensorScatter, and a scatter with a reduction, into a choice by a mask.",
-              "MaxUnpool ScatterElements ScatterND TensorScatter", TIMES_ZERO),
+              "MaxUnpool ScatterElements ScatterND TensorScatter", _finite("TensorScatter")),
     _lowering("expand-layers", "Write out RotaryEmbedding, a LayerNorm that gives its statistics, and other layers.",
               "BatchNormalization CausalConvWithState CenterCropPad LayerNormalization LpNormalization "
               "ReverseSequence RotaryEmbedding SpaceToDepth"),
@@ -73,6 +76,8 @@ FIT = (
          "Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Gather Concat Slice Split Pad MatMul "
          "LayerNormalization RMSNormalization CumSum ArgMax ArgMin TopK LogSoftmax ReduceMin ReduceL2 And Or Not "
          "Max Min Neg Sqrt Sin Cos Tanh Floor Ceil Round Log Sign Reciprocal"),
+    _lowering("avoid-compiler-faults",
+              "Respell the nodes that QNN gets wrong at some sizes, values or scales, or beside some others.", "fault"),
 )
 # fmt: on
 RULES = tuple(
@@ -83,7 +88,7 @@ RULES = tuple(
         conflicts=r.conflicts,
         alternative=r.alternative,
         cures=r.cures,
-        caveat=r.caveat,
+        assumes=_finite(*r.finite_inputs_of),
     )
     for group in rewrites.groups()
     for r in group.rules

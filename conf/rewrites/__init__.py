@@ -35,6 +35,9 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cures: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     caveat: str = ""
+    """For whoever reads the file, as the description is."""
+    finite_inputs_of: tuple[str, ...] = ()
+    """It is exact only if these operators are given no infinity."""
 
 
 class Group(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

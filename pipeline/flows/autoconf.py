@@ -46,6 +46,8 @@ class Analyzer:
     target: Target
     config: Config
     is_build: bool = False
+    has_weights: bool = True
+    """Without them, no range can be measured."""
 
     async def analyzed(
         self, variant: Variant, whole: Model | None = None, off: Collection[str] | None = None
@@ -92,18 +94,17 @@ class Analyzer:
         return await compute(found.with_ranges(measured(variant)).findings)
 
     async def _measures(self, variant: Variant) -> bool:
-        """A build that runs nothing else runs the model only if it has a norm that is at risk."""
+        """Unless ranges are asked for, or the model runs anyway, they are measured only if something is at risk."""
         config = self.config
-        if not self.target.is_half_precision or not may_measure(config, self.is_build):
+        if not (self.target.is_half_precision and self.has_weights) or config.analyze.ranges is False:
             return False
         findings = await self._placed(variant)
-        is_asked = config.analyze.ranges or data.has_data(config) or config.verify.enabled
-        is_at_risk = any(each.symptom == "squares" for each in findings.obstructions)
-        return findings.partitions > 0 and (is_asked or is_at_risk)
+        is_asked = asks_for_ranges(config) or (self.is_build and config.verify.enabled)
+        return findings.partitions > 0 and (is_asked or findings.score.risks > 0)
 
 
-def may_measure(config: Config, is_build: bool) -> bool:
-    return is_build or data.has_data(config) if config.analyze.ranges is None else config.analyze.ranges
+def asks_for_ranges(config: Config) -> bool:
+    return data.has_data(config) if config.analyze.ranges is None else config.analyze.ranges
 
 
 @dataclass
@@ -156,7 +157,11 @@ async def _symptoms(found: Checked, findings: Findings) -> dict[Obstruction, set
     refused = [each for each in findings.obstructions if not each.kind.endswith(("_shape", "_input", HALF_PRECISION))]
     for each in refused:
         origins, op_types = await compute(found.resolved.origins), await compute(found.patterns.op_types)
-        symptoms[each] = {*each.op_types, *(op_types[place] for name in each.nodes for place in origins[name])}
+        symptoms[each] = {
+            each.symptom,
+            *each.op_types,
+            *(op_types[place] for name in each.nodes for place in origins[name]),
+        }
     return symptoms
 
 
@@ -165,7 +170,8 @@ def _refusals(symptoms: dict[Obstruction, set[str]], findings: Findings) -> set[
     fallen = _fallen(findings)
     left = (own for each, own in symptoms.items() if "dynamic" in own or not fallen.isdisjoint(each.op_types))
     refused = {op_type for each in findings.obstructions if each.kind == "operator" for op_type in each.op_types}
-    return refused.union(*left) if findings.score.fallback else set()
+    faults = {each.symptom for each in findings.obstructions if each.kind != HALF_PRECISION}
+    return refused.union(faults, *left) if findings.score.fallback else set()
 
 
 def _fallen(findings: Findings) -> set[str]:

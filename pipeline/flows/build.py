@@ -10,13 +10,13 @@ from onnxfit.stages.errors import BadInput, DoesNotFit, OutputsDiffer
 from onnxfit.stages.providers.records import Installation, Target
 from onnxfit.stages.samples.records import Ranges
 
-from ..config import lock, targets
+from ..config import data, lock, targets
 from ..config.jobs import Job
 from ..execution.tasks import compute, compute_all
 from ..report import gate
 from ..report.records import Report
 from ..report.usage import usage
-from . import catalog
+from . import assumptions, catalog
 from .autoconf import Analyzer
 from .blocks import calibrated, quantizer_for, with_held_back
 from .contexts import compiled, opened
@@ -87,18 +87,25 @@ async def _whole(run: Run, job: Job, source: Source, report: Report) -> Part:
 
 
 async def _fitted(run: Run, target: Target, part: Part) -> Part:
-    """A capability that changes the outputs is dropped, unless it was the user's choice."""
+    """A capability that changes the outputs, or may do so, is dropped, unless it was the user's choice."""
     config, original = part.job.config, part.variant.original
     before = await checked(run, part.variant.model, target, config)
     config = targets.with_floats(config) if config.quantize.is_on and not target.takes_floats else config
     loop = Loop(run, original, targets.only(config, run.executor), config, part.report)
     first = await checked(run, optimized(original, config.first_round(), config).model, loop.target, config)
     await compute_all(each.analysis() for each in (before, first))  # Side by side.
-    while failed := await differs(variant := await loop.fit(before), config, part.report):
-        if not (failed.capability and is_ours(failed.capability, variant, config)):
-            raise OutputsDiffer(difference(failed))
-        loop.drop(failed.capability, difference(failed))
-    return replace(part, variant=variant)
+    while True:
+        variant = await loop.fit(before)
+        broken = await assumptions.breaches(variant, loop.target)
+        if unsafe := next((name for name in broken if is_ours(name, variant, config)), None):
+            loop.drop(unsafe, broken[unsafe])
+        elif failed := await differs(variant, config, part.report):
+            if not (failed.capability and is_ours(failed.capability, variant, config)):
+                raise OutputsDiffer(difference(failed))
+            loop.drop(failed.capability, difference(failed))
+        else:
+            part.report.notes += await assumptions.notes(variant, loop.target, is_seeded=not data.has_data(config))
+            return replace(part, variant=variant)
 
 
 def _ranges(part: Part, parts: Sequence[Part]) -> Ranges:

@@ -19,6 +19,7 @@ from ..execution.tasks import Needs, Stage, Unimported
 
 if TYPE_CHECKING:
     import onnxfit.stages.analyze.aggregate
+    import onnxfit.stages.analyze.assumptions
     import onnxfit.stages.analyze.check
     import onnxfit.stages.analyze.compile
     import onnxfit.stages.analyze.external
@@ -106,6 +107,8 @@ check = Stage("check", stages.analyze.check.check, Findings, GRAPH)
 probe = Stage("probe", stages.providers.probe.probe, Answer, PROVIDER)
 compile_whole = Stage("compile", stages.analyze.compile.compile_whole, Placement, PROVIDER)
 half_precision = Stage("half_precision", stages.analyze.half_precision.half_precision, Findings, GRAPH)
+exposed = Stage("exposed", stages.analyze.assumptions.exposed, dict[str, tuple[str, ...]], GRAPH)
+breach = Stage("breach", stages.analyze.assumptions.breach, str | None, GRAPH)
 inform = Stage("inform", stages.analyze.validators.inform, tuple[Information, ...], GRAPH)
 suggest = Stage("suggest", stages.analyze.suggestions.suggest, Suggestions, RUNTIME)
 aggregate = Stage("aggregate", stages.analyze.aggregate.aggregate, Analysis)

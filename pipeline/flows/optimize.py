@@ -7,7 +7,7 @@ from .device import check_on_device
 from .graphs import Variant, optimized
 from .load import Source, with_samples
 from .parts import Part
-from .results import describe, difference, differs
+from .results import acted, describe, difference, differs
 from .run import Run
 from .saving import laid_out, write
 
@@ -23,6 +23,7 @@ async def one_pass(run: Run, job: Job, report: Report) -> tuple[Source, Variant]
     original = await with_samples(source.whole(job), job, run.outputs, report)
     variant = optimized(original, job.config.optim.selection(), job.config)
     await describe(job, variant, report)
+    report.notes += [f"{each.name} assumes {each.assumes.words}." for each in await acted(variant) if each.assumes]
     if failed := await differs(variant, job.config, report):
         raise OutputsDiffer(difference(failed))
     if job.config.ep.name != "auto" or job.config.verify.on_device is True:

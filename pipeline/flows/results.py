@@ -50,10 +50,10 @@ async def _verified(variant: Variant, config: Config) -> Verification:
     if not config.verify.enabled:
         if (error := await _error(variant.model)) is None or await _error(variant.original.model):
             return Verification(None)
-        is_meant = not all(each.portable for each in await _acted(variant))  # Such a fusion may have no CPU kernel.
+        is_meant = not all(each.portable for each in await acted(variant))  # Such a fusion may have no CPU kernel.
         return Verification(None if is_meant else False, reason=f"ONNX Runtime cannot open the result: {error}")
     may_be = any(capabilities.REGISTRY[name].requantizes for name in variant.capabilities)
-    is_requantized = may_be and any(each.requantizes for each in await _acted(variant))
+    is_requantized = may_be and any(each.requantizes for each in await acted(variant))
     return await compute(compared(variant.original, variant.model, config, is_requantized=is_requantized))
 
 
@@ -61,7 +61,8 @@ async def _error(model: Model) -> str | None:
     return await compute(resolved(model).error)
 
 
-async def _acted(variant: Variant) -> list[Capability]:
+async def acted(variant: Variant) -> list[Capability]:
+    """Those that changed something."""
     changed = {name for step in await compute_all(step for _, step in variant.steps) for name in step.changes}
     return [each for name, each in capabilities.REGISTRY.items() if name in changed]
 
@@ -83,9 +84,8 @@ async def describe(job: Job, variant: Variant, report: Report) -> Model:
         )
     report.pipes = list(pipes.values())
     report.notes += dict.fromkeys(note for step in steps for note in step.notes)
-    acted = await _acted(variant)
-    report.notes += [f"{each.name}: {each.caveat}" for each in acted if each.caveat]
-    model, why = await compute(variant.model), why_not_portable(after, any(each.machine_specific for each in acted))
+    is_machine_specific = any(each.machine_specific for each in await acted(variant))
+    model, why = await compute(variant.model), why_not_portable(after, is_machine_specific)
     figures = (after.nodes, after.bytes, after.domains, not why, why, variant.capabilities, before.nodes)
     report.output = Output(None, model.graph.digest, *figures)
     if job.config.latency.enabled:

@@ -37,7 +37,9 @@ def obstructions(
         nodes = members[cause]
         cost = max(0, now - len(partitioner.groups({*taken, *nodes}))) if place < MAX_COSTED else 0
         names, op_types = tuple(node.name or "" for node in nodes), tuple(sorted({node.op_type for node in nodes}))
-        found.append(Obstruction(*cause, names, op_types, cost, LEVELS[rulings[nodes[0]].outcome], copies=more[cause]))
+        ruling = rulings[nodes[0]]
+        level = LEVELS[ruling.outcome]
+        found.append(Obstruction(*cause, names, op_types, cost, level, ruling.symptom, copies=more[cause]))
     return tuple(sorted(found, key=lambda cause: (cause.level != SupportLevel.UNSUPPORTED, -cause.cost, -cause.size)))
 
 

@@ -9,10 +9,13 @@ import onnx_ir as ir
 from onnxfit.cache.blobs import Blob
 from onnxfit.conf.providers import TINY, Provider
 
-from ..model.qdq import QUANTIZERS, is_quantized_next, parameters
+from ..model.qdq import QUANTIZERS, group, is_quantized_next, parameters
 from ..model.reading import all_nodes, bodies, is_static
+from ..patterns.catalog import fused_norms
 from ..providers import books
 from ..providers.excerpt import excerpt
+from ..providers.faults.fault import first_fault
+from ..providers.faults.qnn import BY_PROVIDER
 from ..providers.groups import groups
 from ..providers.records import COMPILED, RULES_FORMAT, Answer, Placement, RuleBook, Target
 from ..providers.units import Unit, units
@@ -27,6 +30,11 @@ from .partitions import Partitioner
 from .precompiled import of_context
 from .records import EDGES, FLOATS, Findings, Resolved, Rules, Verdict
 from .unloadable import blame
+
+FAULT_REASONS = {
+    "miscomputes": "It compiles, and can give other values than the CPU does.",
+    "fails": "The provider claims it, and can then fail to compile it.",
+}
 
 
 def check(
@@ -65,6 +73,7 @@ def check(
     for unit in patterns:  # A pattern that is refused says only that its nodes are on their own.
         if (ruling := decide(unit)).outcome in (*COMPILED, "fails"):
             rulings |= dict.fromkeys(unit.nodes, ruling)
+    rulings |= _known_faults(model, rulings, target)
     if not target.entry.enters_bodies:
         rulings |= _bound_to_bodies(model.graph, rulings)
     rulings |= _given_back(model.graph, rulings, partitioner, target.entry)
@@ -140,6 +149,24 @@ def _before_quantizer(unit: Unit, target: Target) -> Ruling | None:
         "The compiler fails on this at some sizes, and --compile tells. `build` quantizes a float model without it."
     )
     return Ruling("unknown", "measured", f"A float {node.op_type} whose result is quantized", reason=reason)
+
+
+def _known_faults(model: ir.Model, rulings: Rulings, target: Target) -> Rulings:
+    """A fault can show in a float node that the rules pass, and in any QDQ group, whose parts may be taken singly."""
+    faults, found = BY_PROVIDER.get(target.provider, ()), Rulings()
+    if not faults:
+        return found
+    taken = _taken(rulings)
+    fused = {node for match in fused_norms(model, target.entry.fused_norms) for node in match.nodes}
+    for node, ruling in rulings.items():
+        if node in fused or ruling.outcome in ("fails", "miscomputes") or ruling.current == FLOATS:
+            continue
+        fault = first_fault(faults, node, taken.__contains__)
+        if fault is None or not all(map(is_static, node.outputs)):
+            continue
+        if ruling.outcome != "refuses" or ruling.current == EDGES or fault.outcome == "fails" or group(node):
+            found[node] = Ruling(fault.outcome, "measured", fault.summary, "", FAULT_REASONS[fault.outcome], "fault")
+    return found
 
 
 def _taken(rulings: Rulings) -> set[ir.Node]:

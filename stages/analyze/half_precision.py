@@ -1,27 +1,34 @@
 """What half precision breaks: measured from the ranges of a run, or without one, what it might."""
 
-from collections.abc import Container, Iterator
+import math
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 import onnx_ir as ir
 
-from ..model.constants import scalar
+from ..model.constants import constant, scalar
 from ..model.qdq import QUANTIZERS, group
-from ..model.reading import attribute, is_op, operand
+from ..model.reading import is_op, operand
+from ..model.records import SMALLEST_NORMAL
 from ..patterns import roots
+from ..patterns.attention import mask_nodes
 from ..patterns.catalog import fused_norms
+from ..patterns.numbers import tiny_epsilon
+from ..providers.faults.powers import is_in_norm, turns_negative_zero
 from ..providers.records import Target
 from ..samples.records import Ranges
 from ..workspace import Workspace
 from .opened import resolved_graph
 from .overflow import LARGEST, MASKING, Overflows
+from .quirks import MILD, QUIRKS
 from .records import HALF_PRECISION, Findings, Information, Obstruction, Resolved, SupportLevel
 
-SMALLEST = 2.0**-14
-"""Below this a number is subnormal, and an NPU may take it for 0. So it does the reciprocal of one above 1 / this."""
 HEADROOM = 2
 """A value within this factor of the limit is a risk, since other inputs may take it further."""
-GARBAGE_BELOW = -88
+LEAST_DB = 20
+"""Underflow is an error if it takes an output below this, and a risk above it."""
+NEARLY_INFINITE = 1e9
+LARGEST_FLOAT = float(ir.DataType.FLOAT.max)
 ROOT_ENDS = ("Sqrt", "Pow", "ReduceL2")
 
 # By what goes wrong: the symptom that a capability may cure, the summary, the reason, and what would do instead.
@@ -37,6 +44,21 @@ FAULTS = {
                 "{where} divides by {value:.3g}, and above 16,384 that gives 0.", "the same values at a smaller scale"),
     "mask": ("mask", "A mask does not survive half precision",
              "{where} depends on how low its mask is, as where a whole row is masked.", "a finite mask"),
+    "nan": ("mask", "A mask overflows half precision, which can give NaN on this chip",
+            "{where} reaches {value:.3g}, and half precision ends at 65,504.", "a finite mask"),
+    "underflow": ("underflow", "Values are too small for half precision",
+                  "{where} is given values that round to 0 or near it, and an output falls to {value:.1f} dB.",
+                  "the same values at a larger scale"),
+    "negative zero": ("fault", "A power of -0 is wrong on the NPU",
+                      "{where} is given a value that rounds to -0, and makes its square -4.", "a product"),
+    "probability": ("probability", "Small probabilities lose their digits on the NPU",
+                    "{where} gives {value:.3g}, and can be off by 0.003.", "a formula with Exp"),
+    "saturation": ("saturation", "A quantizer between floats does not saturate on the NPU",
+                   "{where} is given {value:.3g}, which is far beyond its range.", "a Clip before it"),
+    "angle": ("", "An angle is too large for half precision",
+              "{where} is given {value:.3g}, where half precision has steps of 2 or more.", "a table of the results"),
+    "tangent": ("tangent", "The input of an Atan is too large for the NPU",
+                "{where} is given {value:.3g}, and above 16,384 that gives garbage.", "a bound on its input"),
     "exponent": ("exponent", "An exponent is too low for the NPU",
                  "{where} is given {value:.3g}, and below -88 that gives garbage, not 0.", "a bound on the exponent"),
     "integer": ("", "Integers overflow 32 bits",
@@ -47,10 +69,12 @@ FAULTS = {
 # fmt: on
 NEAR = {
     "squares": "The squares in a norm come near the end of half precision",
+    "underflow": "Values are nearly too small for half precision",
     "overflow": "Values come near the end of half precision",
     "mask": "A mask comes near the end of half precision",
 }
 Fault = tuple[str, ir.Node, float]
+"""A key of `FAULTS`, the node, and the value that it reaches."""
 
 
 def half_precision(
@@ -58,47 +82,76 @@ def half_precision(
 ) -> Findings:
     """The findings, with what the ranges show in the place of what was only feared."""
     if ranges.error:
-        return replace(findings, notes=(f"The ranges of its tensors were not measured: {ranges.error}",))
+        return _unmeasured(findings, ranges.error)
     model = resolved_graph(workspace, resolved.graph)
-    taken = {node for node in model.graph if findings.verdicts[str(node.name)].level == SupportLevel.SUPPORTED}
+    taken = {n for n in model.graph.all_nodes() if findings.verdicts[str(n.name)].level == SupportLevel.SUPPORTED}
     nodes, verdicts = _in_half_precision(model, taken, target), dict(findings.verdicts)
-    sure = [
-        *_faults(model, nodes, ranges, target, 1),
-        *(f for f in _quirks(nodes, ranges) if f[0] in target.entry.quirks),
-    ]
+    quantizers = [node for node in model.graph.all_nodes() if node in taken and node.op_type == "QuantizeLinear"]
+    quirks = [*_quirks([*nodes, *quantizers], ranges, target)]
+    sure = [*_faults(model, nodes, ranges, target, 1), *(each for each in quirks if each[0] not in MILD)]
     wrong = {node for _, node, _ in sure}
+    unharmed = [node for node in nodes if node not in wrong]
     near = [fault for fault in _faults(model, nodes, ranges, target, HEADROOM) if fault[1] not in wrong]
+    near += [each for each in quirks if each[0] in MILD]
     errors = _obstructions(sure, SupportLevel.UNSUPPORTED)
     for each in errors:
         reason = f"{each.summary}. {each.reason}"
         verdicts |= {name: replace(verdicts[name], level=each.level, reason=reason) for name in each.nodes}
     others = [each for each in findings.obstructions if each.kind != HALF_PRECISION]
-    masks = [node for node, _ in _huge_constants(nodes) if node not in wrong]
-    remarks = [Information(HALF_PRECISION, f"{_mask(masks[0])} On these samples that does no harm.")] if masks else []
-    found = (*errors, *others, *_obstructions(near, SupportLevel.SUPPORTED))
+    masks = [node for node, _ in _huge_constants(unharmed, target)]
+    remarks = [
+        Information(HALF_PRECISION, f"{_mask(each, target)} On these samples that does no harm.") for each in masks[:1]
+    ]
+    found = (*errors, *others, *_obstructions(near, SupportLevel.SUPPORTED), *_powers_in_norms(unharmed, target))
     return replace(findings, verdicts=verdicts, obstructions=found, information=tuple(remarks), has_ranges=True)
+
+
+def _unmeasured(findings: Findings, error: str) -> Findings:
+    """What was feared stays open, so it is no pass."""
+    verdicts, obstructions = dict(findings.verdicts), []
+    for each in findings.obstructions:
+        if each.is_risk:
+            each = replace(each, level=SupportLevel.UNKNOWN, reason=f"The model could not be run to find out: {error}")
+            reason = f"{each.summary}. {each.reason}"
+            verdicts |= {name: replace(verdicts[name], level=each.level, reason=reason) for name in each.nodes}
+        obstructions.append(each)
+    notes = (f"The ranges of its tensors were not measured: {error}",)
+    return replace(findings, verdicts=verdicts, obstructions=tuple(obstructions), notes=notes)
 
 
 def risks(model: ir.Model, taken: Container[ir.Node], target: Target) -> Iterator[Obstruction]:
     """What can be seen without weights."""
     nodes = _in_half_precision(model, taken, target)
-    advice = "`build` measures whether it does, and so does `analyze` with --data."
+    advice = "Without analyze.ranges=false, onnxfit runs the model to find out."
     if norms := [found.nodes[0] for found in _roots(nodes)]:
         reason = f"It overflows if a value is above 255, and the NPU then gives finite garbage. {advice}"
         yield _obstruction("square", "A written-out norm may overflow half precision", reason, norms, None)
-    if huge := dict(_huge_constants(nodes)):
+    if huge := dict(_huge_constants(nodes, target)):
         first, value = next(iter(huge.items()))
-        reason = f"{_mask(first)} That may change the outputs. {advice}"
-        yield _obstruction("mask", "A constant is beyond half precision", reason, [*huge], value)
+        reason = f"{_mask(first, target)} That may change the outputs. {advice}"
+        yield _obstruction("mask", "A constant is beyond half precision", reason, [*huge], max(value, -LARGEST_FLOAT))
+    if logarithms := [node for node in nodes if is_op(node, "Log") and tiny_epsilon(node.inputs[0])]:
+        reason = f"Half precision has few digits below 6e-5, and the Log of 0 is garbage on the NPU. {advice}"
+        yield _obstruction("underflow", "The epsilon of a logarithm may be lost", reason, logarithms, None)
+    yield from _powers_in_norms(nodes, target)
+
+
+def _powers_in_norms(nodes: Iterable[ir.Node], target: Target) -> Iterator[Obstruction]:
+    """Any other such Pow is a fault outright. A norm is run for its ranges, so its samples decide the level."""
+    powers = [node for node in nodes if turns_negative_zero(node) and is_in_norm(node)]
+    if powers and "negative zero" in target.entry.quirks:
+        reason = "The NPU makes -4 of it. That takes a negative value too small for half precision, which is rare."
+        yield _obstruction("negative zero", "The square in a norm would be wrong for -0", reason, powers, None)
 
 
 def _in_half_precision(model: ir.Model, taken: Container[ir.Node], target: Target) -> dict[ir.Node, None]:
     """Not those that are quantized, nor those inside a norm that the provider fuses, where its sums are wider."""
-    has_norms = any(node.op_type == "Sqrt" for node in model.graph)
+    everything = [*model.graph.all_nodes()]
+    has_norms = any(node.op_type == "Sqrt" for node in everything)
     fused = fused_norms(model, target.entry.fused_norms) if has_norms else []
     inside = {node for match in fused for node in match.nodes[:-1]}
     return {
-        n: None for n in model.graph if n in taken and n not in inside and n.op_type not in QUANTIZERS and not group(n)
+        n: None for n in everything if n in taken and n not in inside and n.op_type not in QUANTIZERS and not group(n)
     }
 
 
@@ -108,56 +161,78 @@ def _roots(nodes: dict[ir.Node, None]) -> Iterator[roots.Squares]:
             yield found
 
 
-def _huge_constants(nodes: dict[ir.Node, None]) -> Iterator[tuple[ir.Node, float]]:
-    """Infinity itself fits."""
+def _huge_constants(nodes: Iterable[ir.Node], target: Target) -> Iterator[tuple[ir.Node, float]]:
+    """Infinity itself fits, unless the chip can make NaN of it."""
     for node in nodes:
-        floats = (v for v in node.inputs if v and (t := v.const_value) and t.size == 1 and t.dtype.is_floating_point())
-        yield from ((node, number) for v in floats if LARGEST < abs(number := scalar(v) or 0) < float("inf"))
+        for value in node.inputs:
+            tensor = constant(value)
+            number = scalar(value) if tensor is not None and tensor.dtype.is_floating_point() else None
+            if number and abs(number) > LARGEST and (math.isfinite(number) or target.overflow == "nan"):
+                yield node, number
 
 
-def _mask(node: ir.Node) -> str:
-    (_, value), *_ = _huge_constants({node: None})
+def _mask(node: ir.Node, target: Target) -> str:
+    _, value = next(_huge_constants([node], target))
     return f"{node.name} has the constant {value:.3g}, as a mask does, and half precision ends at 65,504."
 
 
 def _faults(
     model: ir.Model, nodes: dict[ir.Node, None], ranges: Ranges, target: Target, headroom: int
 ) -> Iterator[Fault]:
-    seen, norms = Overflows(ranges, LARGEST / headroom, target.entry.saturates), [*_roots(nodes)]
+    """With a `headroom` above 1, also what comes within that factor of a limit."""
+    seen, norms = Overflows(ranges, LARGEST / headroom, target.overflow), [*_roots(nodes)]
     sums = (found for node in nodes if node.op_type.startswith("Reduce") and (found := roots.squares(node.outputs[0])))
     squaring = {node for found in (*norms, *sums) for node in found.nodes}
-    for node, value in seen.harmful([*model.graph]).items():
-        if node in nodes:
-            yield "square" if node in squaring else "mask" if value <= -1e9 else "value", node, value
+    masking = _masking(nodes) if target.overflow == "nan" else set()
+    for node, value in seen.harmful([*model.graph.all_nodes()]).items():
+        if node in squaring and node in nodes:
+            yield "square", node, value
+        elif node in masking and value < 0:
+            yield "nan", node, value
+        elif node in nodes:
+            yield "mask" if value <= -NEARLY_INFINITE else "value", node, value
     for found in norms:
-        last, x = found.nodes[-1], abs(seen.reached(found.x))
-        low, high = seen.bounds(last.inputs[0] if len(found.nodes) > 1 else last.outputs[0]) or (1, 1)
-        low, high = (low, x * x) if len(found.nodes) > 1 else (low * low, high * high)  # A ReduceL2 hides its sum.
-        if high > LARGEST / headroom**2:
-            yield "square", found.nodes[0], high
-        if low < SMALLEST and (low or found.epsilon):
-            yield "epsilon", last, low
+        yield from _faults_of_root(found, seen, headroom)
     for node in nodes:
         divisor = node.inputs[-1] if is_op(node, "Div", "Reciprocal") else None
-        if divisor and divisor.producer() and abs(size := seen.reached(divisor)) > 1 / SMALLEST:
+        if divisor and divisor.producer() and abs(size := seen.reached(divisor)) > 1 / SMALLEST_NORMAL:
             yield "square" if divisor.producer() in squaring else "divisor", node, size
         scores = operand(node, MASKING[node.op_type]) if is_op(node, "Softmax", "Attention") else None
         if scores and (row := ranges.lowest_row.get(str(scores.name), 0)) < -LARGEST:
             yield "mask", node, row
+        result = str(node.outputs[0].name)
+        if (score := ranges.scores.get(result, 0)) > LARGEST / headroom:
+            yield "value", node, score
+        underflow = ranges.underflow
+        if underflow and result in underflow.tensors and (underflow.snr_db < LEAST_DB or headroom > 1):
+            yield "underflow", node, underflow.snr_db
 
 
-def _quirks(nodes: dict[ir.Node, None], ranges: Ranges) -> Iterator[Fault]:
+def _masking(nodes: dict[ir.Node, None]) -> set[ir.Node]:
+    """Those that make or read a mask."""
+    readers = [node for node in nodes if is_op(node, "Softmax", "Attention")]
+    makers = (maker for node in readers for maker in mask_nodes(operand(node, MASKING[node.op_type])))
+    return nodes.keys() & {*readers, *makers}
+
+
+def _faults_of_root(found: roots.Squares, seen: Overflows, headroom: int) -> Iterator[Fault]:
+    last, x = found.nodes[-1], abs(seen.reached(found.x))
+    if is_op(last, "ReduceL2"):  # It hides its sum.
+        low, high = (bound * bound for bound in seen.bounds(last.outputs[0]) or (1, 1))
+    else:
+        low, high = (seen.bounds(last.inputs[0]) or (1, 1))[0], x * x
+    if high > LARGEST / headroom**2:
+        yield "square", found.nodes[0], high
+    # A spectrum always has a few empty bins. They are a risk, and an error only if the outputs show underflow.
+    if low < SMALLEST_NORMAL and (low or found.epsilon) and (found.reduction or headroom > 1):
+        yield "epsilon", last, low
+
+
+def _quirks(nodes: list[ir.Node], ranges: Ranges, target: Target) -> Iterator[Fault]:
     for node in nodes:
-        first = str(x.name) if (x := operand(node, 0)) else ""
-        if is_op(node, "Exp", "Softplus") and (low := ranges.bounds.get(first, (0, 0))[0]) < GARBAGE_BELOW:
-            yield "exponent", node, low
-        bounds = (ranges.integers.get(str(value.name), (0,)) for value in (*node.inputs, *node.outputs) if value)
-        extreme, limit = max((end for each in bounds for end in each), key=abs, default=0), 2**31
-        if not -limit <= extreme < limit or (is_op(node, "Mul") and abs(extreme) > 2**24):
-            yield "integer", node, extreme
-        low, high, to = *ranges.integers.get(first, (0, 0)), attribute(node, "to") if is_op(node, "Cast") else None
-        if (to == ir.DataType.BOOL and low < 0) or (to == ir.DataType.UINT8 and (low < 0 or high > 255)):
-            yield "sign", node, low if low < 0 else high
+        for name in target.entry.quirks:
+            if (value := QUIRKS[name](node, ranges)) is not None:
+                yield name, node, value
 
 
 def _obstructions(faults: list[Fault], level: SupportLevel) -> list[Obstruction]:
@@ -172,7 +247,7 @@ def _obstructions(faults: list[Fault], level: SupportLevel) -> list[Obstruction]
         extreme = min(values.values()) if kind == "epsilon" else max(values.values(), key=abs)
         reason = reason.format(where=f"{node.name} ({node.op_type})", value=value)
         reason += f" The worst of them has {extreme:.3g}." * (f"{extreme:.3g}" != f"{value:.3g}" and kind != "mask")
-        summary = summary if level == SupportLevel.UNSUPPORTED else NEAR[FAULTS[kind][0]]
+        summary = summary if level == SupportLevel.UNSUPPORTED else NEAR.get(FAULTS[kind][0], summary)
         found.append(replace(_obstruction(kind, summary, reason, [*values], extreme), level=level))
     return found
 

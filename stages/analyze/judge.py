@@ -33,6 +33,8 @@ class Ruling:
     """The operator and the features that decided."""
     target: str = ""
     reason: str = ""
+    symptom: str = ""
+    """What a capability's `cures` would name, beside the operator."""
 
 
 Rulings = dict[ir.Node, Ruling]

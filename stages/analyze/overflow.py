@@ -2,6 +2,7 @@
 
 A mask's -3.4e38 does not fit, but a Softmax makes 0 of whatever it becomes. So each value is followed to the outputs,
 to learn how large it must stay for them to be right. An overflow is harmless if half precision holds that much.
+On a chip where it may give NaN, none is harmless.
 """
 
 import math
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from ..model.constants import constant, scalar
 from ..model.reading import attribute, is_op
+from ..providers.records import OnOverflow
 from ..samples.records import Ranges
 
 LARGEST = 65504.0
@@ -18,7 +20,7 @@ AS_GOOD = 100.0
 MOVING = ("Concat", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile")
 CHOOSING = ("Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Transpose", "Trilu", "Unsqueeze", "Where")
 INDEXING = ("GatherElements", "GatherND", "ScatterElements", "ScatterND")
-SATURATING = ("Erf", "HardSigmoid", "IsNaN", "Shape", "Sigmoid", "Sign", "Size", "Tanh")
+SATURATING = ("Atan", "Erf", "HardSigmoid", "IsNaN", "Shape", "Sigmoid", "Sign", "Size", "Tanh")
 COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 MASKING = {"Softmax": 0, "Exp": 0, "Attention": 3}
 """The input for which any very low value is as good."""
@@ -29,8 +31,8 @@ EXACT = (math.inf, math.inf)
 
 
 class Overflows:
-    def __init__(self, ranges: Ranges, limit: float, saturates: bool) -> None:
-        self._ranges, self._limit, self._saturates = ranges, limit, saturates
+    def __init__(self, ranges: Ranges, limit: float, on_overflow: OnOverflow) -> None:
+        self._ranges, self._limit, self._on_overflow = ranges, limit, on_overflow
         self._needs: dict[ir.Value, Needs] = {}
 
     def bounds(self, value: ir.Value | None) -> tuple[float, float] | None:
@@ -71,6 +73,9 @@ class Overflows:
         other = next((each for each in node.inputs if each is not value), value)
         onward = [self._needs.get(each, EXACT) for each in node.outputs]  # Inside a body it is not followed.
         low, high = max(each[0] for each in onward), max(each[1] for each in onward)
+        if self._on_overflow == "nan":
+            is_clamp = is_op(node, "Clip", "Max", "Min") and not any(map(self._is_beyond, node.outputs))
+            return (0.0, 0.0) if is_clamp and not value.producer() else EXACT
         if is_op(node, *SATURATING):
             return AS_GOOD, AS_GOOD
         if is_op(node, *COMPARING):  # A mask is looked for by its own value, or by a lesser one.
@@ -91,7 +96,7 @@ class Overflows:
             return (high, low) if is_op(node, "Sub", "Neg") and node.inputs[-1] is value else (low, high)
         if is_op(node, "Mul") or (is_op(node, "Div") and node.inputs[0] is value and constant(other) is not None):
             least, most = self.bounds(other) or (-1.0, 1.0)
-            if not self._saturates and least <= 0 <= most:  # Infinity times 0 is no number.
+            if self._on_overflow == "infinity" and least <= 0 <= most:  # Infinity times 0 is no number.
                 return EXACT
             size = max(-least, most)
             factor = max(size, 1.0) if is_op(node, "Div") else 1 / min(size, 1.0) if size else 0.0

@@ -126,7 +126,7 @@ class Obstruction:
     level: SupportLevel = SupportLevel.PARTIAL
     """SUPPORTED for a mere risk, which changes no verdict."""
     symptom: str = ""
-    """Of half precision: what a capability's `cures` would name."""
+    """What a capability's `cures` would name."""
     value: float | None = None
     copies: int = 0
     """How many more nodes it has, in layers that were left out."""

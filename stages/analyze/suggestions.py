@@ -97,7 +97,7 @@ def _candidates(model: ir.Model) -> Iterator[Pins]:
 def _pins(model: ir.Model, length: int | None, inner_batch: bool = False) -> Pins:
     """A dimension without a name is pinned through its input's shape. One that is a formula follows from its parts.
 
-    With `inner_batch`, the second axis is taken for the batch where the first is fixed and above 1, as in an RNN's state.
+    With `inner_batch`, the second axis is the batch where the first is fixed and above 1, as in an RNN's state.
     """
     pins: Pins = {}
     named = {size for value in model.graph.inputs for size in sizes(value.shape) or ()}

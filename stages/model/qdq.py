@@ -1,13 +1,61 @@
 """Reading QuantizeLinear and DequantizeLinear nodes, in ONNX's domain or ONNX Runtime's."""
 
+import math
+from dataclasses import dataclass
+from typing import Self
+
 import onnx_ir as ir
 
 from .constants import constant, scalar
-from .reading import all_nodes, is_op, operand
+from .reading import all_nodes, is_op, operand, past_identities
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 FLOAT_SETTINGS = ("Clip", "Pad", "Resize", "Upsample")
 """Their later inputs are settings, which may stay float in a quantized model."""
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """What one QuantizeLinear or DequantizeLinear says of a tensor."""
+
+    node: ir.Node
+    integers: ir.Value
+    dtype: ir.DataType
+    scale: float | None
+    """None unless it is one constant number, as is `zero`."""
+    zero: float | None
+
+    @classmethod
+    def of(cls, node: ir.Node) -> Self:
+        integers = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
+        assert integers is not None
+        stored = constant(integers) or constant(operand(node, 2))
+        dtype = integers.dtype or (stored.dtype if stored is not None else ir.DataType.UINT8)
+        return cls(node, integers, dtype, *parameters(node))
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The lowest and the highest value that it can hold."""
+        if self.scale is None or self.zero is None or not self.dtype.is_integer():
+            return None
+        return (self.dtype.min - self.zero) * self.scale, (self.dtype.max - self.zero) * self.scale
+
+    def is_like(self, other: "Quantization") -> bool:
+        """Whether the same integers mean the same in both."""
+        if self.scale is None or other.scale is None:
+            return [*map(past_identities, self.node.inputs[1:])] == [*map(past_identities, other.node.inputs[1:])]
+        return (self.dtype, self.zero) == (other.dtype, other.zero) and math.isclose(
+            self.scale, other.scale, rel_tol=1e-3
+        )
+
+
+@dataclass(frozen=True)
+class Group:
+    """A QDQ group, by how its tensors are quantized. None stands for one that is not."""
+
+    core: ir.Node
+    inputs: tuple[Quantization | None, ...]
+    result: Quantization | None
 
 
 def is_setting(node: ir.Node, place: int) -> bool:
@@ -46,6 +94,14 @@ def group(node: ir.Node) -> tuple[ir.Node, ...] | None:
     if not all(map(dequantizer, floats)) or not all(after):
         return None
     return (*dict.fromkeys(before), node, *(each for nodes in after for each in nodes))
+
+
+def read_group(node: ir.Node) -> Group | None:
+    if group(node) is None:
+        return None
+    sources, after = map(dequantizer, node.inputs), quantizer(node.outputs[0])
+    inputs = tuple(Quantization.of(source) if source else None for source in sources)
+    return Group(node, inputs, Quantization.of(after[-1]) if after else None)
 
 
 def parameters(node: ir.Node) -> tuple[float | None, float | None]:

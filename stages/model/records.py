@@ -6,6 +6,8 @@ from onnxfit.cache.blobs import Blob
 # A dimension's size by its name, or an input's whole shape by the input's name.
 Pins = dict[str, int | list[int]]
 Value = bool | int | float | list[bool | int | float]
+SMALLEST_NORMAL = 2.0**-14
+"""Below this, half precision loses digits. An NPU takes the reciprocal of a number above 1 / this for 0."""
 BINARY = ".bin"
 """A compiled context is called by its digest and this, in the store and beside a model that we write."""
 

@@ -1,14 +1,19 @@
-"""What is sure of integers before a model runs."""
+"""What is sure of a tensor's values before a model runs."""
+
+import math
 
 import onnx_ir as ir
 
 from .constants import constant, scalar
-from .reading import is_op, operand, producer
+from .reading import attribute, is_op, operand, producer
 
 NEVER = ("Abs", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Relu", "Shape", "Size", "TopK")
 AS_FIRST = "Cast CumSum Expand Flatten Gather GatherElements Identity ReduceMax ReduceMin ReduceSum Reshape Slice Split"
 AS_FIRST += " Squeeze Tile Transpose Unsqueeze"
 AS_ALL = ("Add", "Concat", "Div", "Min", "Mul", "Range")
+UNSIGNED_RESULT = ("Abs", "Exp", "ReduceL2", "ReduceSumSquare", "Relu", "Sigmoid", "Softmax")
+OF_OPERANDS = ("Add", "Clip", "Div", "Max", "Min", "Mul", "Pow")
+ROUNDING = ("Ceil", "Floor", "Round")
 MAX_DEPTH = 12
 
 
@@ -36,6 +41,36 @@ def is_never_negative(value: ir.Value | None, depth: int = MAX_DEPTH) -> bool:
     if node.op_type in AS_ALL:
         return all(map(holds, range(len(node.inputs))))
     return node.op_type in NEVER or (node.op_type in AS_FIRST.split() and holds(0))
+
+
+def has_no_sign_bit(value: ir.Value | None, depth: int = MAX_DEPTH) -> bool:
+    """Of floats: none is negative, and none is -0."""
+    if (number := scalar(value)) is not None:
+        return math.copysign(1, number) > 0
+    node = value.producer() if value is not None else None
+    if node is None or not depth or not is_op(node, node.op_type):
+        return False
+    operands = [has_no_sign_bit(each, depth - 1) for each in node.inputs[:3]] if is_op(node, *OF_OPERANDS) else []
+    match node.op_type:
+        case "Mul" | "Add" | "Div" | "Min":
+            is_square = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
+            return is_square or (all(operands) and len(node.inputs) == 2)
+        case "Pow":
+            return operands[0] or (scalar(node.inputs[1]) or 1) % 2 == 0
+        case "Max":
+            return any(operands)
+        case "Clip":
+            return operands[1:2] == [True] or attribute(node, "min", -1) >= 0
+    if node.op_type in (*AS_FIRST.split(), "ReduceMean", "Sqrt"):
+        return has_no_sign_bit(node.inputs[0], depth - 1)
+    return node.op_type in UNSIGNED_RESULT
+
+
+def is_whole(value: ir.Value | None) -> bool:
+    """Of floats: each is a whole number."""
+    if choice := producer(value, "Where"):
+        return all(producer(each, *ROUNDING) for each in choice.inputs[1:])
+    return producer(value, *ROUNDING) is not None
 
 
 def is_power_of_two(value: ir.Value | None) -> bool:

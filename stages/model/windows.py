@@ -1,5 +1,6 @@
 """The geometry of pools and Resize along each axis, as ONNX Runtime computes it. ONNX's own inference can differ."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,11 +43,12 @@ class Window:
         return (self.count - 1) * self.stride + self.span - self.before - self.size
 
 
-def windows(node: ir.Node, shape: list[int]) -> list[Window]:
-    """Of a pool whose input has this shape."""
+def windows(node: ir.Node, shape: list[int], kernel_shape: Sequence[int] = ()) -> list[Window]:
+    """Of a pool or a Conv whose input has this shape. A Conv need not state its `kernel_shape`."""
     count, mode, found = len(shape) - 2, attribute(node, "auto_pad", "NOTSET"), []
     pads = attribute(node, "pads", [0] * 2 * count) if mode == "NOTSET" else [0] * 2 * count
-    settings = (attribute(node, name, [1] * count) for name in ("kernel_shape", "strides", "dilations"))
+    steps = (attribute(node, name, [1] * count) for name in ("strides", "dilations"))
+    settings = (attribute(node, "kernel_shape", kernel_shape), *steps)
     for axis, (size, kernel, stride, dilation) in enumerate(zip(shape[2:], *settings, strict=False)):
         before, after = pads[axis], pads[axis + count]
         if mode.startswith("SAME"):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from ..model import graphs, protos
 from ..model.draft import Draft
@@ -72,13 +73,20 @@ def apply(
     passes: Sequence[tuple[str, Pass]],
     limits: Limits = NO_LIMITS,
     book: RuleBook | None = None,
+    inlines_functions: bool = False,
 ) -> Step:
-    """Run each pass once, in order, and count its changes under its name."""
+    """Run each pass once, in order, and count its changes under its name.
+
+    Types and shapes are unknown inside a local function. With `inlines_functions`, a model that changes has none left.
+    """
     proto = graphs.read_proto(workspace, model.graph)
     present = {node.op_type for node in protos.nodes(proto)}
     if all(present.isdisjoint(each.op_types) for _, each in passes):
         return Step(model)
-    editor, changes, declines = Editor(graphs.to_ir(workspace, proto), limits), Counter[str](), []
+    opened = graphs.to_ir(workspace, proto)
+    if inlines_functions and opened.functions:
+        InlinePass()(opened)
+    editor, changes, declines = Editor(opened, limits), Counter[str](), []
     for name, each in passes:
         if not editor.op_types.isdisjoint(each.op_types):
             choose = each.start(editor)

@@ -9,11 +9,16 @@ from itertools import pairwise
 import onnx_ir as ir
 
 from ..model.constants import constant
+from ..model.draft import RESHAPES
 from ..model.reading import attribute, consumer, operand, producer, rank
 from .match import Match
 from .numbers import with_scalar
 
 MAX_STEPS = 5
+BOUNDING = ("Clip", "Max", "Min")
+MOVING = ("Expand", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
+IN_MASKS = ("Add", "Cast", "Concat", "Equal", "Mul", "Sub", "Trilu", "Where", *BOUNDING, *MOVING)
+"""The operators that masks are made with."""
 
 
 def single(node: ir.Node) -> Match:
@@ -56,6 +61,18 @@ def nan_guard(value: ir.Value) -> tuple[ir.Node, ir.Node] | None:
     test = consumer(value, "IsNaN")
     choice = test and consumer(test.outputs[0], "Where")
     return (test, choice) if test and choice and choice.inputs[::2] == (test.outputs[0], value) else None
+
+
+def mask_nodes(scores: ir.Value | None) -> list[ir.Node]:
+    """The nodes that make these scores and their masks, back to the product of queries and keys."""
+    found: dict[ir.Node, None] = {}
+    pending = [scores]
+    while pending:
+        node = producer(pending.pop(), "ConstantOfShape", "Div", *IN_MASKS)
+        if node and node not in found:
+            found[node] = None
+            pending += node.inputs
+    return [*found]
 
 
 def _scores(value: ir.Value | None, steps: int) -> list[ir.Node] | None:

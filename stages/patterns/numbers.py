@@ -5,7 +5,8 @@ import math
 import onnx_ir as ir
 
 from ..model.constants import Array, scalar, small_array
-from ..model.reading import rank
+from ..model.reading import attribute, is_op, operand, producer, rank
+from ..model.records import SMALLEST_NORMAL
 
 # How far a constant may be from its ideal value and still be that value, rounded.
 ROUNDING = {ir.DataType.FLOAT16: 1e-3, ir.DataType.BFLOAT16: 8e-3, ir.DataType.DOUBLE: 1e-7}
@@ -24,6 +25,23 @@ def with_scalar(node: ir.Node | None) -> tuple[ir.Value, float] | None:
     if right is not None and node.op_type != "Div" and (number := scalar(left)) is not None:
         return right, number
     return None
+
+
+def lower_bound(node: ir.Node | None) -> tuple[ir.Value, float] | None:
+    """Read a Max or a Clip as an operand and the number that it is kept above."""
+    if node is None or not is_op(node, "Clip", "Max") or (x := node.inputs[0]) is None:
+        return None
+    if is_op(node, "Max") and len(node.inputs) != 2:
+        return None
+    number = attribute(node, "min", scalar(operand(node, 1)))
+    return None if number is None else (x, number)
+
+
+def tiny_epsilon(value: ir.Value | None) -> tuple[ir.Value, float] | None:
+    """Read a value as x + ε or max(x, ε), with an ε that half precision loses."""
+    node = producer(value, "Add", "Clip", "Max")
+    found = with_scalar(node) if node and is_op(node, "Add") else lower_bound(node)
+    return found if found and 0 < found[1] < SMALLEST_NORMAL else None
 
 
 def mismatch(nodes: list[ir.Node], expected: dict[str, tuple[float, float]]) -> str | None:

@@ -1,4 +1,7 @@
-"""The root of a sum of squares, √(factor · Σx² + ε), as RMSNorm, LayerNorm, a deviation and an L2 norm all have it."""
+"""The root of a sum of squares, √(factor · Σx² + ε).
+
+RMSNorm, LayerNorm, a deviation and an L2 norm sum along an axis. A spectrum's magnitude may add two tensors instead.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +9,7 @@ import onnx_ir as ir
 
 from ..model.constants import scalar
 from ..model.reading import is_op, operand, producer
-from .numbers import with_scalar
+from .numbers import lower_bound, with_scalar
 
 MAX_STEPS = 4
 
@@ -14,11 +17,14 @@ MAX_STEPS = 4
 @dataclass(frozen=True)
 class Squares:
     x: ir.Value
-    reduction: ir.Node
-    """A ReduceMean, or any that sums."""
+    reduction: ir.Node | None
+    """A ReduceMean, or any that sums. None if the squares of `x` and of `others` are added element by element."""
     nodes: tuple[ir.Node, ...]
     factor: float = 1.0
     epsilon: float = 0.0
+    floor: float = 0.0
+    """What a Max or a Clip keeps the sum above."""
+    others: tuple[ir.Value, ...] = ()
 
 
 def squares(value: ir.Value | None) -> Squares | None:
@@ -26,11 +32,30 @@ def squares(value: ir.Value | None) -> Squares | None:
     if (node := producer(value, "ReduceSumSquare")) and (x := operand(node, 0)):
         return Squares(x, node, (node,))
     node = producer(value, "ReduceMean", "ReduceSum")
+    x = _squared(operand(node, 0)) if node else None
     square = node and producer(operand(node, 0), "Pow", "Mul")
-    if not node or not square or not (x := operand(square, 0)):
+    return Squares(x, node, (square, node)) if node and square and x else None
+
+
+def _added_squares(value: ir.Value | None) -> Squares | None:
+    """Read a value as a square, or as a sum of several."""
+    if (x := _squared(value)) and (square := producer(value, "Pow", "Mul")):
+        return Squares(x, None, (square,))
+    if not (node := producer(value, "Add")):
+        return None
+    left, right = map(_added_squares, node.inputs)
+    if not (left and right):
+        return None
+    return Squares(left.x, None, (*left.nodes, *right.nodes, node), others=(*left.others, right.x, *right.others))
+
+
+def _squared(value: ir.Value | None) -> ir.Value | None:
+    """What a value is the square of, unless that has been scaled already."""
+    square = producer(value, "Pow", "Mul")
+    if not square or not (x := operand(square, 0)):
         return None
     is_square = scalar(operand(square, 1)) == 2 if is_op(square, "Pow") else operand(square, 1) is x
-    return Squares(x, node, (square, node)) if is_square and not _is_scaled(x) else None
+    return x if is_square and not _is_scaled(x) else None
 
 
 def root(value: ir.Value | None) -> Squares | None:
@@ -58,11 +83,19 @@ def without_casts(value: ir.Value | None) -> ir.Value | None:
 
 def _under(last: ir.Node) -> Squares | None:
     value, factor, epsilon, nodes = operand(last, 0), 1.0, 0.0, [last]
+    floor, bound = 0.0, producer(value, "Clip", "Max")
+    if bound and (found := lower_bound(bound)) and found[1] >= 0 and not _has_upper_bound(bound):
+        value, floor = found
+        nodes.insert(0, bound)
     while (step := producer(value, "Add", "Mul", "Div")) and (found := with_scalar(step)) and len(nodes) <= MAX_STEPS:
         value, nodes = found[0], [step, *nodes]
         factor, epsilon = (factor, epsilon + factor * found[1]) if is_op(step, "Add") else (factor * found[1], epsilon)
-    inner = squares(value) if factor > 0 and epsilon >= 0 else None
-    return inner and replace(inner, nodes=(*inner.nodes, *nodes), factor=factor, epsilon=epsilon)
+    inner = (squares(value) or _added_squares(value)) if factor > 0 and epsilon >= 0 else None
+    return inner and replace(inner, nodes=(*inner.nodes, *nodes), factor=factor, epsilon=epsilon, floor=floor)
+
+
+def _has_upper_bound(node: ir.Node) -> bool:
+    return operand(node, 2) is not None or "max" in node.attributes
 
 
 def _is_scaled(x: ir.Value) -> bool:

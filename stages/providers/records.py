@@ -10,6 +10,8 @@ Outcome = Literal["takes", "refuses", "fails", "miscomputes", "unknown"]
 """"refuses" leaves the node to the CPU; "fails" claims it and then cannot compile it, so no session opens;
 "miscomputes" compiles it, and then does not give what the CPU gives."""
 COMPILED = ("takes", "miscomputes")
+OnOverflow = Literal["saturates", "infinity", "nan"]
+"""What becomes of a result that is too large for half precision."""
 Features = dict[str, str]
 RULES_FORMAT = 2
 
@@ -54,6 +56,12 @@ class Target:
     @property
     def takes_floats(self) -> bool:
         return not self.chip or self.chip.takes_floats
+
+    @property
+    def overflow(self) -> OnOverflow:
+        if self.chip and self.chip.overflows_to_nan:
+            return "nan"
+        return "saturates" if self.entry.saturates else "infinity"
 
     def unavailable(self, why: str) -> OnnxfitError:
         if self.options and not self.chip:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxfit.conf.providers import Provider
 
 from ..model import graphs
-from ..model.constants import Array, constant, fingerprint, values_of
+from ..model.constants import Array, constant, fingerprint, scalar, values_of
 from ..model.draft import Declined, Draft, given, need
 from ..model.editor import Editor
 from ..model.qdq import is_setting
@@ -21,7 +21,7 @@ from .saturation import MOVING
 
 CHOOSING = ("GatherElements", "GatherND", "MaxPool", "ReduceMax", "ReduceMin", "TopK")
 SAME_GRID = (*MOVING, *CHOOSING, "DepthToSpace", "Resize", "SpaceToDepth")
-LOWEST_RESULT = {"Sigmoid": 0, "Softmax": 0, "Tanh": -1}
+LOWEST_RESULT = {"HardSigmoid": 0, "Sigmoid": 0, "Softmax": 0, "Tanh": -1}
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 TABLE = 4096
 """From so many values on, a constant that a Gather or a float node reads is a weight."""
@@ -120,7 +120,7 @@ class Groups:
         return values, Grid(ir.DataType.INT32, scale, 0, values.ndim - 1 if scale.ndim else None)
 
     def _result_grid(self, core: ir.Node, result: ir.Value, form: Form) -> Grid:
-        if core.op_type in SAME_GRID:
+        if core.op_type in SAME_GRID or (core.op_type == "Pad" and not scalar(operand(core, 2))):
             return self._grids[given(core.inputs[0])]
         if core.op_type in LOWEST_RESULT and not self.provider.is_signed:
             return grids.fixed(LOWEST_RESULT[core.op_type], form.activations)

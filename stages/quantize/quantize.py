@@ -1,7 +1,7 @@
 """Each node in the first form of its scheme that the provider takes. With none, it stays float."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -17,6 +17,9 @@ from ..model.qdq import group, is_quantized_next, is_setting
 from ..model.reading import attribute, bodies, is_op, producer, varying
 from ..model.records import File, Model
 from ..providers import books
+from ..providers.faults.fault import Fault, first_fault
+from ..providers.faults.qnn import BY_PROVIDER
+from ..providers.faults.ungroup import repair_for, spacer
 from ..providers.features import features
 from ..providers.records import Features, RuleBook
 from ..providers.units import Unit
@@ -45,13 +48,14 @@ def quantize(
     _untie(editor, schemes)
     entry, guards = PROVIDERS[provider], set(filter(is_guard, nodes))
     groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration), entry, guards)
+    faults = BY_PROVIDER.get(provider, ())
     cores, left, widened = set[ir.Node](), Counter[str](), Counter[str]()
 
     def as_group(node: ir.Node, op: Draft) -> Replacement:
         for form in _forms(schemes[node]):
             with suppress(Declined):
                 core, results = groups.draft(node, op, form)
-                if _takes(rules, core, opened.opset_imports):
+                if _takes(rules, core, opened.opset_imports) and not _has_a_better_form(core, faults):
                     cores.add(core)
                     widened[node.op_type] += Scheme(form.weights, form.activations) != SCHEMES[schemes[node]]
                     editor.succeed(node, core, op.nodes)
@@ -64,9 +68,21 @@ def quantize(
     editor.rewrite(lambda node: _apart_from_input if node not in cores and _is_enclosed(node, rules, opened) else None)
     frail = entry.fails_before_quantizers
     editor.rewrite(lambda node: _apart_from_result if node not in cores and is_quantized_next(node, *frail) else None)
+    editor.rewrite(lambda node: repair_for(editor, faults, node, _is_on_provider))
     result = graphs.store(workspace, editor.finish())
     size = sum(tensor.nbytes for tensor in graphs.tensors(opened) if tensor is not None and tensor.size > 1)
     return Quantized(result, size, len(cores), dict(+left), dict(+widened))
+
+
+def _is_on_provider(node: ir.Node) -> bool:
+    """The model has been fitted, so only its edges are taken for boundaries."""
+    return True
+
+
+def _has_a_better_form(core: ir.Node, faults: Sequence[Fault]) -> bool:
+    """A fault that one scale for all channels avoids. Any other is repaired once all nodes are quantized."""
+    fault = first_fault(faults, core, _is_on_provider)
+    return fault is not None and fault.name == "channel scales"
 
 
 def _has_floats(node: ir.Node, moving: set[ir.Value]) -> bool:
@@ -151,14 +167,9 @@ def _is_enclosed(node: ir.Node, book: RuleBook, model: ir.Model) -> bool:
 def _apart_from_input(node: ir.Node, op: Draft) -> Replacement:
     inputs = list(node.inputs)
     place = next(at for at, value in enumerate(inputs) if value and value.dtype == ir.DataType.FLOAT)
-    inputs[place] = _spacer(inputs[place], op)
+    inputs[place] = spacer(inputs[place], op)
     return op.like(node, *inputs)
 
 
 def _apart_from_result(node: ir.Node, op: Draft) -> Replacement:
-    return _spacer(op.like(node, *node.inputs)[0], op)
-
-
-def _spacer(value: ir.Value | None, op: Draft) -> ir.Value:
-    """Two nodes that undo each other. ONNX Runtime would remove a mere Identity."""
-    return op.Mul(op.Mul(value, -1.0), -1.0)
+    return spacer(op.like(node, *node.inputs)[0], op)

@@ -51,6 +51,14 @@ class ImageSettings:
 
 
 @dataclass(frozen=True)
+class Underflow:
+    snr_db: float
+    """Of the worst output, if the smallest values are rounded as in half precision."""
+    tensors: tuple[str, ...]
+    """The results that this changes."""
+
+
+@dataclass(frozen=True)
 class Ranges:
     """The lowest and highest value of each float tensor over all samples, by name. Infinity is the largest float."""
 
@@ -66,6 +74,11 @@ class Ranges:
     """For calibration: the peak and the energy of each channel, of what is multiplied by a matrix of weights."""
     usual_row: dict[str, float] = field(default_factory=dict)
     """For calibration: of what a norm reads, the geometric mean of its rows' RMS, in the sample where that is least."""
+    negative_zeros: tuple[str, ...] = ()
+    """The bases of a Pow that hold -0, or a value that half precision rounds to it."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """By the result of an Attention operator: the largest magnitude among the scores inside it."""
+    underflow: Underflow | None = None
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,16 @@ def test_64_bit_integers_are_moved_with_a_warning_and_not_if_the_data_is_large()
     assert "32 bits" in console("build", path("int64_negation"), "ep=qnn").stdout
     np.savez("large.npz", x=np.int64([2**33 + 5, 1, 2, 3]))
     job = onnxfit("build", path("int64_negation"), "ep=qnn", "--data", "large.npz", "-o", "out.onnx").job
-    assert job["exit_code"] == 1 or op_types(onnx.load("out.onnx")) == ["Neg"]
+    assert job["exit_code"] == 0 and op_types(onnx.load("out.onnx")) == ["Neg"]
+
+
+@pytest.mark.parametrize("words", [["--no-verify"], ["--no-verify", "analyze.ranges=false"]])
+def test_a_rewrite_that_multiplies_by_zeros_is_dropped_if_an_infinity_reaches_it(words):
+    text = """g (float[1,2,5,5] x) => (float[1,2,7,7] y) <float[2,2,2,2] w = {1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1}>
+        { r = Relu(x) l = %s(r) y = ConvTranspose<dilations = [2, 2]>(l, w) }"""
+    finite, infinite = (onnxfit("build", saved(text % each), "ep=qnn", *words).job for each in ("Sqrt", "Log"))
+    assert "simplify-convtranspose" in finite["output"]["capabilities"]
+    assert "Dropped simplify-convtranspose: it assumes finite inputs, and l holds an infinity" in infinite["notes"]
 
 
 def test_no_rewrite_gives_a_type_that_has_no_kernel():

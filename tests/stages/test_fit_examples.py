@@ -13,6 +13,7 @@ from rewriting import FOR_QNN, assert_same, feeds, outputs, rewritten
 
 from onnxfit.conf import capabilities
 from onnxfit.flows.autoconf import CANDIDATES
+from onnxfit.stages.analyze.assumptions import exposed
 from onnxfit.stages.optimize.rewrite.pipe import rewrite
 
 OPSET = 24
@@ -29,8 +30,10 @@ def pair(workspace, name, text):
 
 
 def test_each_has_examples():
-    """A quantized GELU is one of the cases, since its outputs do change."""
-    assert {*EXAMPLES, "fuse-quantized-gelu"} == {*capabilities.of_pipe("rewrite", (each.name for each in CANDIDATES))}
+    """A quantized GELU is one of the cases, since its outputs do change. test_compiler_faults.py has the faults."""
+    assert {*EXAMPLES, "fuse-quantized-gelu", "avoid-compiler-faults"} == {
+        *capabilities.of_pipe("rewrite", (each.name for each in CANDIDATES))
+    }
 
 
 @pytest.mark.parametrize(("name", "text"), ALL)
@@ -51,9 +54,12 @@ def test_empty_tensors_and_other_types_stay_right(workspace, name, text):
 
 
 @pytest.mark.parametrize(("name", "text"), ALL)
-def test_extreme_values_stay_right_or_the_caveat_says_otherwise(workspace, name, text):
+def test_extreme_values_stay_right_unless_an_assumption_covers_them(workspace, name, text):
+    """A build tests such an assumption, and drops the rewrite if an infinity reaches it."""
     before, after = pair(workspace, name, text)
-    for extreme in [1e-20, 80] + [np.inf, -np.inf] * ("infinit" not in capabilities.REGISTRY[name].caveat):
+    assumption, structure = capabilities.REGISTRY[name].assumes, stored(workspace, text, OPSET).structure
+    is_guarded = assumption and assumption.kind == "finite" and exposed(workspace, structure, assumption)
+    for extreme in [1e-20, 80] if is_guarded else [1e-20, 80, np.inf, -np.inf]:
         x = (inputs := feeds(before))[before.graph.input[0].name]
         x.flat[::5] = extreme if x.dtype.kind == "f" else 2**33 + 5 if x.dtype == np.int64 else x.flat[0]
         for old, new in zip(outputs(before, inputs), outputs(after, inputs), strict=True):

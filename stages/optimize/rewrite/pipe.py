@@ -13,6 +13,7 @@ from . import rules as rule_files
 from .fit import (
     einsum,
     expansions,
+    faults,
     folding,
     indexing,
     integers,
@@ -29,6 +30,7 @@ from .fit import (
     signals,
 )
 
+AVOID_FAULTS = "avoid-compiler-faults"
 # In the order in which they run: shapes become known first, and ranks are lowered once all else is in place.
 PASSES: dict[str, Pass] = {
     "fold-shape-arithmetic": on_nodes(folding.SHAPE_ARITHMETIC),
@@ -77,6 +79,11 @@ def rewrite(
 ) -> Step:
     """A user's rules go first, since they were written for the graph as it comes. `book` has the provider's rules."""
     chosen = [(name, each) for name, each in PASSES.items() if name in capabilities]
+    if avoids_faults := AVOID_FAULTS in capabilities:
+        # A node that leaves its QDQ group may need another pass, and any pass may write a node that has a fault.
+        groups, nodes = (AVOID_FAULTS, faults.OF_GROUPS), (AVOID_FAULTS, faults.OF_NODES)
+        chosen = [groups, *chosen, groups, nodes, nodes]
     passes = (rule_files.read(rules) if rules else []) + chosen
     is_asked = book and any(each.where_needed for _, each in passes)
-    return apply(workspace, model, passes, limits, books.read(book.path) if book and is_asked else None)
+    provider_rules = books.read(book.path) if book and is_asked else None
+    return apply(workspace, model, passes, limits, provider_rules, inlines_functions=avoids_faults)

@@ -7,11 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ...model.constants import Array, constant, scalar
-from ...model.draft import RESHAPES, Declined, Draft, dims, dtype, given, need
-from ...model.editor import Replacement, Rewrite
-from ...model.reading import attribute, is_op, operand, producer, rank
-from ...patterns.attention import nan_guard
-from ..records import LEAST_EXPONENT
+from ...model.draft import Declined, Draft, dims, dtype, given, need
+from ...model.editor import Editor, Replacement, Rewrite
+from ...model.reading import all_nodes, attribute, is_op, operand, producer, rank
+from ...patterns.attention import BOUNDING, IN_MASKS, MOVING, mask_nodes, nan_guard
+from ..passes import Choice
 
 NEARLY_INFINITE = 1e9
 """From here on, a constant is taken to stand for infinity."""
@@ -19,13 +19,14 @@ MASKING = 1e4
 """exp(-MASKING) is 0 in every float type, yet several such masks add up within float16."""
 FLOOR = -MASKING / 2
 """Every masked score is below this, and no other."""
+LARGEST_MASK = 3e4
+"""Two such masks add up within float16."""
+MASKED_INPUT = {"Softmax": 0, "Attention": 3}
 MAX_MASK_BYTES = 16 << 20
 MAX_DEPTH = 12
 UNBOUNDED = "its masks are not known to be finite"
 
-BOUNDING = ("Clip", "Max", "Min")
-MOVING = ("Expand", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
-CLAMPED_IN = ("Add", "Attention", "Cast", "Concat", "Equal", "Mul", "Sub", "Trilu", "Where", *BOUNDING, *MOVING)
+CLAMPED_IN = ("Attention", *IN_MASKS)
 SCORING = ("Einsum", "FusedMatMul", "Gemm", "MatMul", "Tanh")
 
 
@@ -150,27 +151,37 @@ def _zero_where_masked(scores: ir.Value, result: ir.Value, op: Draft) -> ir.Valu
     return op.Where(op.Greater(op.reduce("ReduceMax", scores, [-1]), FLOOR), result, 0.0)
 
 
-def bound_exponent(node: ir.Node, op: Draft) -> Replacement:
-    """What was exactly 0 stays so, since a mask's may be counted on."""
-    if (bound := producer(node.inputs[0], "Max")) and scalar(bound.inputs[-1]) == LEAST_EXPONENT:
-        return None
-    (result,) = op.like(node, op.Max(node.inputs[0], LEAST_EXPONENT))
-    return op.Where(op.Less(node.inputs[0], LEAST_EXPONENT), 0.0, result)
+def bound_masks(editor: Editor) -> Choice:
+    """Leave nothing in a mask that overflows, or whose sum with a score does: no -inf, and no -65,504 either."""
+    readers = [node for node in all_nodes(editor.model) if is_op(node, *MASKED_INPUT)]
+    makers = {node for reader in readers for node in mask_nodes(operand(reader, MASKED_INPUT[reader.op_type]))}
+
+    def bounded(array: Array | None) -> Array | None:
+        if array is None or (np.abs(array) <= LARGEST_MASK).all():
+            return None
+        return np.asarray(np.where(np.abs(array) > LARGEST_MASK, np.copysign(MASKING, array), array), array.dtype)
+
+    def rewrite(node: ir.Node, op: Draft) -> Replacement:
+        if is_op(node, "ConstantOfShape"):
+            filler = attribute(node, "value")
+            array = bounded(filler.numpy()) if filler is not None and filler.dtype.is_floating_point() else None
+            return None if array is None else op.like(node, *node.inputs, value=ir.tensor(array))
+        arrays = [bounded(_floats(value)) for value in node.inputs]
+        if all(array is None for array in arrays):
+            return None
+        return op.like(node, *(old if new is None else new for old, new in zip(node.inputs, arrays, strict=True)))
+
+    return lambda node: rewrite if node in makers else None
 
 
 def _mask_values(scores: ir.Value | None) -> set[float]:
     """The lowest of each constant that stands for infinity in a mask of these scores."""
-    found, pending, seen = set[float](), [scores], set[ir.Value | None]()
-    while pending:
-        if (value := pending.pop()) is None or value in seen:
-            continue
-        seen.add(value)
-        filled = attribute(node, "value") if (node := producer(value, "ConstantOfShape")) else None
-        if (array := filled.numpy() if filled else _floats(value)) is not None:
-            found.add(float(array.min()))
-        elif node := producer(value, "Div", *CLAMPED_IN):
-            pending += node.inputs if node.op_type != "Attention" else ()
-    return {each for each in found if each <= -NEARLY_INFINITE}
+    nodes = mask_nodes(scores)
+    fillers = (attribute(node, "value") for node in nodes if is_op(node, "ConstantOfShape"))
+    arrays = [filler.numpy() for filler in fillers if filler is not None]
+    given_to_nodes = (value for node in nodes for value in node.inputs)
+    arrays += [array for array in map(_floats, (scores, *given_to_nodes)) if array is not None]
+    return {lowest for array in arrays if (lowest := float(array.min())) <= -NEARLY_INFINITE}
 
 
 ROWS: dict[str, Rewrite] = {"Softmax": level_masked, "Where": zero_masked_guard, "Attention": zero_masked_attention}

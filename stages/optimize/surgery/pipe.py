@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from onnxfit.conf.capabilities import REGISTRY
+
 from ...model.editor import Editor, Rewrite
 from ...model.records import Model
 from ...patterns.catalog import fused_norms
 from ...workspace import Workspace
 from ..passes import Pass, apply, on_nodes
 from ..records import Step
-from . import masks, norms, residuals
+from . import extremes, masks, norms, residuals, scores
 
 STREAM = Pass(("Sqrt", *residuals.NORMS), residuals.stream)
 PASSES = (
@@ -20,9 +22,15 @@ PASSES = (
     ("scale-before-squaring", on_nodes(dict.fromkeys(("Div", "Mul"), norms.divided))),
     ("scale-before-squaring", on_nodes(dict.fromkeys(("Pow", "ReduceL2", "Sqrt"), norms.rooted))),
     ("scale-before-squaring", on_nodes(dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceSumSquare"), norms.summed))),
+    ("center-attention-keys", Pass(("Attention", "Softmax"), scores.center_keys)),
     ("finite-attention-mask", on_nodes(masks.ROWS)),
     ("finite-attention-mask", on_nodes(masks.CLAMPS)),
-    ("bound-exponents", on_nodes(dict.fromkeys(("Exp", "Softplus"), masks.bound_exponent))),
+    ("bound-attention-mask", Pass(masks.MASKED_INPUT, masks.bound_masks)),
+    ("bound-exponents", on_nodes(dict.fromkeys(("Exp", "Mish", "Softplus"), extremes.bound_exponent))),
+    ("bound-tangents", on_nodes({"Atan": extremes.bound_tangent})),
+    ("refine-probabilities", on_nodes({"Sigmoid": extremes.refine_probability})),
+    ("saturate-quantizers", on_nodes({"QuantizeLinear": extremes.saturate_quantizer})),
+    ("guard-logarithms", on_nodes({"Log": extremes.guard_logarithm})),
     ("clamp-constant-values", on_nodes(masks.CLAMPS)),
     ("remove-isnan-in-attention-mask", Pass(["IsNaN"], on_nodes({"Where": masks.remove_guard}).start)),
 )
@@ -32,7 +40,8 @@ def surgery(workspace: Workspace, model: Model, capabilities: tuple[str, ...], f
     """`fused` has the forms of norm that the provider runs as one operator. They cannot overflow, and stay."""
     chosen = [(name, each) for name, each in PASSES if name in capabilities]
     spared = [(name, _sparing(fused, each) if name == "scale-before-squaring" else each) for name, each in chosen]
-    return apply(workspace, model, spared)
+    is_repair = any(REGISTRY[name].category == "half_precision" for name in capabilities)
+    return apply(workspace, model, spared, inlines_functions=is_repair)
 
 
 def _sparing(fused: tuple[str, ...], original: Pass) -> Pass:

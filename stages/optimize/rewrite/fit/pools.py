@@ -67,10 +67,8 @@ def _pooled(x: ir.Value, first: int, axes: list[Window], is_max: bool, op: Draft
 
 
 def conv_transpose(node: ir.Node, op: Draft) -> Replacement:
-    wanted = dims(node.outputs[0])[2:]
-    y = _spread(node, given(node.inputs[0]), given(node.inputs[1]), wanted, op)
-    bias = operand(node, 2)
-    return op.Add(y, op.reshape(bias, [dims(bias)[0], *[1] * len(wanted)])) if bias else y
+    x, kernel, bias = given(node.inputs[0]), given(node.inputs[1]), operand(node, 2)
+    return _spread(node, x, kernel, dims(node.outputs[0])[2:], op, bias)
 
 
 def col2im(node: ir.Node, op: Draft) -> Replacement:
@@ -88,7 +86,9 @@ def col2im(node: ir.Node, op: Draft) -> Replacement:
     return op.reshape(_spread(node, x, kernel, image, op), dims(node.outputs[0]))
 
 
-def _spread(node: ir.Node, x: ir.Value, kernel: ir.Value, wanted: list[int], op: Draft) -> ir.Value:
+def _spread(
+    node: ir.Node, x: ir.Value, kernel: ir.Value, wanted: list[int], op: Draft, bias: ir.Value | None = None
+) -> ir.Value:
     """All that the taps reach is computed, and then cropped or filled to the size that is `wanted`."""
     count, mode = len(wanted), attribute(node, "auto_pad", "NOTSET")
     for axis, gap in enumerate(attribute(node, "dilations", ()), 2):
@@ -97,13 +97,19 @@ def _spread(node: ir.Node, x: ir.Value, kernel: ir.Value, wanted: list[int], op:
             places = [taps if at % gap else at // gap for at in range((taps - 1) * gap + 1)]
             kernel = gathered(padded(kernel, axis, 0, 1, 0.0, op), axis, places, op)
     strides = attribute(node, "strides", [1] * count)
-    y = op.ConvTranspose(x, kernel, strides=strides, group=attribute(node, "group", 1))
-    margins = (attribute(node, name, [0] * count) for name in ("pads", "output_padding"))
-    for axis, (size, before, extra) in enumerate(zip(wanted, *margins, strict=False), 2):
+    margins = []
+    settings = (attribute(node, name, [0] * count) for name in ("pads", "output_padding"))
+    for axis, (size, before, extra) in enumerate(zip(wanted, *settings, strict=False), 2):
+        reached = (dims(x)[axis] - 1) * strides[axis - 2] + dims(kernel)[axis]
         if mode.startswith("SAME") or "output_shape" in node.attributes:
-            before = (max(dims(y)[axis] + extra - size, 0) + (mode != "SAME_UPPER")) // 2
-        y = padded(y, axis, -before, size + before - dims(y)[axis], 0.0, op)
-    return y
+            before = (max(reached + extra - size, 0) + (mode != "SAME_UPPER")) // 2
+        margins.append((-before, size + before - reached))
+    is_filled = any(max(each) > 0 for each in margins)  # What is filled in needs the bias too.
+    weights = [kernel, bias] if bias and not is_filled else [kernel]
+    y = op.ConvTranspose(x, *weights, strides=strides, group=attribute(node, "group", 1))
+    for axis, (before, after) in enumerate(margins, 2):
+        y = padded(y, axis, before, after, 0.0, op)
+    return op.Add(y, op.reshape(bias, [dims(bias)[0], *[1] * count])) if bias and is_filled else y
 
 
 POOLING: dict[str, Rewrite] = {**dict.fromkeys(POOLS, pool), "GlobalLpPool": global_norm}

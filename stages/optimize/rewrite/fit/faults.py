@@ -1,0 +1,171 @@
+"""The repairs of the nodes that providers/faults knows a compiler to get wrong. Each says the same in another way."""
+
+import functools
+import math
+
+import onnx_ir as ir
+
+from onnxfit.conf.providers import PROVIDERS
+
+from ....model.constants import scalar
+from ....model.draft import Draft, dims, dtype, given, need
+from ....model.editor import Editor, Replacement, Rewrite
+from ....model.qdq import read_group
+from ....model.reading import attribute, operand
+from ....model.windows import windows
+from ....patterns.catalog import fused_norms
+from ....providers.faults import floats, powers, ungroup
+from ....providers.faults.fault import first_fault
+from ....providers.faults.qnn import FAULTS
+from ...passes import Choice, Pass
+from . import pools
+from .axes import padded, sliced, with_size
+
+MAX_FACTORS = 8
+
+
+def without_pow(node: ir.Node, op: Draft) -> Replacement:
+    x, exponent = given(node.inputs[0]), scalar(node.inputs[1]) or 0
+    need(dims(x) == dims(node.outputs[0]), "its exponent adds dimensions")
+    if exponent == 0.5:
+        return op.Sqrt(x)
+    if exponent < 1:
+        return op.Where(op.Equal(x, 0.0), 0.0, op.Pow(op.Where(op.Equal(x, 0.0), 1.0, x), node.inputs[1]))
+    if exponent > MAX_FACTORS:
+        return op.Pow(op.Abs(x), node.inputs[1])
+    return x if exponent == 1 else functools.reduce(op.Mul, [op.Mul(x, x)] * int(exponent // 2))
+
+
+def padded_first(conv: ir.Node, op: Draft) -> Replacement:
+    x, axes = given(conv.inputs[0]), windows(conv, dims(conv.inputs[0]), dims(conv.inputs[1])[2:])
+    for axis, window in enumerate(axes, 2):
+        x = padded(x, axis, window.before, window.after, 0.0, op)
+    return op.like(conv, x, *conv.inputs[1:], auto_pad="NOTSET", pads=[0] * 2 * len(axes))
+
+
+def strided_first(conv: ir.Node, op: Draft) -> Replacement:
+    x, axes = given(conv.inputs[0]), windows(conv, dims(conv.inputs[0]), dims(conv.inputs[1])[2:])
+    for axis, window in enumerate(axes, 2):
+        x = sliced(padded(x, axis, window.before, window.after, 0.0, op), axis, 0, window.count, op, window.stride)
+    return op.Conv(x, *conv.inputs[1:], group=attribute(conv, "group", 1))
+
+
+def strided_afterwards(conv: ir.Node, op: Draft) -> Replacement:
+    axes = windows(conv, dims(conv.inputs[0]), dims(conv.inputs[1])[2:])
+    pads = [*(window.before for window in axes), *(window.after for window in axes)]
+    (y,) = op.like(conv, *conv.inputs, auto_pad="NOTSET", pads=pads, strides=[1] * len(axes))
+    for axis, window in enumerate(axes, 2):
+        y = sliced(y, axis, 0, window.count, op, window.stride)
+    return y
+
+
+def last_axis_apart(pad: ir.Node, op: Draft) -> Replacement:
+    """The other axes keep their Pad, which ONNX Runtime may fuse into a Conv."""
+    pads = op.numbers(pad.inputs[1]) if operand(pad, 1) else [*attribute(pad, "pads")]
+    x = padded(pad.inputs[0], -1, 0, pads[-1], operand(pad, 2) or attribute(pad, "value", 0.0), op)
+    pads[-1] = 0
+    return op.like(pad, x, pads, *pad.inputs[2:]) if operand(pad, 1) else op.like(pad, x, pads=pads)
+
+
+def truncated_first(cast: ir.Node, op: Draft) -> Replacement:
+    x = given(cast.inputs[0])
+    return op.like(cast, op.Where(op.Less(x, 0.0), op.Ceil(x), op.Floor(x)))
+
+
+def by_computed_indices(gather: ir.Node, op: Draft) -> Replacement:
+    """No valid index is below minus the length."""
+    indices, length = given(gather.inputs[1]), dims(gather.inputs[0])[attribute(gather, "axis", 0)]
+    return op.like(gather, gather.inputs[0], op.Max(op.Cast(indices, to=ir.DataType.INT64), -length))
+
+
+def on_expanded_inputs(where: ir.Node, op: Draft) -> Replacement:
+    shape = dims(where.outputs[0])
+
+    def expanded(x: ir.Value | None) -> ir.Value:
+        if math.prod(dims(x)) == 1:
+            return given(x)
+        x = op.reshape(x, [*[1] * (len(shape) - len(dims(x))), *dims(x)])
+        for axis in (axis for axis, size in enumerate(shape) if dims(x)[axis] != size):
+            rows = op.reshape(x, [math.prod(dims(x)[:axis]), 1, math.prod(dims(x)[axis:])])
+            x = op.reshape(op.Tile(rows, [1, shape[axis], 1]), with_size(dims(x), axis, shape[axis]))
+        return x
+
+    return op.Where(*map(expanded, where.inputs))
+
+
+def swapped(node: ir.Node, op: Draft) -> Replacement:
+    return op.like(node, *node.inputs[::-1])
+
+
+def written_out_gate(node: ir.Node, op: Draft) -> Replacement:
+    line = op.Add(op.Mul(node.inputs[0], attribute(node, "alpha", 0.2)), attribute(node, "beta", 0.5))
+    return op.Clip(line, 0.0, 1.0)
+
+
+def mish_by_sigmoid(node: ir.Node, op: Draft) -> Replacement:
+    """With s = Sigmoid(x) and u = s · (2 - s), Tanh(Softplus(x)) is u / (2 - u)."""
+    x = given(floats.mish_input(node))
+    s = op.Sigmoid(x)
+    u = op.Mul(s, op.Sub(2.0, s))
+    return op.Mul(x, op.Div(u, op.Sub(2.0, u)))
+
+
+def by_instance_norm(norm: ir.Node, op: Draft) -> Replacement:
+    """As exporters write it for older opsets. Before opset 21 it has a scale for each group, and not each channel."""
+    x, shape, groups = given(norm.inputs[0]), dims(norm.inputs[0]), attribute(norm, "num_groups")
+    ones, zeros = (op.constant([number] * groups, dtype(x)) for number in (1, 0))
+    rows = op.reshape(x, [shape[0], groups, math.prod(shape[1:]) // groups])
+    y = op.InstanceNormalization(rows, ones, zeros, epsilon=attribute(norm, "epsilon", 1e-5))
+    count = dims(norm.inputs[1])[0]
+    y = op.reshape(y, [shape[0], count, math.prod(shape[1:]) // count])
+    scale, bias = (op.reshape(each, [count, 1]) for each in norm.inputs[1:])
+    return op.reshape(op.Add(bias, op.Mul(y, scale)), shape)
+
+
+REPAIRS: dict[str, Rewrite] = {
+    "negative zero": without_pow,
+    "wide padding": padded_first,
+    "stride and dilation": strided_afterwards,
+    "one window": pools.pool,
+    "end padding": last_axis_apart,
+    "cast and back": truncated_first,
+    "int32 indices": by_computed_indices,
+    "broadcast choice": on_expanded_inputs,
+    "scale and reshape": swapped,
+    "batched mish": mish_by_sigmoid,
+    "group norm": by_instance_norm,
+    "scaled bias": swapped,
+    "dozen channels": written_out_gate,
+    "strided scaling": strided_first,
+}
+"""By the fault's name. Those of a rank that is too high are left to `lower-tensor-rank`."""
+
+
+def _is_surely_on_provider(node: ir.Node) -> bool:
+    """A rewrite does not know where a node will run, so it takes every group to be at a boundary."""
+    return False
+
+
+def _repair_groups(editor: Editor) -> Choice:
+    return lambda node: ungroup.repair_for(editor, FAULTS, node, _is_surely_on_provider)
+
+
+def _repair_nodes(editor: Editor) -> Choice:
+    """It also repairs the Pow in a norm, which is only a risk until the range check has seen -0 there."""
+    editor.infer()
+    fused = {node for match in fused_norms(editor.model, PROVIDERS["qnn"].fused_norms) for node in match.nodes}
+
+    def choose(node: ir.Node) -> Rewrite | None:
+        if node in fused or read_group(node):
+            return None
+        if powers.turns_negative_zero(node):
+            return without_pow
+        fault = first_fault(FAULTS, node, _is_surely_on_provider)
+        return REPAIRS.get(fault.name) if fault else None
+
+    return choose
+
+
+OP_TYPES = {op_type for fault in FAULTS for op_type in fault.op_types}
+OF_GROUPS = Pass(["DequantizeLinear"], _repair_groups)
+OF_NODES = Pass(OP_TYPES, _repair_nodes)

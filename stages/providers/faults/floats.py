@@ -1,0 +1,197 @@
+"""The conditions under which QNN gets a node wrong, as varying one setting at a time on the simulator shows them."""
+
+import math
+
+import onnx_ir as ir
+
+from ...model.constants import constant, scalar, small_array
+from ...model.qdq import QUANTIZERS, dequantizer, parameters, read_group
+from ...model.reading import attribute, consumer, is_op, operand, other, producer, rank, static
+from ...model.signs import has_no_sign_bit, is_whole
+from ...model.windows import windows
+
+MOVES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+IDLE_OPERANDS = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+MOST_SCORES = 1024
+ROWS_OF_A_SIGNAL = 8
+"""The compiler folds a long signal into so many rows, and a window can read only from the next one."""
+
+
+def is_padded_beyond_a_row(conv: ir.Node) -> bool:
+    shape, kernel = static(conv.inputs[0]), static(operand(conv, 1))
+    if not shape or not kernel or math.prod(shape[2:-1]) != 1 or attribute(conv, "group", 1) != 1:
+        return False
+    window = windows(conv, shape, kernel[2:])[-1]
+    is_folded = window.stride == 1 and window.size % ROWS_OF_A_SIGNAL == 0
+    return is_folded and max(window.before, window.after) > window.size // ROWS_OF_A_SIGNAL
+
+
+def is_strided_and_dilated(conv: ir.Node) -> bool:
+    return all(max(attribute(conv, name, [1])) > 1 for name in ("strides", "dilations"))
+
+
+def is_depthwise_strided_and_dilated(conv: ir.Node) -> bool:
+    kernel = static(operand(conv, 1)) or []
+    return kernel[:2] == [attribute(conv, "group", 1), 1] and is_strided_and_dilated(conv)
+
+
+def is_strided_scaling(conv: ir.Node) -> bool:
+    """It is depthwise with one tap, so the compiler makes a Mul of it, and may forget the strides."""
+    kernel = static(operand(conv, 1)) or []
+    is_scaling = kernel[:1] == [attribute(conv, "group", 1)] and set(kernel[1:]) == {1}
+    return is_scaling and max(attribute(conv, "strides", [1])) > 1
+
+
+def has_one_partial_window(pool: ir.Node) -> bool:
+    """Along some axis it gives one value, from a window that is not just that axis."""
+    shape = static(pool.inputs[0])
+    axes = windows(pool, shape) if shape else []
+    return any(each.count == 1 and (each.before or each.span != each.size) for each in axes)
+
+
+def pads_only_the_ends(pad: ir.Node) -> bool:
+    """As TensorFlow's SAME does: after the last axis and another one, and not before the last."""
+    amounts = small_array(operand(pad, 1))
+    pads = attribute(pad, "pads", [] if amounts is None else amounts.tolist())
+    if not pads or operand(pad, 3) or attribute(pad, "mode", "constant") != "constant":
+        return False
+    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    return min(pads) >= 0 and before[-1] == 0 and after[-1] > 0 and any(after[:-1])
+
+
+def is_undone(cast: ir.Node) -> bool:
+    """A Cast from floats to integers, whose result is cast back with nothing done to it."""
+    x, to = cast.inputs[0], ir.DataType(attribute(cast, "to"))
+    if not x or not x.dtype or not x.dtype.is_floating_point() or to.bitwidth < 32 or not to.is_integer():
+        return False
+    pending = [cast.outputs[0]]
+    while pending:
+        for reader in (value := pending.pop()).consumers():
+            if is_op(reader, "Cast") and ir.DataType(attribute(reader, "to")).is_floating_point():
+                return not is_whole(x)
+            if _passes_on(reader, value):
+                pending.append(reader.outputs[0])
+    return False
+
+
+def _passes_on(node: ir.Node, value: ir.Value) -> bool:
+    """ONNX Runtime or the compiler removes it."""
+    if is_op(node, *IDLE_OPERANDS):
+        return any(scalar(each) == IDLE_OPERANDS[node.op_type] for each in node.inputs if each is not value)
+    if is_op(node, "Cast"):
+        return attribute(node, "to") in (ir.DataType.INT32, ir.DataType.INT64)
+    return is_op(node, "Identity") or (is_op(node, "Expand", "Reshape") and static(value) == static(node.outputs[0]))
+
+
+def gathers_rows_by_an_input(gather: ir.Node) -> bool:
+    """Along the last axis but one, in several matrices, by indices that the caller gives as int32."""
+    shape, indices = static(gather.inputs[0]), gather.inputs[1]
+    if not shape or attribute(gather, "axis", 0) % len(shape) != len(shape) - 2 or math.prod(shape[:-2]) == 1:
+        return False
+    while move := producer(indices, *MOVES):
+        indices = move.inputs[0]
+    return indices is not None and indices.is_graph_input() and indices.dtype == ir.DataType.INT32
+
+
+def broadcasts_at_rank_5(where: ir.Node) -> bool:
+    shape = static(where.outputs[0]) or []
+    sizes = {math.prod(static(each) or []) for each in where.inputs}
+    return len(shape) == 5 and not sizes <= {1, math.prod(shape)}
+
+
+def scales_before_a_high_reshape(mul: ir.Node) -> bool:
+    """Mul(x, number), and then a Reshape between rank 5 and a lower one."""
+    if constant(mul.inputs[1]) is None or scalar(mul.inputs[1]) is None or constant(mul.inputs[0]) is not None:
+        return False
+    reshape = consumer(mul.outputs[0], "Flatten", "Reshape", "Squeeze", "Unsqueeze")
+    ranks = sorted(rank(node.outputs[0]) or 0 for node in (mul, reshape)) if reshape else [0, 0]
+    return ranks[0] < 5 <= ranks[1]
+
+
+def mish_input(node: ir.Node) -> ir.Value | None:
+    """The x of a Mish, or of x · Tanh(Softplus(x)), which the compiler fuses."""
+    if is_op(node, "Mish"):
+        return node.inputs[0]
+    for x, gate in (node.inputs, node.inputs[::-1]):
+        tanh = producer(gate, "Tanh")
+        softplus = tanh and producer(tanh.inputs[0], "Softplus")
+        if softplus and softplus.inputs[0] is x:
+            return x
+    return None
+
+
+def is_mish_of_a_batch(node: ir.Node) -> bool:
+    shape = static(mish_input(node)) or []
+    return len(shape) >= 4 and shape[0] > 1
+
+
+def is_inner_or_batched(norm: ir.Node) -> bool:
+    """A batch of signals is computed wrongly. Inside a model it compiles only if the file declares its result."""
+    shape = static(norm.inputs[0]) or []
+    return (len(shape) == 3 and shape[0] > 1) or not norm.outputs[0].is_graph_output()
+
+
+def is_scaled_bias(add: ir.Node) -> bool:
+    """(x + c) · k, where the compiler takes the first value of c for all. It does so on rows shorter than 32."""
+    shape, bias = static(add.outputs[0]) or [], constant(add.inputs[1])
+    if not shape or shape[-1] >= 32 or bias is None or bias.size == 1 or not bias.dtype.is_floating_point():
+        return False
+    products = (reader for reader in add.outputs[0].consumers() if is_op(reader, "Mul"))
+    return any(scalar(other(product, add.outputs[0])) is not None for product in products)
+
+
+def has_about_a_dozen_channels(gate: ir.Node) -> bool:
+    shape = static(gate.inputs[0]) or []
+    return len(shape) == 4 and 10 <= shape[1] <= 12 and any(not is_op(each, "Conv") for each in gate.predecessors())
+
+
+def has_rank_5(node: ir.Node) -> bool:
+    return rank(node.inputs[0]) == 5
+
+
+def reflects_at_rank_5(pad: ir.Node) -> bool:
+    return has_rank_5(pad) and attribute(pad, "mode") == "reflect"
+
+
+def is_a_score(sigmoid: ir.Node) -> bool:
+    """Its few results are an output of the model, perhaps reshaped or averaged."""
+    value = sigmoid.outputs[0]
+    shape = static(value)
+    if read_group(sigmoid) or shape is None or math.prod(shape) > MOST_SCORES:
+        return False
+    while not value.is_graph_output():
+        if (reader := consumer(value, *MOVES, "ReduceMean")) is None:
+            return False
+        value = reader.outputs[0]
+    return True
+
+
+def is_skipped_quantizer(quantize: ir.Node) -> bool:
+    """Floats are quantized only to be dequantized again. The compiler drops such a pair, and with it its saturation."""
+    x = quantize.inputs[0]
+    source = x.producer() if x else None
+    if x is None or constant(x) is not None or (source and (source.op_type in QUANTIZERS or read_group(source))):
+        return False
+    if source and is_op(source, "Clip", "Relu") and (before := source.predecessors()) and read_group(before[0]):
+        return False
+    restored = (each.outputs[0] for each in quantize.outputs[0].consumers() if dequantizer(each.outputs[0]))
+    return any(_reads_floats(reader) for value in restored for reader in value.consumers())
+
+
+def _reads_floats(node: ir.Node) -> bool:
+    """An 8-bit Relu whose input has no negative steps is dropped too."""
+    group = read_group(node)
+    if group is None:
+        return node.op_type not in QUANTIZERS
+    given = group.inputs[0]
+    return is_op(node, "Relu") and given is not None and given.dtype.bitwidth == 8 and given.zero == given.dtype.min
+
+
+def stands_for_a_relu(quantize: ir.Node) -> bool:
+    """A skipped quantizer that has no step below 0."""
+    dtype, (_, zero) = quantize.outputs[0].dtype, parameters(quantize)
+    has_no_negative_step = dtype is not None and dtype.is_integer() and zero == dtype.min
+    x = quantize.inputs[0]
+    return (
+        has_no_negative_step and not has_no_sign_bit(x) and not producer(x, "Clip") and is_skipped_quantizer(quantize)
+    )

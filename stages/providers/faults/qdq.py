@@ -1,0 +1,124 @@
+"""The conditions under which QNN gets a QDQ group wrong."""
+
+import math
+
+import onnx_ir as ir
+
+from ...model.constants import constant
+from ...model.qdq import Group, Quantization, read_group
+from ...model.reading import attribute, is_op, operand, past_identities, producer, rank, static
+from .floats import is_depthwise_strided_and_dilated, is_strided_and_dilated
+
+FIXED_RESULTS = {"HardSigmoid": (2.0**-16, 0), "Sigmoid": (2.0**-16, 0), "Tanh": (2.0**-15, 2**15)}
+"""The scale and the zero point of a result in uint16."""
+LARGEST_GAIN = {8: 512, 16: 4096}
+"""By the bits of the result: how many of its steps one step of an input may be."""
+GAIN_MATTERS = {8: ("Add", "Sub"), 16: ("Concat", "Max", "Min")}
+FINEST_STEP = 2.0**-22
+LARGEST_HALF = 65504
+MOST_TERMS = 2**15
+"""So many 16-bit values fill the 32 bits of a sum."""
+
+
+def _bits(group: Group) -> int:
+    first = group.result or group.inputs[0]
+    return first.dtype.bitwidth if first else 0
+
+
+def _terms(node: ir.Node) -> float:
+    """How many values a reduction makes one of."""
+    return math.prod(static(node.inputs[0]) or [0]) / math.prod(static(node.outputs[0]) or [1])
+
+
+def changes_scale(group: Group) -> bool:
+    given, result = group.inputs[0], group.result
+    return bool(given and result and not given.is_like(result))
+
+
+def has_own_scale(group: Group) -> bool:
+    if group.result is None or group.result.dtype != ir.DataType.UINT16:
+        return False
+    scale, zero = FIXED_RESULTS[group.core.op_type]
+    return not (math.isclose(group.result.scale or 0, scale, rel_tol=0.01) and group.result.zero == zero)
+
+
+def has_a_far_coarser_input(group: Group) -> bool:
+    """As a bias of zeros is, which ONNX Runtime's quantizer gives a scale of 1."""
+    bits = _bits(group)
+    if not (group.result and group.result.scale) or group.core.op_type not in GAIN_MATTERS.get(bits, ()):
+        return False
+    return any(each and (each.scale or 0) > LARGEST_GAIN[bits] * group.result.scale for each in group.inputs)
+
+
+def shared_constants(group: Group) -> list[Quantization]:
+    """The inputs that are constants, and that some other DequantizeLinear reads with another scale."""
+    return [each for each in group.inputs if each and constant(each.integers) is not None and _is_read_otherwise(each)]
+
+
+def _is_read_otherwise(own: Quantization) -> bool:
+    readings: list[Quantization] = []
+    pending = [past_identities(own.integers)]
+    while pending:
+        value = pending.pop()
+        for reader in value.consumers() if value else ():
+            if is_op(reader, "Identity"):
+                pending.append(reader.outputs[0])
+            elif reader.op_type == "DequantizeLinear" and reader.inputs[0] is value:
+                readings.append(Quantization.of(reader))
+    return not all(map(own.is_like, readings))
+
+
+def is_bias_of_a_convtranspose(group: Group) -> bool:
+    """The compiler makes the Add's constant the bias of a ConvTranspose that has none, but keeps its scale."""
+    first, second = group.inputs[:2]
+    if not (first and second) or constant(second.integers) is None:
+        return False
+    quantize = first.integers.producer()
+    before = producer(quantize.inputs[0], "ConvTranspose") if quantize else None
+    return before is not None and operand(before, 2) is None and read_group(before) is not None
+
+
+def has_groups_and_channel_scales(group: Group) -> bool:
+    weight = group.inputs[1]
+    return attribute(group.core, "group", 1) > 1 and weight is not None and bool(rank(weight.node.inputs[1]))
+
+
+def is_strided_and_dilated_group(group: Group) -> bool:
+    """With 16 bits it fails at some sizes only."""
+    is_wide = _bits(group) == 16
+    return is_strided_and_dilated(group.core) if is_wide else is_depthwise_strided_and_dilated(group.core)
+
+
+def is_8_bit_of_rank_5(group: Group) -> bool:
+    computed = (each for each in group.inputs if each and constant(each.integers) is None)
+    return rank(group.core.outputs[0]) == 5 and any(each.dtype.bitwidth == 8 for each in computed)
+
+
+def is_signed(group: Group) -> bool:
+    return group.inputs[0] is not None and group.inputs[0].dtype == ir.DataType.INT8
+
+
+def pads_int8_by_default(group: Group) -> bool:
+    """It fills with the integer 0, and not with the zero point."""
+    pad, given = group.core, group.inputs[0]
+    is_default = attribute(pad, "mode", "constant") == "constant" and operand(pad, 2) is None
+    return is_default and given is not None and given.dtype == ir.DataType.INT8 and given.zero != 0
+
+
+def rescales_one_term(group: Group) -> bool:
+    return _bits(group) == 8 and _terms(group.core) == 1 and changes_scale(group)
+
+
+def rescales_at_rank_5(group: Group) -> bool:
+    return rank(group.core.inputs[0]) == 5 and changes_scale(group)
+
+
+def is_beyond_half_precision(group: Group) -> bool:
+    """These operators are computed in half precision, even between quantizers."""
+    sides = [each for each in (group.inputs[0], group.result) if each and each.scale and each.bounds]
+    is_too_fine = any((each.scale or 1) < FINEST_STEP for each in sides)
+    return is_too_fine or any(abs(end) > LARGEST_HALF for each in sides for end in each.bounds or ())
+
+
+def overflows_its_sum(group: Group) -> bool:
+    return _bits(group) == 16 and _terms(group.core) > MOST_TERMS

@@ -1,0 +1,80 @@
+"""The faults of Qualcomm's compiler, as onnxruntime-qnn 2.7.0 has them on the simulator."""
+
+from . import floats, powers, qdq
+from .fault import Fault
+
+READS_CONSTANTS = (
+    *("Add", "BatchNormalization", "Concat", "Conv", "ConvTranspose", "Div", "Equal", "Gather", "Gemm", "Greater"),
+    *("GreaterOrEqual", "InstanceNormalization", "LayerNormalization", "Less", "LessOrEqual", "MatMul", "Max", "Min"),
+    *("Mul", "Pow", "PRelu", "RMSNormalization", "Sub", "Where"),
+)
+THROUGH_HALF_PRECISION = ("BatchNormalization", "Ceil", "Elu", "Floor", "Reciprocal", "Round", "Selu", "Sign", "TopK")
+
+# fmt: off
+FAULTS = (
+    Fault("negative zero", ("Pow",), "Pow of a value that may be -0",
+          of_float=lambda node: powers.turns_negative_zero(node) and not powers.is_in_norm(node)),
+    Fault("wide padding", ("Conv",), "A 1-D Conv that is padded by more than an eighth of its length",
+          of_float=floats.is_padded_beyond_a_row, of_group=lambda group: floats.is_padded_beyond_a_row(group.core)),
+    Fault("strided scaling", ("Conv",), "A depthwise Conv with one tap and strides",
+          of_float=floats.is_strided_scaling, of_group=lambda group: floats.is_strided_scaling(group.core)),
+    Fault("stride and dilation", ("Conv",), "A depthwise or 16-bit Conv with both strides and dilations",
+          of_float=floats.is_depthwise_strided_and_dilated, of_group=qdq.is_strided_and_dilated_group, outcome="fails"),
+    Fault("one window", ("AveragePool",), "An AveragePool that has one window along an axis, but not the whole axis",
+          of_float=floats.has_one_partial_window, of_group=lambda group: floats.has_one_partial_window(group.core)),
+    Fault("end padding", ("Pad",), "A Pad at the ends of the last axis and another",
+          of_float=floats.pads_only_the_ends),
+    Fault("cast and back", ("Cast",), "A Cast to integers and back to floats",
+          of_float=floats.is_undone),
+    Fault("int32 indices", ("Gather",), "A Gather of rows from several matrices, by an int32 input",
+          of_float=floats.gathers_rows_by_an_input, of_group=lambda group: floats.gathers_rows_by_an_input(group.core)),
+    Fault("broadcast choice", ("Where",), "A Where that broadcasts at rank 5",
+          of_float=floats.broadcasts_at_rank_5, of_group=lambda group: floats.broadcasts_at_rank_5(group.core)),
+    Fault("scale and reshape", ("Mul",), "A Mul by a number before a Reshape to or from rank 5",
+          of_float=floats.scales_before_a_high_reshape, outcome="fails"),
+    Fault("batched mish", ("Mish", "Mul"), "Mish of a batch of images",
+          of_float=floats.is_mish_of_a_batch, of_group=lambda group: floats.is_mish_of_a_batch(group.core)),
+    Fault("group norm", ("GroupNormalization",), "GroupNormalization inside a model, quantized, or of several signals",
+          of_float=floats.is_inner_or_batched, of_group=lambda group: True, outcome="fails"),
+    Fault("scaled bias", ("Add",), "An Add of a vector before a Mul by a number, on rows shorter than 32",
+          of_float=floats.is_scaled_bias),
+    Fault("dozen channels", ("HardSigmoid",), "HardSigmoid of 10 to 12 channels that do not come from a Conv",
+          of_float=floats.has_about_a_dozen_channels),
+    Fault("high sign", ("Sign",), "Sign at rank 5",
+          of_float=floats.has_rank_5, outcome="fails"),
+    Fault("high reflection", ("Pad",), "A quantized Pad that reflects at rank 5",
+          of_group=lambda group: floats.reflects_at_rank_5(group.core), outcome="fails"),
+    Fault("skipped quantizer", ("QuantizeLinear",), "A QuantizeLinear that stands for a Relu between floats",
+          of_float=floats.stands_for_a_relu),
+
+    Fault("two scales", READS_CONSTANTS, "A constant that is dequantized with two scales",
+          of_group=lambda group: bool(qdq.shared_constants(group))),
+    Fault("own scale", tuple(qdq.FIXED_RESULTS), "A 16-bit Tanh or Sigmoid whose result has a scale of its own",
+          of_group=qdq.has_own_scale, boundary="result"),
+    Fault("rescaled depth", ("DepthToSpace",), "A quantized DepthToSpace that changes the scale",
+          of_group=qdq.changes_scale, boundary="result"),
+    Fault("rescaled space", ("Pad", "SpaceToDepth"), "A quantized Pad or SpaceToDepth that changes the scale",
+          of_group=qdq.changes_scale),
+    Fault("quantized filler", ("Pad",), "A Pad in int8 with the default filler",
+          of_group=qdq.pads_int8_by_default),
+    Fault("coarse input", ("Add", "Concat", "Max", "Min", "Sub"), "An input whose scale is far above the result's",
+          of_group=qdq.has_a_far_coarser_input),
+    Fault("late bias", ("Add",), "A quantized Add of a constant to a ConvTranspose that has no bias",
+          of_group=qdq.is_bias_of_a_convtranspose),
+    Fault("channel scales", ("ConvTranspose",), "A ConvTranspose with groups and a scale for each channel",
+          of_group=qdq.has_groups_and_channel_scales),
+    Fault("high product", ("MatMul",), "An 8-bit MatMul of rank 5 whose input comes from the CPU",
+          of_group=qdq.is_8_bit_of_rank_5, boundary="inputs"),
+    Fault("one term", ("ReduceMax", "ReduceMin"), "An 8-bit reduction of one value that changes the scale",
+          of_group=qdq.rescales_one_term),
+    Fault("high reduction", ("ReduceMax", "ReduceMin"), "A quantized reduction of rank 5 that changes the scale",
+          of_group=qdq.rescales_at_rank_5, outcome="fails"),
+    Fault("long sum", ("GlobalAveragePool", "ReduceMean", "ReduceSum"), "A 16-bit sum of more than 32,768 values",
+          of_group=qdq.overflows_its_sum),
+    Fault("extreme steps", THROUGH_HALF_PRECISION, "A quantized node whose steps or range do not fit half precision",
+          of_group=qdq.is_beyond_half_precision),
+    Fault("signed instance norm", ("InstanceNormalization",), "InstanceNormalization in int8",
+          of_group=qdq.is_signed, outcome="fails"),
+)
+# fmt: on
+BY_PROVIDER = {"qnn": FAULTS}

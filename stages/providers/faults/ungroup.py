@@ -1,0 +1,80 @@
+"""The repairs of QDQ groups. Most take the node out of its group, so that the provider computes it in floats.
+
+The quantizers around it stay, so on the CPU the results are the same as before.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ...model.constants import constant
+from ...model.draft import Draft, dims, dtype, given, need
+from ...model.editor import Editor, Replacement, Rewrite
+from ...model.qdq import Group, Quantization, read_group
+from ...model.reading import attribute, operand
+from . import qdq
+from .fault import Fault, IsOnProvider, first_fault
+
+
+def repair_for(editor: Editor, faults: Sequence[Fault], node: ir.Node, is_on_provider: IsOnProvider) -> Rewrite | None:
+    """None unless the node is a QDQ group or a quantizer that has a fault."""
+    fault = first_fault(faults, node, is_on_provider)
+    if fault is None:
+        return None
+    if node.op_type == "QuantizeLinear":
+        return saturate_first
+    if (group := read_group(node)) is None:
+        return None
+    if fault.name == "two scales":
+        return lambda node, op: _with_own_constants(editor, group, op)
+    return lambda node, op: _in_floats(group, op)
+
+
+def spacer(value: ir.Value | None, op: Draft) -> ir.Value:
+    """Two nodes that undo each other, to keep a node apart from a quantizer. ONNX Runtime would remove an Identity."""
+    return op.Mul(-1.0, op.Mul(-1.0, value))
+
+
+def saturate_first(quantize: ir.Node, op: Draft) -> Replacement:
+    """A Clip does what the compiler leaves out."""
+    bounds = Quantization.of(quantize).bounds
+    need(bounds, "it has no single range")
+    low, high = bounds or (0.0, 0.0)
+    return op.like(quantize, op.Clip(quantize.inputs[0], low, high), *quantize.inputs[1:])
+
+
+def _with_own_constants(editor: Editor, group: Group, op: Draft) -> Replacement:
+    inputs, shared = list(group.core.inputs), qdq.shared_constants(group)
+    for place, each in enumerate(group.inputs):
+        if each and each in shared and (tensor := constant(each.integers)) is not None:
+            own = editor.new_weight(f"{each.integers.name}_copy", copy.copy(tensor))
+            (inputs[place],) = op.like(each.node, own, *each.node.inputs[1:])
+    return op.like(group.core, *inputs)
+
+
+def _in_floats(group: Group, op: Draft) -> Replacement:
+    inputs = list(group.core.inputs)
+    for place, each in enumerate(group.inputs):
+        if each:
+            is_weight = constant(each.integers) is not None
+            inputs[place] = _dequantized(each, op) if is_weight else spacer(inputs[place], op)
+    return op.like(group.core, *inputs)
+
+
+def _dequantized(weight: Quantization, op: Draft) -> ir.Value:
+    """As arithmetic on constants, which a runtime folds. It would leave a DequantizeLinear."""
+    node, scale = weight.node, given(weight.node.inputs[1])
+    need(not attribute(node, "block_size", 0), "its weights are quantized in blocks")
+
+    def along_axis(value: ir.Value) -> ir.Value:
+        if math.prod(dims(value)) == 1:
+            return op.reshape(value, [])
+        rank = len(dims(weight.integers))
+        return op.reshape(value, [*dims(value), *[1] * (rank - 1 - attribute(node, "axis", 1) % rank)])
+
+    steps = op.Cast(weight.integers, to=dtype(scale))
+    if zero := operand(node, 2):
+        steps = op.Sub(steps, along_axis(op.Cast(zero, to=dtype(scale))))
+    return op.Mul(steps, along_axis(scale))
