@@ -3,6 +3,8 @@ from typing import Any
 from .. import rewrites
 from .capability import Assumption, Capability
 
+AVOID_FAULTS = "avoid-compiler-faults"
+
 
 def _fit(name: str, description: str, cures: str, alternative: bool = True, **more: Any) -> Capability:
     return Capability(name, "fit", description, alternative=alternative, cures=tuple(cures.split()), **more)
@@ -66,7 +68,8 @@ FIT = (
     _lowering("expand-losses", "Write out LogSoftmax, ReduceLogSumExp and the losses, safe for half precision.",
               "LogSoftmax NegativeLogLikelihoodLoss ReduceLogSumExp SoftmaxCrossEntropyLoss"),
     _lowering("expand-selections", "Write out Hardmax, OneHot, an ArgMax that takes the last, and their kin.",
-              "ArgMax ArgMin Clip Hardmax Max Mean Min OneHot ReduceMax ReduceMean ReduceMin ReduceSum Sum"),
+              "ArgMax ArgMin Clip Hardmax Max Mean Min NonMaxSuppression OneHot ReduceMax ReduceMean ReduceMin "
+              "ReduceSum Sum"),
     _lowering("widen-integers", "Compute with int32 what an NPU lacks or gets wrong for 8 bits, uint32, Mod and Div.",
               "Abs Add ArgMax ArgMin BitShift Cast Clip Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod "
               "Mul Neg ReduceMax ReduceMin Relu Sign Sub Where"),
@@ -76,7 +79,7 @@ FIT = (
          "Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Gather Concat Slice Split Pad MatMul "
          "LayerNormalization RMSNormalization CumSum ArgMax ArgMin TopK LogSoftmax ReduceMin ReduceL2 And Or Not "
          "Max Min Neg Sqrt Sin Cos Tanh Floor Ceil Round Log Sign Reciprocal"),
-    _lowering("avoid-compiler-faults",
+    _lowering(AVOID_FAULTS,
               "Respell the nodes that QNN gets wrong at some sizes, values or scales, or beside some others.", "fault"),
 )
 # fmt: on

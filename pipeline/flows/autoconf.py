@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from onnxfit.conf import capabilities
+from onnxfit.conf.capabilities.rewrite import AVOID_FAULTS
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import HALF_PRECISION, Advice, Analysis, Findings, Information, Obstruction
 from onnxfit.stages.model.records import Model
@@ -132,10 +133,19 @@ class Search:
             if await compute(trial.model.structure) == await compute(best.model.structure):
                 continue
             then = await judge(trial)
+            cures = [name]
+            if _faults(then) - _faults(now) and not capabilities.why_not(AVOID_FAULTS, enabled, self.off):
+                # What it wrote would do, but for a fault of the compiler.
+                cures.append(AVOID_FAULTS)
+                enabled = capabilities.widened(enabled, cures)
+                trial, whole = (optimized(each.original, enabled, self.config) for each in (best, self.best))
+                then = await judge(trial)
             # A fusion can make fewer nodes of those that fall back, and cure none.
-            if then.score < now.score and _fallen(then) <= _fallen(now):
+            is_cure = _fallen(then) <= _fallen(now) or then.score.errors < now.score.errors
+            if then.score < now.score and is_cure:
                 lost = _sizes(now) - _sizes(then)
-                self.cures[name] = {cause for cause in lost if 2 * lost[cause] >= first[cause]}
+                for cure in cures:
+                    self.cures.setdefault(cure, set()).update(each for each in lost if 2 * lost[each] >= first[each])
                 self.best, best, now = whole, trial, then
 
     def eased(self, findings: Findings) -> dict[str, tuple[int, ...]]:
@@ -172,6 +182,10 @@ def _refusals(symptoms: dict[Obstruction, set[str]], findings: Findings) -> set[
     refused = {op_type for each in findings.obstructions if each.kind == "operator" for op_type in each.op_types}
     faults = {each.symptom for each in findings.obstructions if each.kind != HALF_PRECISION}
     return refused.union(faults, *left) if findings.score.fallback else set()
+
+
+def _faults(findings: Findings) -> set[str]:
+    return {each.summary for each in findings.obstructions if each.symptom == "fault"}
 
 
 def _fallen(findings: Findings) -> set[str]:

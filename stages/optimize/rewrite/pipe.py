@@ -1,6 +1,7 @@
 """Every pass of the rewrite pipe, in order."""
 
 from onnxfit.conf import rewrites
+from onnxfit.conf.capabilities.rewrite import AVOID_FAULTS
 
 from ...model.reading import ROW_NORMS
 from ...model.records import NO_LIMITS, File, Limits, Model
@@ -30,7 +31,6 @@ from .fit import (
     signals,
 )
 
-AVOID_FAULTS = "avoid-compiler-faults"
 # In the order in which they run: shapes become known first, and ranks are lowered once all else is in place.
 PASSES: dict[str, Pass] = {
     "fold-shape-arithmetic": on_nodes(folding.SHAPE_ARITHMETIC),

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from ...model.qdq import QUANTIZERS, Group, read_group
 from ...model.reading import has_references, is_op
+from .floats import RESHAPES
 
 IsOnProvider = Callable[[ir.Node], bool]
 
@@ -54,4 +55,8 @@ def _enters(integers: ir.Value, is_on_provider: IsOnProvider) -> bool:
 def _leaves(integers: ir.Value, is_on_provider: IsOnProvider) -> bool:
     readers = integers.consumers()
     results = (integers, *(reader.outputs[0] for reader in readers))
-    return any(each.is_graph_output() for each in results) or not all(map(is_on_provider, readers))
+    if any(each.is_graph_output() for each in results) or not all(map(is_on_provider, readers)):
+        return True
+    # A Reshape that keeps the scale hands the same integers on.
+    groups = (read_group(node) for value in results for node in value.consumers() if is_op(node, *RESHAPES))
+    return any(each and each.result and _leaves(each.result.integers, is_on_provider) for each in groups)

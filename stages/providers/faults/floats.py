@@ -1,6 +1,7 @@
 """The conditions under which QNN gets a node wrong, as varying one setting at a time on the simulator shows them."""
 
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -10,7 +11,8 @@ from ...model.reading import attribute, consumer, is_op, operand, other, produce
 from ...model.signs import has_no_sign_bit, is_whole
 from ...model.windows import windows
 
-MOVES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+MOVES = ("Cast", "Identity", *RESHAPES)
 IDLE_OPERANDS = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 MOST_SCORES = 1024
 ROWS_OF_A_SIGNAL = 8
@@ -103,9 +105,35 @@ def scales_before_a_high_reshape(mul: ir.Node) -> bool:
     """Mul(x, number), and then a Reshape between rank 5 and a lower one."""
     if constant(mul.inputs[1]) is None or scalar(mul.inputs[1]) is None or constant(mul.inputs[0]) is not None:
         return False
-    reshape = consumer(mul.outputs[0], "Flatten", "Reshape", "Squeeze", "Unsqueeze")
+    reshape = consumer(mul.outputs[0], *RESHAPES)
     ranks = sorted(rank(node.outputs[0]) or 0 for node in (mul, reshape)) if reshape else [0, 0]
     return ranks[0] < 5 <= ranks[1]
+
+
+def scales_square_planes(mul: ir.Node) -> bool:
+    """Mul(x, vector) at rank 5, where the last two axes of x are equally long."""
+    shape, vector = static(mul.inputs[0]) or [], static(mul.inputs[1]) or []
+    if len(shape) != 5 or not 0 < len(vector) < 5 or constant(mul.inputs[1]) is None:
+        return False
+    return shape[-2] == shape[-1] == vector[-1] == math.prod(vector) > 1
+
+
+def is_between_reshapes(product: ir.Node) -> bool:
+    """One Reshape makes rows of another length for a MatMul, and a second restores all other axes.
+
+    The compiler then drops both, as if the rows had stayed the same.
+    """
+    before, after = producer(product.inputs[0], *RESHAPES), consumer(product.outputs[0], *RESHAPES)
+    if not (before and after) or rank(product.inputs[1]) != 2:
+        return False
+    given, rows, result = static(before.inputs[0]), static(product.inputs[0]), static(after.outputs[0])
+    if not (given and rows and result) or max(len(given), len(result)) > 4:
+        return False
+    return given[-1] != rows[-1] and _at_rank_4(given)[:-1] == _at_rank_4(result)[:-1]
+
+
+def _at_rank_4(shape: Sequence[int]) -> list[int]:
+    return [1] * (4 - len(shape)) + list(shape)
 
 
 def mish_input(node: ir.Node) -> ir.Value | None:

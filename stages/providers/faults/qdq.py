@@ -98,6 +98,10 @@ def is_signed(group: Group) -> bool:
     return group.inputs[0] is not None and group.inputs[0].dtype == ir.DataType.INT8
 
 
+def is_signed_of_rank_5(group: Group) -> bool:
+    return is_signed(group) and rank(group.core.inputs[0]) == 5
+
+
 def pads_int8_by_default(group: Group) -> bool:
     """It fills with the integer 0, and not with the zero point."""
     pad, given = group.core, group.inputs[0]

@@ -97,6 +97,12 @@ def swapped(node: ir.Node, op: Draft) -> Replacement:
     return op.like(node, *node.inputs[::-1])
 
 
+def by_gemm(product: ir.Node, op: Draft) -> Replacement:
+    *leading, length = dims(product.inputs[0])
+    rows = op.reshape(product.inputs[0], [math.prod(leading), length])
+    return op.reshape(op.Gemm(rows, product.inputs[1]), dims(product.outputs[0]))
+
+
 def written_out_gate(node: ir.Node, op: Draft) -> Replacement:
     line = op.Add(op.Mul(node.inputs[0], attribute(node, "alpha", 0.2)), attribute(node, "beta", 0.5))
     return op.Clip(line, 0.0, 1.0)
@@ -132,6 +138,8 @@ REPAIRS: dict[str, Rewrite] = {
     "int32 indices": by_computed_indices,
     "broadcast choice": on_expanded_inputs,
     "scale and reshape": swapped,
+    "square planes": swapped,
+    "dropped reshapes": by_gemm,
     "batched mish": mish_by_sigmoid,
     "group norm": by_instance_norm,
     "scaled bias": swapped,

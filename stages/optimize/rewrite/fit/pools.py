@@ -58,7 +58,7 @@ def _pooled(x: ir.Value, first: int, axes: list[Window], is_max: bool, op: Draft
             taps = [sliced(x, axis, at * each.dilation, each.count, op, each.stride) for at in range(each.kernel)]
             taps = [op.reshape(tap, [math.prod(dims(tap)[:axis]), math.prod(dims(tap)[axis:])]) for tap in taps]
             total = functools.reduce(op.Max if is_max else op.Add, taps)
-            x = op.reshape(total if is_max else op.Mul(total, 1 / each.kernel), with_size(dims(x), axis, each.count))
+            x = op.reshape(total if is_max else op.Mul(1 / each.kernel, total), with_size(dims(x), axis, each.count))
         return x
     plane = op.reshape(x, [shape[0], math.prod(shape[1:first]), shape[first], math.prod(shape[first + 1 :])])
     kernel, strides = ([*(getattr(each, name) for each in axes), 1][:2] for name in ("kernel", "stride"))

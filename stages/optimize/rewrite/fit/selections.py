@@ -72,11 +72,20 @@ def no_axes(node: ir.Node, op: Draft) -> Replacement:
     return node.inputs[0] if is_empty and attribute(node, "noop_with_empty_axes", 0) else None
 
 
+def suppression(node: ir.Node, op: Draft) -> Replacement:
+    """A provider fails if the model declares fewer boxes than the limit allows. It leaves an open count to the CPU."""
+    limit, (batches, classes, _) = operand(node, 2), dims(node.inputs[1])
+    if limit is None or dims(node.outputs[0])[0] == batches * classes * op.numbers(limit)[0]:
+        return None
+    return op.Reshape(op.like(node, *node.inputs)[0], [-1, 3])
+
+
 SELECTIONS: dict[str, Rewrite] = {
     **dict.fromkeys(("ArgMax", "ArgMin"), last_extreme),
     **dict.fromkeys(("Max", "Mean", "Min", "Sum"), of_any_number),
     **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), no_axes),
     "Clip": bounded,
     "Hardmax": hardmax,
+    "NonMaxSuppression": suppression,
     "OneHot": one_hot,
 }
