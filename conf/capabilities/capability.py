@@ -37,7 +37,7 @@ class Capability:
     Other words in lower case are the symptoms of half precision, as in stages/analyze/half_precision.py."""
     leaves_constants: bool = False
     """It writes its tables as arithmetic on constants, so constant folding runs again after it."""
-    requantizes: bool = False
+    rounds_otherwise: bool = False
     """It rounds at other places, so its result is held to verify.min_snr_db and not to the tolerances."""
     assumes: Assumption | None = None
     """A build keeps it only if the graph or the measured ranges show that this holds."""

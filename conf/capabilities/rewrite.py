@@ -45,7 +45,7 @@ FIT = (
     _fit("avoid-false-fusions", "Respell the formulas that ONNX Runtime fuses wrongly when it loads a model.",
          "Div LayerNormalization SimplifiedLayerNormalization"),
     _fit("fuse-quantized-gelu", "Make one quantized Gelu of a GELU that has a quantizer after each node.", "Erf",
-         requantizes=True),
+         rounds_otherwise=True),
     _fit("unsigned-norm-scale", "Store the quantized scale of a norm as uint8.",
          "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization"),
     _fit("dequantize-vectors", "Store a bias or a norm's scale as floats, where each element has a scale of its own.",

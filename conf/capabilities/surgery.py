@@ -7,8 +7,13 @@ def _repair(name: str, symptoms: str, description: str, requires: tuple[str, ...
 
 
 CAPABILITIES: tuple[Capability, ...] = (
-    _repair(
-        "center-attention-keys", "overflow", "Subtract the mean key from each key, which a Softmax does not notice."
+    Capability(
+        "center-attention-keys",
+        "half_precision",
+        "Subtract the mean key from each key, which a Softmax does not notice.",
+        alternative=True,
+        cures=("overflow",),
+        rounds_otherwise=True,  # Scores that overflow half precision have lost digits in float32 too.
     ),
     _repair(
         "scale-residual-stream", "overflow", "Keep a residual stream at 1/8 of its size, which norms undo exactly."

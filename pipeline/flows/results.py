@@ -52,8 +52,8 @@ async def _verified(variant: Variant, config: Config) -> Verification:
             return Verification(None)
         is_meant = not all(each.portable for each in await acted(variant))  # Such a fusion may have no CPU kernel.
         return Verification(None if is_meant else False, reason=f"ONNX Runtime cannot open the result: {error}")
-    may_be = any(capabilities.REGISTRY[name].requantizes for name in variant.capabilities)
-    is_requantized = may_be and any(each.requantizes for each in await acted(variant))
+    may_be = any(capabilities.REGISTRY[name].rounds_otherwise for name in variant.capabilities)
+    is_requantized = may_be and any(each.rounds_otherwise for each in await acted(variant))
     return await compute(compared(variant.original, variant.model, config, is_requantized=is_requantized))
 
 

@@ -8,6 +8,8 @@ from command import console, onnxfit
 from halves import NORMS, RMS, STREAM, data, masked, on_npu, scaled
 from models import CASES, parse, saved
 
+PRODUCT_RMS = RMS.replace("Pow(h, two)", "Mul(h, h)")
+
 
 def build(model, *words):
     return onnxfit("build", saved(model, opset=21), "ep=qnn", "--no-on-device", "-o", "out.onnx", *words)
@@ -54,14 +56,14 @@ def test_what_cannot_be_repaired_is_no_pass():
 
 def test_an_epsilon_that_is_lost_is_repaired():
     result = build(scaled(RMS, 1e-3))
-    assert "epsilon" in result.job["before"]["causes"][0]["current"] and repairs(result) == {"scale-before-squaring"}
+    assert "epsilon" in result.job["before"]["causes"][0]["current"] and "scale-before-squaring" in repairs(result)
     assert on_npu("model.onnx", "out.onnx", data())[2] > 50
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        scaled(RMS, 3),
+        scaled(PRODUCT_RMS, 3),
         scaled(STREAM, 3),
         scaled("y = LayerNormalization(h, w, b)", 2000),
         masked(-3.4e38).replace("mask", "keep"),
@@ -71,6 +73,12 @@ def test_an_epsilon_that_is_lost_is_repaired():
 def test_what_is_right_is_left_alone(model):
     result = build(model)
     assert (result.status, repairs(result), result.analysis["causes"]) == (0, set(), [])
+
+
+def test_a_norm_that_is_in_range_loses_only_its_pow():
+    """A Pow is wrong for -0, which other inputs may hold."""
+    result = build(scaled(RMS, 3))
+    assert (result.status, repairs(result), result.analysis["causes"]) == (0, {"avoid-compiler-faults"}, [])
 
 
 def test_a_row_that_is_all_masked_keeps_its_even_weights():
@@ -95,19 +103,34 @@ def test_and_so_it_does_behind_a_guard():
     assert result.job["verification"]["device"]["snr_db"] > 50
 
 
-@pytest.mark.parametrize(("model", "words"), [(scaled(RMS, 2000), "norm may overflow"), (masked(-3.4e38), "-3.4e+38")])
-def test_without_data_analyze_warns_and_runs_nothing(model, words):
-    result = onnxfit("analyze", saved(model), "ep=qnn")
+def test_analyze_measures_what_is_at_risk_without_being_asked():
+    result = onnxfit("analyze", saved(scaled(RMS, 2000)), "ep=qnn")
+    assert result.status == 1 and result.levels["square"] == "UNSUPPORTED"
+    harmless = onnxfit("analyze", saved(masked(-3.4e38).replace("mask", "keep")), "ep=qnn")
+    assert harmless.status == 0 and "ranges" in harmless.ran and not harmless.analysis["causes"]
+
+
+def test_analyze_runs_nothing_where_nothing_is_at_risk():
+    result = onnxfit("analyze", saved(scaled(STREAM, 3)), "ep=qnn")
+    assert result.status == 0 and not {"weights", "ranges"} & set(result.ran)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"), [(scaled(PRODUCT_RMS, 2000), "norm may overflow"), (masked(-3.4e38), "-3.4e+38")]
+)
+def test_with_the_ranges_off_analyze_warns_and_runs_nothing(model, words):
+    command = ["analyze", saved(model), "ep=qnn", "analyze.ranges=false"]
+    result = onnxfit(*command)
     (cause,) = result.analysis["causes"]
     assert (result.status, cause["kind"], cause["level"]) == (0, "half_precision", "SUPPORTED")
-    assert not {"weights", "ranges"} & set(result.ran) and words in console("analyze", "model.onnx", "ep=qnn").stdout
+    assert not {"weights", "ranges"} & set(result.ran) and words in console(*command).stdout
 
 
 def test_with_data_analyze_measures():
     result = onnxfit("analyze", saved(scaled(RMS, 2000)), "ep=qnn", "--data", data())
     assert result.status == 1 and result.levels["square"] == "UNSUPPORTED" and result.levels["gain"] == "SUPPORTED"
     assert result.analysis["optimization_config"] == {"scale_before_squaring": True}
-    assert not onnxfit("analyze", saved(scaled(RMS, 3)), "ep=qnn", "--data", "data.npz").analysis["causes"]
+    assert not onnxfit("analyze", saved(scaled(PRODUCT_RMS, 3)), "ep=qnn", "--data", "data.npz").analysis["causes"]
 
 
 def test_the_data_shows_what_seeded_inputs_do_not():
