@@ -1,6 +1,7 @@
 """Reading what is the same in every run. Each function answers None for a value that is not."""
 
 import copy
+import math
 from typing import Any
 
 import onnx_ir as ir
@@ -81,3 +82,9 @@ def weight_of(value: ir.Value | None) -> ir.TensorProtocol | None:
     order = [*node.attributes.get_ints("perm", [*range(len(tensor.shape))][::-1])]
     shape = ir.Shape([tensor.shape[axis] for axis in order])
     return ir.LazyTensor(lambda: ir.Tensor(values_of(tensor).transpose(order).copy()), tensor.dtype, shape)
+
+
+def clip_bounds(clip: ir.Node) -> tuple[float, float]:
+    """A bound that is not one constant number counts as infinite."""
+    low, high = scalar(operand(clip, 1)), scalar(operand(clip, 2))
+    return -math.inf if low is None else low, math.inf if high is None else high

@@ -10,10 +10,10 @@ from onnxfit.cache.blobs import Blob
 
 from ..errors import BadInput
 from ..model import graphs
-from ..model.constants import Array, constant, values_of, weight_of
+from ..model.constants import Array, clip_bounds, constant, values_of, weight_of
 from ..model.draft import given
 from ..model.qdq import QUANTIZERS
-from ..model.reading import opset
+from ..model.reading import is_op, opset
 from ..model.records import Model
 from ..runtime.values import decode
 from ..samples.ranges import channels_of
@@ -79,6 +79,9 @@ def _saturated(graph: ir.Graph, bounds: dict[str, Bounds], ranges: Ranges, bits:
             own = float(values_of(tensor).min(initial=0)), highest(value)
         if own:
             found[str(value.name)] = max(own[0], min(low, 0)), min(own[1], max(high, 0))
+    for clip in (node for node in graph if is_op(node, "Clip") and node.outputs[0].name in found):
+        (low, high), own = clip_bounds(clip), found[str(clip.outputs[0].name)]  # Its result needs no headroom.
+        found[str(clip.outputs[0].name)] = max(own[0], min(low, 0)), min(own[1], max(high, 0))
     return {name: (_short(low), _short(high)) for name, (low, high) in found.items()}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
-from ..model.constants import scalar
+from ..model.constants import clip_bounds, scalar
 from ..model.draft import RESHAPES
 from ..model.reading import is_op, operand, producer, reads
 from ..samples.ranges import MASKED
@@ -51,8 +51,7 @@ def _of_inputs(
         case "Sigmoid" | "Tanh":
             return [(-far, far)]
         case "Clip":
-            low, high = scalar(y), scalar(operand(node, 2))
-            return [(-math.inf if low is None else low, math.inf if high is None else high)]
+            return [clip_bounds(node)]
         case "Add" if x and y and results[0] > -math.inf:
             return [(results[0] - highest(y), math.inf), (results[0] - highest(x), math.inf)]
         case "Greater" if is_guard(node):

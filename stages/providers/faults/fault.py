@@ -4,9 +4,9 @@ from typing import Literal
 
 import onnx_ir as ir
 
+from ...model.draft import RESHAPES
 from ...model.qdq import QUANTIZERS, Group, read_group
 from ...model.reading import has_references, is_op
-from .floats import RESHAPES
 
 IsOnProvider = Callable[[ir.Node], bool]
 
@@ -57,6 +57,7 @@ def _leaves(integers: ir.Value, is_on_provider: IsOnProvider) -> bool:
     results = (integers, *(reader.outputs[0] for reader in readers))
     if any(each.is_graph_output() for each in results) or not all(map(is_on_provider, readers)):
         return True
-    # A Reshape that keeps the scale hands the same integers on.
-    groups = (read_group(node) for value in results for node in value.consumers() if is_op(node, *RESHAPES))
+    # A node that only moves them hands the same integers on.
+    movers = (node for value in results for node in value.consumers() if is_op(node, "Transpose", *RESHAPES))
+    groups = map(read_group, movers)
     return any(each and each.result and _leaves(each.result.integers, is_on_provider) for each in groups)

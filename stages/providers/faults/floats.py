@@ -6,15 +6,17 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ...model.constants import constant, scalar, small_array
+from ...model.draft import RESHAPES
 from ...model.qdq import QUANTIZERS, dequantizer, parameters, read_group
 from ...model.reading import attribute, consumer, is_op, operand, other, producer, rank, static
 from ...model.signs import has_no_sign_bit, is_whole
 from ...model.windows import windows
 
-RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 MOVES = ("Cast", "Identity", *RESHAPES)
 IDLE_OPERANDS = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 MOST_SCORES = 1024
+SOUND_PADDED_WINDOWS = {(3, 1, 1, 1), (3, 2, 1, 1), (3, 2, 0, 1), (2, 2, 0, 1), (5, 1, 2, 2)}
+"""Each is a kernel's size, its stride, and the padding before and after."""
 ROWS_OF_A_SIGNAL = 8
 """The compiler folds a long signal into so many rows, and a window can read only from the next one."""
 
@@ -49,6 +51,47 @@ def has_one_partial_window(pool: ir.Node) -> bool:
     shape = static(pool.inputs[0])
     axes = windows(pool, shape) if shape else []
     return any(each.count == 1 and (each.before or each.span != each.size) for each in axes)
+
+
+def is_unusually_padded(pool: ir.Node) -> bool:
+    """Of the padded AveragePools, the compiler's kernels get only a few forms right at every size."""
+    shape = static(pool.inputs[0])
+    axes = windows(pool, shape) if shape else []
+    if not any(each.before or each.after for each in axes):
+        return False
+    forms = {(each.kernel, each.stride, each.before, each.after) for each in axes}
+    return len(forms) > 1 or not forms <= SOUND_PADDED_WINDOWS
+
+
+def is_unusually_padded_plane(pool: ir.Node) -> bool:
+    return rank(pool.inputs[0]) == 4 and is_unusually_padded(pool)
+
+
+def averages_few_channels(pool: ir.Node) -> bool:
+    """The compiler folds wide rows into the spare channels, and then counts the padding at the wrong places."""
+    shape = static(pool.inputs[0]) or []
+    if len(shape) != 4 or attribute(pool, "count_include_pad", 0):
+        return False
+    channels, width = shape[1], shape[3]
+    is_folded = channels < 32 and width > 8 and channels * width > 48
+    return is_folded and any(each.before or each.reach > 0 for each in windows(pool, shape))
+
+
+def skips_columns(pool: ir.Node) -> bool:
+    """Its window is one column of several rows, and it has strides along the rows."""
+    kernel, strides = attribute(pool, "kernel_shape"), attribute(pool, "strides", [1, 1])
+    return len(kernel) == 2 and kernel[0] > 1 and kernel[1] == 1 and strides[1] > 1
+
+
+def is_strided_on_one_channel(conv: ir.Node) -> bool:
+    kernel = static(operand(conv, 1)) or []
+    return kernel[:2] == [1, 1] and max(attribute(conv, "strides", [1])) > 2
+
+
+def has_stride_4_and_padding_2(conv: ir.Node) -> bool:
+    shape, kernel = static(conv.inputs[0]), static(operand(conv, 1))
+    axes = windows(conv, shape, kernel[2:]) if shape and kernel else []
+    return [(each.kernel, each.stride, each.before) for each in axes] == [(3, 4, 2)] * 2
 
 
 def pads_only_the_ends(pad: ir.Node) -> bool:
@@ -112,10 +155,12 @@ def scales_before_a_high_reshape(mul: ir.Node) -> bool:
 
 def scales_square_planes(mul: ir.Node) -> bool:
     """Mul(x, vector) at rank 5, where the last two axes of x are equally long."""
-    shape, vector = static(mul.inputs[0]) or [], static(mul.inputs[1]) or []
-    if len(shape) != 5 or not 0 < len(vector) < 5 or constant(mul.inputs[1]) is None:
-        return False
-    return shape[-2] == shape[-1] == vector[-1] == math.prod(vector) > 1
+    return constant(mul.inputs[1]) is not None and is_along_square_planes(mul.inputs[1], mul.inputs[0])
+
+
+def is_along_square_planes(vector: ir.Value | None, x: ir.Value | None) -> bool:
+    shape, own = static(x) or [], static(vector) or []
+    return len(shape) == 5 and 0 < len(own) < 5 and shape[-2] == shape[-1] == own[-1] == math.prod(own) > 1
 
 
 def is_between_reshapes(product: ir.Node) -> bool:

@@ -4,14 +4,19 @@ import math
 
 import onnx_ir as ir
 
-from ...model.constants import constant
+from ...model.constants import clip_bounds, constant
 from ...model.qdq import Group, Quantization, read_group
 from ...model.reading import attribute, is_op, operand, past_identities, producer, rank, static
-from .floats import is_depthwise_strided_and_dilated, is_strided_and_dilated
+from .floats import (
+    is_along_square_planes,
+    is_depthwise_strided_and_dilated,
+    is_strided_and_dilated,
+    is_unusually_padded,
+)
 
 FIXED_RESULTS = {"HardSigmoid": (2.0**-16, 0), "Sigmoid": (2.0**-16, 0), "Tanh": (2.0**-15, 2**15)}
 """The scale and the zero point of a result in uint16."""
-LARGEST_GAIN = {8: 512, 16: 4096}
+LARGEST_GAIN = {8: 48, 16: 4096}
 """By the bits of the result: how many of its steps one step of an input may be."""
 GAIN_MATTERS = {8: ("Add", "Sub"), 16: ("Concat", "Max", "Min")}
 FINEST_STEP = 2.0**-22
@@ -87,6 +92,44 @@ def is_strided_and_dilated_group(group: Group) -> bool:
     """With 16 bits it fails at some sizes only."""
     is_wide = _bits(group) == 16
     return is_strided_and_dilated(group.core) if is_wide else is_depthwise_strided_and_dilated(group.core)
+
+
+def is_unusually_padded_group(group: Group) -> bool:
+    return rank(group.core.inputs[0]) in (3, 4) and is_unusually_padded(group.core)
+
+
+def adds_to_square_planes(group: Group) -> bool:
+    """Add(vector, x) at rank 5, where the last two axes of x are equally long."""
+    vector = group.inputs[0]
+    return vector is not None and is_along_square_planes(vector.integers, group.core.inputs[1])
+
+
+def is_idle_and_widens(group: Group) -> bool:
+    """A Clip or a Relu whose input's range does the clipping. The compiler drops it, and keeps the result's range."""
+    clip, given, result = group.core, group.inputs[0], group.result
+    if not (given and result and given.bounds and result.bounds and result.scale):
+        return False
+    low, high = (0.0, math.inf) if is_op(clip, "Relu") else clip_bounds(clip)
+    slack = 2 * result.scale
+    is_idle = low - slack <= given.bounds[0] and given.bounds[1] <= high + slack
+    return is_idle and (result.bounds[0] < low - slack or result.bounds[1] > high + slack)
+
+
+def overflows_its_squares(group: Group) -> bool:
+    """It sums them in half precision."""
+    bounds = group.result.bounds if group.result else None
+    return bounds is not None and bounds[1] ** 2 > LARGEST_HALF
+
+
+def casts_its_steps(group: Group) -> bool:
+    """It gives the stored integers, and not the values that they stand for."""
+    return _bits(group) == 8 and attribute(group.core, "to") in (ir.DataType.INT8, ir.DataType.UINT8)
+
+
+def has_int32_bias(group: Group) -> bool:
+    """The provider folds the mean into the bias and quantizes that anew. About one time in four, a channel is lost."""
+    bias = group.inputs[2]
+    return bias is not None and bias.dtype == ir.DataType.INT32
 
 
 def is_8_bit_of_rank_5(group: Group) -> bool:

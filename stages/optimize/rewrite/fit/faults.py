@@ -59,6 +59,18 @@ def strided_afterwards(conv: ir.Node, op: Draft) -> Replacement:
     return y
 
 
+def with_a_twin_channel(conv: ir.Node, op: Draft) -> Replacement:
+    doubled = (op.Concat(each, each, axis=0) for each in conv.inputs[1:] if each)
+    return sliced(op.like(conv, conv.inputs[0], *doubled)[0], 1, 0, 1, op)
+
+
+def columns_first(pool: ir.Node, op: Draft) -> Replacement:
+    need(len(pool.outputs) == 1, "it gives its indices too")
+    rows, columns = windows(pool, dims(pool.inputs[0]))
+    x = sliced(given(pool.inputs[0]), 3, 0, columns.count, op, columns.stride)
+    return op.like(pool, x, strides=[rows.stride, 1])
+
+
 def last_axis_apart(pad: ir.Node, op: Draft) -> Replacement:
     """The other axes keep their Pad, which ONNX Runtime may fuse into a Conv."""
     pads = op.numbers(pad.inputs[1]) if operand(pad, 1) else [*attribute(pad, "pads")]
@@ -133,6 +145,11 @@ REPAIRS: dict[str, Rewrite] = {
     "wide padding": padded_first,
     "stride and dilation": strided_afterwards,
     "one window": pools.pool,
+    "unusual padding": pools.pool,
+    "few channels": pools.pool,
+    "column window": columns_first,
+    "one channel": with_a_twin_channel,
+    "padded stride": padded_first,
     "end padding": last_axis_apart,
     "cast and back": truncated_first,
     "int32 indices": by_computed_indices,
