@@ -1,6 +1,6 @@
 """A search for small models that Qualcomm's simulator computes wrongly, and whether onnxfit knew.
 
-    python bench/fuzz FIRST_SEED MINUTES [--keep FOLDER]
+    python bench/fuzz FIRST_SEED MINUTES [--keep FOLDER] [--steps NAME ...]
 
 Each seed gives a graph of one to four nodes, float or QDQ, with sizes that real models have and with awkward values.
 It runs on the CPU and on the simulator. If they differ, `analyze` is given the model and its input, and should call it
@@ -9,6 +9,7 @@ be right. So is every tenth of the others, to count false alarms. A fault that o
 """
 
 import argparse
+import itertools
 import json
 import os
 import sys
@@ -25,10 +26,13 @@ import command  # noqa: E402
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 from cases import Case, Feeds, draw, first_input, float_model, simpler  # noqa: E402
+from operators import STEPS  # noqa: E402
 from oracle import Oracle, Outcome  # noqa: E402
 from qdq import Quantizer  # noqa: E402
 
 CALIBRATION_SAMPLES = 6
+HEADROOMS = (1, 1, 1.3, 2)
+"""Calibration on other samples would leave some tensors more room than they use here."""
 CONTROLS = 10
 """One in so many of the right cases is given to onnxfit too."""
 MAX_SHRINKS = 16
@@ -59,7 +63,9 @@ class Search:
             return found
         model, feeds = found
         if not case.scheme.startswith("w"):
-            return Quantizer(case, model, feeds).quantized(), feeds
+            random = np.random.default_rng(case.seed)
+            headrooms = (random.choice(HEADROOMS) for _ in itertools.count())
+            return Quantizer(model, feeds, case.scheme, case.per_channel, headrooms).quantized(), feeds
         samples = [feeds | {"x": first_input(case, sample)} for sample in range(CALIBRATION_SAMPLES)]
         save(model, samples, self._model)
         quantized = self._build(f"quantize={case.scheme}", "verify.min_snr_db=0")
@@ -136,6 +142,7 @@ def main() -> int:
     parser.add_argument("first_seed", type=int)
     parser.add_argument("minutes", type=float)
     parser.add_argument("--keep", type=Path, default=ROOT / "build/fuzz", help="for the log and the missed faults")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=[*STEPS], metavar="NAME", help="only these")
     arguments = parser.parse_args()
     arguments.keep.mkdir(parents=True, exist_ok=True)
     findings: list[Finding] = []
@@ -145,7 +152,7 @@ def main() -> int:
         search = Search(Path(scratch))
         while time.monotonic() < deadline:
             seed = arguments.first_seed + len(findings)
-            finding = search.examine(draw(seed), is_control=seed % CONTROLS == 0)
+            finding = search.examine(draw(seed, arguments.steps), is_control=seed % CONTROLS == 0)
             findings.append(finding)
             log.write(json.dumps(asdict(finding)) + "\n")
             if finding.is_missed:

@@ -1,7 +1,7 @@
 """Seeded graphs of one to four nodes, and the simpler ones that each can be shrunk to."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,7 +34,7 @@ VALUES: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
     "outliers": sprinkled(3000.0, -3000.0),
 }
 SCHEMES = {"float": 0.46, "uint8": 0.18, "uint16": 0.18, "int8": 0.06, "w8a8": 0.05, "w8a16": 0.05, "w4a16": 0.02}
-"""With the share of the cases that have each. The last three are onnxfit's own, and qdq.py writes the others."""
+"""With the share of the cases that have each. The last three are onnxfit's own, and tests/qdq.py writes the others."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,12 @@ class Case:
         return f"{self.scheme} {' '.join(name for name, _ in self.steps)} on {self.values} {list(self.shape)}"
 
 
-def draw(seed: int) -> Case:
-    """The first case from this seed whose steps suit each other, and whose values stay finite."""
+def draw(seed: int, among: Sequence[str]) -> Case:
+    """The first case from this seed whose steps, drawn from `among`, suit each other and give finite values."""
     random = np.random.default_rng(seed)
-    weights = np.array([COMMON.get(name, 1) for name in STEPS], float)
+    weights = np.array([COMMON.get(name, 1) for name in among], float)
     while True:
-        names = random.choice([*STEPS], random.choice([1, 2, 2, 3, 3, 4]), p=weights / weights.sum())
+        names = random.choice(among, random.choice([1, 2, 2, 3, 3, 4]), p=weights / weights.sum())
         case = Case(
             seed,
             _shape(random),

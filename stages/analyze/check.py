@@ -59,6 +59,8 @@ def check(
         ruling = _of_scales(unit) or _at_edge(unit, judge, target) or _of_floats(unit, target) or judge.rule(unit)
         if ruling.outcome == "takes" and (doubt := _before_quantizer(unit, target)):
             return doubt  # A probe would ask about the node alone.
+        if ruling.outcome in FAULT_REASONS and group(unit.core):
+            return replace(ruling, symptom="fault")  # In floats it may be right.
         if ruling.outcome != "unknown" or answers is None:
             return ruling
         signature = workspace.blobs.put(excerpt(unit.nodes, model.opset_imports, in_context=True))

@@ -17,7 +17,7 @@ from ..patterns import catalog
 from ..patterns.match import Match
 from ..providers.features import features
 from ..providers.records import RuleBook
-from ..providers.units import Unit
+from ..providers.units import Unit, subject_of
 from ..workspace import Workspace
 from .records import Decline, Step
 
@@ -32,6 +32,8 @@ class Pass:
     """Looks at the model, and returns a way to find the rewrite for each node."""
     where_needed: bool = False
     """It leaves alone what the provider's rules pass, and what is folded at load."""
+    where_faulty: bool = False
+    """It takes only the QDQ groups that, by the provider's rules, fail or give wrong results."""
 
 
 def on_nodes(rewrites: Mapping[str, Rewrite], where_needed: bool = False) -> Pass:
@@ -90,7 +92,11 @@ def apply(
     for name, each in passes:
         if not editor.op_types.isdisjoint(each.op_types):
             choose = each.start(editor)
-            count, declined = editor.rewrite(_spared(choose, editor, book) if each.where_needed and book else choose)
+            if each.where_needed and book:
+                choose = _spared(choose, editor, book)
+            if each.where_faulty:
+                choose = _in_faulty_groups(choose, editor, book)
+            count, declined = editor.rewrite(choose)
             changes[name] += count
             first = {reason: node.name or node.op_type for node, reason in reversed(declined.items())}
             declines += [Decline(name, why, nodes, first[why]) for why, nodes in Counter(declined.values()).items()]
@@ -110,3 +116,16 @@ def _spared(choose: Choice, editor: Editor, book: RuleBook) -> Choice:
         return None if book.takes(node.op_type, seen) else rewrite
 
     return spared
+
+
+def _in_faulty_groups(choose: Choice, editor: Editor, book: RuleBook | None) -> Choice:
+    editor.infer()
+
+    def in_faulty_group(node: ir.Node) -> Rewrite | None:
+        if book is None or (members := group(node)) is None:
+            return None
+        unit = Unit(subject_of(node), node, members)
+        rule = book.rule_for(unit.subject, features(unit, editor.model.opset_imports, book.format_of(unit.subject)))
+        return choose(node) if rule and rule.outcome in ("fails", "miscomputes") else None
+
+    return in_faulty_group

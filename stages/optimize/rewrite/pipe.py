@@ -82,8 +82,8 @@ def rewrite(
     if avoids_faults := AVOID_FAULTS in capabilities:
         # A node that leaves its QDQ group may need another pass, and any pass may write a node that has a fault.
         groups, nodes = (AVOID_FAULTS, faults.OF_GROUPS), (AVOID_FAULTS, faults.OF_NODES)
-        chosen = [groups, *chosen, groups, nodes, nodes]
+        chosen = [groups, (AVOID_FAULTS, faults.OF_RULED_GROUPS), *chosen, groups, nodes, nodes]
     passes = (rule_files.read(rules) if rules else []) + chosen
-    is_asked = book and any(each.where_needed for _, each in passes)
+    is_asked = book and any(each.where_needed or each.where_faulty for _, each in passes)
     provider_rules = books.read(book.path) if book and is_asked else None
     return apply(workspace, model, passes, limits, provider_rules, inlines_functions=avoids_faults)

@@ -15,6 +15,7 @@ from ...model.windows import windows
 MOVES = ("Cast", "Identity", *RESHAPES)
 IDLE_OPERANDS = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 MOST_SCORES = 1024
+SOUND_CHANNELS = 128
 SOUND_PADDED_WINDOWS = {(3, 1, 1, 1), (3, 2, 1, 1), (3, 2, 0, 1), (2, 2, 0, 1), (5, 1, 2, 2)}
 """Each is a kernel's size, its stride, and the padding before and after."""
 ROWS_OF_A_SIGNAL = 8
@@ -30,6 +31,14 @@ def is_padded_beyond_a_row(conv: ir.Node) -> bool:
     return is_folded and max(window.before, window.after) > window.size // ROWS_OF_A_SIGNAL
 
 
+def widens_a_dilated_signal(conv: ir.Node) -> bool:
+    """From few channels to many, with a result so large that the compiler cuts it into tiles."""
+    kernel, result = static(operand(conv, 1)) or [], static(conv.outputs[0]) or []
+    if len(kernel) != 3 or max(attribute(conv, "dilations", [1])) == 1 or attribute(conv, "group", 1) != 1:
+        return False
+    return kernel[1] < 64 and kernel[0] > SOUND_CHANNELS and math.prod(result[1:]) > 400_000
+
+
 def is_strided_and_dilated(conv: ir.Node) -> bool:
     return all(max(attribute(conv, name, [1])) > 1 for name in ("strides", "dilations"))
 
@@ -37,13 +46,6 @@ def is_strided_and_dilated(conv: ir.Node) -> bool:
 def is_depthwise_strided_and_dilated(conv: ir.Node) -> bool:
     kernel = static(operand(conv, 1)) or []
     return kernel[:2] == [attribute(conv, "group", 1), 1] and is_strided_and_dilated(conv)
-
-
-def is_strided_scaling(conv: ir.Node) -> bool:
-    """It is depthwise with one tap, so the compiler makes a Mul of it, and may forget the strides."""
-    kernel = static(operand(conv, 1)) or []
-    is_scaling = kernel[:1] == [attribute(conv, "group", 1)] and set(kernel[1:]) == {1}
-    return is_scaling and max(attribute(conv, "strides", [1])) > 1
 
 
 def has_one_partial_window(pool: ir.Node) -> bool:
@@ -164,17 +166,24 @@ def is_along_square_planes(vector: ir.Value | None, x: ir.Value | None) -> bool:
 
 
 def is_between_reshapes(product: ir.Node) -> bool:
-    """One Reshape makes rows of another length for a MatMul, and a second restores all other axes.
+    """One Reshape makes rows of another length for a product, and a second restores all other axes.
 
     The compiler then drops both, as if the rows had stayed the same.
     """
-    before, after = producer(product.inputs[0], *RESHAPES), consumer(product.outputs[0], *RESHAPES)
-    if not (before and after) or rank(product.inputs[1]) != 2:
+    before, result = producer(product.inputs[0], *RESHAPES), product.outputs[0]
+    if before is None or rank(product.inputs[1]) != 2:
         return False
-    given, rows, result = static(before.inputs[0]), static(product.inputs[0]), static(after.outputs[0])
-    if not (given and rows and result) or max(len(given), len(result)) > 4:
+    is_reshaped = is_op(before, "Reshape")
+    if is_reshaped and is_op(product, "Gemm") and not attribute(product, "transB", 0):
+        return False  # The provider has a form of its own for this, which is right.
+    if not is_reshaped and (bias := consumer(result, "Add")):  # ONNX Runtime makes one Gemm of the two.
+        result = bias.outputs[0]
+    if (after := consumer(result, *RESHAPES)) is None:
         return False
-    return given[-1] != rows[-1] and _at_rank_4(given)[:-1] == _at_rank_4(result)[:-1]
+    first, rows, last = static(before.inputs[0]), static(product.inputs[0]), static(after.outputs[0])
+    if not (first and rows and last) or max(len(first), len(last)) > 4:
+        return False
+    return first[-1] != rows[-1] and _at_rank_4(first)[:-1] == _at_rank_4(last)[:-1]
 
 
 def _at_rank_4(shape: Sequence[int]) -> list[int]:
@@ -211,6 +220,15 @@ def is_scaled_bias(add: ir.Node) -> bool:
         return False
     products = (reader for reader in add.outputs[0].consumers() if is_op(reader, "Mul"))
     return any(scalar(other(product, add.outputs[0])) is not None for product in products)
+
+
+def scales_rows_before_a_norm(mul: ir.Node) -> bool:
+    """Mul(x, a constant for each row), in a batch, and then a LayerNormalization."""
+    shape = static(mul.outputs[0]) or []
+    factors = (static(each) or [] for each in mul.inputs if constant(each) is not None)
+    is_by_rows = any(each[-1:] == [1] and math.prod(each) > 1 for each in factors)
+    is_batch = len(shape) > 2 and shape[0] > 1
+    return is_by_rows and is_batch and any(is_op(each, "LayerNormalization") for each in mul.successors())
 
 
 def has_about_a_dozen_channels(gate: ir.Node) -> bool:

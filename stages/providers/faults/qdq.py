@@ -18,7 +18,7 @@ FIXED_RESULTS = {"HardSigmoid": (2.0**-16, 0), "Sigmoid": (2.0**-16, 0), "Tanh":
 """The scale and the zero point of a result in uint16."""
 LARGEST_GAIN = {8: 48, 16: 4096}
 """By the bits of the result: how many of its steps one step of an input may be."""
-GAIN_MATTERS = {8: ("Add", "Sub"), 16: ("Concat", "Max", "Min")}
+GAIN_MATTERS = {8: ("Add", "Sub"), 16: ("Add", "Concat", "Max", "Min", "Sub")}
 FINEST_STEP = 2.0**-22
 LARGEST_HALF = 65504
 MOST_TERMS = 2**15

@@ -29,7 +29,7 @@ def repair_for(editor: Editor, faults: Sequence[Fault], node: ir.Node, is_on_pro
         return None
     if fault.name == "two scales":
         return lambda node, op: _with_own_constants(editor, group, op)
-    return lambda node, op: _in_floats(group, op)
+    return in_floats
 
 
 def spacer(value: ir.Value | None, op: Draft) -> ir.Value:
@@ -54,7 +54,9 @@ def _with_own_constants(editor: Editor, group: Group, op: Draft) -> Replacement:
     return op.like(group.core, *inputs)
 
 
-def _in_floats(group: Group, op: Draft) -> Replacement:
+def in_floats(node: ir.Node, op: Draft) -> Replacement:
+    if (group := read_group(node)) is None:
+        return None
     inputs = list(group.core.inputs)
     for place, each in enumerate(group.inputs):
         if each:

@@ -43,11 +43,14 @@ def padded_first(conv: ir.Node, op: Draft) -> Replacement:
     return op.like(conv, x, *conv.inputs[1:], auto_pad="NOTSET", pads=[0] * 2 * len(axes))
 
 
-def strided_first(conv: ir.Node, op: Draft) -> Replacement:
-    x, axes = given(conv.inputs[0]), windows(conv, dims(conv.inputs[0]), dims(conv.inputs[1])[2:])
-    for axis, window in enumerate(axes, 2):
-        x = sliced(padded(x, axis, window.before, window.after, 0.0, op), axis, 0, window.count, op, window.stride)
-    return op.Conv(x, *conv.inputs[1:], group=attribute(conv, "group", 1))
+def in_blocks_of_channels(conv: ir.Node, op: Draft) -> Replacement:
+    channels = dims(conv.inputs[1])[0]
+    blocks: list[ir.Value] = []
+    for start in range(0, channels, floats.SOUND_CHANNELS):
+        count = min(floats.SOUND_CHANNELS, channels - start)
+        weights = (sliced(each, 0, start, count, op) for each in conv.inputs[1:] if each)
+        blocks += op.like(conv, conv.inputs[0], *weights)
+    return op.Concat(*blocks, axis=1)
 
 
 def strided_afterwards(conv: ir.Node, op: Draft) -> Replacement:
@@ -109,10 +112,12 @@ def swapped(node: ir.Node, op: Draft) -> Replacement:
     return op.like(node, *node.inputs[::-1])
 
 
-def by_gemm(product: ir.Node, op: Draft) -> Replacement:
-    *leading, length = dims(product.inputs[0])
-    rows = op.reshape(product.inputs[0], [math.prod(leading), length])
-    return op.reshape(op.Gemm(rows, product.inputs[1]), dims(product.outputs[0]))
+def spaced(node: ir.Node, op: Draft) -> Replacement:
+    return op.like(node, ungroup.spacer(node.inputs[0], op), *node.inputs[1:])
+
+
+def spaced_afterwards(node: ir.Node, op: Draft) -> Replacement:
+    return ungroup.spacer(op.like(node, *node.inputs)[0], op)
 
 
 def written_out_gate(node: ir.Node, op: Draft) -> Replacement:
@@ -143,6 +148,7 @@ def by_instance_norm(norm: ir.Node, op: Draft) -> Replacement:
 REPAIRS: dict[str, Rewrite] = {
     "negative zero": without_pow,
     "wide padding": padded_first,
+    "wide result": in_blocks_of_channels,
     "stride and dilation": strided_afterwards,
     "one window": pools.pool,
     "unusual padding": pools.pool,
@@ -156,12 +162,12 @@ REPAIRS: dict[str, Rewrite] = {
     "broadcast choice": on_expanded_inputs,
     "scale and reshape": swapped,
     "square planes": swapped,
-    "dropped reshapes": by_gemm,
+    "dropped reshapes": spaced,
     "batched mish": mish_by_sigmoid,
     "group norm": by_instance_norm,
     "scaled bias": swapped,
+    "scaled rows": spaced_afterwards,
     "dozen channels": written_out_gate,
-    "strided scaling": strided_first,
 }
 """By the fault's name. Those of a rank that is too high are left to `lower-tensor-rank`."""
 
@@ -193,4 +199,5 @@ def _repair_nodes(editor: Editor) -> Choice:
 
 OP_TYPES = {op_type for fault in FAULTS for op_type in fault.op_types}
 OF_GROUPS = Pass(["DequantizeLinear"], _repair_groups)
+OF_RULED_GROUPS = Pass(["DequantizeLinear"], lambda editor: lambda node: ungroup.in_floats, where_faulty=True)
 OF_NODES = Pass(OP_TYPES, _repair_nodes)

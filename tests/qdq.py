@@ -1,16 +1,18 @@
 """A QDQ model as other quantizers write one: a scale for each tensor from its range, with no thought for an NPU."""
 
 import copy
+import itertools
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
 import simulator
-from cases import Case, Feeds
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 NORMS = ("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization")
 WITH_SETTINGS = ("Clip", "Pad", "Resize")
 MOVING = ("Expand", "Gather", "MaxPool", "Reshape", "Resize", "Slice", "Tile", "Transpose")
+Feeds = dict[str, np.ndarray]
 Parameters = tuple[np.ndarray, np.ndarray]
 """A scale and a zero point."""
 
@@ -32,9 +34,23 @@ def spanning(values: np.ndarray, dtype: str, headroom: float = 1) -> Parameters:
 
 
 class Quantizer:
-    def __init__(self, case: Case, model: onnx.ModelProto, feeds: Feeds) -> None:
-        self._case, self._model = case, model
-        self._random = np.random.default_rng(case.seed)
+    """Each tensor's range is widened by the next of the `headrooms`, unless it has a `fixed` scale and zero point."""
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        feeds: Feeds,
+        dtype: str,
+        per_channel: bool = False,
+        headrooms: Iterator[float] | None = None,
+        fixed: Mapping[str, tuple[float, int]] | None = None,
+    ) -> None:
+        self._model, self._dtype, self._per_channel = model, dtype, per_channel
+        self._headrooms = headrooms or itertools.repeat(1)
+        self._fixed = {
+            name: (np.array(scale, np.float32), np.array(zero, dtype)) for name, (scale, zero) in (fixed or {}).items()
+        }
+        self._inputs = feeds.keys()
         self._values = tensors(model, feeds)
         self._floats = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
         self._nodes: list[onnx.NodeProto] = []
@@ -56,7 +72,7 @@ class Quantizer:
         for place, name in enumerate(original.input):
             if name in self._floats:
                 node.input[place] = self._constant(original, place)
-            elif name.startswith("x") and name in self._parameters:
+            elif name in self._inputs and name in self._parameters:
                 node.input[place] = f"{name}_dq"
         self._nodes.append(node)
         result = original.output[0]
@@ -66,11 +82,11 @@ class Quantizer:
             self._round(result, node.output[0], result, shared)
 
     def _round(self, tensor: str, source: str, result: str, shared: Parameters | None = None) -> None:
-        """Add a Q and a DQ. Calibration on other samples would leave some tensors more room than they use here."""
+        """Add a Q and a DQ."""
         if self._values[tensor].dtype != np.float32:
             return
-        headroom = self._random.choice([1, 1, 1.3, 2])
-        self._parameters[tensor] = shared or spanning(self._values[tensor], self._case.scheme, headroom)
+        own = spanning(self._values[tensor], self._dtype, next(self._headrooms))
+        self._parameters[tensor] = self._fixed.get(tensor) or shared or own
         names = self._stored_parameters(tensor)
         self._nodes.append(onnx.helper.make_node("QuantizeLinear", [source, *names], [f"{tensor}_q"]))
         self._nodes.append(onnx.helper.make_node("DequantizeLinear", [f"{tensor}_q", *names], [result]))
@@ -81,19 +97,19 @@ class Quantizer:
         if values.dtype != np.float32 or (place and node.op_type in WITH_SETTINGS):
             self._weights[name] = values
             return name
-        eight_bits = "int8" if self._case.scheme == "int8" else "uint8"
+        eight_bits = "int8" if self._dtype == "int8" else "uint8"
         along = [1] * values.ndim
         if place == 2 and node.op_type in (*WEIGHTED, *NORMS):
             scale = self._parameters[node.input[0]][0] * self._parameters[node.input[1]][0]
             scale = np.asarray(np.resize(scale, values.shape) if scale.ndim else scale)
             zero, along = np.zeros(scale.shape, np.int32), [-1]
             attributes = {"axis": 0} if scale.ndim else {}
-        elif place == 1 and node.op_type in WEIGHTED and self._case.per_channel:
+        elif place == 1 and node.op_type in WEIGHTED and self._per_channel:
             axis = _output_axis(node)
             scale = np.abs(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1).max(1) / np.float32(127)
             zero, along[axis], attributes = np.zeros(scale.shape, np.int8), -1, {"axis": axis}
         else:
-            scale, zero = spanning(values, eight_bits if node.op_type in (*WEIGHTED, *NORMS) else self._case.scheme)
+            scale, zero = spanning(values, eight_bits if node.op_type in (*WEIGHTED, *NORMS) else self._dtype)
         limits = np.iinfo(zero.dtype)
         steps = np.round(values / np.float64(scale).reshape(along)) + zero.reshape(along)
         self._weights[f"{name}_q"] = np.asarray(steps.clip(limits.min, limits.max), zero.dtype)
