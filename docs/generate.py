@@ -8,6 +8,7 @@ from onnxfit.cli.listings import first_preset, remarks
 from onnxfit.cli.tables import FLAGS
 from onnxfit.conf.capabilities import PIPES
 from onnxfit.config.fields import FIELDS, MAPPINGS
+from onnxfit.stages.providers.faults.qnn import FAULTS
 
 CONFIG = """# Configuration
 
@@ -80,6 +81,19 @@ onnxfit optimize --list-capabilities
 
 The four pipes run in this order.
 """
+KNOWN_FAULTS = """# Known faults of Qualcomm's compiler
+
+These depend on a node's sizes, scales or neighbours, which the [probes](verdicts.md#reading-and-making-rules) do not
+vary. `analyze` calls a node that has one `UNSUPPORTED`, and `build` repairs it with `avoid-compiler-faults`, or with
+`lower-tensor-rank` where the rank is to blame. A float node is spelt another way. A QDQ group is computed in floats,
+between the quantizers that it had. onnxfit's own quantizer applies the same repairs.
+
+A condition is as narrow as the measurements allow. Where the compiler is wrong at some sizes and right at others, with
+no rule to tell which, all of them count. `tests/fault_examples.py` has a model for each fault, and
+[Wrong results](wrong-results.md) shows the smallest ones.
+
+"""
+OUTCOMES = {"miscomputes": "wrong values", "fails": "no session, or a failing run"}
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -101,10 +115,12 @@ def pages() -> dict[str, str]:
     for pipe, own in PIPES.items():
         rows = [[f"`{each.name}`", each.category, first_preset(each), remarks(each)] for each in own]
         capabilities += f"\n## {pipe}\n\n" + table(["Name", "Category", "Preset", "What it does"], rows)
+    faults = [[each.name, each.summary, OUTCOMES[each.outcome]] for each in FAULTS]
     notice = "<!-- Written by docs/generate.py; `make docs` renews it. -->\n"
     return {
         "config.md": notice + CONFIG + table(["Key", "Default", "Meaning", "Flag"], keys),
         "capabilities.md": notice + capabilities,
+        "faults.md": notice + KNOWN_FAULTS + table(["Name", "The node", "What can happen"], faults),
     }
 
 

@@ -22,9 +22,12 @@ WRONG = ("wrong", "fails")
 OF_RANK = {"high sign", "high reflection", "high product", "high reduction"}
 
 
-@functools.cache
+@pytest.fixture(scope="module")
 def worker():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    """Gives a process pool. After a crash, `cache_clear` makes it give a new one."""
+    pool = functools.cache(lambda: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+    yield pool
+    pool().shutdown()
 
 
 def faults_of(model):
@@ -42,7 +45,7 @@ def test_each_fault_has_an_example():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_the_fault_is_real(name):
+def test_the_fault_is_real(worker, name):
     """In a process of its own, since some of them crash the compiler."""
     model, feeds = EXAMPLES[name].made()
     expected = simulator.on_cpu(model.SerializeToString(), feeds)

@@ -223,12 +223,12 @@ def is_scaled_bias(add: ir.Node) -> bool:
 
 
 def scales_rows_before_a_norm(mul: ir.Node) -> bool:
-    """Mul(x, a constant for each row), in a batch, and then a LayerNormalization."""
+    """Mul of a batch by a constant that differs by row and not by sample, and then a LayerNormalization."""
     shape = static(mul.outputs[0]) or []
-    factors = (static(each) or [] for each in mul.inputs if constant(each) is not None)
-    is_by_rows = any(each[-1:] == [1] and math.prod(each) > 1 for each in factors)
-    is_batch = len(shape) > 2 and shape[0] > 1
-    return is_by_rows and is_batch and any(is_op(each, "LayerNormalization") for each in mul.successors())
+    if len(shape) != 3 or shape[0] == 1 or not any(is_op(each, "LayerNormalization") for each in mul.successors()):
+        return False
+    factors = (_at_rank_4(static(each) or []) for each in mul.inputs if constant(each) is not None)
+    return any(samples == 1 and rows > 1 for _, samples, rows, _ in factors)
 
 
 def has_about_a_dozen_channels(gate: ir.Node) -> bool:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxfit.conf.providers import PROVIDERS
 
-from ....model.constants import scalar
+from ....model.constants import constant, scalar
 from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Editor, Replacement, Rewrite
 from ....model.qdq import read_group
@@ -116,8 +116,9 @@ def spaced(node: ir.Node, op: Draft) -> Replacement:
     return op.like(node, ungroup.spacer(node.inputs[0], op), *node.inputs[1:])
 
 
-def spaced_afterwards(node: ir.Node, op: Draft) -> Replacement:
-    return ungroup.spacer(op.like(node, *node.inputs)[0], op)
+def with_factors_for_each_sample(mul: ir.Node, op: Draft) -> Replacement:
+    batch = [dims(mul.outputs[0])[0], 1, 1]
+    return op.Mul(*(each if constant(each) is None else op.Expand(each, batch) for each in mul.inputs))
 
 
 def written_out_gate(node: ir.Node, op: Draft) -> Replacement:
@@ -166,7 +167,7 @@ REPAIRS: dict[str, Rewrite] = {
     "batched mish": mish_by_sigmoid,
     "group norm": by_instance_norm,
     "scaled bias": swapped,
-    "scaled rows": spaced_afterwards,
+    "scaled rows": with_factors_for_each_sample,
     "dozen channels": written_out_gate,
 }
 """By the fault's name. Those of a rank that is too high are left to `lower-tensor-rank`."""
