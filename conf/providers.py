@@ -46,6 +46,8 @@ class Provider:
     """At some sizes it cannot compile a float node of these types whose result is quantized."""
     is_signed: bool = False
     """It takes quantized activations only as signed integers around 0."""
+    needs_unsigned_weights: bool = False
+    """With 8-bit activations. On an x86 CPU without VNNI, the sums of uint8 × int8 products saturate at 16 bits."""
     simulates: bool = False
     """Where there is no such device, it runs models on a simulator."""
     enters_bodies: bool = True
@@ -140,7 +142,7 @@ TABLE = (
         },
         half_precision=("npu",),
     ),
-    Provider("cpu", "CPUExecutionProvider", ("cpu",), ("onnxruntime",)),
+    Provider("cpu", "CPUExecutionProvider", ("cpu",), ("onnxruntime",), needs_unsigned_weights=True),
 )
 """In the order in which `ep=auto` prefers them."""
 PROVIDERS = {provider.name: provider for provider in TABLE}

@@ -1,6 +1,6 @@
 """One node as a QDQ group: a DequantizeLinear before each float input, and a QuantizeLinear after each float result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -98,7 +98,10 @@ class Groups:
             return self._stored(value, *self._bias(values, before), op)
         if node.op_type in WEIGHTED and place == 1 and form.per_channel and values.ndim > 1:
             least = self._least_scale(node, before[0], values.shape[axis := _output_axis(node, values.ndim)])
-            return self._stored(value, values, grids.per_channel(values, axis, form.weights, least), op)
+            grid = grids.per_channel(values, axis, form.weights, least)
+            if self.provider.needs_unsigned_weights and form.activations == form.weights == 8:
+                grid = replace(grid, dtype=ir.DataType.UINT8, zero=128)
+            return self._stored(value, values, grid, op)
         is_weight = node.op_type in WEIGHTED or (node.op_type == "Gather" and values.size >= TABLE)
         bits = 8 if is_weight else form.activations
         bounds = self.calibration.bounds(value.name, form.activations) or (float(values.min()), float(values.max()))

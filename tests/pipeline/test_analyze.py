@@ -206,7 +206,10 @@ def test_what_the_compiler_accepts_and_cannot_finalize_is_unsupported():
     with pytest.raises(Exception, match="finalize"):
         placement(model, {})
     analysis = onnxfit("analyze", model, "ep=qnn").analysis
-    assert analysis["lint"]["errors"] and analysis["optimization_config"] == {"reciprocalmul_div": True}
+    assert analysis["lint"]["errors"] and analysis["optimization_config"] == {
+        "reciprocalmul_div": True,
+        "avoid_compiler_faults": True,  # For the Pow.
+    }
 
 
 def test_probes_settle_the_unknown_and_are_shared_between_models():

@@ -83,12 +83,17 @@ def test_an_empty_input_is_no_pass_and_a_build_drops_it():
     assert simulator.outcome("out.onnx", feeds(before), outputs(before, feeds(before))) == "right"
 
 
-def test_a_wrong_result_that_nothing_cures_fails_the_build():
+def test_a_wrong_result_fails_the_build_unless_it_is_cured():
     name = "uint8_matmul_oblong_scales_on_axis0"
     (cause,) = onnxfit("analyze", path(name), "ep=qnn").analysis["causes"]
     assert (cause["kind"], cause["level"]) == ("wrong_result", WRONG) and "gives other values" in cause["reason"]
-    assert onnxfit("build", path(name), "ep=qnn", "--no-verify", "-o", "out.onnx").status == 1
+    words = ["build", path(name), "ep=qnn", "--no-verify", "-o", "out.onnx"]
+    assert onnxfit(*words, "--disable-avoid-compiler-faults").status == 1
     assert not Path("out.onnx").exists()
+
+    assert onnxfit(*words).status == 0
+    inputs = feeds(model := parse(path(name).read_text()))
+    assert simulator.outcome("out.onnx", inputs, outputs(model, inputs), steps=1) == "right"
 
 
 def test_scales_on_another_axis_fall_back():

@@ -211,6 +211,7 @@ def test_the_quantizers_at_the_edges_follow_the_provider_option():
 def test_the_cpu_is_given_its_integer_kernels():
     job = onnxfit("build", classifier(), "ep=cpu", "quantize=w8a8", "--data", "data.npz").job
     assert job["exit_code"] == 0 and job["quantization"]["snr_db"] > 20 and not job["quantization"]["provider_options"]
+    assert stored_types(job["output"]["path"]) == {"UINT8"}  # Without VNNI, products with int8 saturate.
 
 
 def test_dynamic_quantization_is_named_with_the_way_out():

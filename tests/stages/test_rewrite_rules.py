@@ -69,7 +69,7 @@ EXAMPLES = {
 
 
 def test_the_registry_and_the_pipe_agree():
-    assert set(PASSES) == {capability.name for capability in CAPABILITIES}
+    assert {*PASSES, "avoid-compiler-faults"} == {capability.name for capability in CAPABILITIES}
     assert (
         set(EXAMPLES) == {rule.name for group in rewrites.groups() for rule in group.rules} == {r.name for r in RULES}
     )

@@ -61,6 +61,8 @@ def is_unusually_padded(pool: ir.Node) -> bool:
     axes = windows(pool, shape) if shape else []
     if not any(each.before or each.after for each in axes):
         return False
+    if attribute(pool, "count_include_pad", 0) and all(each.kernel == 3 and each.stride <= 2 for each in axes):
+        return False
     forms = {(each.kernel, each.stride, each.before, each.after) for each in axes}
     return len(forms) > 1 or not forms <= SOUND_PADDED_WINDOWS
 
