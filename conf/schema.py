@@ -101,7 +101,6 @@ class Data:
 @dataclass
 class Verify:
     enabled: bool = key(True, "Compare outputs before a model is written.")
-    inputs: str | None = key(None, "Another name for `data.path`.", path=True)
     seed: int = key(0, "The seed of the inputs.", least=0)
     trials: int = key(3, "How many sets of inputs are made.", least=1)
     atol: float | None = key(None, "An absolute tolerance in place of each type's own.", least=0)

@@ -44,6 +44,7 @@ Shapes = Mapping[str, SupportsIndex | Iterable[SupportsIndex]]
 Values = Mapping[str, bool | int | float | list[bool | int | float]]
 
 
+@dataclass(frozen=True, repr=False)
 class BriefReport(Report):
     """It shows as a few lines, in a terminal or a notebook."""
 
@@ -204,8 +205,8 @@ def verify(
     A difference is a result, in `verification`, and never an exception.
     """
     with _as_file(other) as second:
-        recipe, settings = partial(verify_flow, other=second), {"ep": ep, "device": device, "data.path": data}
-        ((_, report, failure),) = _drive(recipe, model, None, settings, shapes, config, overrides)
+        flow, settings = partial(verify_flow, other=second), {"ep": ep, "device": device, "data.path": data}
+        ((_, report, failure),) = _drive(flow, model, None, settings, shapes, config, overrides)
     if failure and not isinstance(failure, OutputsDiffer):
         raise failure
     return report
@@ -233,7 +234,7 @@ def _constants(values: Values | None) -> dict[str, object]:
 
 
 def _run(
-    recipe: run.Recipe,
+    flow: run.JobFlow,
     model: Source,
     output: PathLike | None,
     settings: Mapping[str, object],
@@ -241,14 +242,14 @@ def _run(
     config: Settings,
     overrides: Sequence[str],
 ) -> Report:
-    ((_, report, failure),) = _drive(recipe, model, output, settings, shapes, config, overrides)
+    ((_, report, failure),) = _drive(flow, model, output, settings, shapes, config, overrides)
     if failure:
         raise failure
     return report
 
 
 def _drive(
-    recipe: run.Recipe,
+    flow: run.JobFlow,
     model: Source,
     output: PathLike | None,
     settings: Mapping[str, object],
@@ -260,7 +261,7 @@ def _drive(
     settings = {**settings, **{f"shapes.{name}": size for name, size in (shapes or {}).items()}}
     given = [compose.setting(key, value) for key, value in settings.items() if value is not None]
     given = given if config is None else [each for each in given if not _is_default(each)]
-    ends, out, writes = [], Path(output) if output else None, recipe in (optimize, build_flow)
+    ends, out, writes = [], Path(output) if output else None, flow in (optimize, build_flow)
     with _raising_our_errors(overrides):
         composer = compose.Composer(
             Path(config) if isinstance(config, str | os.PathLike) else documents.of(config or {})
@@ -271,8 +272,8 @@ def _drive(
             if len(planned) > 1 and not is_sweep:
                 raise BadInput(f"{path or 'the config'} holds several models; pass one at a time, or call `sweep`")
             running.protect(inputs.find(points, planned), planned)
-            planned = with_runners_up(running, recipe, planned)
-            running.drive(recipe, planned, lambda *end: ends.append(end))
+            planned = with_runners_up(running, flow, planned)
+            running.drive(flow, planned, lambda *end: ends.append(end))
     return [(job, BriefReport(**vars(report)), failure) for job, report, failure in ends]
 
 

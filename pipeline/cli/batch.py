@@ -30,7 +30,7 @@ from ..report.records import Report
 BEST = "sweep.best.yaml"
 
 
-def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], inputs: Inputs) -> int:
+def run_jobs(arguments: Namespace, flow: run.JobFlow, jobs: Sequence[Job], inputs: Inputs) -> int:
     report_file = arguments.output if arguments.command == "analyze" else None
     if arguments.optim_config and not all(job.config.analyze.information for job in jobs):
         raise BadInput("--optim-config saves what autoconf finds, and --no-information turns autoconf off")
@@ -63,8 +63,8 @@ def run_jobs(arguments: Namespace, recipe: run.Recipe, jobs: Sequence[Job], inpu
             print(f"warning: {printable(warning)}", file=sys.stderr)
         with screen.progress(running.cached) if screen else nullcontext():
             _check_outputs(arguments, running, jobs, inputs)
-            jobs = sweep.with_runners_up(running, recipe, jobs) if arguments.command in ("optimize", "build") else jobs
-            running.drive(recipe, jobs, on_report)
+            jobs = sweep.with_runners_up(running, flow, jobs) if arguments.command in ("optimize", "build") else jobs
+            running.drive(flow, jobs, on_report)
         entries.sort(key=lambda entry: entry[0].place)
         tasks = list(running.cached.records.values())
         written = [] if arguments.dry_run else _write_summaries(arguments, outputs, entries, tasks)

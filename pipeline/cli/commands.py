@@ -1,4 +1,4 @@
-"""From parsed arguments to a recipe and its jobs."""
+"""From parsed arguments to a flow and its jobs."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -15,9 +15,9 @@ from ..flows.analyze import analyze
 from ..flows.build import build
 from ..flows.levels import levels
 from ..flows.optimize import optimize
-from ..flows.partition import Partition
+from ..flows.partition import PartitionFlow
 from ..flows.rebuild import rebuild
-from ..flows.run import Recipe
+from ..flows.run import JobFlow
 from ..flows.verify import verify
 from . import parser
 from .batch import run_jobs
@@ -45,7 +45,7 @@ def dispatch(arguments: Namespace) -> int:
         print(yaml.safe_dump_all(documents, sort_keys=False), end="")
         return 0
 
-    recipe: Recipe
+    flow: JobFlow
     match command:
         case "cache":
             from .cache import cache
@@ -66,18 +66,18 @@ def dispatch(arguments: Namespace) -> int:
             if not 1 <= len(words) <= 2:
                 raise BadInput("verify takes one model, or two: the original and the other")
             planned = jobs.plan(words[:1], points)
-            recipe = partial(verify, other=mask_urls(words[1]) if words[1:] else None)
+            flow = partial(verify, other=mask_urls(words[1]) if words[1:] else None)
         case "partition":
             has_ep = points[0].config.ep.name != "auto" or any(s.key.startswith(("ep", "device")) for s in settings)
             if len(planned := jobs.plan(words, points, out)) > 1 and (arguments.validate or arguments.extract):
                 raise BadInput("--validate and --extract work on one model")
-            recipe = Partition(out, len(planned) > 1, arguments.validate, arguments.extract, has_ep)
+            flow = PartitionFlow(out, len(planned) > 1, arguments.validate, arguments.extract, has_ep)
         case "optimize" | "build":
             planned = jobs.plan(words, points, out, writes=True, is_sweep=arguments.multirun)
-            recipe = build if command == "build" else optimize
+            flow = build if command == "build" else optimize
         case _:
-            planned, recipe = jobs.plan(words, points), analyze if command == "analyze" else levels
-    return run_jobs(arguments, recipe, planned, inputs.find(points, planned, [arguments.validate]))
+            planned, flow = jobs.plan(words, points), analyze if command == "analyze" else levels
+    return run_jobs(arguments, flow, planned, inputs.find(points, planned, [arguments.validate]))
 
 
 def _composer(arguments: Namespace) -> compose.Composer:

@@ -24,14 +24,14 @@ COLOURS = {"takes": "green", "refuses": "yellow", "fails": "red", "miscomputes":
 def rules(arguments: Namespace, point: Point) -> int:
     folder, job = arguments.output or Path("rules"), Job(f"rules for {point.config.ep.name}", point)
     if arguments.action == "generate":
-        recipe = partial(generate, only=arguments.words, folder=folder, one_in=arguments.sample)
-        return run_jobs(arguments, recipe, [job], inputs.find([point], [job], updates_rules=True))
+        flow = partial(generate, only=arguments.words, folder=folder, one_in=arguments.sample)
+        return run_jobs(arguments, flow, [job], inputs.find([point], [job], updates_rules=True))
     if arguments.action == "import":
         if len(arguments.words) != 1:
             raise BadInput("rules import takes one file: the vendor's operator table")
         source = Path(arguments.words[0])
-        recipe = partial(import_table, table=source, folder=folder)
-        return run_jobs(arguments, recipe, [job], inputs.find([point], [job], [source], updates_rules=True))
+        flow = partial(import_table, table=source, folder=folder)
+        return run_jobs(arguments, flow, [job], inputs.find([point], [job], [source], updates_rules=True))
 
     with run.start(point.config) as running:
         chosen = [targets.rules_for(target, point.config) for target in targets.choose(point.config, running.executor)]

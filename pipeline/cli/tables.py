@@ -66,7 +66,6 @@ FLAGS = (
     Flag("--quantize", "quantize", "build", metavar="SCHEME", help="w8a16, w8a8, w4a16 or auto. It needs --data."),
     Flag("--on-device", "verify.on_device", "optimize build verify", True, help="Run the result on the provider."),
     Flag("--no-on-device", "verify.on_device", "optimize build verify", False, help="Compare on the CPU only."),
-    Flag("--inputs", "verify.inputs", "optimize build verify levels", metavar="FILE.npz"),
     Flag("--time", "latency.enabled", "optimize build levels", True),
     Flag("--external-data", "save.external_data", "optimize build partition", True),
     Flag("--context", "save.context", "build", True),

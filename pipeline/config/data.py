@@ -27,7 +27,7 @@ class DataFiles:
 
 
 def has_data(config: Config) -> bool:
-    return bool(config.data.path or config.verify.inputs)
+    return bool(config.data.path)
 
 
 def files_in(path: Path) -> list[Path]:
@@ -41,7 +41,7 @@ def settings_beside(model: str) -> list[Path]:
 
 
 def find(config: Config, model: str) -> DataFiles:
-    path, limit = Path(config.data.path or str(config.verify.inputs)).expanduser(), config.data.limit
+    path, limit = Path(str(config.data.path)).expanduser(), config.data.limit
     paths = files_in(path)
     if not paths:
         raise BadInput(f"{path}: no .npz file and no image in this folder")
@@ -52,7 +52,7 @@ def find(config: Config, model: str) -> DataFiles:
     if paths[0].suffix.lower() in IMAGES:
         settings = config.data.preprocessor or _beside(model, PREPROCESSOR)
         return DataFiles("images", paths[: (limit + 1) * MAX_BATCH], Path(settings) if settings else None)
-    if config.verify.inputs or path.suffix.lower() in (".npy", ".pb"):
+    if path.suffix.lower() in (".npy", ".pb"):
         return DataFiles("npz", paths, None)  # Its reader says what is wrong with it.
     settings = config.data.tokenizer or _beside(model, TOKENIZER)
     return DataFiles("text", paths, Path(settings) if settings else None)

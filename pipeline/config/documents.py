@@ -16,6 +16,7 @@ from omegaconf.errors import (
     UnsupportedInterpolationType,
 )
 
+from onnxfit.conf import migrations
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, one_line
 
@@ -92,7 +93,7 @@ def plain(value: Any, is_literal: bool = False) -> Any:
 def current(tree: Mapping[str, Any], origin: object) -> Tree:
     if str(tree.get("config_version", CONFIG_FORMAT)) != str(CONFIG_FORMAT):
         raise BadInput(f"{origin}: config_version {tree['config_version']} needs a newer onnxfit")
-    return {key: value for key, value in tree.items() if key != "config_version"}
+    return {key: value for key, value in migrations.config(tree).items() if key != "config_version"}
 
 
 def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

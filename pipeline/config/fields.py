@@ -65,8 +65,6 @@ def typed_config(values: Mapping[str, Any]) -> Config:
     config.ep.name = providers.canonical(config.ep.name)
     if config.ep.name not in (names := ["auto", "all", *providers.PROVIDERS]):
         raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
-    if config.data.path and config.verify.inputs not in (None, config.data.path):
-        raise BadInput("data.path and verify.inputs are two names for one setting; give only one")
     if config.cache.push and not config.cache.remote:
         raise BadInput("cache.push=true needs a cache.remote to write to")
     if config.quantize.percentile > 100:

@@ -43,7 +43,7 @@ def find(
     files.update(map(Path, local_models))
     files.update(path for point in points for path in point.config_files)
     files.update(_paths(configs, SIDE_FILES))
-    for path in _paths(configs, ["data.path", "verify.inputs"]):
+    for path in _paths(configs, ["data.path"]):
         with suppress(OSError):  # The jobs that read it will report that.
             files.update(data.files_in(path))
     if any(map(data.has_data, configs)):

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
 HUB = "hf://"
-STEPS = ("prefill", "decode")
+SOLE_COMPONENT = "model"
+PREFILL, DECODE = "prefill", "decode"
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,32 @@ class Job:
         return self.point.config
 
     @property
+    def component_names(self) -> tuple[str, ...]:
+        """The models that it makes."""
+        return (PREFILL, DECODE) if self.config.decoder.cache_length else (SOLE_COMPONENT,)
+
+    @property
     def paths(self) -> list[Path]:
-        """All that it may write, but for binaries, which are called by their content."""
+        """All that it may write, but for binaries, which are named after their content."""
         if self.out is None:
             return []
-        models = [self.step(name).out or self.out for name in STEPS] if self.config.decoder.cache_length else [self.out]
-        models += [context_path(each) for each in models if self.config.save.context]
+        models = [component_path(self.out, name) for name in self.component_names]
+        if self.config.save.context:
+            models += [context_path(each) for each in models]
         return [*models, *(Path(f"{each}.data") for each in models), lock_path(self.out)]
 
-    def step(self, name: str) -> "Job":
-        """For one of a decoder's two models."""
-        return replace(self, name=f"{self.name}.{name}", out=self.out and self.out.with_stem(f"{self.out.stem}.{name}"))
+    def for_component(self, name: str) -> "Job":
+        """The same job, with that component's own name and output path."""
+        if name == SOLE_COMPONENT:
+            return self
+        return replace(self, name=f"{self.name}.{name}", out=self.out and component_path(self.out, name))
 
     def with_config(self, config: Config) -> "Job":
         return replace(self, point=replace(self.point, config=config))
+
+
+def component_path(out: Path, name: str) -> Path:
+    return out if name == SOLE_COMPONENT else out.with_stem(f"{out.stem}.{name}")
 
 
 def context_path(out: Path) -> Path:

@@ -3,24 +3,23 @@
 import json
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from onnxfit.conf import migrations
 from onnxfit.stages.errors import BadInput, one_line
 from onnxfit.stages.model.records import BINARY, File
 from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration
 
 from .fields import MACHINE_KEYS
-from .jobs import HUB
+from .jobs import HUB, SOLE_COMPONENT
 from .masking import was_masked
 
-LOCK_FORMAT = 2
-"""A lock of one float model with no context still says 1, since it has nothing that format 1 lacks."""
+LOCK_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LockedQuantization:
     """All that quantizing took from the data."""
 
     plan: dict[str, str]
@@ -50,66 +49,78 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Made:
-    """One model of a build."""
-
+class LockedComponent:
     capabilities: list[str]
     output: Product
-    quantization: Recipe | None = None
+    quantization: LockedQuantization | None = None
     context: Product | None = None
+
+    @property
+    def products(self) -> list[Product]:
+        return [self.output, self.context] if self.context else [self.output]
 
 
 @dataclass(frozen=True)
 class Lock:
+    """In the file, the fields of a sole component stand at the top level, in the place of `components`."""
+
     lock_version: int
     input: Input
-    capabilities: list[str]
-    output: Product
+    components: dict[str, LockedComponent]
     versions: dict[str, str]
     config: dict[str, Any]
-    quantization: Recipe | None = None
-    context: Product | None = None
-    prefill: Made | None = None
-    """Of a decoder. The other fields are then of the decode model."""
-
-    @classmethod
-    def of(cls, read: Input, made: Sequence[Made], versions: dict[str, str], config: dict[str, Any]) -> "Lock":
-        *first, last = made
-        more = (last.quantization, last.context, first[0] if first else None)
-        version = LOCK_FORMAT if any(more) or any(n.endswith(BINARY) for n in last.output.data_files) else 1
-        return cls(version, read, last.capabilities, last.output, versions, config, *more)
-
-    @property
-    def made(self) -> list[Made]:
-        return [*filter(None, [self.prefill]), Made(self.capabilities, self.output, self.quantization, self.context)]
 
     def dumps(self) -> str:
-        """With each tensor's ranges on one line."""
-        text = json.dumps({key: value for key, value in asdict(self).items() if value is not None}, indent=2)
-        return re.sub(r"\[\n([-+.,e\d\s]+)\]", lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
+        components = {
+            name: {key: value for key, value in asdict(each).items() if value is not None}
+            for name, each in self.components.items()
+        }
+        tree = {
+            "lock_version": self.lock_version,
+            "input": asdict(self.input),
+            **components.get(SOLE_COMPONENT, {"components": components}),
+            "versions": self.versions,
+            "config": self.config,
+        }
+        return _with_numbers_on_one_line(json.dumps(tree, indent=2)) + "\n"
+
+
+def _with_numbers_on_one_line(text: str) -> str:
+    return re.sub(r"\[\n([-+.,e\d\s]+)\]", lambda numbers: f"[{' '.join(numbers[1].split())}]", text)
 
 
 def read(path: Path) -> Lock:
+    """A lock may be a stranger's, so it cannot name a cluster, a cache or the files to write."""
     try:
-        tree = json.loads(path.read_text(encoding="utf-8-sig"))
-        if isinstance(tree, dict) and isinstance(version := tree.get("lock_version"), int) and version > LOCK_FORMAT:
-            raise BadInput(f"{path}: lock_version {version} needs a newer onnxfit")
-        lock = msgspec.convert(tree, Lock)
+        lock = _parse(json.loads(path.read_text(encoding="utf-8-sig")), path)
+        _validate(lock)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: not a lock file: {one_line(error)}") from None
-    if lock.lock_version < 1:
-        raise BadInput(f"{path}: not a lock file: there is no lock_version {lock.lock_version}")
-    plans = [each.quantization.plan for each in lock.made if each.quantization]
-    if odd := sorted({scheme for plan in plans for scheme in plan.values()} - {FLOAT, *SCHEMES}):
-        raise BadInput(f"{path}: not a lock file: {odd[0]!r} is no scheme")
-    # A lock may be a stranger's, and only the user names a cluster, a cache or the files to write.
-    names = [name for each in lock.made for file in (each.output, each.context) if file for name in file.data_files]
-    if odd := [name for name in names if Path(name).name != name or not name.endswith((".data", BINARY))]:
-        raise BadInput(f"{path}: not a lock file: {odd[0]!r} is not the name of a data file")
     config = {key: value for key, value in lock.config.items() if key.partition(".")[0] not in MACHINE_KEYS}
-    if not lock.context:
+    if not any(each.context for each in lock.components.values()):
         _drop_masked_options(config)
     return replace(lock, config=config)
+
+
+def _parse(document: object, path: Path) -> Lock:
+    tree = msgspec.convert(document, dict[str, Any])
+    version = tree.get("lock_version")
+    if isinstance(version, int) and version > LOCK_FORMAT:
+        raise BadInput(f"{path}: lock_version {version} needs a newer onnxfit")
+    tree = migrations.lock(tree)
+    return msgspec.convert({"components": {SOLE_COMPONENT: tree}, **tree}, Lock)
+
+
+def _validate(lock: Lock) -> None:
+    if lock.lock_version < 1:
+        raise ValueError(f"there is no lock_version {lock.lock_version}")
+    for component in lock.components.values():
+        for scheme in component.quantization.plan.values() if component.quantization else ():
+            if scheme not in (FLOAT, *SCHEMES):
+                raise ValueError(f"{scheme!r} is no scheme")
+        for name in (name for product in component.products for name in product.data_files):
+            if Path(name).name != name or not name.endswith((".data", BINARY)):
+                raise ValueError(f"{name!r} is not the name of a data file")
 
 
 def _drop_masked_options(config: dict[str, Any]) -> None:

@@ -1,10 +1,10 @@
-"""The vocabulary of flows. As with `dask.delayed`, calling a `Stage` runs nothing, and gives a placeholder for the
-result. That, or a field of it, can be an argument of another call. `compute` runs the graph beneath it:
+"""The vocabulary of flows. As with `dask.delayed`, calling a `Stage` runs nothing, and gives a `Pending` result.
 
-    resolved = resolve(structure=model.structure)
-    findings = await compute(check(resolved=resolved, rules=rules))
+    resolved = resolve(structure=model.later.structure)
+    findings = await compute(check(resolved=resolved.later, rules=rules))
 
-A placeholder has the type of its result, so mypy checks every call against the stage's own signature.
+`compute` runs the graph beneath it. Its `later`, or a field of that, can be an argument of another call. That has the
+type of the result, so mypy checks every call against the stage's own signature.
 """
 
 import importlib
@@ -46,6 +46,14 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class Pending(Generic[T]):
+    """A result that may not have been computed yet. A value that is known can be wrapped in one too."""
+
+    later: T
+    """A `Placeholder` for the result. Give it to a stage, or wrap one of its fields in a `Pending`."""
+
+
+@dataclass(frozen=True)
 class Stage(Generic[P, T]):
     name: str
     function: Callable[Concatenate[Workspace, P], T]
@@ -62,9 +70,9 @@ class Stage(Generic[P, T]):
     is_shared: bool = True
     """Its key means the same on any machine."""
 
-    def __call__(self, *positional: P.args, **arguments: P.kwargs) -> T:
+    def __call__(self, *positional: P.args, **arguments: P.kwargs) -> Pending[T]:
         assert not positional, "a key names each argument"
-        return cast(T, Placeholder(Task(self, arguments)))
+        return Pending(cast(T, Placeholder(Task(self, arguments))))
 
     @property
     def module(self) -> str:
@@ -123,13 +131,25 @@ class Placeholder:
 
 
 @types.coroutine
-def compute_all(placeholders: Iterable[T]) -> Generator[Sequence[Task], None, list[T]]:
-    """As one graph. The first error among them is raised."""
-    wanted = cast(list[Placeholder], list(placeholders))
-    if not all(each.of_task.result and not each.of_task.result.error for each in wanted):
-        yield [each.of_task for each in wanted]
-    return [each.value_in(cast(Result, each.of_task.result)) for each in wanted]
+def compute_all(results: Iterable[Pending[T]]) -> Generator[Sequence[Task], None, list[T]]:
+    """Compute them as one graph. The first error among them is raised."""
+    wanted = [each.later for each in results]
+    tasks = [each.of_task for each in wanted if isinstance(each, Placeholder)]
+    if not all(task.result and not task.result.error for task in tasks):
+        yield tasks
+    return [_value_of(each) for each in wanted]
 
 
-async def compute(placeholder: T) -> T:
-    return (await compute_all([placeholder]))[0]
+async def compute(result: Pending[T]) -> T:
+    return (await compute_all([result]))[0]
+
+
+async def compute_together(*results: Pending[Any]) -> None:
+    """Run the tasks of unlike results side by side. A later `compute` of each then returns at once."""
+    await compute_all(results)
+
+
+def _value_of(later: T) -> T:
+    if isinstance(later, Placeholder):
+        return cast(T, later.value_in(cast(Result, later.of_task.result)))
+    return later

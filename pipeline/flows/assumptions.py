@@ -5,19 +5,19 @@ from onnxfit.stages.providers.records import Target
 
 from ..execution.tasks import compute
 from . import catalog
-from .graphs import Variant, measured
-from .results import acted
+from .describing import effective_capabilities
+from .graphs import Variant, ranges_of
 
 
 async def breaches(variant: Variant, target: Target) -> dict[str, str]:
     """By capability, why neither the graph nor the ranges rule out the inputs that it is not exact for."""
-    found = {}
+    reasons = {}
     for capability, tensors in (await _at_stake(variant, target)).items():
         assert capability.assumes
-        why = await compute(catalog.breach(tensors=tensors, ranges=measured(variant), kind=capability.assumes.kind))
-        if why:
-            found[capability.name] = f"it assumes {capability.assumes.words}, and {why}"
-    return found
+        breach = catalog.breach(tensors=tensors, ranges=ranges_of(variant).later, kind=capability.assumes.kind)
+        if why := await compute(breach):
+            reasons[capability.name] = f"it assumes {capability.assumes.words}, and {why}"
+    return reasons
 
 
 async def notes(variant: Variant, target: Target, is_seeded: bool) -> list[str]:
@@ -35,12 +35,9 @@ async def notes(variant: Variant, target: Target, is_seeded: bool) -> list[str]:
 
 async def _at_stake(variant: Variant, target: Target) -> dict[Capability, dict[str, tuple[str, ...]]]:
     """The capabilities that changed something under an assumption, each with the tensors that could break it."""
-    found = {}
-    for each in await acted(variant):
+    structure = variant.original.model.later.structure
+    at_stake = {}
+    for each in await effective_capabilities(variant):
         if each.assumes and (each.assumes.kind == "finite" or "integer" in target.entry.quirks):
-            tensors = await compute(
-                catalog.exposed(structure=variant.original.model.structure, assumption=each.assumes)
-            )
-            if tensors:
-                found[each] = tensors
-    return found
+            at_stake[each] = await compute(catalog.exposed(structure=structure, assumption=each.assumes))
+    return {capability: tensors for capability, tensors in at_stake.items() if tensors}

@@ -7,24 +7,24 @@ tried on a model with only a few of them.
 """
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from onnxfit.conf import capabilities
 from onnxfit.conf.capabilities.rewrite import AVOID_FAULTS
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import HALF_PRECISION, Advice, Analysis, Findings, Information, Obstruction
+from onnxfit.stages.analyze.records import Advice, Analysis, CauseId, CauseKind, Findings, Information, Obstruction
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.samples.records import Ranges
 
 from ..config import data, targets
-from ..execution.tasks import compute, compute_all
+from ..execution.executors import Executor
+from ..execution.tasks import Pending, compute, compute_all, compute_together
 from . import catalog
-from .graphs import Checked, Variant, checked, measured, optimized
+from .graphs import Checked, Variant, checked, optimized, ranges_of
 from .load import Original
-from .run import Run
 
 # Known shapes come first: until then the rules cannot tell what else would be taken. Then the least invasive.
 CANDIDATES = sorted(
@@ -32,74 +32,82 @@ CANDIDATES = sorted(
     key=lambda each: ("dynamic" not in each.cures, each.category != "fit"),
 )
 Judge = Callable[[Variant], Awaitable[Findings]]
+Symptoms = set[str]
+"""What a capability's `cures` may name: the type of an operator, "dynamic", or the word for a fault."""
 
 
 @dataclass(frozen=True)
 class Analyzed:
-    analysis: Analysis
+    analysis: Pending[Analysis]
     checked: Checked
-    ranges: Ranges | None
+    ranges: Pending[Ranges] | None
 
 
 @dataclass(frozen=True)
 class Analyzer:
-    run: Run
+    executor: Executor
     target: Target
     config: Config
     is_build: bool = False
     has_weights: bool = True
     """Without them, no range can be measured."""
 
-    async def analyzed(
-        self, variant: Variant, whole: Model | None = None, off: Collection[str] | None = None
+    async def analyze(
+        self, variant: Variant, whole: Pending[Model] | None = None, off: Collection[str] | None = None
     ) -> Analyzed:
         """With `off`, this is a round that another may follow: autoconf runs, and leaves out those capabilities."""
-        found = await checked(self.run, variant.model, self.target, self.config, whole)
-        inform = found.information(variant.model)
+        judged = await checked(self.executor, variant.model, self.target, self.config, whole)
         advises = self.config.analyze.information or off is not None
-        await compute_all([found.findings, *([inform] if advises else [])])
-        search = Search(optimized(variant.original, variant.capabilities, self._named), self._named, off or ())
-        if advises and (symptoms := await _symptoms(found, findings := await compute(found.findings))):
-            await search.improve(self._placed, partial(_refusals, symptoms), await self._sample(variant, findings))
+        information = judged.information()
+        config = targets.naming(self.target, self.config)
+        search = CureSearch(optimized(variant.original, variant.capabilities, config), config, off or ())
+        if advises:
+            await compute_together(judged.findings, information)
+            await self._cure_fallback(search, variant, judged)
 
-        ranges, fitted = None, search.best if search.cures else variant
-        if await self._measures(variant) or (search.cures and await self._measures(fitted)):
+        ranges = None
+        fitted = search.best if search.cures else variant
+        if await self._wants_ranges(variant) or (search.cures and await self._wants_ranges(fitted)):
             # A round that will be followed borrows the ranges of the next, in which tensors have the same names.
-            found = found.with_ranges(ranges := measured(variant if off is None else fitted))
+            ranges = ranges_of(variant if off is None else fitted)
+            judged = judged.with_ranges(ranges)
             if advises:
-                await search.improve(self._measured, lambda now: {each.symptom for each in now.obstructions})
+                await search.improve(self._findings_with_ranges, _symptoms_of)
         if not advises:
-            return Analyzed(found.analysis(), found, ranges)
-        advice = Advice((*await compute(inform), *search.declined), search.eased(await compute(found.findings)))
-        return Analyzed(found.analysis(advice), found, ranges)
+            return Analyzed(judged.analysis(), judged, ranges)
+        advice = Advice((*await compute(information), *search.declined), search.eased(await compute(judged.findings)))
+        return Analyzed(judged.analysis(advice), judged, ranges)
 
-    @property
-    def _named(self) -> Config:
-        return targets.naming(self.target, self.config)
+    async def _cure_fallback(self, search: "CureSearch", variant: Variant, judged: Checked) -> None:
+        findings = await compute(judged.findings)
+        if symptoms := await _symptoms_by_obstruction(judged, findings):
+            abridged = await self._abridged(variant, findings, search.config)
+            await search.improve(self._findings, partial(_remaining_symptoms, symptoms), abridged)
 
-    async def _sample(self, variant: Variant, findings: Findings) -> Original:
+    async def _abridged(self, variant: Variant, findings: Findings, config: Config) -> Original:
         """The original with few of its equal layers, if that leaves it every cause."""
         whole = variant.original
-        if not (repeats := await compute(catalog.layers(structure=whole.model.structure).repeats)):
+        repeats = (await compute(catalog.layers(structure=whole.model.later.structure))).repeats
+        if not repeats:
             return whole
-        sample = replace(whole, model=catalog.abridge(model=whole.model, repeats=repeats))
-        own = await self._placed(optimized(sample, variant.capabilities, self._named))
-        return sample if _sizes(own).keys() == _sizes(findings).keys() else whole
+        abridged = replace(whole, model=catalog.abridge(model=whole.model.later, repeats=repeats))
+        its_findings = await self._findings(optimized(abridged, variant.capabilities, config))
+        return abridged if _node_counts(its_findings).keys() == _node_counts(findings).keys() else whole
 
-    async def _placed(self, variant: Variant) -> Findings:
-        """By rules and probes, never by the compiler's word."""
-        return await compute((await checked(self.run, variant.model, self.target, self.config)).findings)
+    async def _findings(self, variant: Variant) -> Findings:
+        """By rules and probes, never by compiling the whole model."""
+        return await compute((await checked(self.executor, variant.model, self.target, self.config)).findings)
 
-    async def _measured(self, variant: Variant) -> Findings:
-        found = await checked(self.run, variant.model, self.target, self.config)
-        return await compute(found.with_ranges(measured(variant)).findings)
+    async def _findings_with_ranges(self, variant: Variant) -> Findings:
+        judged = await checked(self.executor, variant.model, self.target, self.config)
+        return await compute(judged.with_ranges(ranges_of(variant)).findings)
 
-    async def _measures(self, variant: Variant) -> bool:
+    async def _wants_ranges(self, variant: Variant) -> bool:
         """Unless ranges are asked for, or the model runs anyway, they are measured only if something is at risk."""
         config = self.config
         if not (self.target.is_half_precision and self.has_weights) or config.analyze.ranges is False:
             return False
-        findings = await self._placed(variant)
+        findings = await self._findings(variant)
         is_asked = asks_for_ranges(config) or (self.is_build and config.verify.enabled)
         return findings.partitions > 0 and (is_asked or findings.score.risks > 0)
 
@@ -109,51 +117,64 @@ def asks_for_ranges(config: Config) -> bool:
 
 
 @dataclass
-class Search:
+class CureSearch:
+    """A greedy search: each candidate is tried once, on top of those that have helped so far."""
+
     best: Variant
     config: Config
     off: Collection[str]
-    cures: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
-    """The capabilities that helped, each with the obstructions that lost at least half of their nodes to it."""
+    cures: dict[str, set[CauseId]] = field(default_factory=dict)
+    """The capabilities that helped, each with the causes that lost at least half of their nodes to it."""
     declined: list[Information] = field(default_factory=list)
 
     async def improve(
-        self, judge: Judge, symptoms: Callable[[Findings], set[str]], sample: Original | None = None
+        self, judge: Judge, symptoms_of: Callable[[Findings], Symptoms], abridged: Original | None = None
     ) -> None:
-        """The trials are made on the `sample`, if there is one."""
-        best = optimized(sample, self.best.capabilities, self.config) if sample else self.best
-        first = _sizes(now := await judge(best))
-        for name in (each.name for each in CANDIDATES if not symptoms(now).isdisjoint(each.cures)):
-            if name in best.capabilities or capabilities.why_not(name, best.capabilities, self.off):
+        """The trials are made on the `abridged` original, if there is one."""
+        best = optimized(abridged, self.best.capabilities, self.config) if abridged else self.best
+        current = await judge(best)
+        at_first = _node_counts(current)
+        for candidate in CANDIDATES:
+            if symptoms_of(current).isdisjoint(candidate.cures) or not self._may_add(candidate.name, best):
                 continue
-            enabled = capabilities.widened(best.capabilities, [name])
-            trial, whole = (optimized(each.original, enabled, self.config) for each in (best, self.best))
-            if await _declines(trial, name):  # A sample has too few of them.
-                self.declined += await _declines(whole, name)
-            if await compute(trial.model.structure) == await compute(best.model.structure):
+            names = [candidate.name]
+            trial = self._with(best, names)
+            if await _declines(trial, candidate.name):  # The abridged model would count too few of them.
+                self.declined += await _declines(self._with(self.best, names), candidate.name)
+            if (await compute(trial.model)).structure == (await compute(best.model)).structure:
                 continue
-            then = await judge(trial)
-            cures = [name]
-            if _faults(then) - _faults(now) and not capabilities.why_not(AVOID_FAULTS, enabled, self.off):
-                # What it wrote would do, but for a fault of the compiler.
-                cures.append(AVOID_FAULTS)
-                enabled = capabilities.widened(enabled, cures)
-                trial, whole = (optimized(each.original, enabled, self.config) for each in (best, self.best))
-                then = await judge(trial)
-            # A fusion can make fewer nodes of those that fall back, and cure none.
-            is_cure = _fallen(then) <= _fallen(now) or then.score.errors < now.score.errors
-            if then.score < now.score and is_cure:
-                lost = _sizes(now) - _sizes(then)
-                for cure in cures:
-                    self.cures.setdefault(cure, set()).update(each for each in lost if 2 * lost[each] >= first[each])
-                self.best, best, now = whole, trial, then
+            findings = await judge(trial)
+            if _compiler_faults(findings) - _compiler_faults(current) and self._may_add(AVOID_FAULTS, trial):
+                names.append(AVOID_FAULTS)  # What it wrote may do, but for a fault of the compiler.
+                trial = self._with(best, names)
+                findings = await judge(trial)
+            if _is_better(findings, current):
+                cured = _node_counts(current) - _node_counts(findings)
+                for name in names:
+                    self.cures.setdefault(name, set()).update(
+                        each for each in cured if 2 * cured[each] >= at_first[each]
+                    )
+                self.best = self._with(self.best, names)
+                best, current = trial, findings
 
     def eased(self, findings: Findings) -> dict[str, tuple[int, ...]]:
-        """For each cure, the places of its obstructions."""
-        causes = [(each.kind, each.summary) for each in findings.obstructions]
+        """For each cure, the places of the obstructions that it mostly removes."""
         return {
-            name: tuple(place for place, cause in enumerate(causes) if cause in own) for name, own in self.cures.items()
+            name: tuple(place for place, each in enumerate(findings.obstructions) if each.id in cured)
+            for name, cured in self.cures.items()
         }
+
+    def _may_add(self, name: str, variant: Variant) -> bool:
+        return name not in variant.capabilities and not capabilities.why_not(name, variant.capabilities, self.off)
+
+    def _with(self, variant: Variant, names: Iterable[str]) -> Variant:
+        return optimized(variant.original, capabilities.widened(variant.capabilities, names), self.config)
+
+
+def _is_better(trial: Findings, current: Findings) -> bool:
+    """A fusion can make fewer nodes of those that fall back, and cure none. So no new operator may fall back."""
+    is_cure = _fallen_op_types(trial) <= _fallen_op_types(current) or trial.score.errors < current.score.errors
+    return is_cure and trial.score < current.score
 
 
 async def _declines(trial: Variant, name: str) -> list[Information]:
@@ -161,36 +182,44 @@ async def _declines(trial: Variant, name: str) -> list[Information]:
     return [Information("declined", str(each)) for step in steps for each in step.declined if each.capability == name]
 
 
-async def _symptoms(found: Checked, findings: Findings) -> dict[Obstruction, set[str]]:
-    """What a capability's `cures` may name: "dynamic", and the types of what falls back, before and after loading."""
-    symptoms = {each: {"dynamic"} for each in findings.obstructions if each.kind.endswith("_shape")}
-    refused = [each for each in findings.obstructions if not each.kind.endswith(("_shape", "_input", HALF_PRECISION))]
-    for each in refused:
-        origins, op_types = await compute(found.resolved.origins), await compute(found.patterns.op_types)
-        symptoms[each] = {
-            each.symptom,
-            *each.op_types,
-            *(op_types[place] for name in each.nodes for place in origins[name]),
-        }
+async def _symptoms_by_obstruction(judged: Checked, findings: Findings) -> dict[Obstruction, Symptoms]:
+    """A node that falls back has the types that it had before and after ONNX Runtime loaded the model."""
+    origins = (await compute(judged.resolved)).origins
+    symptoms: dict[Obstruction, Symptoms] = {}
+    for each in findings.obstructions:
+        if each.kind.is_inner_shape:
+            symptoms[each] = {"dynamic"}
+        elif each.kind not in (CauseKind.DYNAMIC_INPUT, CauseKind.HALF_PRECISION):
+            op_types = (await compute(judged.patterns)).op_types
+            as_written = {op_types[place] for name in each.nodes for place in origins[name]}
+            symptoms[each] = {each.symptom, *each.op_types, *as_written}
     return symptoms
 
 
-def _refusals(symptoms: dict[Obstruction, set[str]], findings: Findings) -> set[str]:
-    """Those whose operators still fall back. A cure may bring other operators to light."""
-    fallen = _fallen(findings)
-    left = (own for each, own in symptoms.items() if "dynamic" in own or not fallen.isdisjoint(each.op_types))
-    refused = {op_type for each in findings.obstructions if each.kind == "operator" for op_type in each.op_types}
-    faults = {each.symptom for each in findings.obstructions if each.kind != HALF_PRECISION}
-    return refused.union(faults, *left) if findings.score.fallback else set()
+def _remaining_symptoms(at_first: dict[Obstruction, Symptoms], findings: Findings) -> Symptoms:
+    """Those of the first obstructions whose operators still fall back, and any that a cure has brought to light."""
+    if not findings.score.fallback:
+        return set()
+    fallen = _fallen_op_types(findings)
+    remaining = {each.symptom for each in findings.obstructions if each.kind != CauseKind.HALF_PRECISION}
+    for obstruction, symptoms in at_first.items():
+        if "dynamic" in symptoms or not fallen.isdisjoint(obstruction.op_types):
+            remaining |= symptoms
+    return remaining.union(*(each.op_types for each in findings.obstructions if each.kind == CauseKind.OPERATOR))
 
 
-def _faults(findings: Findings) -> set[str]:
-    return {each.summary for each in findings.obstructions if each.symptom == "fault"}
+def _symptoms_of(findings: Findings) -> Symptoms:
+    return {each.symptom for each in findings.obstructions}
 
 
-def _fallen(findings: Findings) -> set[str]:
-    return {op_type for each in findings.obstructions if each.kind != HALF_PRECISION for op_type in each.op_types}
+def _compiler_faults(findings: Findings) -> set[CauseId]:
+    return {each.id for each in findings.obstructions if each.symptom == "fault"}
 
 
-def _sizes(findings: Findings) -> Counter[tuple[str, str]]:
-    return Counter({(each.kind, each.summary): each.size for each in findings.obstructions})
+def _fallen_op_types(findings: Findings) -> set[str]:
+    fallen = (each for each in findings.obstructions if each.kind != CauseKind.HALF_PRECISION)
+    return {op_type for each in fallen for op_type in each.op_types}
+
+
+def _node_counts(findings: Findings) -> Counter[CauseId]:
+    return Counter({each.id: each.size for each in findings.obstructions})

@@ -18,83 +18,100 @@ from onnxfit.stages.samples.records import Ranges
 from onnxfit.stages.verify.records import Verification
 
 from ..config import data, fields, targets
-from ..execution.tasks import compute
+from ..execution.tasks import Pending, compute
 from . import catalog
-from .graphs import Variant, judged
+from .graphs import Variant, compared_outputs
 from .load import Original
 
 REST = "rest"
-"""The nodes that are in no block."""
-SAMPLES = 2
-"""How many show what a block costs. A whole plan is tried on all."""
-Costs = dict[tuple[str, str], Verification]
-"""By block and scheme."""
+"""The name of the nodes that are in no block."""
+SENSITIVITY_SAMPLES = 2
+"""How many calibration samples show what one block loses. A whole plan is tried on all."""
+Schemes = Mapping[str, str]
+"""The scheme of each block."""
+Sensitivities = dict[tuple[str, str], Pending[Verification]]
+"""By block and scheme: the outputs with only that block quantized, against the float model's."""
 
 
 @dataclass(frozen=True)
 class Quantizer:
-    model: Model
-    calibration: Calibration
-    places: dict[str, tuple[int, ...]]
-    """The nodes of each block."""
+    model: Pending[Model]
+    calibration: Pending[Calibration]
+    nodes_by_block: dict[str, tuple[int, ...]]
     book: File
     provider: str
     ends_in_classifier: bool
 
-    def apply(self, plan: Mapping[str, str]) -> Quantized:
-        """A block that the plan leaves out stays as it is."""
-        places = defaultdict[str, tuple[int, ...]](tuple)
-        for block in (block for block in self.places if block in plan):
-            places[plan[block]] += self.places[block]
+    def apply(self, schemes: Schemes) -> Pending[Quantized]:
+        """A block that has no scheme stays as it is."""
+        nodes_by_scheme = defaultdict[str, tuple[int, ...]](tuple)
+        for block, nodes in self.nodes_by_block.items():
+            if block in schemes:
+                nodes_by_scheme[schemes[block]] += nodes
         return catalog.quantize(
-            model=self.model, calibration=self.calibration, places=dict(places), book=self.book, provider=self.provider
+            model=self.model.later,
+            calibration=self.calibration.later,
+            places=dict(nodes_by_scheme),
+            book=self.book,
+            provider=self.provider,
         )
 
-    async def costs(self, pairs: Iterable[tuple[str, str]], original: Original, config: Config) -> Costs:
-        """Of each block in a scheme, while all others are as they were. Half precision counts as free."""
-        feeds, costs = original.calibration or original.feeds, Costs()
-        few = Original(self.model, replace(feeds, samples=feeds.samples[:SAMPLES]))
-        entries = await compute(catalog.entries(model=self.model, feeds=few.feeds, places=self.places))
-        for block, name in (pair for pair in pairs if pair[1] != FLOAT):
-            model, known = self.apply({block: name}).model, entries.get(block, ())
-            actual = catalog.outputs(model=model, feeds=few.feeds, level="disable", is_reference=False, known=known)
-            costs[block, name] = judged(few, actual, config, is_requantized=True)
-        return costs
+    def model_with(self, schemes: Schemes) -> Pending[Model]:
+        return Pending(self.apply(schemes).later.model)
+
+    async def sensitivities(
+        self, pairs: Iterable[tuple[str, str]], original: Original, config: Config
+    ) -> Sensitivities:
+        """Quantize each block alone in a scheme, and run the model from that block on. Float blocks are left out."""
+        calibration = await compute(original.calibration or original.feeds)
+        feeds = replace(calibration, samples=calibration.samples[:SENSITIVITY_SAMPLES])
+        reference = Original(self.model, Pending(feeds))
+        entries = await compute(catalog.entries(model=self.model.later, feeds=feeds, places=self.nodes_by_block))
+        results = Sensitivities()
+        for block, scheme in pairs:
+            if scheme != FLOAT:
+                model, known = self.model_with({block: scheme}), entries.get(block, ())
+                actual = catalog.outputs(
+                    model=model.later, feeds=feeds, level="disable", is_reference=False, known=known
+                )
+                results[block, scheme] = compared_outputs(reference, actual, config, is_requantized=True)
+        return results
 
 
-async def quantizer_for(model: Model, calibration: Calibration, config: Config) -> Quantizer:
-    cut = catalog.partition(structure=model.structure, granularity=config.partition.granularity)
-    blocks, count = await compute(cut.blocks), await compute(catalog.summary(model=model).main_nodes)
-    owners = {place: block.name for block in reversed(blocks) for place in block.nodes}
-    places: dict[str, list[int]] = {block.name: [] for block in blocks} | {REST: []}
-    for place in range(count):
-        places[owners.get(place, REST)].append(place)
-    named = {name: tuple(own) for name, own in places.items() if own}
-    for name in sorted(config.quantize.blocks.keys() - named):
-        raise BadInput(f"quantize.blocks.{name}: no such block; {fields.nearest(name, named)}")
-    is_classifier = bool(blocks) and blocks[-1].kind == "ClassificationHead"
-    return Quantizer(model, calibration, named, targets.limiting_rules(config)[0], config.ep.name, is_classifier)
+async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration], config: Config) -> Quantizer:
+    partition = catalog.partition(structure=model.later.structure, granularity=config.partition.granularity)
+    blocks = (await compute(partition)).blocks
+    summary = await compute(catalog.summary(model=model.later))
+    block_of = {node: block.name for block in reversed(blocks) for node in block.nodes}
+    members: dict[str, list[int]] = {block.name: [] for block in blocks} | {REST: []}
+    for node in range(summary.main_nodes):
+        members[block_of.get(node, REST)].append(node)
+    nodes_by_block = {name: tuple(nodes) for name, nodes in members.items() if nodes}
+    if unknown := sorted(config.quantize.blocks.keys() - nodes_by_block):
+        raise BadInput(f"quantize.blocks.{unknown[0]}: no such block; {fields.nearest(unknown[0], nodes_by_block)}")
+    ends_in_classifier = bool(blocks) and blocks[-1].kind == "ClassificationHead"
+    book = targets.limiting_rules(config)[0]
+    return Quantizer(model, calibration, nodes_by_block, book, config.ep.name, ends_in_classifier)
 
 
-def calibrated(variant: Variant, ranges: Ranges, target: Target, config: Config) -> Calibration:
-    model, settings = variant.model, config.quantize
-    calibrate = partial(catalog.calibrate, model=model, ranges=ranges, takes_floats=target.takes_floats)
-    if settings.ranges == "minmax" or variant.original.calibration is None:
+def calibrated(variant: Variant, ranges: Pending[Ranges], target: Target, config: Config) -> Pending[Calibration]:
+    model, settings, samples = variant.model.later, config.quantize, variant.original.calibration
+    calibrate = partial(catalog.calibrate, model=model, ranges=ranges.later, takes_floats=target.takes_floats)
+    if settings.ranges == "minmax" or samples is None:
         return calibrate()
-    counts = catalog.histograms(model=model, ranges=ranges, feeds=variant.original.calibration)
+    histograms = catalog.histograms(model=model, ranges=ranges.later, feeds=samples.later)
     percentile = settings.percentile if settings.ranges == "percentile" else None
-    return calibrate(histograms=counts, percentile=percentile)
+    return calibrate(histograms=histograms.later, percentile=percentile)
 
 
-async def with_held_back(original: Original, config: Config) -> Original:
-    """They are spread over the data, which may be sorted."""
+async def with_held_out(original: Original, config: Config) -> Original:
+    """Hold out every Nth sample for evaluation, since the data may be sorted. The others are for calibration."""
     if not data.has_data(config):
         raise BadInput("quantizing needs real samples, from --data: seeded noise is no calibration")
     feeds = await compute(original.feeds)
     if len(feeds.samples) < 2:
         raise BadInput("quantizing needs at least 2 samples: some to calibrate on, and some to measure accuracy on")
-    step = min(config.quantize.hold_back, len(feeds.samples))
-    rest = tuple(each for place, each in enumerate(feeds.samples, 1) if place % step)
-    return Original(
-        original.model, replace(feeds, samples=feeds.samples[step - 1 :: step]), replace(feeds, samples=rest)
-    )
+    nth = min(config.quantize.hold_back, len(feeds.samples))
+    held_out = replace(feeds, samples=feeds.samples[nth - 1 :: nth])
+    calibration = replace(feeds, samples=tuple(each for number, each in enumerate(feeds.samples, 1) if number % nth))
+    return replace(original, feeds=Pending(held_out), calibration=Pending(calibration))

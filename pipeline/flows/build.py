@@ -1,76 +1,159 @@
-"""Fit, verify, quantize if asked, compile if asked, try on the device, and save with a lock file."""
+"""`onnxfit build`: fit, verify, quantize if asked, compile if asked, try on the device, and save with a lock file."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import SupportLevel
-from onnxfit.stages.errors import BadInput, DoesNotFit, OutputsDiffer
+from onnxfit.stages.analyze.records import CauseKind, SupportLevel
+from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDiffer
 from onnxfit.stages.providers.records import Installation, Target
-from onnxfit.stages.samples.records import Ranges
 
-from ..config import data, lock, targets
-from ..config.jobs import Job
-from ..execution.tasks import compute, compute_all
+from ..config import targets
+from ..config.jobs import SOLE_COMPONENT, Job
+from ..execution.tasks import Pending, compute
 from ..report import gate
-from ..report.records import Report
 from ..report.usage import usage
-from . import assumptions, catalog
+from . import decoder
 from .autoconf import Analyzer
-from .blocks import calibrated, quantizer_for, with_held_back
-from .contexts import compiled, opened
-from .decoder import split
-from .device import check_on_device
-from .graphs import Checked, Variant, checked, measured, optimized
+from .blocks import with_held_out
+from .components import Bundle, Component, JointCheck, for_each, has_failed
+from .contexts import compile_contexts, open_context
+from .describing import blocks_of, describe, save_nodes
+from .device import Device
+from .fitting import fit
+from .graphs import Variant, checked
 from .load import Source, with_samples
-from .loop import Loop
 from .optimize import one_pass
-from .parts import Part, for_each
-from .precision import Plan, Precision
-from .results import blocks_of, describe, difference, differs, is_ours, save_nodes
+from .precision import quantize_all
+from .reporting import outcome_of, reports_of
+from .results import Inspection, Outcome
 from .run import Run
 from .saving import save_with_lock
 
 
-async def build(run: Run, job: Job, report: Report) -> None:
+async def build(run: Run, job: Job) -> Outcome:
+    _validate(job)
+    if not _needs_a_target(job):
+        source = await run.open(job.model, job.out)
+        components = await one_pass(run, job, source)
+        return outcome_of(job, source, await save_with_lock(run, job, source, components))
+
     asked = job.config
-    if asked.save.share_weights and not (asked.save.context and asked.decoder.cache_length):
+    job = job.with_config(_with_target_named(asked, run))
+    target = targets.only(job.config, run.executor)
+    source = await run.open(job.model, job.out)
+    return await Build(run, job, source, target).to_its_end(targets.explain_choice(asked, target))
+
+
+@dataclass(frozen=True)
+class Build:
+    run: Run
+    job: Job
+    source: Source
+    target: Target
+
+    async def to_its_end(self, notes: Sequence[str]) -> Outcome:
+        bundle = await self._bundle()
+        components = await for_each(partial(fit, self.run.executor, self.target), bundle.components)
+        if self.job.config.quantize.is_on:
+            components = await quantize_all(self.run, self.target, components)
+        else:
+            components = await for_each(self._analyze, components)
+        components = await for_each(self._inspect, components)
+        components = await for_each(self._apply_gate, components)
+
+        joint, lines = JointCheck(), None
+        try:
+            components = await self._compile(components)
+            components = await for_each(self._check_on_device, components)
+            components = await for_each(_require_support, components)
+            if not has_failed(components):
+                joint = await bundle.check_together(components)
+            if not (has_failed(components) or joint.failure):
+                components = await save_with_lock(self.run, self.job, self.source, components)
+                lines = self._usage(components)
+        except OnnxfitError as error:
+            joint = replace(joint, failure=error)
+        return outcome_of(self.job, self.source, components, joint, notes, lines)
+
+    async def _bundle(self) -> Bundle:
+        config = self.job.config
+        if config.decoder.cache_length:
+            return await decoder.split(self.run, self.job, self.source, self.target)
+        original = await with_samples(self.source.whole(self.job), self.job, self.run.outputs)
+        if config.quantize.is_on:
+            original = await with_held_out(original, config)
+        as_given = Variant(original, (), [], self.source.structure(self.job))
+        return Bundle([Component(SOLE_COMPONENT, self.job, as_given)])
+
+    async def _analyze(self, component: Component) -> Component:
+        config, variant = component.job.config, component.variant
+        description = await describe(variant, variant.model, config)
+        analyzer = Analyzer(self.run.executor, self.target, config, is_build=True)
+        analyzed = await analyzer.analyze(variant, whole=variant.model)
+        files = await save_nodes(self.run, component.job, analyzed.checked)
+        analysis = await compute(analyzed.analysis)
+        return replace(component, description=description, analysis=analysis, inspection=Inspection(tuple(files)))
+
+    async def _inspect(self, component: Component) -> Component:
+        config, inspection = component.job.config, component.inspection
+        if component.quantized and self.run.saving.levels:
+            judged = await checked(self.run.executor, component.model, self.target, config, component.model)
+            inspection = Inspection(tuple(await save_nodes(self.run, component.job, judged)))
+        if self.run.shows_blocks:
+            before = await blocks_of(component.variant.original.model, config)
+            inspection = replace(inspection, blocks_before=before, blocks=await blocks_of(component.model, config))
+        return replace(component, inspection=inspection)
+
+    async def _apply_gate(self, component: Component) -> Component:
+        if component.analysis is None or not gate.has_gate(self.job, is_build=True):
+            return component
+        verdict = gate.judge(self.job, self.source.name, [component.analysis], is_build=True)
+        failure = None if verdict.passed else DoesNotFit("; ".join(verdict.findings))
+        return replace(component, gate=verdict, failure=failure)
+
+    async def _compile(self, components: list[Component]) -> list[Component]:
+        if not self.job.config.save.context or has_failed(components) or any(map(_first_unsupported, components)):
+            return components
+        return await compile_contexts(self.run, self.target, components)
+
+    async def _check_on_device(self, component: Component) -> Component:
+        """Run its context if that opens here, or else the plain model unless quantizing has done that already."""
+        context = None
+        if component.context:
+            opened = await open_context(self.run, self.target, component, component.context.model)
+            component = replace(component, context=opened)
+            context = Pending(opened.model) if opened.opens_here else None
+        if component.verification is None or (component.quantized and context is None):
+            return component
+        device = Device(self.run, component.job, self.target, component.variant.original)
+        has_unsupported = bool(component.analysis and component.analysis.lint.errors)
+        trial = await device.check(component.model, has_unsupported, context)
+        return replace(component, device=trial, failure=OutputsDiffer(trial.failure) if trial.failure else None)
+
+    def _usage(self, components: Sequence[Component]) -> str | None:
+        installation = Installation(self.target, self.job.config.ep.python)
+        installed = self.run.executor.versions(installation) if self.target.entry.built_into else {}
+        return usage(self.target, reports_of(components), installed)
+
+
+def _validate(job: Job) -> None:
+    """Refuse what can be refused before any long work."""
+    config = job.config
+    if config.save.share_weights and not (config.save.context and len(job.component_names) > 1):
         raise BadInput("save.share_weights is for the two contexts of a decoder: it needs --context and a cache_length")
-    gate.baseline(job)  # A fault in it shows before any long work.
-    needs_target = (asked.quantize.is_on, asked.save.context, asked.decoder.cache_length, gate.has_gate(job, True))
-    if not (asked.build.analyze or any(needs_target)):
-        source, variant = await one_pass(run, job, report)
-        return await save_with_lock(run, job, source, [Part(job, report, variant)])
-    job = job.with_config(config := _settled(asked, run))
-    target, source = targets.only(config, run.executor), await run.open(job.model, report, job.out)
-    report.notes += targets.explain_choice(asked, target)
-
-    pair = await split(run, job, source, report) if config.decoder.cache_length else None
-    parts = pair.parts if pair else [await _whole(run, job, source, report)]
-    parts = await for_each(partial(_fitted, run, target), parts, report)
-    if config.quantize.is_on:
-        parts = await for_each(partial(_quantized, run, target, parts, {}), parts, report)
-    else:
-        parts = await for_each(partial(_analyzed, run, target), parts, report)
-    if gate.has_gate(job, is_build=True):
-        await for_each(partial(_gated, job), parts, report)
-    if config.save.context and not any(map(_misfit, parts)):
-        parts = await compiled(run, parts, target)
-    parts = await for_each(partial(_tried, run, target), parts, report)
-
-    if pair:
-        await pair.check(run, target, parts, report)
-    await save_with_lock(run, job, source, parts)
-    if pair:
-        pair.describe(parts, report)
-    installed = run.executor.versions(Installation(target, config.ep.python)) if target.entry.built_into else {}
-    report.usage = usage(target, {part.name: part.report for part in parts}, installed)
-    return None
+    gate.baseline(job)
 
 
-def _settled(asked: Config, run: Run) -> Config:
-    """The lock says what ep=auto chose."""
+def _needs_a_target(job: Job) -> bool:
+    config = job.config
+    is_for_a_device = config.quantize.is_on or config.save.context or len(job.component_names) > 1
+    return config.build.analyze or is_for_a_device or gate.has_gate(job, is_build=True)
+
+
+def _with_target_named(asked: Config, run: Run) -> Config:
+    """Put in the config what ep=auto chose, so that the lock has it."""
     target = targets.only(asked, run.executor)
     if asked.save.context:
         if target.is_reference:
@@ -80,90 +163,16 @@ def _settled(asked: Config, run: Run) -> Config:
     return targets.for_quantized(config) if config.quantize.is_on else config
 
 
-async def _whole(run: Run, job: Job, source: Source, report: Report) -> Part:
-    original = await with_samples(source.whole(job), job, run.outputs, report)
-    original = await with_held_back(original, job.config) if job.config.quantize.is_on else original
-    return Part(job, report, Variant(original, (), [], source.structure(job)))
+async def _require_support(component: Component) -> Component:
+    if cause := _first_unsupported(component):
+        raise DoesNotFit(f"UNSUPPORTED nodes remain ({cause}); --allow-unsupported-nodes writes it anyway")
+    return component
 
 
-async def _fitted(run: Run, target: Target, part: Part) -> Part:
-    """A capability that changes the outputs, or may do so, is dropped, unless it was the user's choice."""
-    config, original = part.job.config, part.variant.original
-    before = await checked(run, part.variant.model, target, config)
-    config = targets.with_floats(config) if config.quantize.is_on and not target.takes_floats else config
-    loop = Loop(run, original, targets.only(config, run.executor), config, part.report)
-    first = await checked(run, optimized(original, config.first_round(), config).model, loop.target, config)
-    await compute_all(each.analysis() for each in (before, first))  # Side by side.
-    while True:
-        variant = await loop.fit(before)
-        broken = await assumptions.breaches(variant, loop.target)
-        if unsafe := next((name for name in broken if is_ours(name, variant, config)), None):
-            loop.drop(unsafe, broken[unsafe])
-        elif failed := await differs(variant, config, part.report):
-            if not (failed.capability and is_ours(failed.capability, variant, config)):
-                raise OutputsDiffer(difference(failed))
-            loop.drop(failed.capability, difference(failed))
-        else:
-            part.report.notes += await assumptions.notes(variant, loop.target, is_seeded=not data.has_data(config))
-            return replace(part, variant=variant)
-
-
-def _ranges(part: Part, parts: Sequence[Part]) -> Ranges:
-    """A decode step shows only one token, and both models of a decoder should round alike."""
-    found, structure = measured(part.variant), part.variant.model.structure
-    for other in (each.variant for each in parts if each is not part):
-        found = catalog.pooled(structure=structure, own=found, sibling=other.model.structure, theirs=measured(other))
-    return found
-
-
-async def _quantized(run: Run, target: Target, parts: Sequence[Part], agreed: Plan, part: Part) -> Part:
-    """The first part's plan is put in `agreed`, and is then the next one's."""
-    config, variant = part.job.config, part.variant
-    quantizer = await quantizer_for(variant.model, calibrated(variant, _ranges(part, parts), target, config), config)
-    plan, model = await Precision(run, part.job, target, variant, quantizer, part.report).settle(agreed)
-    agreed |= plan
-    part = replace(part, variant=replace(variant, model=model))
-    await _describe_nodes(run, part, await checked(run, model, target, config, model))
-    return replace(part, recipe=lock.Recipe(plan, await compute(quantizer.calibration)))
-
-
-async def _analyzed(run: Run, target: Target, part: Part) -> Part:
-    await describe(part.job, part.variant, part.report)
-    analyzed = await Analyzer(run, target, part.job.config, is_build=True).analyzed(part.variant, part.variant.model)
-    part.report.analysis = [await compute(analyzed.analysis)]
-    await _describe_nodes(run, part, analyzed.checked)
-    return part
-
-
-async def _describe_nodes(run: Run, part: Part, found: Checked) -> None:
-    await save_nodes(run, part.job, found, part.report)
-    if run.shows_blocks:
-        part.report.partition_before = await blocks_of(part.variant.original.model, part.job.config)
-        part.report.partition = await blocks_of(part.variant.model, part.job.config)
-
-
-async def _gated(job: Job, part: Part) -> Part:
-    part.report.gate = found = gate.judge(job, part.report, is_build=True)
-    if not found.passed:
-        raise DoesNotFit("; ".join(found.findings))
-    return part
-
-
-async def _tried(run: Run, target: Target, part: Part) -> Part:
-    """On the device, as the context if that opens. Quantizing has tried the plain model already."""
-    job, variant, report = part.job, part.variant, part.report
-    context = await opened(run, part, target)
-    if context or not part.recipe:
-        await check_on_device(run, job, variant.original, variant.model, target, report, context=context)
-    if context and report.context and report.verification and report.verification.device:
-        report.context = replace(report.context, unchecked=None)
-    if what := _misfit(part):
-        raise DoesNotFit(f"UNSUPPORTED nodes remain ({what}); --allow-unsupported-nodes writes it anyway")
-    return part
-
-
-def _misfit(part: Part) -> str | None:
-    if not (final := part.report.analysis[0]).lint.errors or part.job.config.build.allow_unsupported:
+def _first_unsupported(component: Component) -> str | None:
+    """The first cause that fails the build, in words."""
+    analysis = component.analysis
+    if analysis is None or not analysis.lint.errors or component.job.config.build.allow_unsupported:
         return None
-    cause = next(cause for cause in final.causes if cause.level == SupportLevel.UNSUPPORTED)
-    return f"{cause.current}: {cause.reason.removesuffix('.')}" if cause.kind != "error" else cause.current
+    cause = next(cause for cause in analysis.causes if cause.level == SupportLevel.UNSUPPORTED)
+    return cause.current if cause.kind == CauseKind.ERROR else f"{cause.current}: {cause.reason.removesuffix('.')}"

@@ -10,33 +10,43 @@ from ..config import targets
 from ..execution.tasks import compute, compute_all
 from ..report.records import Context
 from . import catalog
-from .parts import Part
+from .components import Component
+from .results import CompiledContext
 from .run import Run
 
 
-async def compiled(run: Run, parts: Sequence[Part], target: Target) -> list[Part]:
-    config, models = parts[0].job.config, await compute_all(part.variant.model for part in parts)
+async def compile_contexts(run: Run, target: Target, components: Sequence[Component]) -> list[Component]:
+    """Compile each component alone or, with `save.share_weights`, all of them into one binary."""
+    config = components[0].job.config
+    models = await compute_all(each.model for each in components)
     provider = targets.installation(target, config, run.executor)
-    together = [tuple(models)] if config.save.share_weights else [(model,) for model in models]
-    made = await compute_all(catalog.context(models=each, provider=provider) for each in together)
-    return [replace(part, context=own) for part, own in zip(parts, (m for each in made for m in each), strict=True)]
+    groups = [tuple(models)] if config.save.share_weights else [(model,) for model in models]
+    compiled = await compute_all(catalog.context(models=group, provider=provider) for group in groups)
+    contexts = [context for group in compiled for context in group]
+    return [replace(each, context=CompiledContext(own)) for each, own in zip(components, contexts, strict=True)]
 
 
-async def opened(run: Run, part: Part, target: Target) -> Model | None:
-    """Put its context in the report, as yet unchecked. Returns it, if a session opens on it here."""
-    if part.context is None:
-        return None
-    config, seconds, why = part.job.config, None, None
+async def open_context(run: Run, target: Target, component: Component, context: Model) -> CompiledContext:
+    """Time a session on the context and one on the plain model, where this machine can open them."""
+    config = component.job.config
     provider = targets.installation(target, config, run.executor)
-    plain = await compute(catalog.opening(model=part.variant.model, provider=provider))
+    plain = await compute(catalog.opening(model=component.model.later, provider=provider))
+    seconds = None
     if config.save.share_weights:
-        why = "the simulator cannot load a shared binary"
-    elif (await compute(catalog.summary(model=part.variant.model))).has_random_operators:
-        why = "a random operator cannot be given fixed noise once it is compiled"
+        why_not = "the simulator cannot load a shared binary"
+    elif (await compute(catalog.summary(model=component.model.later))).has_random_operators:
+        why_not = "a random operator cannot be given fixed noise once it is compiled"
     else:
-        found = await compute(catalog.opening(model=part.context, provider=provider))
-        seconds, why = found.seconds, found.error and f"it does not open here: {found.error}"
-    size = sum(run.cached.store.fetch(blob).path(blob).stat().st_size for blob in part.context.binaries)
-    chip, unchecked = target.chip.name if target.chip else None, why or "the device was not tried"
-    part.report.context = Context(None, chip, size, seconds, plain.seconds, unchecked, config.save.share_weights)
-    return None if why else part.context
+        opening = await compute(catalog.opening(model=context, provider=provider))
+        seconds = opening.seconds
+        why_not = f"it does not open here: {opening.error}" if opening.error else ""
+    summary = Context(
+        path=None,
+        chip=target.chip.name if target.chip else None,
+        bytes=sum(run.cached.store.fetch(blob).path(blob).stat().st_size for blob in context.binaries),
+        open_seconds=seconds,
+        plain_open_seconds=plain.seconds,
+        unchecked=why_not or "the device was not tried",
+        shared=config.save.share_weights,
+    )
+    return CompiledContext(context, summary, opens_here=not why_not)

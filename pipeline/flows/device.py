@@ -1,120 +1,144 @@
 """The device check: the result on the provider, against the original on the CPU."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from onnxfit.stages.errors import OutputsDiffer
 from onnxfit.stages.model.records import Model
-from onnxfit.stages.providers.records import Target
+from onnxfit.stages.providers.records import Installation, Target
 from onnxfit.stages.samples.records import Samples
 from onnxfit.stages.verify.records import DeviceCheck, WrongNode
 
 from ..config import targets
 from ..config.jobs import Job
 from ..execution.cached import Absent
-from ..execution.tasks import compute
-from ..report.records import Report
+from ..execution.tasks import Pending, compute
 from . import catalog
 from .graphs import bar_of, expected
 from .load import Original
+from .results import DeviceTrial
 from .run import Run
 
-
-async def check_on_device(
-    run: Run,
-    job: Job,
-    original: Original,
-    model: Model,
-    target: Target,
-    report: Report,
-    is_asked: bool = False,
-    context: Model | None = None,
-) -> None:
-    """Add it to the report's verification, or why it was not tried. Raises `OutputsDiffer` if it fails.
-
-    The model's compiled `context` is run in its place, except to look for the node that is to blame.
-    """
-    found = await try_on_device(run, job, original, model, target, report, is_asked, context)
-    if found and not found.passed:
-        raise OutputsDiffer(await blame(run, job, original, model, target, report))
+TOO_LARGE = "it is too large"
 
 
-async def try_on_device(
-    run: Run,
-    job: Job,
-    original: Original,
-    model: Model,
-    target: Target,
-    report: Report,
-    is_asked: bool = False,
-    context: Model | None = None,
-) -> DeviceCheck | None:
-    if (verification := report.verification) is None:
-        return None
-    reference, found = expected(original), None
-    why = None if is_asked else await _why_not(run, job, model, target, report)
-    if not why and (error := await compute(reference.error)):
-        why = f"there is nothing to compare with: {error}"
-    if not why:
-        actual, bar = on_device(run, job, original, context or model, target), bar_of(job.config)
+@dataclass(frozen=True)
+class Device:
+    """A target, as the judge of what is made of one original."""
+
+    run: Run
+    job: Job
+    target: Target
+    original: Original
+    is_asked: bool = False
+    """The check is what the command is for, so nothing skips it."""
+
+    async def check(
+        self, model: Pending[Model], has_unsupported: bool = False, context: Pending[Model] | None = None
+    ) -> DeviceTrial:
+        """Run the model, or its compiled `context` in its place. If it is wrong, look for the node to blame."""
+        trial = await self.measure(model, has_unsupported, context)
+        return await self.blame(model, trial) if trial.check and not trial.check.passed else trial
+
+    async def measure(
+        self, model: Pending[Model], has_unsupported: bool = False, context: Pending[Model] | None = None
+    ) -> DeviceTrial:
+        """Run it, and leave to the caller whether the figures are good enough."""
+        if why := await self._reason_to_skip(model, has_unsupported):
+            return self._skipped(why)
         try:
-            found = await compute(catalog.verify_device(expected=reference, actual=actual, target=str(target), bar=bar))
-            why = f"{target} takes none of its nodes" if found.backend == "cpu" else None
+            check = await self._compare(context or model)
         except Absent:
-            if is_asked or job.config.verify.on_device is True:
+            if self.is_asked or self._is_required:
                 raise
-            why = f"{target} is not installed, and the shared cache lacks this run"
-    report.verification = replace(verification, device=None if why else found, device_skipped=why)
-    if why and job.config.verify.on_device is True:
-        raise OutputsDiffer(f"the check on the device was asked for and cannot be made: {why}")
-    return report.verification.device
+            return self._skipped(f"{self.target} is not installed, and the shared cache lacks this run")
+        if check.backend == "cpu":
+            return self._skipped(f"{self.target} takes none of its nodes")
+        return DeviceTrial(check)
 
+    async def blame(self, model: Pending[Model], trial: DeviceTrial) -> DeviceTrial:
+        """Make a failure of a trial that went wrong, naming the first wrong node if one is found."""
+        check = trial.check
+        assert check
+        node = await self._first_wrong_node(model) if check.samples else None
+        if node is None:
+            return replace(trial, failure=f"the outputs are wrong on {check.place}: {check.reason}")
+        where = f"{check.place}, first at the node {node.name} ({node.op_type})"
+        return replace(
+            trial,
+            check=replace(check, first_divergence=node.name),
+            files=self._save(node) if self.run.saving.levels else (),
+            failure=f"the outputs are wrong on {where}: {check.reason}",
+        )
 
-async def blame(run: Run, job: Job, original: Original, model: Model, target: Target, report: Report) -> str:
-    """Look for the first node that goes wrong in the report's device check. Returns what to tell the user."""
-    found = report.verification and report.verification.device
-    assert report.verification and found
-    search = catalog.wrong_node(
-        model=model,
-        feeds=original.feeds,
-        expected=expected(original),
-        actual=on_device(run, job, original, model, target),
-        bar=bar_of(job.config),
-        provider=targets.installation(target, job.config, run.executor),
-    )
-    if not (found.samples and (node := await compute(search))):
-        return f"the outputs are wrong on {found.place}: {found.reason}"
-    report.verification = replace(report.verification, device=replace(found, first_divergence=node.name))
-    if run.saving.levels:
-        report.files += _saved(run, job, target, node)
-    return f"the outputs are wrong on {found.place}, first at the node {node.name} ({node.op_type}): {found.reason}"
+    def outputs(self, model: Pending[Model]) -> Pending[Samples]:
+        return catalog.device_outputs(
+            model=model.later,
+            feeds=self.original.feeds.later,
+            count=self.job.config.verify.device_samples,
+            provider=self._provider,
+        )
 
+    @property
+    def _provider(self) -> Installation:
+        return targets.installation(self.target, self.job.config, self.run.executor)
 
-def on_device(run: Run, job: Job, original: Original, model: Model, target: Target) -> Samples:
-    provider, count = targets.installation(target, job.config, run.executor), job.config.verify.device_samples
-    return catalog.device_outputs(model=model, feeds=original.feeds, count=count, provider=provider)
+    @property
+    def _is_required(self) -> bool:
+        return self.job.config.verify.on_device is True
 
+    async def _compare(self, model: Pending[Model]) -> DeviceCheck:
+        check = catalog.verify_device(
+            expected=expected(self.original).later,
+            actual=self.outputs(model).later,
+            target=str(self.target),
+            bar=bar_of(self.job.config),
+        )
+        return await compute(check)
 
-async def _why_not(run: Run, job: Job, model: Model, target: Target, report: Report) -> str | None:
-    config = job.config
-    if config.verify.on_device != "auto":
-        return None if config.verify.on_device else "it was turned off"
-    if target.provider == "cpu":
-        return "the CPU is the target"
-    if not targets.can_ask(target, config, run.executor):
-        return f"{target} is not installed"
-    if job.is_runner_up:
-        return "a sweep tries only its best point; --on-device tries them all"
-    if any(each.lint.errors for each in report.analysis):
-        return "UNSUPPORTED nodes remain"
-    if await compute(catalog.summary(model=model).bytes) > config.verify.device_limit_gb * 1e9:
-        report.notes.append(f"The model is above verify.device_limit_gb; --on-device runs it on {target} even so.")
-        return "it is too large"
-    return None
+    async def _first_wrong_node(self, model: Pending[Model]) -> WrongNode | None:
+        search = catalog.wrong_node(
+            model=model.later,
+            feeds=self.original.feeds.later,
+            expected=expected(self.original).later,
+            actual=self.outputs(model).later,
+            bar=bar_of(self.job.config),
+            provider=self._provider,
+        )
+        return await compute(search)
 
+    async def _reason_to_skip(self, model: Pending[Model], has_unsupported: bool) -> str | None:
+        if not (self.is_asked or self._is_required):
+            if self.job.config.verify.on_device is False:
+                return "it was turned off"
+            if why := await self._reason_that_auto_skips(model, has_unsupported):
+                return why
+        error = (await compute(expected(self.original))).error
+        return f"there is nothing to compare with: {error}" if error else None
 
-def _saved(run: Run, job: Job, target: Target, node: WrongNode) -> list[str]:
-    stem = re.sub("[^A-Za-z0-9]+", "_", f"wrong {node.op_type} {node.name}").strip("_")[:80]
-    folder, read = run.saving.folder_for(job, target), run.cached.store.fetch(node.model, node.inputs).read
-    files = {f"{stem}.onnx": node.model, f"{stem}.npz": node.inputs}
-    return [run.outputs.write(folder / name, read(blob)) for name, blob in files.items()]
+    async def _reason_that_auto_skips(self, model: Pending[Model], has_unsupported: bool) -> str | None:
+        config = self.job.config
+        if self.target.is_reference:
+            return "the CPU is the target"
+        if not targets.can_ask(self.target, config, self.run.executor):
+            return f"{self.target} is not installed"
+        if self.job.is_runner_up:
+            return "a sweep tries only its best point; --on-device tries them all"
+        if has_unsupported:
+            return "UNSUPPORTED nodes remain"
+        summary = await compute(catalog.summary(model=model.later))
+        return TOO_LARGE if summary.bytes > config.verify.device_limit_gb * 1e9 else None
+
+    def _skipped(self, why: str) -> DeviceTrial:
+        if self._is_required:
+            return DeviceTrial(skipped=why, failure=f"the check on the device was asked for and cannot be made: {why}")
+        if why == TOO_LARGE:
+            note = f"The model is above verify.device_limit_gb; --on-device runs it on {self.target} even so."
+            return DeviceTrial(skipped=why, notes=(note,))
+        return DeviceTrial(skipped=why)
+
+    def _save(self, node: WrongNode) -> tuple[str, ...]:
+        stem = re.sub("[^A-Za-z0-9]+", "_", f"wrong {node.op_type} {node.name}").strip("_")[:80]
+        folder = self.run.saving.folder_for(self.job, self.target)
+        blobs = self.run.cached.store.fetch(node.model, node.inputs)
+        files = {f"{stem}.onnx": node.model, f"{stem}.npz": node.inputs}
+        return tuple(self.run.outputs.write(folder / name, blobs.read(blob)) for name, blob in files.items())

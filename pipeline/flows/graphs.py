@@ -1,4 +1,4 @@
-"""The three fixed parts of every flow. What they take and give is a placeholder until it is computed.
+"""The three fixed parts of every flow. They only declare tasks, so what they take and give is pending.
 
 prepare → upgrade → ort_graph → rewrite → fusion → surgery            optimized
 structure → layers → resolve, patterns → check ⇄ probe → aggregate    checked
@@ -10,19 +10,29 @@ from dataclasses import dataclass, replace
 from onnxfit.conf.capabilities import REGISTRY, of_pipe
 from onnxfit.conf.providers import PROVIDERS
 from onnxfit.conf.schema import Config
-from onnxfit.stages.analyze.records import Advice, Analysis, Findings, Information, Patterns, Resolved, Suggestions
+from onnxfit.stages.analyze.records import (
+    Advice,
+    Analysis,
+    Findings,
+    Information,
+    Patterns,
+    Resolved,
+    Rules,
+    Score,
+    Suggestions,
+)
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
-from onnxfit.stages.providers.records import Target
+from onnxfit.stages.providers.records import Answer, Installation, Target
 from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import Bar, Verification
 
 from ..config import targets
 from ..config.sources import side_file
-from ..execution.tasks import compute, compute_all
+from ..execution.executors import Executor
+from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
 from .load import Original
-from .run import Run
 
 
 @dataclass(frozen=True)
@@ -31,125 +41,166 @@ class Variant:
 
     original: Original
     capabilities: tuple[str, ...]
-    steps: list[tuple[str, Step]]
+    steps: list[tuple[str, Pending[Step]]]
     """Each with the name of its pipe."""
-    model: Model
+    model: Pending[Model]
+
+    @classmethod
+    def unchanged(cls, original: Original) -> "Variant":
+        return cls(original, (), [], original.model)
+
+    def after(self, pipe: str, step: Pending[Step]) -> "Variant":
+        return replace(self, steps=[*self.steps, (pipe, step)], model=Pending(step.later.model))
 
 
 def optimized(original: Original, enabled: tuple[str, ...], config: Config) -> Variant:
-    """Each pipe gets only its own capabilities, and one that has none is left out."""
-    model, steps = catalog.prepare(model=original.model), []
-
-    def then(pipe: str, step: Step) -> Model:
-        steps.append((pipe, step))
-        return step.model
-
+    """Chain the pipes. Each gets only its own capabilities, and one that has none is left out."""
+    variant = Variant(original, enabled, [], catalog.prepare(model=original.model.later))
     if of_pipe("upgrade", enabled):
-        model = then("upgrade", catalog.upgrade(model=model))
-    for name in of_pipe("ort_graph", enabled):  # It takes them one at a time, and as tasks sweep points share them.
-        model = then("ort_graph", catalog.ort_graph(model=model, capabilities=(name,)))
-    if (own := of_pipe("rewrite", enabled)) or config.optim.rules:
-        books, rules = targets.limiting_rules(config), side_file(config.optim.rules)
-        limits = catalog.limits(candidates=books)
-        model = then(
-            "rewrite", catalog.rewrite(model=model, capabilities=own, limits=limits, rules=rules, book=books[0])
-        )
-    if "constant-folding" in enabled and any(REGISTRY[name].leaves_constants for name in own):
-        model = then("ort_graph", catalog.ort_graph(model=model, capabilities=("constant-folding",)))
-    if own := of_pipe("fusion", enabled):
-        model = then("fusion", catalog.fusion(model=model, capabilities=own))
-    if own := of_pipe("surgery", enabled):
+        variant = variant.after("upgrade", catalog.upgrade(model=variant.model.later))
+    for name in of_pipe("ort_graph", enabled):  # One task for each, so that sweep points share them.
+        variant = _with_ort_graph(variant, name)
+    rewrites = of_pipe("rewrite", enabled)
+    if rewrites or config.optim.rules:
+        variant = variant.after("rewrite", _rewritten(variant.model, rewrites, config))
+    if "constant-folding" in enabled and any(REGISTRY[name].leaves_constants for name in rewrites):
+        variant = _with_ort_graph(variant, "constant-folding")
+    if fusions := of_pipe("fusion", enabled):
+        variant = variant.after("fusion", catalog.fusion(model=variant.model.later, capabilities=fusions))
+    if repairs := of_pipe("surgery", enabled):
         fused = PROVIDERS[config.ep.name].fused_norms if config.ep.name in PROVIDERS else ()
-        model = then("surgery", catalog.surgery(model=model, capabilities=own, fused=fused))
-    return Variant(original, enabled, steps, model)
+        variant = variant.after(
+            "surgery", catalog.surgery(model=variant.model.later, capabilities=repairs, fused=fused)
+        )
+    return variant
+
+
+def _with_ort_graph(variant: Variant, capability: str) -> Variant:
+    return variant.after("ort_graph", catalog.ort_graph(model=variant.model.later, capabilities=(capability,)))
+
+
+def _rewritten(model: Pending[Model], capabilities: tuple[str, ...], config: Config) -> Pending[Step]:
+    books = targets.limiting_rules(config)
+    return catalog.rewrite(
+        model=model.later,
+        capabilities=capabilities,
+        limits=catalog.limits(candidates=books).later,
+        rules=side_file(config.optim.rules),
+        book=books[0],
+    )
 
 
 @dataclass(frozen=True)
 class Checked:
+    """A model's nodes, judged for one target."""
+
     target: Target
-    resolved: Resolved
-    patterns: Patterns
-    findings: Findings
-    suggestions: Suggestions
+    model: Pending[Model]
+    resolved: Pending[Resolved]
+    patterns: Pending[Patterns]
+    findings: Pending[Findings]
+    suggestions: Pending[Suggestions]
     unabridged: "Checked | None" = None
 
     @property
     def in_full(self) -> "Checked":
-        """With every layer, for what tells equal layers apart: their ranges, and the compiler's word."""
+        """With every layer, for what tells equal layers apart: their ranges, and the compiler's answer."""
         return self.unabridged or self
 
-    def with_ranges(self, ranges: Ranges) -> "Checked":
+    def with_ranges(self, ranges: Pending[Ranges]) -> "Checked":
         full = self.in_full
-        found = catalog.half_precision(
-            resolved=full.resolved, findings=full.findings, ranges=ranges, target=self.target
+        findings = catalog.half_precision(
+            resolved=full.resolved.later, findings=full.findings.later, ranges=ranges.later, target=self.target
         )
-        return replace(full, findings=found)
+        return replace(full, findings=findings)
 
-    def information(self, model: Model) -> tuple[Information, ...]:
-        repeats = catalog.layers(structure=model.structure).repeats
+    def information(self) -> Pending[tuple[Information, ...]]:
+        structure = self.model.later.structure
         return catalog.inform(
-            structure=model.structure, resolved=self.resolved, patterns=self.patterns, repeats=repeats
+            structure=structure,
+            resolved=self.resolved.later,
+            patterns=self.patterns.later,
+            repeats=catalog.layers(structure=structure).later.repeats,
         )
 
-    def analysis(self, advice: Advice | None = None) -> Analysis:
+    def analysis(self, advice: Advice | None = None) -> Pending[Analysis]:
         return catalog.aggregate(
             target=self.target,
-            resolved=self.resolved,
-            patterns=self.patterns,
-            findings=self.findings,
-            suggestions=self.suggestions,
+            resolved=self.resolved.later,
+            patterns=self.patterns.later,
+            findings=self.findings.later,
+            suggestions=self.suggestions.later,
             advice=advice,
         )
 
+    async def placement_score(self) -> Score:
+        """The score of where the nodes run, without what half precision might do to them."""
+        return replace((await compute(self.findings)).score, risks=0)
 
-def resolved(model: Model, in_full: bool = False) -> Resolved:
-    repeats = () if in_full else catalog.layers(structure=model.structure).steady
-    return catalog.resolve(structure=model.structure, repeats=repeats)
+
+def resolved(model: Pending[Model], in_full: bool = False) -> Pending[Resolved]:
+    structure = model.later.structure
+    repeats = () if in_full else catalog.layers(structure=structure).later.steady
+    return catalog.resolve(structure=structure, repeats=repeats)
 
 
-async def checked(run: Run, model: Model, target: Target, config: Config, whole: Model | None = None) -> Checked:
-    """If `analyze.compile` is set, the compiler is asked about `whole`. Only probes make this wait for anything."""
-    settings, rules, structure = config.analyze, targets.rules_for(target, config), model.structure
-    short, answers, compiled = resolved(model), None, None
+async def checked(
+    executor: Executor, model: Pending[Model], target: Target, config: Config, whole: Pending[Model] | None = None
+) -> Checked:
+    """Judge a model. With `analyze.compile`, the compiler is asked about `whole`. Only probes are waited for."""
+    settings, structure = config.analyze, model.later.structure
+    rules = targets.rules_for(target, config)
+    abridged = resolved(model)
     # With ep=all, those that are installed are asked and the others are judged by their rules.
-    can_ask = config.ep.name != "all" or targets.is_installed(target, config, run.executor)
+    can_ask = config.ep.name != "all" or targets.is_installed(target, config, executor)
+    answers = None
     if can_ask and (settings.run_unknown_op or rules.book is None):
-        provider = targets.installation(target, config, run.executor)
-        questions = await compute(catalog.check(resolved=short, rules=rules, answers={}).questions)
-        found = await compute_all(catalog.probe(signature=each, provider=provider) for each in questions)
-        answers = {question.digest: answer for question, answer in zip(questions, found, strict=True)}
+        answers = await _probed(abridged, rules, targets.installation(target, config, executor))
+    placement = None
     if can_ask and settings.compile and whole is not None:
-        compiled = catalog.compile_whole(model=whole, provider=targets.installation(target, config, run.executor))
-    repeats, suggestions = catalog.layers(structure=structure).repeats, catalog.suggest(structure=structure)
+        provider = targets.installation(target, config, executor)
+        placement = catalog.compile_whole(model=whole.later, provider=provider).later
+    repeats = catalog.layers(structure=structure).later.repeats
     patterns = catalog.patterns(structure=structure, metadata=side_file(settings.htp_metadata), repeats=repeats)
+    suggestions = catalog.suggest(structure=structure)
 
-    def of(graph: Resolved) -> Checked:
-        findings = catalog.check(resolved=graph, rules=rules, answers=answers, compiled=compiled)
-        return Checked(target, graph, patterns, findings, suggestions)
+    def judged(graph: Pending[Resolved]) -> Checked:
+        findings = catalog.check(resolved=graph.later, rules=rules, answers=answers, compiled=placement)
+        return Checked(target, model, graph, patterns, findings, suggestions)
 
-    full = of(resolved(model, in_full=True))
-    return replace(of(short), unabridged=full) if compiled is None else full
+    full = judged(resolved(model, in_full=True))
+    return replace(judged(abridged), unabridged=full) if placement is None else full
 
 
-def expected(original: Original) -> Samples:
-    """The reference is always the original with nothing optimized, since even ONNX Runtime's basic level can err."""
-    return catalog.outputs(model=catalog.prepare(model=original.model), feeds=original.feeds, level="disable")
+async def _probed(graph: Pending[Resolved], rules: Rules, provider: Installation) -> dict[str, Answer]:
+    """Ask the provider about each node that no rule covers. The answers are by the digest of its signature."""
+    questions = (await compute(catalog.check(resolved=graph.later, rules=rules, answers={}))).questions
+    answers = await compute_all(catalog.probe(signature=each, provider=provider) for each in questions)
+    return {question.digest: answer for question, answer in zip(questions, answers, strict=True)}
+
+
+def expected(original: Original) -> Pending[Samples]:
+    """The reference outputs. Nothing is optimized for them, since even ONNX Runtime's basic level can err."""
+    model = catalog.prepare(model=original.model.later)
+    return catalog.outputs(model=model.later, feeds=original.feeds.later, level="disable")
 
 
 def compared(
-    original: Original, other: Model, config: Config, level: str = "disable", is_requantized: bool = False
-) -> Verification:
+    original: Original, other: Pending[Model], config: Config, level: str = "disable", is_requantized: bool = False
+) -> Pending[Verification]:
     if is_requantized:
-        actual = catalog.outputs(model=other, feeds=original.feeds, level=level, is_reference=False)
+        actual = catalog.outputs(model=other.later, feeds=original.feeds.later, level=level, is_reference=False)
     else:  # If nothing has changed, this is the reference's own task.
-        actual = catalog.outputs(model=other, feeds=original.feeds, level=level)
-    return judged(original, actual, config, is_requantized)
+        actual = catalog.outputs(model=other.later, feeds=original.feeds.later, level=level)
+    return compared_outputs(original, actual, config, is_requantized)
 
 
-def judged(original: Original, actual: Samples, config: Config, is_requantized: bool) -> Verification:
+def compared_outputs(
+    original: Original, actual: Pending[Samples], config: Config, is_requantized: bool
+) -> Pending[Verification]:
     return catalog.verify(
-        expected=expected(original),
-        actual=actual,
+        expected=expected(original).later,
+        actual=actual.later,
         atol=config.verify.atol,
         rtol=config.verify.rtol,
         bar=bar_of(config),
@@ -161,14 +212,20 @@ def bar_of(config: Config) -> Bar:
     return Bar(config.verify.min_snr_db, config.verify.min_agreement, by_parts=config.quantize.is_on)
 
 
-def measured(variant: Variant) -> Ranges:
-    model, original = variant.model, variant.original
-    typed = resolved(model, in_full=True).graph
+def ranges_of(variant: Variant) -> Pending[Ranges]:
+    """The range of each tensor, on the calibration samples if there are any."""
+    model, original = variant.model.later, variant.original
+    typed = resolved(variant.model, in_full=True).later.graph
     if original.calibration is None:
-        return catalog.ranges(model=model, typed=typed, feeds=original.feeds)
-    return catalog.ranges(model=model, typed=typed, feeds=original.calibration, calibrates=True)
+        return catalog.ranges(model=model, typed=typed, feeds=original.feeds.later)
+    return catalog.ranges(model=model, typed=typed, feeds=original.calibration.later, calibrates=True)
 
 
-def diverging(original: Original, other: Model, config: Config) -> str | None:
-    atol, rtol = config.verify.atol, config.verify.rtol
-    return catalog.divergence(original=original.model, other=other, feeds=original.feeds, atol=atol, rtol=rtol)
+def first_divergence(original: Original, other: Pending[Model], config: Config) -> Pending[str | None]:
+    return catalog.divergence(
+        original=original.model.later,
+        other=other.later,
+        feeds=original.feeds.later,
+        atol=config.verify.atol,
+        rtol=config.verify.rtol,
+    )

@@ -9,69 +9,78 @@ from onnxfit.stages.samples.records import ImageSettings, Samples
 
 from ..config import data, sources
 from ..config.jobs import SUFFIXES, Job
-from ..execution.tasks import compute, compute_all
+from ..execution.tasks import Pending, compute, compute_all
 from ..report.outputs import Outputs
-from ..report.records import Report
 from . import catalog
+
+NO_SAMPLES = Pending(Samples())
 
 
 @dataclass(frozen=True)
 class Original:
     """The model as the user gave it, and the inputs on which everything that is made of it is tried."""
 
-    model: Model
-    feeds: Samples
-    calibration: Samples | None = None
-    """If it is to be quantized. The feeds are then the samples that were held back from these."""
+    model: Pending[Model]
+    feeds: Pending[Samples] = NO_SAMPLES
+    calibration: Pending[Samples] | None = None
+    """If it is to be quantized. The feeds are then the samples that were held out of these."""
+    notes: tuple[str, ...] = ()
+    """About the user's data."""
 
 
 @dataclass(frozen=True)
 class Source:
+    name: str
+    """As the user gave it or, for a model on the Hub, the path of its local copy."""
     outline: Outline
     files: dict[str, File]
     """By the location that the outline gives."""
 
-    def structure(self, job: Job) -> Model:
-        """It stores no weight."""
+    def structure(self, job: Job) -> Pending[Model]:
+        """The model with stand-ins for its weights."""
         return _pinned(catalog.load(outline=self.outline, files=self.files), job)
 
-    def whole(self, job: Job) -> Model:
+    def whole(self, job: Job) -> Pending[Model]:
         return _pinned(catalog.weights(outline=self.outline, files=self.files), job)
 
 
-async def with_samples(model: Model, job: Job, outputs: Outputs, report: Report) -> Original:
-    """The user's data is read at once, so that a fault in it shows before any long work."""
+async def with_samples(model: Pending[Model], job: Job, outputs: Outputs) -> Original:
+    """Pair a model with the user's data, or else with seeded inputs. Data is read at once, so a fault shows early."""
     config = job.config
     if not data.has_data(config):
-        return Original(model, catalog.inputs(model=model, seed=config.verify.seed, trials=config.verify.trials))
-    found = data.find(config, job.model)
-    outputs.protect([found.settings])  # That of a model on the Hub is known only now.
-    files, settings = tuple(await _identified(found.paths)), sources.side_file(found.settings)
-    image, limit = ImageSettings(config.data.resize, config.data.mean, config.data.std), config.data.limit
+        return Original(model, catalog.inputs(model=model.later, seed=config.verify.seed, trials=config.verify.trials))
+    dataset = data.find(config, job.model)
+    outputs.protect([dataset.settings])  # That of a model on the Hub is known only now.
     feeds = catalog.data(
-        structure=model.structure, kind=found.kind, files=files, settings=settings, image=image, limit=limit
+        structure=model.later.structure,
+        kind=dataset.kind,
+        files=tuple(await _with_digests(dataset.paths)),
+        settings=sources.side_file(dataset.settings),
+        image=ImageSettings(config.data.resize, config.data.mean, config.data.std),
+        limit=config.data.limit,
     )
-    report.notes += await compute(feeds.notes)
-    return Original(model, feeds)
+    return Original(model, feeds, notes=(await compute(feeds)).notes)
 
 
 async def open_source(model: str) -> Source:
-    (file,) = await _identified([path := sources.model_file(model)])
+    path = sources.model_file(model)
+    (file,) = await _with_digests([path])
     outline = await compute(catalog.scan(file=file, text=path.suffix.lower() in SUFFIXES[1:]))
-    data = await _identified([sources.data_file(model, path, location) for location in outline.data_files])
-    return Source(outline, {THIS_FILE: file, **dict(zip(outline.data_files, data, strict=True))})
+    data_files = await _with_digests([sources.data_file(model, path, location) for location in outline.data_files])
+    name = model if path == Path(model) else str(path)
+    return Source(name, outline, {THIS_FILE: file, **dict(zip(outline.data_files, data_files, strict=True))})
 
 
-async def _identified(paths: list[Path]) -> list[File]:
-    stamped = [File(path, stamp := sources.stamp_of(path), stamp) for path in paths]
-    digests = await compute_all(catalog.digest(file=file) for file in stamped)
-    return [File(file.path, digest, file.stamp) for file, digest in zip(stamped, digests, strict=True)]
+async def _with_digests(paths: list[Path]) -> list[File]:
+    stamps = [sources.stamp_of(path) for path in paths]
+    undigested = [File(path, stamp, stamp) for path, stamp in zip(paths, stamps, strict=True)]
+    digests = await compute_all(catalog.digest(file=file) for file in undigested)
+    return [File(file.path, digest, file.stamp) for file, digest in zip(undigested, digests, strict=True)]
 
 
-def _pinned(model: Model, job: Job) -> Model:
-    shapes, values = dict(sorted(job.config.shapes.items())), dict(sorted(job.config.values.items()))
-    return (
-        catalog.pin(model=model, shapes=shapes, strict=not job.among_others, values=values)
-        if shapes or values
-        else model
-    )
+def _pinned(model: Pending[Model], job: Job) -> Pending[Model]:
+    shapes = dict(sorted(job.config.shapes.items()))
+    values = dict(sorted(job.config.values.items()))
+    if not (shapes or values):
+        return model
+    return catalog.pin(model=model.later, shapes=shapes, strict=not job.among_others, values=values)

@@ -1,6 +1,7 @@
 """The loop: optimize, analyze, turn on what autoconf suggests, and again."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 from onnxfit.conf import capabilities
 from onnxfit.conf.schema import Config
@@ -8,13 +9,14 @@ from onnxfit.stages.analyze.records import Analysis, Score
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.samples.records import Ranges
 
-from ..execution.tasks import compute
-from ..report.records import Report, Round
+from ..execution.executors import Executor
+from ..execution.tasks import Pending, compute
+from ..report.records import Round
 from .autoconf import Analyzer
 from .bisection import culprit
 from .graphs import Checked, Variant, checked, optimized
 from .load import Original
-from .run import Run
+from .results import Fit
 
 
 @dataclass(frozen=True)
@@ -22,84 +24,84 @@ class Attempt:
     turned_on: tuple[str, ...]
     variant: Variant
     analysis: Analysis
-    ranges: Ranges | None
+    ranges: Pending[Ranges] | None
+
+    @property
+    def round(self) -> Round:
+        return Round(self.turned_on, self.analysis.partitions, self.analysis.lint, self.analysis.causes)
 
 
 @dataclass(frozen=True)
 class Loop:
-    run: Run
+    executor: Executor
     original: Original
     target: Target
     config: Config
-    report: Report
-    dropped: set[str] = field(default_factory=set)
 
-    def drop(self, capability: str, why: str) -> None:
-        self.dropped.add(capability)
-        self.report.notes.append(f"Dropped {capability}: {why}")
+    async def fit(self, before: Checked, dropped: Mapping[str, str]) -> tuple[Variant, Fit]:
+        """Run the rounds without the `dropped` capabilities, and again without any other that does harm."""
+        attempts = await self._rounds(self.config.first_round(), dropped)
+        first, best = attempts[0], attempts[-1]
+        if not best.analysis.lint.passed and (harmful := await self._harmful(best, dropped)):
+            return await self.fit(before, {**dropped, harmful: f"more nodes fall back on {self.target} with it"})
 
-    async def fit(self, before: Checked) -> Variant:
-        """The last round, once no capability in it that we chose does harm."""
-        while True:
-            *_, best = attempts = await self._rounds(self.config.first_round())
-            self.report.rounds = [
-                Round(each.turned_on, each.analysis.partitions, each.analysis.lint, each.analysis.causes, each is best)
-                for each in attempts
-            ]
-            if best.analysis.lint.passed or not (harmful := await self._harmful(best)):
-                break
-            self.drop(harmful, f"more nodes fall back on {self.target} with it")
-        first = attempts[0].ranges
-        self.report.before = await compute((before if first is None else before.with_ranges(first)).analysis())
-        if self._named and await self._score(best.variant.capabilities) > await compute(before.findings.score):
-            self.report.notes.append("More nodes fall back than before, because of what was turned on by name.")
-        return best.variant
+        measured = before.with_ranges(first.ranges) if first.ranges else before
+        is_worse = False
+        if self._named_by_the_user:
+            is_worse = await self._score(best.variant.capabilities) > (await compute(before.findings)).score
+        rounds = [each.round for each in attempts]
+        return best.variant, Fit(await compute(measured.analysis()), rounds, dropped, is_worse)
 
-    async def _rounds(self, start: tuple[str, ...]) -> list[Attempt]:
-        """Each starts from the original. It is autoconf's last good trial, and so better than the one before."""
-        off = self.dropped | self.config.optim.refused()
-        analyzer = Analyzer(self.run, self.target, self.config, is_build=True)
+    async def _rounds(self, start: tuple[str, ...], dropped: Collection[str]) -> list[Attempt]:
+        """Each round starts from the original. It is autoconf's last good trial, and so better than the one before."""
+        off = {*dropped, *self.config.optim.refused()}
+        analyzer = Analyzer(self.executor, self.target, self.config, is_build=True)
+        later_rounds = self.config.build.max_optim_iterations if self.config.build.analyze else 0
+        enabled = capabilities.widened((), start, off)
+        turned_on = enabled
         attempts: list[Attempt] = []
-        new = enabled = capabilities.widened((), start, off)
-        for rounds_left in range(self.config.build.max_optim_iterations * self.config.build.analyze, -1, -1):
+        for rounds_left in range(later_rounds, -1, -1):
             variant = optimized(self.original, enabled, self.config)
             # What the last round suggests is for the user to take or leave.
-            found = await analyzer.analyzed(variant, off=off if rounds_left else None)
-            attempts.append(Attempt(new, variant, analysis := await compute(found.analysis), found.ranges))
-            suggested = [
-                n for n, each in capabilities.REGISTRY.items() if each.key in (analysis.optimization_config or {})
-            ]
-            enabled = capabilities.widened(enabled, suggested, off)
-            if not (new := tuple(name for name in enabled if name not in variant.capabilities)):
+            analyzed = await analyzer.analyze(variant, off=off if rounds_left else None)
+            analysis = await compute(analyzed.analysis)
+            attempts.append(Attempt(turned_on, variant, analysis, analyzed.ranges))
+            enabled = capabilities.widened(enabled, _suggested_by(analysis), off)
+            turned_on = tuple(name for name in enabled if name not in variant.capabilities)
+            if not turned_on:
                 break
         return attempts
 
-    async def _harmful(self, best: Attempt) -> str | None:
-        """A capability without which the result would be better. One that the user named is never blamed.
+    async def _harmful(self, best: Attempt, dropped: Collection[str]) -> str | None:
+        """Find a capability without which the result would be better. One that the user named is never blamed.
 
-        There are two humbler selections to compare with: what the loop reaches from the default preset, which shows
-        harm by a larger preset, and only what the user named, which shows harm by the default preset itself.
+        There are two smaller selections to compare with. What the loop reaches from the default preset shows harm by
+        a larger preset, and what the user named shows harm by the default preset itself.
         """
         enabled = best.variant.capabilities
-        *_, from_default = await self._rounds(self.config.first_round("default"))
-        for humbler in (from_default.variant.capabilities, self._named):
-            trusted = tuple(name for name in enabled if name in humbler)
-            if (bar := await self._score(trusted)) < await self._score(enabled):
-                return await self._first_to_exceed(bar, enabled, trusted)
+        from_default = (await self._rounds(self.config.first_round("default"), dropped))[-1]
+        for smaller in (from_default.variant.capabilities, self._named_by_the_user):
+            trusted = tuple(name for name in enabled if name in smaller)
+            trusted_score = await self._score(trusted)
+            if trusted_score < await self._score(enabled):
+                return await self._first_to_exceed(trusted_score, enabled, trusted)
         return None
 
-    async def _first_to_exceed(self, bar: Score, enabled: tuple[str, ...], trusted: tuple[str, ...]) -> str | None:
+    async def _first_to_exceed(self, limit: Score, enabled: tuple[str, ...], trusted: tuple[str, ...]) -> str | None:
         async def is_worse(chosen: tuple[str, ...]) -> bool:
-            return await self._score(chosen) > bar
+            return await self._score(chosen) > limit
 
         return await culprit([name for name in enabled if name not in trusted], trusted, is_worse)
 
     async def _score(self, enabled: tuple[str, ...]) -> Score:
-        """Of where the nodes run. What half precision might do to them is left to autoconf."""
         model = optimized(self.original, enabled, self.config).model
-        found = await checked(self.run, model, self.target, self.config)
-        return replace(await compute(found.findings.score), risks=0)
+        return await (await checked(self.executor, model, self.target, self.config)).placement_score()
 
     @property
-    def _named(self) -> set[str]:
+    def _named_by_the_user(self) -> set[str]:
         return capabilities.with_requirements(name for name, on in self.config.optim.choices().items() if on)
+
+
+def _suggested_by(analysis: Analysis) -> list[str]:
+    keys = analysis.optimization_config or {}
+    return [name for name, capability in capabilities.REGISTRY.items() if capability.key in keys]

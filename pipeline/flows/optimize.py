@@ -1,31 +1,54 @@
+"""`onnxfit optimize`: one pass with the capabilities that the config names."""
+
+from dataclasses import replace
+from functools import partial
+
 from onnxfit.stages.errors import OutputsDiffer
 
 from ..config import targets
-from ..config.jobs import Job
-from ..report.records import Report
-from .device import check_on_device
-from .graphs import Variant, optimized
+from ..config.jobs import SOLE_COMPONENT, Job
+from .components import Component, for_each
+from .describing import describe, effective_capabilities
+from .device import Device
+from .graphs import optimized
 from .load import Source, with_samples
-from .parts import Part
-from .results import acted, describe, difference, differs
+from .reporting import outcome_of
+from .results import Outcome
 from .run import Run
-from .saving import laid_out, write
+from .saving import save
+from .verifying import describe_difference, verify_variant
 
 
-async def optimize(run: Run, job: Job, report: Report) -> None:
-    _, variant = await one_pass(run, job, report)
-    part = Part(job, report, variant)
-    write(run, [part], [await laid_out(run, part)])
+async def optimize(run: Run, job: Job) -> Outcome:
+    source = await run.open(job.model, job.out)
+    components = await one_pass(run, job, source)
+    return outcome_of(job, source, await save(run, components))
 
 
-async def one_pass(run: Run, job: Job, report: Report) -> tuple[Source, Variant]:
-    source = await run.open(job.model, report, job.out)
-    original = await with_samples(source.whole(job), job, run.outputs, report)
+async def one_pass(run: Run, job: Job, source: Source) -> list[Component]:
+    original = await with_samples(source.whole(job), job, run.outputs)
     variant = optimized(original, job.config.optim.selection(), job.config)
-    await describe(job, variant, report)
-    report.notes += [f"{each.name} assumes {each.assumes.words}." for each in await acted(variant) if each.assumes]
-    if failed := await differs(variant, job.config, report):
-        raise OutputsDiffer(difference(failed))
+    components = await for_each(_describe_and_verify, [Component(SOLE_COMPONENT, job, variant)])
     if job.config.ep.name != "auto" or job.config.verify.on_device is True:
-        await check_on_device(run, job, original, variant.model, targets.only(job.config, run.executor), report)
-    return source, variant
+        components = await for_each(partial(_check_on_device, run), components)
+    return components
+
+
+async def _describe_and_verify(component: Component) -> Component:
+    variant, config = component.variant, component.job.config
+    description = await describe(variant, variant.model, config)
+    effective = await effective_capabilities(variant)
+    notes = tuple(f"{each.name} assumes {each.assumes.words}." for each in effective if each.assumes)
+    verification = await verify_variant(variant, config)
+    component = replace(component, description=description, notes=notes, verification=verification)
+    if verification and verification.passed is False:
+        return replace(component, failure=OutputsDiffer(describe_difference(verification)))
+    return component
+
+
+async def _check_on_device(run: Run, component: Component) -> Component:
+    target = targets.only(component.job.config, run.executor)
+    if component.verification is None:
+        return component
+    trial = await Device(run, component.job, target, component.variant.original).check(component.model)
+    return replace(component, device=trial, failure=OutputsDiffer(trial.failure) if trial.failure else None)

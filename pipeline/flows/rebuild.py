@@ -1,4 +1,7 @@
-"""The bytes that a lock names, made again."""
+"""`onnxfit rebuild`: the bytes that a lock names, made again.
+
+There is no loop and no verification. The capabilities are settled, and the same bytes need no second check.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -6,89 +9,114 @@ from pathlib import Path
 
 from onnxfit.cache.files import digest, read_chunks
 from onnxfit.conf import capabilities
-from onnxfit.stages.errors import BadInput, OutputsDiffer
+from onnxfit.stages.errors import BadInput, OnnxfitError, OutputsDiffer
 from onnxfit.stages.model import wire
-from onnxfit.stages.samples.records import Samples
 
 from ..config import lock, targets
-from ..config.jobs import Job
+from ..config.jobs import SOLE_COMPONENT, Job
 from ..config.sources import side_file
+from ..execution.tasks import Pending
 from ..report.outputs import Layout
-from ..report.records import Report
+from . import decoder
 from .blocks import quantizer_for
-from .contexts import compiled
-from .decoder import parts_of
+from .components import Component, JointCheck, for_each, has_failed
+from .contexts import compile_contexts
+from .describing import describe
 from .graphs import Variant, optimized
-from .load import Original
-from .parts import Part, for_each, show
-from .results import describe
+from .load import Original, Source
+from .reporting import outcome_of
+from .results import Outcome, QuantizedModel
 from .run import Run
-from .saving import laid_out, product, versions, write
+from .saving import lay_out, product, versions, write, writes
 
 
-async def rebuild(run: Run, job: Job, report: Report, locked: lock.Lock, path: Path) -> None:
-    """No loop and no verification: the capabilities are settled, and the same bytes need no second check."""
-    source = await run.open(job.model, report)
-    if unknown := [name for each in locked.made for name in each.capabilities if name not in capabilities.REGISTRY]:
-        raise BadInput(f"{path}: this onnxfit has no capability {unknown[0]}")
+async def rebuild(run: Run, job: Job, locked: lock.Lock, path: Path) -> Outcome:
+    source = await run.open(job.model)
+    job = _with_rewrite_rules_found(job, locked, path)
+    run.outputs.protect([job.config.optim.rules])
+    _validate(job, source, locked, path)
+
+    components = await for_each(partial(_remake, locked), _components(job, source))
+    if has_failed(components):
+        return outcome_of(job, source, components)
+    if any(each.context for each in locked.components.values()):
+        components = await compile_contexts(run, targets.only(job.config, run.executor), components)
+
+    current = versions(run, job)
+    drift = _differences({name: locked.versions.get(name, each) for name, each in current.items()}, current)
+    if writes(run, components):
+        try:
+            components = await _write_if_the_same(run, components, locked, drift)
+        except OnnxfitError as error:
+            return outcome_of(job, source, components, JointCheck(failure=error))
+    note = f"The bytes are those of the lock, although {drift}." if drift else "The bytes are those of the lock."
+    return outcome_of(job, source, components, notes=[note])
+
+
+def _with_rewrite_rules_found(job: Job, locked: lock.Lock, path: Path) -> Job:
+    """The lock has their path as it was typed, perhaps in another folder."""
     optim = job.config.optim
-    if optim.rules and optim.rules == locked.config.get("optim", {}).get("rules"):  # As typed, in another folder.
-        optim = replace(optim, rules=lock.find(locked.input.rewrite_rules_places, path) or optim.rules)
-        job = job.with_config(replace(job.config, optim=optim))
-    found = lock.describe_input(job.model, source.files, path, side_file(optim.rules))
-    run.outputs.protect([optim.rules])
-    if changed := _differences(_inputs(locked.input), _inputs(found)):
+    if not optim.rules or optim.rules != locked.config.get("optim", {}).get("rules"):
+        return job
+    rules = lock.find(locked.input.rewrite_rules_places, path) or optim.rules
+    return job.with_config(replace(job.config, optim=replace(optim, rules=rules)))
+
+
+def _validate(job: Job, source: Source, locked: lock.Lock, path: Path) -> None:
+    for name in (name for each in locked.components.values() for name in each.capabilities):
+        if name not in capabilities.REGISTRY:
+            raise BadInput(f"{path}: this onnxfit has no capability {name}")
+    current = lock.describe_input(job.model, source.files, path, side_file(job.config.optim.rules))
+    if changed := _differences(_digests_of(locked.input), _digests_of(current)):
         raise OutputsDiffer(f"the input differs from the lock's: {changed}")
-    if bool(locked.prefill) != bool(job.config.decoder.cache_length):
+    if set(locked.components) != set(job.component_names):
         raise BadInput(f"{path}: decoder.cache_length does not go with the number of models that it names")
 
+
+def _components(job: Job, source: Source) -> list[Component]:
     model = source.whole(replace(job, among_others=True))  # It may have been one of a batch, with pins for others.
-    whole = Part(job, report, Variant(Original(model, Samples()), (), [], model))
-    parts = parts_of(job, model) if locked.prefill else [whole]
-    made = {part.name: each for part, each in zip(parts, locked.made, strict=True)}
-    parts = await for_each(partial(_remade, made), parts, report)
-    if locked.context:
-        parts = await compiled(run, parts, targets.only(job.config, run.executor))
-
-    now = versions(run, job)
-    drift, layouts = _differences({name: locked.versions.get(name, each) for name, each in now.items()}, now), []
-    for part in parts:
-        products = (made[part.name].output, made[part.name].context)
-        layouts.append(await laid_out(run, part, [_data_name(each) for each in products]))
-        for what, layout, then in zip(("the model", "the context"), layouts[-1], filter(None, products), strict=False):
-            _compare(what, layout, then, drift)
-    write(run, parts, layouts)
-    show(parts[-1], parts, report)
-    report.notes.append("The bytes are those of the lock" + (f", although {drift}." if drift else "."))
+    if job.config.decoder.cache_length:
+        return decoder.components_of(job, model)
+    return [Component(SOLE_COMPONENT, job, Variant.unchanged(Original(model)))]
 
 
-async def _remade(made: dict[str, lock.Made], part: Part) -> Part:
-    own, config = made[part.name], part.job.config
-    variant = optimized(part.variant.original, capabilities.in_order(own.capabilities), config)
-    if recipe := own.quantization:
-        quantizer = await quantizer_for(variant.model, recipe.calibration, config)
-        variant = replace(variant, model=quantizer.apply(recipe.plan).model)
-    await describe(part.job, variant, part.report)
-    return replace(part, variant=variant)
+async def _remake(locked: lock.Lock, component: Component) -> Component:
+    own, config = locked.components[component.name], component.job.config
+    variant = optimized(component.variant.original, capabilities.in_order(own.capabilities), config)
+    component = replace(component, variant=variant)
+    if own.quantization:
+        quantizer = await quantizer_for(variant.model, Pending(own.quantization.calibration), config)
+        model = quantizer.model_with(own.quantization.plan)
+        component = replace(component, quantized=QuantizedModel(model, own.quantization))
+    return replace(component, description=await describe(variant, component.model, config))
 
 
-def _data_name(then: lock.Product | None) -> str | None:
-    """A model's bytes hold the name of its data file, so that name stays."""
-    return next((name for name in then.data_files if name.endswith(".data")), None) if then else None
+async def _write_if_the_same(run: Run, components: list[Component], locked: lock.Lock, drift: str) -> list[Component]:
+    files = [await lay_out(run, each, locked.components[each.name]) for each in components]
+    for component, own in zip(components, files, strict=True):
+        earlier = locked.components[component.name]
+        _require_the_same("the model", own.model, earlier.output, drift)
+        if own.context and earlier.context:
+            _require_the_same("the context", own.context, earlier.context, drift)
+    return write(run, components, files)
 
 
-def _compare(what: str, layout: Layout, then: lock.Product, drift: str) -> None:
+def _require_the_same(what: str, layout: Layout, earlier: lock.Product, drift: str) -> None:
     digests = {file: digest(wire.chunks(parts)) for file, parts in layout.files.items()}
-    if changed := _differences(*({what: p.digest, **p.data_files} for p in (then, product(layout, digests)))):
+    current = product(layout, digests)
+    changed = _differences({what: earlier.digest, **earlier.data_files}, {what: current.digest, **current.data_files})
+    if changed:
         raise OutputsDiffer(f"the output differs from the lock's: {changed}. Versions that differ: {drift or 'none'}")
-    other = layout.data_file
-    is_foreign = other and other.name != f"{layout.path.name}.data" and other.exists()
-    if other and is_foreign and digest(read_chunks(other)) != digests[other]:
-        raise BadInput(f"{other} holds another model's weights, and this one needs that name; choose another folder")
+    data_file = layout.data_file
+    is_foreign = data_file and data_file.name != f"{layout.path.name}.data" and data_file.exists()
+    if data_file and is_foreign and digest(read_chunks(data_file)) != digests[data_file]:
+        raise BadInput(
+            f"{data_file} holds another model's weights, and this one needs that name; choose another folder"
+        )
 
 
-def _inputs(found: lock.Input) -> dict[str, str]:
-    return {"the model": found.digest, **found.data_files, "the rewrite rules": found.rewrite_rules or "none"}
+def _digests_of(read: lock.Input) -> dict[str, str]:
+    return {"the model": read.digest, **read.data_files, "the rewrite rules": read.rewrite_rules or "none"}
 
 
 def _differences(then: dict[str, str], now: dict[str, str]) -> str:

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from onnxfit.cache.files import partial_file
@@ -12,7 +12,6 @@ from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import SupportLevel
 from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
-from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.providers.records import Target
 
 from .. import credentials
@@ -27,6 +26,7 @@ from ..report.masking import without_credentials
 from ..report.outputs import Outputs, real
 from ..report.records import Report
 from .load import Source, open_source
+from .results import Outcome
 
 TRIES = 3
 """Of a job whose cache is deleted or full."""
@@ -56,38 +56,42 @@ class Run:
     def executor(self) -> executors.Executor:
         return self.cached.executor
 
-    async def open(self, model: str, report: Report, out: Path | None = None) -> Source:
+    async def open(self, model: str, out: Path | None = None) -> Source:
+        """Open a model, keep all outputs off its files, and check that `out` may be written."""
         source = await open_source(model)
         self.outputs.protect(file.path for file in source.files.values())
-        if model == report.model and (path := source.files[THIS_FILE].path) != Path(model):
-            report.model = str(path)
         if out:
             self.outputs.permit(out)
         return source
 
-    def drive(self, recipe: "Recipe", jobs: Sequence[Job], on_report: "Listener") -> None:
-        """`on_report` is called as each job ends, from any thread. A job's failure is in its report."""
+    def drive(self, flow: "JobFlow", jobs: Sequence[Job], on_report: "Listener") -> None:
+        """Run the flow for each job. `on_report` is called as each one ends, from any thread."""
+        graph = Graph[Ending](self.cached, lambda ending: on_report(*ending))
+        graph.run(self._to_its_end(flow, job) for job in jobs)
 
-        async def guarded(job: Job, tries: int = TRIES) -> tuple[Job, Report, OnnxfitError | None]:
-            report, failure = Report(job.model, job.point.overrides, name=job.name), None
-            try:
-                await recipe(self, job, report)
-            except Lost:  # What was built on it is now a miss.
-                return await guarded(job, tries)
-            except WouldRun:
-                report.notes.append("What comes after these tasks depends on their results.")
-            except Exception as error:
-                failure = mishaps.explain(self.cached.store, error)
-                goes_on = tries > 1 and not self.executor.is_closed
-                if goes_on and isinstance(failure, mishaps.Mishap) and failure.mend(self.cached.store):
-                    self.cached.failures.clear()
-                    return await guarded(job, tries - 1)
-                credentials.mask_error(failure, masking.secrets_of(job.config))
-                report.exit_code, report.error = failure.exit_code, str(failure)
-            report.notes += _remote_notes(self.cached.store.remote)
-            return job, without_credentials(report, job.config), failure
+    async def _to_its_end(self, flow: "JobFlow", job: Job, tries: int = TRIES) -> "Ending":
+        """Run one job, and again if the cache was to blame for its failure."""
+        try:
+            outcome = await flow(self, job)
+        except Lost:  # What was built on it is now a miss.
+            return await self._to_its_end(flow, job, tries)
+        except WouldRun:
+            note = "What comes after these tasks depends on their results."
+            outcome = Outcome(Report(job.model, job.point.overrides, name=job.name, notes=[note]))
+        except Exception as error:
+            outcome = Outcome(Report(job.model, job.point.overrides, name=job.name), error)
 
-        Graph[tuple[Job, Report, OnnxfitError | None]](self.cached, lambda end: on_report(*end)).run(map(guarded, jobs))
+        report, failure = outcome.report, None
+        if outcome.error:
+            failure = mishaps.explain(self.cached.store, outcome.error)
+            may_retry = tries > 1 and not self.executor.is_closed
+            if may_retry and isinstance(failure, mishaps.Mishap) and failure.mend(self.cached.store):
+                self.cached.failures.clear()
+                return await self._to_its_end(flow, job, tries - 1)
+            credentials.mask_error(failure, masking.secrets_of(job.config))
+            report = replace(report, exit_code=failure.exit_code, error=str(failure))
+        report = replace(report, notes=[*report.notes, *_remote_notes(self.cached.store.remote)])
+        return job, without_credentials(report, job.config), failure
 
     def protect(self, inputs: Inputs, jobs: Sequence[Job], summaries: Sequence[Path] = ()) -> None:
         """Keep all outputs off the inputs. Call it before `drive`, with the files that are written after the jobs.
@@ -111,8 +115,9 @@ class Run:
         Graph[None](self.cached, lambda _: None).run(map(protect_weights, near))
 
 
-Recipe = Callable[[Run, Job, Report], Flow[None]]
-"""A flow fills in the job's report as it goes, so that what it found survives a later failure."""
+JobFlow = Callable[[Run, Job], Flow[Outcome]]
+"""What a command does for one job."""
+Ending = tuple[Job, Report, OnnxfitError | None]
 Listener = Callable[[Job, Report, OnnxfitError | None], None]
 
 

@@ -1,10 +1,11 @@
 """Writing the models of a job and the lock that names them, all or none."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from onnxfit.stages.model.records import Model
 from onnxfit.stages.runtime import installed
 
 from ..config import fields, lock, targets
@@ -14,68 +15,103 @@ from ..execution import closure
 from ..execution.tasks import Stage, Task, compute
 from ..report.outputs import Layout, LockFile
 from . import catalog
+from .components import Component, has_failed
 from .load import Source
-from .parts import Part
+from .results import Saved
 from .run import Run
 
-
-async def laid_out(run: Run, part: Part, data_names: Sequence[str | None] = (None, None)) -> list[Layout]:
-    """The files of its model, and then those of its context. There are none if the job writes nothing."""
-    out, model = part.job.out, await compute(part.variant.model)
-    if out is None or run.cached.dry_run:
-        return []
-    models = {out: model, context_path(out): part.context}
-    return [
-        run.outputs.layout(each, path, part.job.config.save.external_data, name)
-        for (path, each), name in zip(models.items(), data_names, strict=True)
-        if each
-    ]
+DECISIVE_STAGES: tuple[Stage[..., Any], ...] = (
+    *(catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery),
+    *(catalog.upgrade, catalog.partition, catalog.quantize, catalog.step),
+)
+"""Their code decides the bytes of a result."""
 
 
-def write(run: Run, parts: Sequence[Part], layouts: Sequence[list[Layout]], lock_file: LockFile | None = None) -> None:
-    """Save the files of all parts together, and name them in the reports."""
-    run.outputs.save(*(each for own in layouts for each in own), lock=lock_file)
-    for report, own in zip((part.report for part in parts), layouts, strict=True):
-        report.files += [str(path) for each in own for path in reversed(each.files)]
-        if own and report.output:
-            report.output = replace(report.output, path=str(own[0].path))
-        if own and report.context:
-            report.context = replace(report.context, path=str(own[1].path))
+@dataclass(frozen=True)
+class ComponentFiles:
+    """Where a component's bytes will go."""
+
+    model: Layout
+    context: Layout | None
+
+    @property
+    def layouts(self) -> list[Layout]:
+        return [self.model, self.context] if self.context else [self.model]
 
 
-async def save_with_lock(run: Run, job: Job, source: Source, parts: Sequence[Part]) -> None:
-    layouts = [await laid_out(run, part) for part in parts]
-    if job.out is None or run.cached.dry_run:
-        return
+def writes(run: Run, components: Sequence[Component]) -> bool:
+    return not (run.cached.dry_run or has_failed(components)) and all(each.job.out for each in components)
+
+
+async def save(run: Run, components: Sequence[Component]) -> list[Component]:
+    if not writes(run, components):
+        return list(components)
+    return write(run, components, [await lay_out(run, each) for each in components])
+
+
+async def save_with_lock(run: Run, job: Job, source: Source, components: Sequence[Component]) -> list[Component]:
+    if job.out is None or not writes(run, components):
+        return list(components)
+    files = [await lay_out(run, each) for each in components]
     path = lock_path(job.out)
 
     def lock_text(digests: Mapping[Path, str]) -> str:
-        made = []
-        for part, part_layouts in zip(parts, layouts, strict=True):
-            output, *context = (product(layout, digests) for layout in part_layouts)
-            made.append(lock.Made([*part.variant.capabilities], output, part.recipe, *context))
+        locked = {each.name: _locked(each, own, digests) for each, own in zip(components, files, strict=True)}
         read = lock.describe_input(job.model, source.files, path, side_file(job.config.optim.rules))
-        return lock.Lock.of(read, made, versions(run, job), fields.portable(job.config)).dumps()
+        return lock.Lock(lock.LOCK_FORMAT, read, locked, versions(run, job), fields.portable(job.config)).dumps()
 
-    write(run, parts, layouts, LockFile(path, lock_text))
-    parts[-1].report.files.append(str(path))
+    *others, last = write(run, components, files, LockFile(path, lock_text))
+    return [*others, replace(last, saved=replace(last.saved, files=[*last.saved.files, str(path)]))]
 
 
-def product(layout: Layout, digests: Mapping[Path, str]) -> lock.Product:
-    return lock.Product(
-        digests[layout.path], {path.name: digests[path] for path in layout.files if path != layout.path}
+async def lay_out(run: Run, component: Component, locked: lock.LockedComponent | None = None) -> ComponentFiles:
+    """A model's bytes hold the name of its data file. So a rebuild keeps the names that are `locked`."""
+    out = component.job.out
+    assert out
+
+    def layout(model: Model, path: Path, earlier: lock.Product | None) -> Layout:
+        data_name = next((name for name in earlier.data_files if name.endswith(".data")), None) if earlier else None
+        return run.outputs.layout(model, path, component.job.config.save.external_data, data_name)
+
+    model = layout(await compute(component.model), out, locked.output if locked else None)
+    if component.context is None:
+        return ComponentFiles(model, None)
+    return ComponentFiles(model, layout(component.context.model, context_path(out), locked.context if locked else None))
+
+
+def write(
+    run: Run, components: Sequence[Component], files: Sequence[ComponentFiles], lock_file: LockFile | None = None
+) -> list[Component]:
+    """Save the files of all components in one transaction."""
+    run.outputs.save(*(layout for each in files for layout in each.layouts), lock=lock_file)
+    return [replace(component, saved=_saved(own)) for component, own in zip(components, files, strict=True)]
+
+
+def _saved(files: ComponentFiles) -> Saved:
+    paths = [str(path) for layout in files.layouts for path in reversed(layout.files)]
+    return Saved(str(files.model.path), str(files.context.path) if files.context else None, paths)
+
+
+def _locked(component: Component, files: ComponentFiles, digests: Mapping[Path, str]) -> lock.LockedComponent:
+    return lock.LockedComponent(
+        capabilities=[*component.variant.capabilities],
+        output=product(files.model, digests),
+        quantization=component.quantized.locked if component.quantized else None,
+        context=product(files.context, digests) if files.context else None,
     )
 
 
+def product(layout: Layout, digests: Mapping[Path, str]) -> lock.Product:
+    data_files = {path.name: digests[path] for path in layout.files if path != layout.path}
+    return lock.Product(digests[layout.path], data_files)
+
+
 def versions(run: Run, job: Job) -> dict[str, str]:
-    """Of all that decides the bytes of a result, for its lock."""
-    stages: tuple[Stage[..., Any], ...]
-    stages = (catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery)
-    stages += (catalog.upgrade, catalog.partition, catalog.quantize, catalog.step)
-    code = closure.digest(*(stage.module for stage in stages), "onnxfit.stages.model.save")
-    found = {**installed.versions(["onnxfit", *catalog.RUNTIME.libraries]), "onnxfit's stages": code[:16]}
-    if job.config.save.context:
-        compiler = targets.installation(targets.only(job.config, run.executor), job.config, run.executor)
-        platform = run.executor.platform(Task(catalog.context, {"provider": compiler}))
-        return {**run.executor.versions(compiler), "the compiler's platform": platform, **found}
-    return found
+    """The versions of all that decides the bytes of a result, for its lock."""
+    code = closure.digest(*(stage.module for stage in DECISIVE_STAGES), "onnxfit.stages.model.save")
+    ours = {**installed.versions(["onnxfit", *catalog.RUNTIME.libraries]), "onnxfit's stages": code[:16]}
+    if not job.config.save.context:
+        return ours
+    compiler = targets.installation(targets.only(job.config, run.executor), job.config, run.executor)
+    platform = run.executor.platform(Task(catalog.context, {"provider": compiler}))
+    return {**run.executor.versions(compiler), "the compiler's platform": platform, **ours}

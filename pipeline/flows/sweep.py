@@ -5,19 +5,17 @@ from dataclasses import replace
 
 from ..config.jobs import Job
 from ..report import batches
-from .run import Recipe, Run, Saving
+from .run import JobFlow, Run, Saving
 
 
-def with_runners_up(run: Run, recipe: Recipe, jobs: Sequence[Job]) -> Sequence[Job]:
+def with_runners_up(run: Run, flow: JobFlow, jobs: Sequence[Job]) -> Sequence[Job]:
     """Run the jobs without writing or trying anything, to learn which is best. They are then all in the cache."""
     tried = [job for job in jobs if job.config.verify.enabled and job.config.verify.on_device == "auto"]
     if run.cached.dry_run or not any(job.point.swept for job in tried):
         return jobs
     entries: list[batches.Entry] = []
     quiet = [replace(job, out=None, is_runner_up=True) for job in jobs]
-    replace(run, saving=Saving()).drive(
-        recipe, quiet, lambda job, report, _: entries.append((job, batches.slim(report)))
-    )
+    replace(run, saving=Saving()).drive(flow, quiet, lambda job, report, _: entries.append((job, batches.slim(report))))
     best = batches.best_point(sorted(entries, key=lambda entry: entry[0].place))
     # Points that gave the very same model share its fate, at no cost.
     results = {

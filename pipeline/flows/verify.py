@@ -1,50 +1,71 @@
+"""`onnxfit verify`: two models on the CPU, or one on the device and on the CPU."""
+
 from dataclasses import replace
 
-from onnxfit.stages.errors import BadInput
+from onnxfit.stages.errors import BadInput, OutputsDiffer
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.verify.records import Verification
 
 from ..config import data, targets
 from ..config.jobs import Job
-from ..execution.tasks import compute
+from ..execution.tasks import Pending, compute
 from ..report.records import Report
-from .device import check_on_device
-from .graphs import compared, diverging
+from .device import Device
+from .graphs import compared, first_divergence
 from .load import Original, with_samples
+from .results import DeviceTrial, Outcome
 from .run import Run
 
 
-async def verify(run: Run, job: Job, report: Report, other: str | None) -> None:
-    """Without `other`, the model on the device against itself on the CPU."""
+async def verify(run: Run, job: Job, other: str | None) -> Outcome:
     config = job.config
     if other is None and config.verify.on_device is False:
         raise BadInput("with one model there is only the device to compare with; name another, or leave it on")
-    original = await with_samples((await run.open(job.model, report)).whole(job), job, run.outputs, report)
+    source = await run.open(job.model)
+    original = await with_samples(source.whole(job), job, run.outputs)
     if other is None:
-        return await _alone(run, job, original, report)
-    try:  # The other model may have been pinned already.
-        await compute(model := (await run.open(other, report)).whole(replace(job, among_others=True)))
-    except BadInput as error:
-        raise BadInput(f"{other}: {str(error).removeprefix(f'{other}: ')}") from None
-    found = await compute(compared(original, model, config))
-    first = await compute(diverging(original, model, config)) if found.passed is False else None
-    report.verification, report.exit_code = replace(found, first_divergence=first), int(not found.passed)
-    if config.verify.on_device is True:
-        await _on_device(run, job, original, model, report)
-    return None
+        trial = await _on_device(run, job, original, original.model)
+        verification = _verdict_of_the_device(trial, job)
+        passed = trial.check is not None and trial.check.passed
+    else:
+        model = await _open_other(run, job, other)
+        verification = await _on_cpu(original, model, job)
+        trial = await _on_device(run, job, original, model) if config.verify.on_device is True else DeviceTrial()
+        passed = bool(verification.passed) and not trial.skipped
+    report = Report(
+        model=source.name,
+        overrides=job.point.overrides,
+        name=job.name,
+        exit_code=int(not passed),
+        verification=trial.added_to(verification),
+        files=[*trial.files],
+        notes=[*original.notes],
+    )
+    return Outcome(report, OutputsDiffer(trial.failure) if trial.failure else None)
 
 
-async def _alone(run: Run, job: Job, original: Original, report: Report) -> None:
-    inputs = "data" if data.has_data(job.config) else "seeded"
-    report.verification = Verification(None, reason="there is no other model", inputs=inputs)
+async def _open_other(run: Run, job: Job, path: str) -> Pending[Model]:
     try:
-        await _on_device(run, job, original, original.model, report)
-    finally:
-        if device := report.verification.device:
-            report.verification = replace(report.verification, passed=device.passed, reason=device.reason)
+        model = (await run.open(path)).whole(replace(job, among_others=True))  # It may have been pinned already.
+        await compute(model)
+    except BadInput as error:
+        raise BadInput(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+    return model
 
 
-async def _on_device(run: Run, job: Job, original: Original, model: Model, report: Report) -> None:
-    """It was asked for, so it is a finding if it cannot be tried."""
-    await check_on_device(run, job, original, model, targets.only(job.config, run.executor), report, is_asked=True)
-    report.exit_code |= bool(report.verification and report.verification.device_skipped)
+async def _on_cpu(original: Original, model: Pending[Model], job: Job) -> Verification:
+    verification = await compute(compared(original, model, job.config))
+    if verification.passed is False:
+        return replace(verification, first_divergence=await compute(first_divergence(original, model, job.config)))
+    return verification
+
+
+async def _on_device(run: Run, job: Job, original: Original, model: Pending[Model]) -> DeviceTrial:
+    return await Device(run, job, targets.only(job.config, run.executor), original, is_asked=True).check(model)
+
+
+def _verdict_of_the_device(trial: DeviceTrial, job: Job) -> Verification:
+    inputs = "data" if data.has_data(job.config) else "seeded"
+    if trial.check is None:
+        return Verification(None, reason="there is no other model", inputs=inputs)
+    return Verification(trial.check.passed, reason=trial.check.reason, inputs=inputs)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 
-from onnxfit.stages.analyze.records import Analysis, Score
+from onnxfit.stages.analyze.records import Analysis, CauseKind, Score
 
 from ..config.compose import Point
 from ..config.jobs import Job
@@ -16,9 +16,10 @@ Entry = tuple[Job, Report]
 
 
 def slim(report: Report) -> Report:
-    """Without the lists that grow with the model, so that a batch of any size fits in memory."""
+    """Leave out the lists that grow with the model, so that a batch of any size fits in memory."""
     analysis = [replace(each, nodes=(), patterns=(), disagreements=()) for each in report.analysis]
-    return replace(report, analysis=analysis, before=report.before and replace(report.before, nodes=(), patterns=()))
+    before = report.before and replace(report.before, nodes=(), patterns=())
+    return replace(report, analysis=analysis, before=before, by_component={})
 
 
 @dataclass(frozen=True)
@@ -146,11 +147,11 @@ def shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
     for analysis in (analysis for _, report in entries for analysis in report.analysis):
         own = defaultdict[tuple[str, str, bool], int](int)
         for cause in (cause for cause in analysis.causes if cause.level.severity):
-            is_pin = cause.kind == "dynamic_input"
+            is_pin = cause.kind == CauseKind.DYNAMIC_INPUT
             named = (
                 ("Dynamic input dimensions", "+shapes.NAME=SIZE") if is_pin else (cause.current, " ".join(cause.fix))
             )
-            own[*named, is_pin or cause.kind.endswith("_shape")] += cause.nodes
+            own[*named, cause.kind.is_shape] += cause.nodes
         for key, nodes in own.items():
             tally[f"{analysis.ep}/{analysis.device}", *key].append((len(own) == 1, nodes))
     causes = [

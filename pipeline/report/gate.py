@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -15,7 +15,7 @@ from onnxfit.stages.analyze.records import Analysis, Lint, SupportLevel
 from onnxfit.stages.errors import BadInput, one_line
 
 from ..config.jobs import Job
-from .records import SCHEMA_VERSION, Gate, Report
+from .records import SCHEMA_VERSION, Gate
 
 MAX_BYTES = 1 << 30
 NAMED = 3
@@ -58,17 +58,19 @@ def baseline(job: Job) -> list[EarlierJob]:
     return _read(path, stamp(path)) if path else []
 
 
-def judge(job: Job, report: Report, is_build: bool = False) -> Gate:
+def judge(job: Job, model: str, analyses: Sequence[Analysis], is_build: bool = False) -> Gate:
+    """`model` is the path by which the baseline is searched."""
     budget = 0 if is_build and job.config.build.strict else job.config.gate.max_fallback
-    earlier, findings = _counterparts(job, report.model), list[str]()
-    for now in report.analysis:
+    earlier = _counterparts(job, model)
+    findings: list[str] = []
+    for now in analyses:
         alike = (each for each in earlier if (each.ep, each.device) == (now.ep, now.device))
         then = next((each for each in alike if each.chip in (None, now.chip)), None)
-        own = [*_worse(then, now)] if then else []
+        regressions = [*_worse(then, now)] if then else []
         if budget is not None or not then:
-            new = " (it is not in the baseline)" if job.config.gate.baseline and not then else ""
-            own += [finding + new for finding in _beyond(now, budget or 0, may_have_errors=bool(then))]
-        findings += [f"on {now.ep}/{now.device}, {finding}" for finding in own]
+            remark = " (it is not in the baseline)" if job.config.gate.baseline and not then else ""
+            regressions += [finding + remark for finding in _beyond(now, budget or 0, may_have_errors=bool(then))]
+        findings += [f"on {now.ep}/{now.device}, {finding}" for finding in regressions]
     return Gate(not findings, tuple(findings))
 
 

@@ -31,4 +31,6 @@ def _masked(field_name: str, value: Any, secrets: Collection[str]) -> Any:
         return type(value)(_masked(field_name, item, secrets) for item in value)
     if field_name == "provider_options":
         return masking.masked("ep.options", value)
+    if field_name == "by_component":
+        return {name: _masked("", item, secrets) for name, item in value.items()}
     return mask_text(value, secrets) if field_name in PROSE and isinstance(value, str) else value

@@ -41,7 +41,6 @@ class Round:
     partitions: int
     lint: Lint
     causes: tuple[Cause, ...]
-    kept: bool
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ class Decoder:
     decode: str | None
     cache_length: int
     shown: str
-    """The one of the two that the rest of the report is about: the worse."""
+    """The one of the two that the report's other fields are about: the worse."""
     steps: tuple[DecoderStep, ...]
     generation: Generation | None
 
@@ -143,7 +142,25 @@ class Gate:
     """What is worse than in the baseline, or beyond the budget."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class ComponentReport:
+    """What is known of one of the models that a job makes. `Report` has the same fields."""
+
+    analysis: list[Analysis]
+    output: Output | None
+    verification: Verification | None
+    before: Analysis | None
+    rounds: list[Round]
+    pipes: list[Change]
+    latency: Latency | None
+    partition: Blocks | None
+    partition_before: Blocks | None
+    quantization: Quantization | None
+    context: Context | None
+    gate: Gate | None
+
+
+@dataclass(frozen=True)
 class Report:
     model: str
     overrides: tuple[str, ...]
@@ -172,3 +189,7 @@ class Report:
     gate: Gate | None = None
     name: str = ""
     """The model's, within its batch."""
+    components: dict[str, str] = field(default_factory=dict)
+    """The path of each model that was written, by its name."""
+    by_component: dict[str, ComponentReport] = field(default_factory=dict)
+    """If the job makes several models. The fields above are then about the worst of them."""

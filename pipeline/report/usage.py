@@ -4,44 +4,59 @@ from collections.abc import Collection, Mapping
 
 from onnxfit.stages.providers.records import Target
 
-from .records import Report
+from ..config.jobs import SOLE_COMPONENT
+from .records import ComponentReport
 
 
-def usage(target: Target, reports: Mapping[str, Report], installed: Collection[str]) -> str | None:
-    """A session for each report, called by its name. None if nothing was written.
+def usage(target: Target, components: Mapping[str, ComponentReport], installed: Collection[str]) -> str | None:
+    """Open a session for each component, in a variable of its name. None if nothing was written.
 
     A provider that cannot start leaves everything to the CPU without a word. So where nothing falls back, the lines
     forbid that, and elsewhere they check that the provider is in use.
     """
-    paths = {name or "session": each.path for name, own in reports.items() if (each := own.context or own.output)}
+    paths = {"session" if name == SOLE_COMPONENT else name: _path_of(each) for name, each in components.items()}
     if not all(paths.values()):
         return None
-    entry, name = target.entry, repr(target.entry.runtime_name)
-    is_plugin = entry.plugin and entry.built_into not in installed
-    options = target.provider_options if is_plugin else target.device_options | target.provider_options
-    given = [f"{key!r}: plugin.{function}()" for key, function in entry.plugin_paths.items()]
-    settings = "{" + ", ".join([*given, *(f"{k!r}: {v!r}" for k, v in options.items())]) + "}"
-    lines = ["import onnxruntime as ort"]
-    if is_plugin:
-        lines += [
-            f"import {entry.plugin} as plugin",
-            f"ort.register_execution_provider_library({name}, plugin.get_library_path())",
-            f"devices = [each for each in ort.get_ep_devices() if each.ep_name == {name}]",
-            *[f"devices = [each for each in devices if each.device.type.name == {target.hardware!r}][:1]"]
-            * bool(target.hardware),
-            "options = ort.SessionOptions()",
-            f"options.add_provider_for_devices(devices, {settings})",
-        ]
-    else:
-        lines += ["options = ort.SessionOptions()", f"providers = [({name}, {settings})]"]
-    if any(own.context and own.context.shared for own in reports.values()):
+    is_plugin = bool(target.entry.plugin) and target.entry.built_into not in installed
+    is_whole = all(analysis.lint.passed for each in components.values() for analysis in each.analysis)
+
+    lines = ["import onnxruntime as ort", *(_plugin_setup(target) if is_plugin else _built_in_setup(target))]
+    if any(each.context and each.context.shared for each in components.values()):
         lines.append("options.add_session_config_entry('ep.share_ep_contexts', '1')")
-    is_whole = all(each.lint.passed for own in reports.values() for each in own.analysis)
     if is_whole and not target.is_reference:
         lines.append("options.add_session_config_entry('session.disable_cpu_ep_fallback', '1')")
-    rest = "options" if is_plugin else "options, providers"
+    arguments = "options" if is_plugin else "options, providers"
     for session, path in paths.items():
-        lines.append(f"{session} = ort.InferenceSession({path!r}, {rest}, enable_fallback=0)")
+        lines.append(f"{session} = ort.InferenceSession({path!r}, {arguments}, enable_fallback=0)")
         if not is_whole:
-            lines.append(f"assert {name} in {session}.get_providers()")
+            lines.append(f"assert {target.entry.runtime_name!r} in {session}.get_providers()")
     return "\n".join(lines)
+
+
+def _path_of(component: ComponentReport) -> str | None:
+    written = component.context or component.output
+    return written.path if written else None
+
+
+def _plugin_setup(target: Target) -> list[str]:
+    name = target.entry.runtime_name
+    lines = [
+        f"import {target.entry.plugin} as plugin",
+        f"ort.register_execution_provider_library({name!r}, plugin.get_library_path())",
+        f"devices = [each for each in ort.get_ep_devices() if each.ep_name == {name!r}]",
+    ]
+    if target.hardware:
+        lines.append(f"devices = [each for each in devices if each.device.type.name == {target.hardware!r}][:1]")
+    options = _options_literal(target, target.provider_options)
+    return [*lines, "options = ort.SessionOptions()", f"options.add_provider_for_devices(devices, {options})"]
+
+
+def _built_in_setup(target: Target) -> list[str]:
+    options = _options_literal(target, target.device_options | target.provider_options)
+    return ["options = ort.SessionOptions()", f"providers = [({target.entry.runtime_name!r}, {options})]"]
+
+
+def _options_literal(target: Target, options: Mapping[str, str]) -> str:
+    items = [f"{key!r}: plugin.{function}()" for key, function in target.entry.plugin_paths.items()]
+    items += [f"{key!r}: {value!r}" for key, value in options.items()]
+    return "{" + ", ".join(items) + "}"

@@ -1,20 +1,39 @@
-"""Put the findings in terms of the user's own nodes."""
+"""Put the findings, which are about the graph as ONNX Runtime loads it, in terms of the user's own nodes."""
 
-import json
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from onnxfit.conf.capabilities import REGISTRY
 
 from ..providers.records import Target
 from ..workspace import Workspace
-from . import records
-from .records import Advice, Analysis, Cause, Findings, Information, NodeVerdict, Patterns, Resolved, SupportLevel
+from . import fixes
+from .records import (
+    Advice,
+    Analysis,
+    Cause,
+    CauseKind,
+    Disagreement,
+    Findings,
+    Fix,
+    Information,
+    Lint,
+    NodeVerdict,
+    Obstruction,
+    Patterns,
+    PatternVerdict,
+    Resolved,
+    Suggestions,
+    SupportLevel,
+    Verdict,
+    worst,
+)
 
 EXAMPLES = 3
-FIXED_CACHE = "decoder.cache_length=512"
+REMOVED = "ONNX Runtime folds or removes it at load."
+DUPLICATE = "ONNX Runtime refuses a graph in which nodes share a name. `onnxfit optimize` renames them."
 
 
 def aggregate(
@@ -23,130 +42,163 @@ def aggregate(
     resolved: Resolved,
     patterns: Patterns,
     findings: Findings,
-    suggestions: records.Suggestions,
+    suggestions: Suggestions,
     advice: Advice | None,
 ) -> Analysis:
-    def named(text: str) -> str:
-        return re.sub(r"@(\d+)@(#\d+)?", lambda found: label(int(found[1])), text)
-
-    def label(place: int) -> str:
-        return patterns.names[place] or f"{patterns.op_types[place]} #{place}"
-
-    removed = records.Verdict(SupportLevel.SUPPORTED, findings.source, "ONNX Runtime folds or removes it at load.")
-    verdicts = [removed] * len(patterns.names)
-    blame: dict[int, int] = {}
-    cause_of = {
-        name: place for place, cause in enumerate(findings.obstructions) if not cause.is_risk for name in cause.nodes
-    }
-    for name, verdict in findings.verdicts.items():
-        for place in resolved.origins[name]:
-            if verdicts[place] is removed or verdict.level.severity > verdicts[place].level.severity:
-                verdicts[place] = verdict
-                blame |= {place: cause_of[name]} if name in cause_of else {}
-
-    causes = []
-    for place, found in enumerate(findings.obstructions):
-        members = sorted({member for name in found.nodes for member in resolved.origins[name]})
-        cures = [name for name, eased in advice.cures.items() if place in eased] if advice else []
-        if found.is_risk and not findings.has_ranges:  # Autoconf has nothing to judge a repair by.
-            cures = [name for name, each in REGISTRY.items() if found.symptom in each.cures][:1]
-        examples = dict.fromkeys(
-            (found.kind != records.HALF_PRECISION and patterns.modules.get(m)) or label(m) for m in members
-        )
-        fix = (*_pins(found, suggestions), *(f"--enable-{name}" for name in cures))
-        fix += tuple(found.target.split()) if found.summary in (records.EDGES, records.FLOATS) else ()
-        remedy = (
-            " ".join(REGISTRY[name].description for name in cures) or found.target or _any_equivalent(found, target)
-        )
-        sizes = (len(members), found.cost, tuple(examples)[:EXAMPLES])
-        causes.append(
-            Cause(found.kind, found.level, found.summary, remedy, named(found.reason), *sizes, fix, found.value)
-        )
-    if twins := resolved.duplicate_names:
-        reason = "ONNX Runtime refuses a graph in which nodes share a name. `onnxfit optimize` renames them."
-        level, names = SupportLevel.UNSUPPORTED, tuple(dict.fromkeys(map(label, twins)))[:EXAMPLES]
-        for place in twins:
-            verdicts[place], blame[place] = records.Verdict(level, findings.source, reason), len(causes)
-        causes.append(Cause("error", level, "Duplicate node names", "unique names", reason, len(twins), 0, names, ()))
-
-    nodes = tuple(
-        NodeVerdict(name, op_type, v.level, v.source, named(v.reason), patterns.modules.get(place), blame.get(place))
-        for place, (name, op_type, v) in enumerate(zip(patterns.names, patterns.op_types, verdicts, strict=True))
-    )
-    counts = Counter(node.level for node in nodes)
-    errors, warnings, unknown = (counts[SupportLevel[name]] for name in ("UNSUPPORTED", "PARTIAL", "UNKNOWN"))
-    recommendations = [
-        Information("recommendation", f"Current pattern: {cause.current}. Target pattern: {cause.target}")
-        for cause in causes
-        if cause.target and cause.level != SupportLevel.SUPPORTED
+    model = UserModel(resolved, patterns)
+    causes = [
+        model.cause(obstruction, fixes.fix_for(place, findings, suggestions, advice), target)
+        for place, obstruction in enumerate(findings.obstructions)
     ]
-    said = (*advice.information, *findings.information) if advice else ()
-    remarks = [Information(each.validator, named(each.message)) for each in said]
-    remarks += [
-        Information(
-            "values", f"A branch or a shape hangs on the input {name}. {_word('values', name, value)} fixes it."
-        )
-        for name, value in suggestions.values.items()
-        if findings.score.fallback
-    ]
-    if suggestions.shapes and not suggestions.has_run and any(each.kind == "dynamic_input" for each in causes):
-        remarks.append(Information("shapes", "onnxfit found no sizes that it runs with. Each SIZE is yours to choose."))
-    if suggestions.is_decoder:
-        remarks.append(Information("decoder", f"Its past grows. {FIXED_CACHE} builds two models of fixed shapes."))
-    unopened = f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {resolved.error}"
-    notes = [unopened] * bool(resolved.error and "EPContext" not in patterns.op_types)
-    overruled = {place: level for name, level in findings.overruled.items() for place in resolved.origins[name]}
+    if resolved.duplicate_names:
+        causes.append(model.duplicate_names())
+    nodes = model.node_verdicts(findings)
+    information = [*_information(model, findings, suggestions, advice, causes)] if advice else []
     return Analysis(
-        score=replace(findings.score, errors=findings.score.errors + len(twins)),
+        score=replace(findings.score, errors=findings.score.errors + len(resolved.duplicate_names)),
         ep=target.provider,
         device=target.device,
         chip=target.chip.name if target.chip else None,
         source=findings.source,
         basis=findings.basis,
         partitions=findings.partitions,
-        lint=records.Lint(errors, warnings, unknown, passed=not any(cause.level.severity for cause in causes)),
+        lint=_lint(nodes, causes),
         causes=tuple(causes),
         nodes=nodes,
-        patterns=tuple(
-            records.PatternVerdict(
-                found.kind,
-                found.form,
-                tuple(patterns.names[place] for place in found.nodes),
-                records.worst(nodes[place].level for place in found.nodes),
-                patterns.modules.get(found.nodes[-1]),
-            )
-            for found in patterns.found
-            if found.reason is None
-        ),
-        information=(*remarks, *recommendations) if advice else (),
+        patterns=model.pattern_verdicts(nodes),
+        information=tuple(information),
         optimization_config={REGISTRY[name].key: True for name in advice.cures} if advice else None,
-        disagreements=tuple(
-            records.Disagreement(nodes[place].name, nodes[place].op_type, level, nodes[place].level)
-            for place, level in sorted(overruled.items())
-            if level != nodes[place].level
-        ),
-        notes=tuple(map(named, (*notes, *findings.notes))),
+        disagreements=model.disagreements(nodes, findings),
+        notes=tuple(map(model.with_names, (*_load_notes(resolved, patterns), *findings.notes))),
     )
 
 
-def _pins(found: records.Obstruction, suggestions: records.Suggestions) -> list[str]:
+@dataclass(frozen=True)
+class UserModel:
+    """The model as the user wrote it. Its nodes go by their places, since their names may be empty or the same."""
+
+    resolved: Resolved
+    patterns: Patterns
+
+    def label(self, place: int) -> str:
+        return self.patterns.names[place] or f"{self.patterns.op_types[place]} #{place}"
+
+    def with_names(self, text: str) -> str:
+        """Replace the names that nodes have in the resolved graph, such as @12@, by the user's."""
+        return re.sub(r"@(\d+)@(#\d+)?", lambda match: self.label(int(match[1])), text)
+
+    def cause(self, obstruction: Obstruction, fix: Fix, target: Target) -> Cause:
+        places = sorted({place for name in obstruction.nodes for place in self.resolved.origins[name]})
+        modules = {} if obstruction.kind == CauseKind.HALF_PRECISION else self.patterns.modules
+        examples = dict.fromkeys(modules.get(place) or self.label(place) for place in places)
+        return Cause(
+            kind=obstruction.kind,
+            level=obstruction.level,
+            current=obstruction.summary,
+            target=_remedy(obstruction, fix, target),
+            reason=self.with_names(obstruction.reason),
+            nodes=len(places),
+            partitions=obstruction.cost,
+            examples=tuple(examples)[:EXAMPLES],
+            fix=fixes.arguments(fix),
+            value=obstruction.value,
+            changes=fix,
+        )
+
+    def duplicate_names(self) -> Cause:
+        places = self.resolved.duplicate_names
+        return Cause(
+            kind=CauseKind.ERROR,
+            level=SupportLevel.UNSUPPORTED,
+            current="Duplicate node names",
+            target="unique names",
+            reason=DUPLICATE,
+            nodes=len(places),
+            partitions=0,
+            examples=tuple(dict.fromkeys(map(self.label, places)))[:EXAMPLES],
+            fix=(),
+        )
+
+    def node_verdicts(self, findings: Findings) -> tuple[NodeVerdict, ...]:
+        """Each node gets the worst verdict among the resolved nodes that it became."""
+        obstructions = findings.obstructions
+        cause_of = {name: at for at, each in enumerate(obstructions) if not each.is_risk for name in each.nodes}
+        verdicts: dict[int, tuple[Verdict, int | None]] = {}
+        for name, verdict in findings.verdicts.items():
+            for place in self.resolved.origins[name]:
+                if place not in verdicts or verdict.level.severity > verdicts[place][0].level.severity:
+                    verdicts[place] = verdict, cause_of.get(name)
+        for place in self.resolved.duplicate_names:
+            verdicts[place] = Verdict(SupportLevel.UNSUPPORTED, findings.source, DUPLICATE), len(obstructions)
+
+        removed = Verdict(SupportLevel.SUPPORTED, findings.source, REMOVED)
+        nodes = []
+        for place, (name, op_type) in enumerate(zip(self.patterns.names, self.patterns.op_types, strict=True)):
+            verdict, cause = verdicts.get(place, (removed, None))
+            reason, module = self.with_names(verdict.reason), self.patterns.modules.get(place)
+            nodes.append(NodeVerdict(name, op_type, verdict.level, verdict.source, reason, module, cause))
+        return tuple(nodes)
+
+    def pattern_verdicts(self, nodes: Sequence[NodeVerdict]) -> tuple[PatternVerdict, ...]:
+        return tuple(
+            PatternVerdict(
+                kind=match.kind,
+                form=match.form,
+                nodes=tuple(self.patterns.names[place] for place in match.nodes),
+                level=worst(nodes[place].level for place in match.nodes),
+                module=self.patterns.modules.get(match.nodes[-1]),
+            )
+            for match in self.patterns.found
+            if match.reason is None
+        )
+
+    def disagreements(self, nodes: Sequence[NodeVerdict], findings: Findings) -> tuple[Disagreement, ...]:
+        by_rules = {place: level for name, level in findings.overruled.items() for place in self.resolved.origins[name]}
+        return tuple(
+            Disagreement(nodes[place].name, nodes[place].op_type, level, nodes[place].level)
+            for place, level in sorted(by_rules.items())
+            if level != nodes[place].level
+        )
+
+
+def _remedy(obstruction: Obstruction, fix: Fix, target: Target) -> str:
+    """What the provider would take instead, in words."""
+    if fix.capabilities:
+        return " ".join(REGISTRY[name].description for name in fix.capabilities)
+    if obstruction.target or obstruction.kind == CauseKind.UNKNOWN:
+        return obstruction.target
+    return f"an equivalent made of operators that {target.provider} takes"
+
+
+def _lint(nodes: Sequence[NodeVerdict], causes: Sequence[Cause]) -> Lint:
+    counts = Counter(node.level for node in nodes)
+    return Lint(
+        errors=counts[SupportLevel.UNSUPPORTED],
+        warnings=counts[SupportLevel.PARTIAL],
+        unknown=counts[SupportLevel.UNKNOWN],
+        passed=all(cause.level == SupportLevel.SUPPORTED for cause in causes),
+    )
+
+
+def _information(
+    model: UserModel, findings: Findings, suggestions: Suggestions, advice: Advice, causes: Sequence[Cause]
+) -> Iterator[Information]:
+    for each in (*advice.information, *findings.information):
+        yield Information(each.validator, model.with_names(each.message))
+    for name, value in suggestions.values.items() if findings.score.fallback else ():
+        pin = fixes.pin_argument("values", name, value)
+        yield Information("values", f"A branch or a shape depends on the input {name}. {pin} fixes it.")
+    needs_pins = any(cause.kind == CauseKind.DYNAMIC_INPUT for cause in causes)
+    if needs_pins and suggestions.shapes and not suggestions.has_run:
+        yield Information("shapes", "onnxfit found no sizes that it runs with. Each SIZE is yours to choose.")
     if suggestions.is_decoder:
-        return [FIXED_CACHE] * (found.kind.endswith(("_input", "_shape")) or "GroupQueryAttention" in found.op_types)
-    shapes: Mapping[str, object] = suggestions.shapes if found.kind == "dynamic_input" else {}
-    if not suggestions.has_run:
-        shapes = {name: [None] * len(size) if isinstance(size, list) else None for name, size in shapes.items()}
-    values = suggestions.values if found.kind.endswith("_shape") or "If" in found.op_types else {}
-    return [
-        *(_word("shapes", *each) for each in shapes.items()),
-        *(_word("values", name, value) for name, value in values.items() if value is not None),
-    ]
+        yield Information("decoder", f"Its past grows. {fixes.FIXED_CACHE} builds two models of fixed shapes.")
+    for cause in causes:
+        if cause.target and cause.level != SupportLevel.SUPPORTED:
+            yield Information("recommendation", f"Current pattern: {cause.current}. Target pattern: {cause.target}")
 
 
-def _word(key: str, name: str, value: object) -> str:
-    """Hydra's grammar takes only plain names, and the flags any."""
-    text = json.dumps(value, separators=(",", ":")).replace("null", "SIZE" if key == "shapes" else "VALUE")
-    return f"+{key}.{name}={text}" if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else f"--{key[:-1]}={name}={text}"
-
-
-def _any_equivalent(found: records.Obstruction, target: Target) -> str:
-    return "" if found.kind == "unknown" else f"an equivalent made of operators that {target.provider} takes"
+def _load_notes(resolved: Resolved, patterns: Patterns) -> list[str]:
+    if resolved.error and "EPContext" not in patterns.op_types:
+        return [f"ONNX Runtime cannot open this model, so its shapes are ONNX's own: {resolved.error}"]
+    return []

@@ -28,7 +28,7 @@ from .judge import LEVELS, Judge, Ruling, Rulings, alone
 from .opened import resolved_graph
 from .partitions import Partitioner
 from .precompiled import of_context
-from .records import EDGES, FLOATS, Findings, Resolved, Rules, Verdict
+from .records import Findings, Resolved, Rules, Verdict
 from .unloadable import blame
 
 FAULT_REASONS = {
@@ -129,9 +129,10 @@ def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
     inside = judge.rule(unit, **({"in0.kind": "computed"} if is_first else {"out.kind": "inner"}))
     if target.takes_edges or inside.outcome != "takes":
         return inside
-    options = " ".join(f"+ep.options.{name}={value}" for name, value in target.entry.edge_options.items())
+    overrides = tuple(f"+ep.options.{name}={value}" for name, value in target.entry.edge_options.items())
+    summary = "Quantizers at the model's inputs and outputs"
     reason = "The provider leaves these to the CPU unless the application gives it that option."
-    return Ruling("refuses", inside.source, EDGES, options, reason)
+    return Ruling("refuses", inside.source, summary, " ".join(overrides), reason, "edge", overrides)
 
 
 def _of_floats(unit: Unit, target: Target) -> Ruling | None:
@@ -140,7 +141,10 @@ def _of_floats(unit: Unit, target: Target) -> Ruling | None:
     if not any(v and v.dtype and v.dtype.is_floating_point() for v in (*unit.core.inputs[:1], *unit.core.outputs)):
         return None
     reason = "This chip takes only quantized nodes. Quantize the model, on real samples."
-    return Ruling("refuses", "measured", FLOATS, "quantize=auto --data SAMPLES", reason)
+    overrides = ("quantize=auto", "--data", "SAMPLES")
+    return Ruling(
+        "refuses", "measured", "Nodes that compute in floats", " ".join(overrides), reason, "floats", overrides
+    )
 
 
 def _before_quantizer(unit: Unit, target: Target) -> Ruling | None:
@@ -161,12 +165,12 @@ def _known_faults(model: ir.Model, rulings: Rulings, target: Target) -> Rulings:
     taken = _taken(rulings)
     fused = {node for match in fused_norms(model, target.entry.fused_norms) for node in match.nodes}
     for node, ruling in rulings.items():
-        if node in fused or ruling.outcome in ("fails", "miscomputes") or ruling.current == FLOATS:
+        if node in fused or ruling.outcome in ("fails", "miscomputes") or ruling.symptom == "floats":
             continue
         fault = first_fault(faults, node, taken.__contains__)
         if fault is None or not all(map(is_static, node.outputs)):
             continue
-        if ruling.outcome != "refuses" or ruling.current == EDGES or fault.outcome == "fails" or group(node):
+        if ruling.outcome != "refuses" or ruling.symptom == "edge" or fault.outcome == "fails" or group(node):
             found[node] = Ruling(fault.outcome, "measured", fault.summary, "", FAULT_REASONS[fault.outcome], "fault")
     return found
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ..model.reading import bodies, is_static, reads, sizes
+from .records import CauseKind
 
 ALL = slice(None)
 SIZED_BY_DATA = {
@@ -13,12 +14,13 @@ SIZED_BY_DATA = {
     "OneHot": slice(1, 2),
 }
 """The inputs whose values, not just their shapes, set the shape of an operator's result."""
+BY_DIFFICULTY = (CauseKind.DYNAMIC_INPUT, CauseKind.UNINFERRED_SHAPE, CauseKind.DATA_DEPENDENT_SHAPE)
+"""Each is harder to cure than the one before."""
 
 
 @dataclass(frozen=True)
 class Root:
-    kind: str
-    """dynamic_input, uninferred_shape or data_dependent_shape: each is harder to cure than the one before."""
+    kind: CauseKind
     node: ir.Node | None = None
 
 
@@ -26,7 +28,7 @@ class Dynamism:
     def __init__(self, graph: ir.Graph) -> None:
         self.roots: dict[ir.Node, Root] = {}
         """For each node at or after an unknown shape, the hardest root that reaches it."""
-        self._reached = {value: Root("dynamic_input") for value in graph.inputs if not is_static(value)}
+        self._reached = {value: Root(CauseKind.DYNAMIC_INPUT) for value in graph.inputs if not is_static(value)}
         self._from_data = set(graph.inputs)
         self._walk(graph)
 
@@ -35,19 +37,17 @@ class Dynamism:
         return node is not None and node in self.roots and self._from_data.isdisjoint(node.outputs)
 
     def _walk(self, graph: ir.Graph) -> None:
-        order = ("dynamic_input", "uninferred_shape", "data_dependent_shape")
         for node in graph:
             read = reads(node)
             if node.op_type not in ("Shape", "Size") and not self._from_data.isdisjoint(read):
                 self._from_data.update(node.outputs)
-            root = max(
-                (self._reached[v] for v in read if v in self._reached), key=lambda r: order.index(r.kind), default=None
-            )
+            upstream = (self._reached[value] for value in read if value in self._reached)
+            root = max(upstream, key=lambda each: BY_DIFFICULTY.index(each.kind), default=None)
             if not all(is_static(value) for value in node.outputs if value.name):
                 deciding = node.inputs[SIZED_BY_DATA.get(node.op_type, slice(0))]
-                if not self._from_data.isdisjoint(deciding) and (root is None or root.kind != order[-1]):
-                    root = Root("data_dependent_shape", node)
-                root = root or Root("uninferred_shape", node)
+                if not self._from_data.isdisjoint(deciding) and (root is None or root.kind != BY_DIFFICULTY[-1]):
+                    root = Root(CauseKind.DATA_DEPENDENT_SHAPE, node)
+                root = root or Root(CauseKind.UNINFERRED_SHAPE, node)
             if root:
                 self.roots[node] = root
                 self._reached |= dict.fromkeys(node.outputs, root)

@@ -21,7 +21,7 @@ from ..workspace import Workspace
 from .opened import resolved_graph
 from .overflow import LARGEST, MASKING, Overflows
 from .quirks import MILD, QUIRKS
-from .records import HALF_PRECISION, Findings, Information, Obstruction, Resolved, SupportLevel
+from .records import CauseKind, Findings, Information, Obstruction, Resolved, SupportLevel
 
 HEADROOM = 2
 """A value within this factor of the limit is a risk, since other inputs may take it further."""
@@ -97,10 +97,11 @@ def half_precision(
     for each in errors:
         reason = f"{each.summary}. {each.reason}"
         verdicts |= {name: replace(verdicts[name], level=each.level, reason=reason) for name in each.nodes}
-    others = [each for each in findings.obstructions if each.kind != HALF_PRECISION]
+    others = [each for each in findings.obstructions if each.kind != CauseKind.HALF_PRECISION]
     masks = [node for node, _ in _huge_constants(unharmed, target)]
     remarks = [
-        Information(HALF_PRECISION, f"{_mask(each, target)} On these samples that does no harm.") for each in masks[:1]
+        Information(CauseKind.HALF_PRECISION, f"{_mask(each, target)} On these samples that does no harm.")
+        for each in masks[:1]
     ]
     found = (*errors, *others, *_obstructions(near, SupportLevel.SUPPORTED), *_powers_in_norms(unharmed, target))
     return replace(findings, verdicts=verdicts, obstructions=found, information=tuple(remarks), has_ranges=True)
@@ -256,5 +257,5 @@ def _obstruction(kind: str, summary: str, reason: str, nodes: list[ir.Node], val
     symptom, *_, remedy = FAULTS[kind]
     names, op_types = tuple(str(node.name) for node in nodes), tuple(sorted({node.op_type for node in nodes}))
     return Obstruction(
-        HALF_PRECISION, summary, reason, remedy, names, op_types, 0, SupportLevel.SUPPORTED, symptom, value
+        CauseKind.HALF_PRECISION, summary, reason, remedy, names, op_types, 0, SupportLevel.SUPPORTED, symptom, value
     )

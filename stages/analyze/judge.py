@@ -35,6 +35,8 @@ class Ruling:
     reason: str = ""
     symptom: str = ""
     """What a capability's `cures` would name, beside the operator."""
+    overrides: tuple[str, ...] = ()
+    """The arguments with which the provider would take it."""
 
 
 Rulings = dict[ir.Node, Ruling]
@@ -47,7 +49,7 @@ class Judge:
         self._rulings: dict[tuple[str, ...], Ruling] = {}
 
     def rule(self, unit: Unit, **supposing: str) -> Ruling:
-        seen = features(unit, self.opsets, self.book.format_of(unit.subject)) | supposing
+        seen = features(unit, self.opsets) | supposing
         if self._any_rank and "?" in seen.values():
             guesses = [{name: rank if value == "?" else value for name, value in seen.items()} for rank in "4321"]
             seen = next((each for each in guesses if self.book.takes(unit.subject, each)), guesses[0])
@@ -76,7 +78,7 @@ class Judge:
         taken = next((rule.when for rule in reversed(rules) if rule.outcome == "takes"), {})
         if (rule := self.book.rule_for(subject, seen)) is None:
             untried = [name for name in seen if taken and source == "measured" and name not in taken]
-            novel = [name for name, values in taken.items() if seen.get(name, "none") not in values] + untried
+            novel = [name for name in taken if not Rule("takes", {name: taken[name]}).matches(seen)] + untried
             current = words.describe({name: [seen.get(name, "none")] for name in novel})
             return Ruling("unknown", source, current, "", "No rule covers this form.")
         if rule.outcome == "takes":

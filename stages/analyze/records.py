@@ -9,11 +9,6 @@ from onnxfit.cache.blobs import Blob
 from ..model.records import File, Pins, Value
 from ..providers.records import Target
 
-HALF_PRECISION, WRONG_RESULT = "half_precision", "wrong_result"
-"""The kinds of cause whose nodes run on the provider, and give other values."""
-EDGES = "Quantizers at the model's inputs and outputs"
-FLOATS = "Nodes that compute in floats"
-"""The causes whose target is words for the command line, and so their fix too."""
 Source = Literal["measured", "documented", "probe", "compiled"]
 
 
@@ -31,6 +26,31 @@ class SupportLevel(StrEnum):
     @property
     def severity(self) -> int:
         return SupportLevel._member_names_.index(self.name)
+
+
+class CauseKind(StrEnum):
+    OPERATOR = "operator"
+    """The provider refuses this form of node."""
+    ERROR = "error"
+    """No session opens."""
+    UNKNOWN = "unknown"
+    WRONG_RESULT = "wrong_result"
+    HALF_PRECISION = "half_precision"
+    DYNAMIC_INPUT = "dynamic_input"
+    UNINFERRED_SHAPE = "uninferred_shape"
+    DATA_DEPENDENT_SHAPE = "data_dependent_shape"
+
+    @property
+    def is_inner_shape(self) -> bool:
+        """A shape inside the model is not fixed, though those of its inputs may be."""
+        return self in (CauseKind.UNINFERRED_SHAPE, CauseKind.DATA_DEPENDENT_SHAPE)
+
+    @property
+    def is_shape(self) -> bool:
+        return self.is_inner_shape or self == CauseKind.DYNAMIC_INPUT
+
+
+CauseId = tuple[CauseKind, str]
 
 
 def worst(levels: Iterable[SupportLevel]) -> SupportLevel:
@@ -116,7 +136,7 @@ class Verdict:
 class Obstruction:
     """One root cause, in terms of resolved nodes."""
 
-    kind: str
+    kind: CauseKind
     summary: str
     reason: str
     target: str
@@ -130,6 +150,13 @@ class Obstruction:
     value: float | None = None
     copies: int = 0
     """How many more nodes it has, in layers that were left out."""
+    overrides: tuple[str, ...] = ()
+    """The arguments that remove it, if no capability is needed."""
+
+    @property
+    def id(self) -> CauseId:
+        """The same cause has the same one in every variant of a model."""
+        return self.kind, self.summary
 
     @property
     def size(self) -> int:
@@ -220,8 +247,20 @@ class PatternVerdict:
 
 
 @dataclass(frozen=True)
+class Fix:
+    """What to change in the config."""
+
+    shapes: dict[str, int | list[int | None] | None] = field(default_factory=dict)
+    """None stands for a size that is the user's to choose."""
+    values: dict[str, Value] = field(default_factory=dict)
+    capabilities: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    """Any other arguments."""
+
+
+@dataclass(frozen=True)
 class Cause:
-    kind: str
+    kind: CauseKind
     level: SupportLevel
     current: str
     """The pattern as it stands."""
@@ -236,6 +275,8 @@ class Cause:
     """The arguments to add to the command. Empty if onnxfit knows of no fix."""
     value: float | None = None
     """Of half precision: the value that was reached."""
+    changes: Fix = field(default_factory=Fix)
+    """The same fix, for a program to apply."""
 
 
 @dataclass(frozen=True)

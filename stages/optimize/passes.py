@@ -112,7 +112,7 @@ def _spared(choose: Choice, editor: Editor, book: RuleBook) -> Choice:
         is_fixed = node.graph is editor.model.graph and moving.isdisjoint(node.outputs)
         if (rewrite := choose(node)) is None or is_fixed or group(node):
             return None
-        seen = features(Unit(node.op_type, node, (node,)), editor.model.opset_imports, book.format_of(node.op_type))
+        seen = features(Unit(node.op_type, node, (node,)), editor.model.opset_imports)
         return None if book.takes(node.op_type, seen) else rewrite
 
     return spared
@@ -125,7 +125,7 @@ def _in_faulty_groups(choose: Choice, editor: Editor, book: RuleBook | None) -> 
         if book is None or (members := group(node)) is None:
             return None
         unit = Unit(subject_of(node), node, members)
-        rule = book.rule_for(unit.subject, features(unit, editor.model.opset_imports, book.format_of(unit.subject)))
+        rule = book.rule_for(unit.subject, features(unit, editor.model.opset_imports))
         return choose(node) if rule and rule.outcome in ("fails", "miscomputes") else None
 
     return in_faulty_group

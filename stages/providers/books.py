@@ -8,6 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from onnxfit.conf import migrations
+
 from ..errors import BadInput, one_line
 from .records import RULES_FORMAT, Rule, RuleBook, Target
 
@@ -43,11 +45,8 @@ def place_for(target: Target, folder: Path) -> Path:
 
 def updated(old: RuleBook, new: RuleBook) -> RuleBook:
     """All of the new book's subjects, and the old one's others."""
-    older = {subject: old.format_of(subject) for subject in old.rules.keys() - new.rules.keys()}
-    is_alike = new.basis in old.basis
-    basis = old.basis if is_alike else f"{old.basis}; {', '.join(sorted(new.rules))}: {new.basis}"
-    older = {subject: number for subject, number in sorted(older.items()) if number < new.format}
-    return replace(old, format=new.format, basis=basis, rules=old.rules | new.rules, older=older)
+    basis = old.basis if new.basis in old.basis else f"{old.basis}; {', '.join(sorted(new.rules))}: {new.basis}"
+    return replace(old, basis=basis, rules=old.rules | new.rules)
 
 
 def read(path: Path) -> RuleBook:
@@ -63,12 +62,13 @@ def read(path: Path) -> RuleBook:
         raise BadInput(f"{path}: not a rule file: onnxfit has no rules called {one_line(book.differs_from)}")
     usual = read(SHIPPED / book.differs_from)
     rules = {subject: book.rules.get(subject, []) + own for subject, own in usual.rules.items()}
-    return replace(book, rules=book.rules | rules, older=usual.older, differs_from=None)
+    return replace(book, rules=book.rules | rules, differs_from=None)
 
 
 @functools.lru_cache(maxsize=16)
 def _decode(text: str) -> RuleBook:
-    return msgspec.json.decode(text, type=RuleBook)
+    msgspec.json.decode(text, type=RuleBook)  # A migration may then count on the shape of the file.
+    return msgspec.convert(migrations.rules(msgspec.json.decode(text)), RuleBook)
 
 
 def dumps(book: RuleBook) -> str:

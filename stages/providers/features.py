@@ -24,7 +24,7 @@ from ..model.constants import constant
 from ..model.qdq import QUANTIZERS, is_setting
 from ..model.reading import is_static
 from .particulars import flag, known_dims, particulars
-from .records import RULES_FORMAT, Features
+from .records import Features
 from .units import Unit, kind
 
 # These say how much, not what, or they repeat what a type or a shape already says.
@@ -34,8 +34,7 @@ UNSEEN_ATTRIBUTES = {
 }
 
 
-def features(unit: Unit, opsets: Mapping[str, int], rules_format: int = RULES_FORMAT) -> Features:
-    """Those that a rule file of that format knows."""
+def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
     values = [value for node in unit.nodes for value in (*node.inputs, *node.outputs) if value and value.name]
     found = {"shapes": _shapes(values), "rank": max(map(_rank, values), default="none")}
     if unit.is_pattern:
@@ -43,7 +42,7 @@ def features(unit: Unit, opsets: Mapping[str, int], rules_format: int = RULES_FO
         is_quantized = any(node.op_type in QUANTIZERS for node in unit.nodes)
         found["operators"] = " ".join(sorted({node.op_type for node in unit.nodes}.difference(QUANTIZERS)))
         found |= {"form": unit.form, "quantized": flag(is_quantized), "type": _type(x), "core rank": _rank(x)}
-        return found | particulars(unit, rules_format)
+        return found | particulars(unit)
 
     node, schema = unit.core, schema_of(unit.core, opsets)
     inputs = node.inputs[: len(schema.inputs) + 1] if schema else node.inputs  # Two stand for a variadic list.
@@ -66,8 +65,8 @@ def features(unit: Unit, opsets: Mapping[str, int], rules_format: int = RULES_FO
     for name in sorted({*defaults, *node.attributes} - UNSEEN_ATTRIBUTES):
         found[name] = _attribute(node, node.attributes.get(name) or defaults[name], defaults.get(name))
     found["opset"] = str(schema.since_version) if schema else "none"
-    found |= {"model opset": "below 7"} if reading.opset(opsets) < 7 and rules_format > 1 else {}
-    return found | particulars(unit, rules_format)
+    found |= {"model opset": "below 7"} if reading.opset(opsets) < 7 else {}
+    return found | particulars(unit)
 
 
 def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:

@@ -1,6 +1,6 @@
 """The features that matter for one subject alone.
 
-A rule file passes only the features that it lists, so each feature belongs to the format that first had it.
+A measured rule passes only the features that it lists. So a new one needs a step in conf/migrations.py.
 """
 
 import math
@@ -23,14 +23,11 @@ USUAL_PICKS = {"asymmetric": "floor", "half_pixel": "round_prefer_ceil", "align_
 """The three nearest Resizes that hardware tends to have."""
 
 
-def particulars(unit: Unit, rules_format: int) -> Features:
-    found: Features = {}
+def particulars(unit: Unit) -> Features:
     if unit.is_pattern:
-        found |= OF_PATTERNS[unit.subject](unit) if unit.subject in OF_PATTERNS else {}
-        return found | (_between(unit) if rules_format > 1 else {})
-    for table in BY_FORMAT[:rules_format]:
-        found |= table[unit.core.op_type](unit.core) if unit.core.op_type in table else {}
-    return found
+        own = OF_PATTERNS[unit.subject](unit) if unit.subject in OF_PATTERNS else {}
+        return own | _between(unit)
+    return OF_OPERATORS[unit.core.op_type](unit.core) if unit.core.op_type in OF_OPERATORS else {}
 
 
 def known_dims(value: ir.Value | None) -> list[int]:
@@ -211,34 +208,31 @@ def _joined(node: ir.Node) -> Features:
     return {"an empty input before another": flag(any(0 in known_dims(v) and v in earlier for v in node.inputs))}
 
 
-Particular = Callable[[ir.Node], Features]
-BY_FORMAT: tuple[Mapping[str, Particular], ...] = (
-    {
-        "Einsum": _equation,
-        "Gather": lambda node: {"indices": "negative" if min(_setting(node, "indices", 1), default=0) < 0 else "other"},
-        "If": _captured,
-        "Pad": _padded,
-        "Resize": _resized,
-        "Slice": _stepped,
-        "Transpose": _between_quantizers,
-        "Upsample": _resized,
-    },
-    {
-        **dict.fromkeys(POOLS, _pooled),
-        **dict.fromkeys(("Conv", "Gemm", "MatMul"), _scales),
-        **dict.fromkeys(("GatherElements", "GatherND", "OneHot", "ScatterElements", "ScatterND"), _indexed),
-        **dict.fromkeys(("LogSoftmax", "Softmax"), _classes),
-        **dict.fromkeys(("ReduceLogSumExp", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), _reduced),
-        **dict.fromkeys(("Resize", "Upsample"), _sampled),
-        "Clip": _bounded,
-        "Concat": _joined,
-        "ConvTranspose": _upconvolved,
-        "Div": _divided,
-        "NonMaxSuppression": _selected,
-        "Gather": lambda node: _batched(node) if len(known_dims(node.outputs[0])) == 5 else {},
-        "RMSNormalization": _batched,
-    },
-)
+def _gathered(node: ir.Node) -> Features:
+    indices = {"indices": "negative" if min(_setting(node, "indices", 1), default=0) < 0 else "other"}
+    return indices | _batched(node) if len(known_dims(node.outputs[0])) == 5 else indices
+
+
+OF_OPERATORS: Mapping[str, Callable[[ir.Node], Features]] = {
+    **dict.fromkeys(POOLS, _pooled),
+    **dict.fromkeys(("Conv", "Gemm", "MatMul"), _scales),
+    **dict.fromkeys(("GatherElements", "GatherND", "OneHot", "ScatterElements", "ScatterND"), _indexed),
+    **dict.fromkeys(("LogSoftmax", "Softmax"), _classes),
+    **dict.fromkeys(("ReduceLogSumExp", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), _reduced),
+    **dict.fromkeys(("Resize", "Upsample"), lambda node: _resized(node) | _sampled(node)),
+    "Clip": _bounded,
+    "Concat": _joined,
+    "ConvTranspose": _upconvolved,
+    "Div": _divided,
+    "Einsum": _equation,
+    "Gather": _gathered,
+    "If": _captured,
+    "NonMaxSuppression": _selected,
+    "Pad": _padded,
+    "RMSNormalization": _batched,
+    "Slice": _stepped,
+    "Transpose": _between_quantizers,
+}
 OF_PATTERNS: Mapping[str, Callable[[Unit], Features]] = {
     "pattern:reshape_transpose_reshape": _transposed,
     "pattern:rms_norm": _scaled,

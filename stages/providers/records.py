@@ -2,6 +2,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxfit.conf.chips import CHIPS, LISTED, Chip
+from onnxfit.conf.migrations import ANY_VALUE
 from onnxfit.conf.providers import PROVIDERS, Provider
 
 from ..errors import BadInput, OnnxfitError
@@ -135,9 +136,10 @@ class Rule:
     reason: str = ""
 
     def matches(self, features: Features) -> bool:
-        return all(features.get(name, "none") in values for name, values in self.when.items()) and not any(
-            features.get(name, "none") in values for name, values in self.unless.items()
-        )
+        def has(name: str, values: list[str]) -> bool:
+            return features.get(name, "none") in values or values == [ANY_VALUE]
+
+        return all(has(*each) for each in self.when.items()) and not any(has(*each) for each in self.unless.items())
 
 
 @dataclass(frozen=True)
@@ -154,13 +156,8 @@ class RuleBook:
     probes: int = 0
     unlisted: Outcome = "unknown"
     """The outcome for a standard operator that has no entry."""
-    older: dict[str, int] = field(default_factory=dict)
-    """The subjects that were measured for an earlier format, with that format."""
     differs_from: str | None = None
     """In the file of another chip than the usual one: these rules go before those of that shipped file."""
-
-    def format_of(self, subject: str) -> int:
-        return self.older.get(subject, self.format)
 
     def rule_for(self, subject: str, seen: Features) -> Rule | None:
         """A measured pass lists every feature that the grid had, so any other is an attribute or input never tried."""

@@ -115,7 +115,7 @@ def _takes(book: RuleBook, core: ir.Node, opsets: Mapping[str, int]) -> bool:
     """Shapes that are not fixed are no fault of the form. A vendor's table knows single nodes, and is often silent."""
 
     def seen(unit: Unit) -> Features:
-        return features(unit, opsets, book.format_of(unit.subject)) | {"shapes": "static"}
+        return features(unit, opsets) | {"shapes": "static"}
 
     if not (nodes := group(core)):
         return False

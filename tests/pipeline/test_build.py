@@ -196,7 +196,7 @@ def test_verify_passes_only_what_it_has_compared():
     wrong = onnxfit("verify", original, saved("g (float[4] x) => (float[4] y) { a = Relu(x) y = Abs(a) }", "c.onnx"))
     assert (wrong.status, wrong.job["verification"]["first_divergence"]) == (1, "a")
     np.savez("zeros.npz", x=np.zeros(4, np.float32))
-    assert onnxfit("verify", original, "c.onnx", "--inputs", "zeros.npz").status == 0
+    assert onnxfit("verify", original, "c.onnx", "--data", "zeros.npz").status == 0
     custom = CASES / "unknown_custom_domain.onnxtxt"
     assert (
         console("verify", custom, custom).status,

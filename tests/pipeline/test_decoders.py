@@ -71,7 +71,8 @@ def test_one_plan_quantizes_both_and_the_lock_rebuilds_them():
     assert job["error"] is None and job["decoder"]["generation"]["snr_db"] > 20
     assert all(each["partitions"] == 1 and not each["context"]["unchecked"] for each in job["decoder"]["steps"])
     lock = json.loads(Path("out.onnx.lock.json").read_text())
-    assert lock["quantization"]["plan"].items() <= lock["prefill"]["quantization"]["plan"].items()
+    plans = {name: component["quantization"]["plan"] for name, component in lock["components"].items()}
+    assert plans["decode"].items() <= plans["prefill"].items()
     assert console("rebuild", "out.onnx.lock.json", "-o", "again/out.onnx", "cache.dir=other").status == 0
     assert {Path(file).name: Path(file).read_bytes() for file in job["files"][:-1]} == {
         path.name: path.read_bytes() for path in Path("again").iterdir()

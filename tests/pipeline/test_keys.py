@@ -132,4 +132,4 @@ def test_another_platform_reruns_what_has_native_code(monkeypatch):
 
 def test_a_placeholder_is_not_mistaken_for_its_value():
     with pytest.raises(TypeError, match="compute"):
-        bool(catalog.subjects())
+        bool(catalog.subjects().later)

@@ -244,7 +244,7 @@ def test_a_quantized_model_is_not_quantized_again_and_a_damaged_lock_is_refused(
 
     lock = json.loads((path := Path("out.onnx.lock.json")).read_text())
     path.write_text(json.dumps(lock | {"quantization": lock["quantization"] | {"plan": {"head": "w1"}}}))
-    assert lock["lock_version"] == 2 and "'w1' is no scheme" in console("rebuild", path).stderr
+    assert lock["lock_version"] == 3 and "'w1' is no scheme" in console("rebuild", path).stderr
     path.write_text(json.dumps(lock | {"lock_version": 0}))
     assert "there is no lock_version 0" in console("rebuild", path).stderr
 

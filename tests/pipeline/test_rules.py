@@ -93,7 +93,7 @@ def test_generating_some_keeps_the_others_whatever_their_basis_and_format():
     assert onnxfit("rules", "generate", "Erf", "ep=qnn", "-o", "mine").status == 0
     new = books.read(Path("mine/qnn-npu.json"))
     assert new.rules | {"Erf": old.rules["Erf"]} == old.rules and new.basis.startswith("an older compiler; Erf: ")
-    assert (new.format_of("Erf"), new.format_of("MaxPool")) == (2, 1)
+    assert new.format == 2 and new.rules["MaxPool"][-1].when["overhang"] == ["any"]
     model = saved("g (float[1,4,8,8] x) => (y) { y = MaxPool<kernel_shape=[3,3]>(x) }")
     assert onnxfit("analyze", model, "ep=qnn", "analyze.rules=mine").status == 0
 

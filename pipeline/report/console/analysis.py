@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from onnxfit.stages.analyze.records import HALF_PRECISION, WRONG_RESULT, Analysis, Cause, Information, SupportLevel
+from onnxfit.stages.analyze.records import Analysis, Cause, CauseKind, Information, SupportLevel
 
 from ...config.jobs import Job
 from ..records import Round
@@ -27,7 +27,10 @@ SHOWN = 6
 
 
 def outcome(found: Analysis | Round) -> str:
-    lint, kinds = found.lint, {HALF_PRECISION: "wrong in half precision", WRONG_RESULT: "with wrong results"}
+    lint, kinds = (
+        found.lint,
+        {CauseKind.HALF_PRECISION: "wrong in half precision", CauseKind.WRONG_RESULT: "with wrong results"},
+    )
     wrong = {
         what: sum(c.nodes for c in found.causes if c.kind == kind and c.level.severity) for kind, what in kinds.items()
     }

@@ -1,5 +1,7 @@
 """The report of a single job, whichever command it ran."""
 
+from dataclasses import replace
+
 from rich.filesize import decimal
 
 from onnxfit.stages.analyze.records import Analysis, SupportLevel, worst
@@ -50,6 +52,16 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
 def details(say: Printer, job: Job, report: Report, command: str, verbose: bool) -> None:
     if report.decoder:
         shipping.decoder(say, report.decoder)
+    if not report.by_component:
+        _details(say, job, report, command, verbose)
+    for name, component in report.by_component.items():
+        if component.rounds or component.output:
+            say()
+            say((f"The {name} model", "bold underline"))
+            _details(say, job, replace(report, **vars(component)), command, verbose)
+
+
+def _details(say: Printer, job: Job, report: Report, command: str, verbose: bool) -> None:
     if report.rounds:
         _rounds(say, report)
     elif len(report.analysis) == 1 and command == "analyze":

@@ -44,4 +44,4 @@ def decoder(say: Printer, found: Decoder) -> None:
     say.show(table(HEADERS, rows(found)))
     if found.generation:
         say(generation(found.generation))
-    say((f"The cache holds {found.cache_length:,} tokens. The rest is about the {found.shown} model.", "dim"))
+    say((f"The cache holds {found.cache_length:,} tokens.", "dim"))

@@ -1,0 +1,72 @@
+"""What earlier releases stored, brought up to today's formats as it is read. No other code knows an older format."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Tree = dict[str, Any]
+ANY_VALUE = "any"
+"""In a rule, it matches every value of a feature."""
+FEATURES_SINCE_RULES_2 = {
+    "AveragePool LpPool MaxPool": ("kernel", "stride", "channels", "pads before", "pads after", "overhang"),
+    "Clip": ("crossed bounds",),
+    "Concat": ("an empty input before another",),
+    "Conv Gemm MatMul": ("scales along",),
+    "ConvTranspose": ("stride", "beyond the last tap", "scales along"),
+    "Div": ("by a power of two", "negative dividend"),
+    "Gather RMSNormalization": ("batch",),
+    "GatherElements GatherND OneHot ScatterElements ScatterND": ("negative indices",),
+    "LogSoftmax Softmax": ("classes",),
+    "NonMaxSuppression": ("sized for the limit",),
+    "ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum": ("no axes", "terms"),
+    "Resize Upsample": (
+        "exact scale",
+        "to one",
+        "picks as asymmetric",
+        "picks as half_pixel",
+        "picks as align_corners",
+    ),
+}
+"""By the operators that have them."""
+
+
+def lock(tree: Tree) -> Tree:
+    """Format 1 is a subset of format 2, which had a decoder's decode model at the top level beside its `prefill`."""
+    if tree.get("prefill"):
+        tree = tree | {"components": {"prefill": tree["prefill"], "decode": tree}}
+    return tree
+
+
+def config(tree: Mapping[str, Any]) -> Tree:
+    """`verify.inputs` was another name for `data.path`, and every saved config has it, if only as null."""
+    tree = dict(tree)
+    path = tree.pop("verify.inputs", None)
+    if isinstance(verify := tree.get("verify"), Mapping) and "inputs" in verify:
+        tree["verify"] = {key: value for key, value in verify.items() if key != "inputs"}
+        path = verify["inputs"]
+    data = tree.get("data") or {}
+    if path and isinstance(data, Mapping) and not data.get("path"):
+        tree["data"] = {**data, "path": path}
+    if isinstance(zoo := tree.get("models"), list):
+        tree["models"] = [config(entry) if isinstance(entry, Mapping) else entry for entry in zoo]
+    return tree
+
+
+def rules(tree: Tree) -> Tree:
+    """A measured rule passes only the features that it lists, so those that format 1 lacked are given any value.
+
+    A file of format 2 could list under `older` the subjects whose rules were still of format 1.
+    """
+    subjects = tree["rules"] if tree["format"] == 1 else tree.get("older", {})
+    if tree["source"] == "measured":
+        for subject in subjects:
+            for rule in tree["rules"].get(subject, ()):
+                if rule["outcome"] == "takes" and rule.get("when"):
+                    rule["when"] |= {feature: [ANY_VALUE] for feature in _features_since_rules_2(subject)}
+    return tree | {"format": max(tree["format"], 2)}
+
+
+def _features_since_rules_2(subject: str) -> list[str]:
+    if subject.startswith("pattern:"):
+        return ["neighbours"]
+    own = (features for op_types, features in FEATURES_SINCE_RULES_2.items() if subject in op_types.split())
+    return ["model opset", *next(own, ())]

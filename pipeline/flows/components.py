@@ -1,0 +1,86 @@
+"""The named models that a job makes: one for a plain build, and two for a decoder."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnxfit.stages.analyze.records import Analysis
+from onnxfit.stages.errors import OnnxfitError
+from onnxfit.stages.model.records import Model
+from onnxfit.stages.verify.records import Verification
+
+from ..config.jobs import Job
+from ..execution.tasks import Pending
+from ..report.records import Decoder, Gate
+from .graphs import Variant
+from .results import CompiledContext, Description, DeviceTrial, Fit, Inspection, QuantizedModel, Saved
+
+
+@dataclass(frozen=True)
+class Component:
+    """One model on its way through a flow, with the result of each step that it has passed."""
+
+    name: str
+    job: Job
+    """With this model's own name and path."""
+    variant: Variant
+    """Before any quantizing."""
+    fit: Fit | None = None
+    verification: Verification | None = None
+    """On the CPU."""
+    quantized: QuantizedModel | None = None
+    description: Description | None = None
+    analysis: Analysis | None = None
+    inspection: Inspection = field(default_factory=Inspection)
+    gate: Gate | None = None
+    context: CompiledContext | None = None
+    device: DeviceTrial | None = None
+    saved: Saved = field(default_factory=Saved)
+    notes: tuple[str, ...] = ()
+    failure: OnnxfitError | None = None
+
+    @property
+    def model(self) -> Pending[Model]:
+        return self.quantized.model if self.quantized else self.variant.model
+
+
+Step = Callable[[Component], Awaitable[Component]]
+
+
+@dataclass(frozen=True)
+class JointCheck:
+    """How a job's components work together."""
+
+    decoder: Decoder | None = None
+    failure: OnnxfitError | None = None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The components that a build starts from."""
+
+    components: list[Component]
+
+    async def check_together(self, built: Sequence[Component]) -> JointCheck:
+        """Called once each of them has passed its own checks, and before any is saved."""
+        return JointCheck()
+
+
+def has_failed(components: Sequence[Component]) -> bool:
+    return any(each.failure for each in components)
+
+
+async def attempt(step: Step, component: Component) -> Component:
+    """Take one step. An error becomes the component's failure, so that its earlier results are still reported."""
+    try:
+        return await step(component)
+    except OnnxfitError as error:
+        return replace(component, failure=error)
+
+
+async def for_each(step: Step, components: Sequence[Component]) -> list[Component]:
+    """Take the step for each component in turn. Once one has failed, none takes another step."""
+    results = list(components)
+    for place, component in enumerate(components):
+        if not has_failed(results):
+            results[place] = await attempt(step, component)
+    return results

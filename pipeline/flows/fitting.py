@@ -1,0 +1,43 @@
+"""Fitting a component: the loop, and again without any capability of autoconf's that does not keep the outputs."""
+
+from dataclasses import replace
+
+from onnxfit.stages.errors import OutputsDiffer
+from onnxfit.stages.providers.records import Target
+
+from ..config import data, targets
+from ..execution.executors import Executor
+from ..execution.tasks import compute_all
+from . import assumptions
+from .components import Component
+from .graphs import checked, optimized
+from .loop import Loop
+from .verifying import describe_difference, verify_variant, was_autoconfigured
+
+
+async def fit(executor: Executor, target: Target, component: Component) -> Component:
+    config, original = component.job.config, component.variant.original
+    before = await checked(executor, component.variant.model, target, config)
+    if config.quantize.is_on and not target.takes_floats:
+        config = targets.with_floats(config)
+    loop = Loop(executor, original, targets.only(config, executor), config)
+    first_round = await checked(executor, optimized(original, config.first_round(), config).model, loop.target, config)
+    await compute_all([before.analysis(), first_round.analysis()])  # Side by side.
+
+    dropped: dict[str, str] = {}
+    while True:
+        variant, result = await loop.fit(before, dropped)
+        breaches = await assumptions.breaches(variant, loop.target)
+        if unsafe := next((name for name in breaches if was_autoconfigured(name, variant, config)), None):
+            dropped = {**result.dropped, unsafe: breaches[unsafe]}
+            continue
+
+        verification = await verify_variant(variant, config)
+        fitted = replace(component, variant=variant, fit=result, verification=verification)
+        if verification is None or verification.passed is not False:
+            notes = await assumptions.notes(variant, loop.target, is_seeded=not data.has_data(config))
+            return replace(fitted, notes=(*component.notes, *notes))
+        guilty, difference = verification.capability, describe_difference(verification)
+        if guilty is None or not was_autoconfigured(guilty, variant, config):
+            return replace(fitted, failure=OutputsDiffer(difference))
+        dropped = {**result.dropped, guilty: difference}

@@ -1,0 +1,100 @@
+"""`quantize=auto`: the search for the smallest scheme of each block that keeps the outputs right.
+
+the sensitivity of each block to each scheme, once
+ ↓
+plan → quantize → check → verify on the CPU → on the device
+ ↑──────────── with less noise allowed ─────────────┘
+
+Noise is the error's energy as a share of what verification allows, so a plan passes if its noise is at most 1.
+"""
+
+from dataclasses import dataclass
+
+from onnxfit.stages.analyze.records import Score
+from onnxfit.stages.model.records import Model
+from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Option, Plan
+
+from ..execution.tasks import Pending, compute, compute_all
+from . import catalog
+from .blocks import Schemes
+from .graphs import bar_of, checked
+from .trials import Trials
+
+ATTEMPTS = 6
+OVERSHOOT = 1.1
+"""A plan that has too much noise is followed by one with this much less than would just do."""
+Options = dict[str, dict[str, Option]]
+"""By block and scheme."""
+
+
+@dataclass(frozen=True)
+class Search:
+    trials: Trials
+
+    async def best_schemes(self) -> Schemes:
+        """The first plan that has the margin to spare, or else the first that passes at all, or else the last."""
+        options = await self._options()
+        goal = 10 ** (-self.trials.config.quantize.margin_db / 10)
+        budget = goal
+        tried: list[tuple[Schemes, float]] = []
+        for attempts_left in reversed(range(ATTEMPTS)):
+            budget = budget if attempts_left else 0
+            plan = await _plan(options, budget)
+            if await self._adds_fallback(plan.schemes):
+                options = await self._without_fallback(options)
+                plan = await _plan(options, budget)
+            if tried and plan.schemes == tried[-1][0]:
+                break
+            noise = await self._noise(plan.schemes, goal)
+            if noise <= goal:
+                return plan.schemes
+            tried.append((plan.schemes, noise))
+            budget = min(budget, plan.noise) * goal / noise / OVERSHOOT
+        for schemes, noise in tried:
+            if noise <= 1 and (await self.trials.evaluate(schemes)).noise <= 1:
+                return schemes
+        return tried[-1][0]
+
+    async def _noise(self, schemes: Schemes, goal: float) -> float:
+        """The held-out samples and the device are tried only if the calibration samples meet the goal."""
+        noise = await self.trials.noise_on_calibration_samples(schemes)
+        return noise if noise > goal else max(noise, (await self.trials.evaluate(schemes, goal)).noise)
+
+    async def _options(self) -> Options:
+        """The size and the noise of each block in each scheme that it may have."""
+        config, quantizer = self.trials.config, self.trials.quantizer
+        any_scheme = [FLOAT, *SCHEMES] if self.trials.target.takes_floats else [*SCHEMES]
+        fixed = config.quantize.blocks
+        pairs = [
+            (block, scheme)
+            for block in quantizer.nodes_by_block
+            for scheme in ([fixed[block]] if block in fixed else any_scheme)
+        ]
+        quantized = await compute_all(quantizer.apply({block: scheme}) for block, scheme in pairs)
+        sensitivities = await quantizer.sensitivities(pairs, self.trials.fitted.original, config)
+        verifications = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
+        options: Options = {block: {} for block in quantizer.nodes_by_block}
+        for (block, scheme), result in zip(pairs, quantized, strict=True):
+            noise = 0.0 if scheme == FLOAT else bar_of(config).noise(verifications[block, scheme].outputs)
+            options[block][scheme] = Option(result.weight_bytes, noise)
+        return options
+
+    async def _without_fallback(self, options: Options) -> Options:
+        """Drop the options that make more nodes fall back, unless a block would have none left."""
+        kept: Options = {}
+        for block, own in options.items():
+            harmless = {scheme: own[scheme] for scheme in own if not await self._adds_fallback({block: scheme})}
+            kept[block] = harmless or own
+        return kept
+
+    async def _adds_fallback(self, schemes: Schemes) -> bool:
+        quantized = await self._score(self.trials.quantizer.model_with(schemes))
+        return quantized > await self._score(self.trials.fitted.model)
+
+    async def _score(self, model: Pending[Model]) -> Score:
+        judged = await checked(self.trials.run.executor, model, self.trials.target, self.trials.config)
+        return await judged.placement_score()
+
+
+async def _plan(options: Options, budget: float) -> Plan:
+    return await compute(catalog.plan(options=options, budget=budget))

@@ -1,0 +1,82 @@
+"""Trying one plan of schemes: its analysis, and its outputs on the CPU and on the device."""
+
+import math
+from dataclasses import dataclass
+
+from onnxfit.conf.schema import Config
+from onnxfit.stages.analyze.records import Advice, Analysis
+from onnxfit.stages.errors import OutputsDiffer
+from onnxfit.stages.providers.records import Target
+from onnxfit.stages.verify.records import Verification
+
+from ..config.jobs import Job
+from ..execution.tasks import Pending, compute
+from .blocks import Quantizer, Schemes
+from .device import Device
+from .graphs import Checked, Variant, bar_of, checked, compared, ranges_of
+from .load import Original
+from .results import DeviceTrial
+from .run import Run
+
+
+@dataclass(frozen=True)
+class Trial:
+    analysis: Analysis
+    verification: Verification
+    device: DeviceTrial
+    noise: float
+    """The worst error's energy, as a share of what verification allows."""
+
+
+@dataclass(frozen=True)
+class Trials:
+    run: Run
+    job: Job
+    target: Target
+    fitted: Variant
+    quantizer: Quantizer
+
+    @property
+    def config(self) -> Config:
+        return self.job.config
+
+    @property
+    def device(self) -> Device:
+        return Device(self.run, self.job, self.target, self.fitted.original)
+
+    @property
+    def cpu_level(self) -> str:
+        """As the target, the CPU is given its integer kernels. Otherwise it only mimics the rounding."""
+        return "extended" if self.target.is_reference else "disable"
+
+    async def evaluate(self, schemes: Schemes, allowed_noise: float = 1) -> Trial:
+        """Try the plan on the held-out samples. The device is tried only if the CPU has no more noise than allowed."""
+        judged = await self.checked(schemes)
+        analysis = await compute(judged.analysis(Advice(await compute(judged.information()), {})))
+        verification = await compute(self.compared(schemes))
+        if not verification.outputs:
+            raise OutputsDiffer(f"the quantized model cannot be compared: {verification.reason}")
+        bar = bar_of(self.config)
+        noise = bar.noise(verification.outputs)
+        if noise > allowed_noise or not self.config.verify.enabled:
+            return Trial(analysis, verification, DeviceTrial(skipped="it falls short on the CPU already"), noise)
+        device = await self.device.measure(self.quantizer.model_with(schemes), analysis.lint.errors > 0)
+        if device.check:
+            noise = max(noise, bar.noise(device.check.outputs)) if device.check.samples else math.inf
+        return Trial(analysis, verification, device, noise)
+
+    async def noise_on_calibration_samples(self, schemes: Schemes) -> float:
+        """A few inputs lose far more than most, and the held-out samples are too few to show it."""
+        original = self.fitted.original
+        on_calibration = Original(original.model, original.calibration or original.feeds)
+        verification = await compute(self.compared(schemes, on_calibration))
+        return bar_of(self.config).noise(verification.outputs)
+
+    def compared(self, schemes: Schemes, original: Original | None = None) -> Pending[Verification]:
+        model = self.quantizer.model_with(schemes)
+        return compared(original or self.fitted.original, model, self.config, self.cpu_level, is_requantized=True)
+
+    async def checked(self, schemes: Schemes) -> Checked:
+        model = self.quantizer.model_with(schemes)
+        judged = await checked(self.run.executor, model, self.target, self.config, model)
+        return judged.with_ranges(ranges_of(self.fitted)) if self.target.is_half_precision else judged
