@@ -50,11 +50,18 @@ def shown(placement: dict[str, Any] | None) -> str:
     return f"{placement['partitions']} / {len(placement['cpu'])}" if placement else "fails"
 
 
+def is_placed(node: dict[str, Any], causes: list[dict[str, Any]]) -> bool:
+    """Whether onnxfit says that the provider takes it. That its values are wrong is not for a compiler to tell."""
+    is_miscomputed = node["cause"] is not None and causes[node["cause"]]["kind"] in ("half_precision", "wrong_result")
+    return node["level"] == "SUPPORTED" or is_miscomputed
+
+
 def score(job: dict[str, Any], built: dict[str, Any] | None, pins: list[str]) -> tuple[list[str], bool]:
     truth = compiled(model := Path(job["model"]), pins)
     (analysis,) = job["analysis"]
     names = {node["name"] for node in analysis["nodes"]}
-    said = {node["name"] for node in analysis["nodes"] if node["level"] in ("PARTIAL", "UNSUPPORTED")}
+    misplaced = [node for node in analysis["nodes"] if not is_placed(node, analysis["causes"])]
+    said = {node["name"] for node in misplaced if node["level"] in ("PARTIAL", "UNSUPPORTED")}
     left, taken = (own_names(truth[side]) & names if truth else set() for side in ("cpu", "npu"))
     if truth:
         renamed = Counter(op_type for name, op_type in truth["cpu"] if not own_names([[name, op_type]]) & names)
@@ -65,8 +72,9 @@ def score(job: dict[str, Any], built: dict[str, Any] | None, pins: list[str]) ->
     said &= left | taken
     recall, precision = (len(said & left) / len(whole) if whole else 1.0 for whole in (left, said))
     unknown = analysis["lint"]["unknown"] / len(analysis["nodes"])
-    is_right = (job["exit_code"] == 0) == bool(truth and not truth["cpu"])
-    predicted = "fails" if analysis["lint"]["errors"] else analysis["partitions"]
+    is_whole = job["exit_code"] == 0 or (bool(analysis["lint"]["errors"]) and not misplaced)
+    is_right = is_whole == bool(truth and not truth["cpu"])
+    predicted = "fails" if any(node["level"] == "UNSUPPORTED" for node in misplaced) else analysis["partitions"]
     row = [model.stem, shown(truth), predicted, f"{recall:.1%}", f"{precision:.1%}", f"{unknown:.1%}"]
     row.append("right" if is_right else "WRONG")
     if built:
@@ -82,7 +90,7 @@ def main(words: list[str]) -> int:
     jobs = onnxfit("analyze", *given, "--no-information")
     built = onnxfit("build", *given, "--no-on-device", "-o", ROOT / "build/agreement") if builds else [None] * len(jobs)
     headers = ["model", "compiler: partitions / CPU nodes", "predicted partitions", "recall", "precision", "unknown"]
-    headers += ["exit status", *(["after build", "outputs"] if builds else [])]
+    headers += ["whole or not", *(["after build", "outputs"] if builds else [])]
     print(f"| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
     good = 0
     for job, result in zip(jobs, built, strict=True):

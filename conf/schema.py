@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from .backends import CHIP_NAMES
 from .capabilities import BEFORE_QUANTIZING, PRESETS, REGISTRY, select, widened
-from .chips import CHIPS
 
 T = TypeVar("T")
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -27,9 +27,7 @@ def mapping(doc: str, entry: object, expected: str) -> dict[str, Any]:
 class Ep:
     name: str = key("auto", "The provider; `ep=NAME` sets it. `auto` takes the best installed one, `all` every one.")
     python: str | None = key(None, "The Python of the environment that has the provider, for probes.", path=True)
-    chip: str | None = key(
-        None, "The Qualcomm chip. The default is x_elite.", choices=tuple(each.name for each in CHIPS)
-    )
+    chip: str | None = key(None, "The Qualcomm chip. The default is x_elite.", choices=CHIP_NAMES)
     soc_model: int | None = key(None, "QNN's number for the chip. One that `ep.chip` has no name for is probed.")
     htp_arch: int | None = key(None, "The version of its NPU. Alone, it means the first chip that has it.")
     options: dict[str, str | int | float] = mapping(

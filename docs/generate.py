@@ -79,7 +79,7 @@ onnxfit optimize model.onnx optim=portable --disable-constant-folding -o out.onn
 onnxfit optimize --list-capabilities
 ```
 
-The four pipes run in this order.
+The five pipes run in this order.
 """
 KNOWN_FAULTS = """# Known faults of Qualcomm's compiler
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, Union
 
 from omegaconf import DictConfig
 
-from onnxfit.conf import providers
+from onnxfit.conf import backends
 from onnxfit.stages.analyze.records import Analysis, Lint, SupportLevel
 from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDiffer, explain
 
@@ -103,7 +103,7 @@ class AnalysisResult:
         return list(dict.fromkeys(key for each in self._of(ep) for key in each.optimization_config or ()))
 
     def _of(self, ep: str | None) -> list[Analysis]:
-        if found := [each for each in self.analysis if ep is None or each.ep == providers.canonical(ep)]:
+        if found := [each for each in self.analysis if ep is None or each.ep == backends.canonical(ep)]:
             return found
         raise BadInput(f"{ep} was not analyzed; this result has {', '.join(each.ep for each in self.analysis)}")
 

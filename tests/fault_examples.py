@@ -64,6 +64,7 @@ EXAMPLES = {
     "unusual padding": Example(
         (1, 32, 14, 14), "y = AveragePool<kernel_shape=[7,7], pads=[3,3,3,3], count_include_pad=1>(x)"),
     "few channels": Example((1, 16, 14, 14), "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)"),
+    "small plane": Example((1, 32, 2, 2), "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)"),
     "column window": Example(IMAGE, "y = MaxPool<kernel_shape=[3,1], strides=[2,2]>(x)"),
     "one channel": Example((1, 1, 64), "y = Conv<strides=[4]>(x, w, b)", {"w": (1, 1, 5), "b": (1,)}),
     "padded stride": Example(IMAGE, "y = Conv<strides=[4,4], pads=[2,2,0,0]>(x, w)", {"w": (8, 8, 3, 3)}),

@@ -19,11 +19,16 @@ FORMATS = Path(__file__).parent / "formats"
 RELEASES = sorted(FORMATS.iterdir())
 REMOVED = ("--inputs", "verify.inputs", "kept", "caveat", "requantizes")
 """Each has its upgrade step in CHANGELOG.md."""
+OTHER_BYTES = {
+    ("1", "out.onnx.lock.json"): "constant folding writes its result in another way",
+    ("2", "built.onnx.lock.json"): "its ranges give a Clip a fault of the compiler's, which is now repaired",
+}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def release(request, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, "release"))
+    return request.param.name
 
 
 def fields(value, path=""):
@@ -78,12 +83,13 @@ def test_its_locks_are_read_whole(release):
             assert component == {field: expected[name].get(field) for field in component}
 
 
-def test_its_locks_give_the_same_bytes(release):
-    """A context is the exception, since its bytes depend on the platform that compiles it."""
+def test_its_locks_give_the_same_bytes_unless_a_pass_has_changed(release):
     for path in list(Path().glob("*.lock.json")):
         result = console("rebuild", path, "-o", f"{path.stem}/again.onnx")
-        is_elsewhere = "the context was" in result.stderr and "the compiler's platform was" in result.stderr
-        assert result.status == 0 or is_elsewhere, result.stderr
+        if (release, path.name) in OTHER_BYTES:
+            assert result.status == 1 and "the model was" in result.stderr and "onnxfit's stages was" in result.stderr
+        else:
+            assert result.status == 0, result.stderr
         assert any(Path(path.stem).glob("*.onnx")) == (result.status == 0)
 
 

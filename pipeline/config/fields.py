@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from onnxfit.conf import providers
+from onnxfit.conf import backends
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 
@@ -62,8 +62,8 @@ def typed_config(values: Mapping[str, Any]) -> Config:
             setattr(value_of(config, section) if section else config, name, _typed(key, value))
         else:
             raise BadInput(f"{key}: no such key; {nearest(key, [*FIELDS, *GROUPS])}")
-    config.ep.name = providers.canonical(config.ep.name)
-    if config.ep.name not in (names := ["auto", "all", *providers.PROVIDERS]):
+    config.ep.name = backends.canonical(config.ep.name)
+    if config.ep.name not in (names := ["auto", "all", *backends.BACKENDS]):
         raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
     if config.cache.push and not config.cache.remote:
         raise BadInput("cache.push=true needs a cache.remote to write to")

@@ -18,7 +18,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from onnxfit import conf
-from onnxfit.conf import providers
+from onnxfit.conf import backends
 from onnxfit.stages.errors import BadInput
 
 from . import documents, masking
@@ -102,7 +102,7 @@ class Groups:
                     yield from (folder / group).glob("*.yaml")
 
     def _choice(self, group: str, choice: object) -> str:
-        spellings = [str(choice), providers.canonical(str(choice)) if group == "ep" else str(choice).lower()]
+        spellings = [str(choice), backends.canonical(str(choice)) if group == "ep" else str(choice).lower()]
         if found := next((spelling for spelling in spellings if spelling in self.choices(group)), None):
             return found
         raise BadInput(

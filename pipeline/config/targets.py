@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from onnxfit.conf import providers
-from onnxfit.conf.chips import CHIPS, LISTED
+from onnxfit.conf import backends
+from onnxfit.conf.backends.backend import Backend
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Rules
 from onnxfit.stages.errors import BadInput, OnnxfitError
@@ -16,12 +16,14 @@ from ..execution.executors import Executor
 from .sources import small_file
 
 CPU = Target("cpu", "cpu")
+CHIP_KEYS = ("chip", "soc_model", "htp_arch")
+"""The keys under `ep` that choose a chip."""
 
 
 def choose(config: Config, executor: Executor) -> list[Target]:
     name, device = config.ep.name, None if config.device == "auto" else config.device
-    name = providers.TABLE[0].name if name == "auto" and config.ep.chip else name
-    entries = [entry for entry in providers.TABLE if name in (entry.name, "auto", "all")]
+    name = backends.with_chip(config.ep.chip).name if name == "auto" and config.ep.chip else name
+    entries = [entry for entry in backends.BY_PREFERENCE if name in (entry.name, "auto", "all")]
     targets = [
         _with_options(Target(entry.name, each), config)
         for entry in entries
@@ -77,16 +79,27 @@ def can_ask(target: Target, config: Config, executor: Executor) -> bool:
     return bool(executor.versions(Installation(target, config.ep.python)))
 
 
-def limiting_rules(config: Config) -> tuple[File, ...]:
-    """The rule files that a rewrite may ask: the named provider's for its chip or its usual one, and then QNN's."""
-    folder = Path(config.analyze.rules) if config.analyze.rules else None
-    entries = [each for each in providers.TABLE if each.name == config.ep.name] + [providers.TABLE[0]]
-    usual = [
-        Target(e.name, str(config.device if config.device in e.devices else e.devices[0]), dict(e.options))
-        for e in entries
-    ]
-    paths = dict.fromkeys(books.in_use(each, folder) for each in (_with_options(usual[0], config), *usual))
-    return tuple(small_file(path) for path in paths if path)
+def own_rules(config: Config) -> File | None:
+    """The rule file of the named provider, for its chip or else its usual one. With none named, the preferred one's."""
+    backend = backends.BACKENDS.get(config.ep.name, backends.BY_PREFERENCE[0])
+    usual = _usual_target(backend, config)
+    return _rule_file(_with_options(usual, config), config) or _rule_file(usual, config)
+
+
+def rules_with_rank_limits(config: Config) -> tuple[File, ...]:
+    """Where to look for the highest rank of each operator. The preferred provider's serve one that has no limit."""
+    preferred = _rule_file(_usual_target(backends.BY_PREFERENCE[0], config), config)
+    return tuple(file for file in (own_rules(config), preferred) if file)
+
+
+def _usual_target(backend: Backend, config: Config) -> Target:
+    device = config.device if config.device in backend.devices else backend.devices[0]
+    return Target(backend.name, str(device), backend.usual_options)
+
+
+def _rule_file(target: Target, config: Config) -> File | None:
+    path = books.in_use(target, Path(config.analyze.rules) if config.analyze.rules else None)
+    return small_file(path) if path else None
 
 
 def naming(target: Target, config: Config) -> Config:
@@ -96,34 +109,37 @@ def naming(target: Target, config: Config) -> Config:
 
 def for_quantized(config: Config) -> Config:
     """With the options that keep all of a quantized model on the device, unless the user set them otherwise."""
-    options = {**providers.PROVIDERS[config.ep.name].edge_options, **config.ep.options}
+    options = {**backends.BACKENDS[config.ep.name].quantizing.edge_options, **config.ep.options}
     return replace(config, ep=replace(config.ep, options=options))
 
 
 def with_floats(config: Config) -> Config:
     """For fitting the float model, if the chip takes only what is quantized."""
-    options = {name: value for name, value in config.ep.options.items() if name not in CHIPS[0].options}
+    options = {name: value for name, value in config.ep.options.items() if name not in CHIP_KEYS}
     return replace(config, ep=replace(config.ep, chip=None, soc_model=None, htp_arch=None, options=options))
 
 
 def _with_options(target: Target, config: Config) -> Target:
-    keys = {name: str(value) for name in ("chip", *CHIPS[0].options) if (value := getattr(config.ep, name)) is not None}
-    own = {name: str(value) for name, value in sorted(config.ep.options.items())}
-    if not target.entry.options:
+    """Sort the user's options into those that choose the chip, and the others."""
+    backend = target.backend
+    keys = {name: str(value) for name in CHIP_KEYS if (value := getattr(config.ep, name)) is not None}
+    settings = {name: str(value) for name, value in sorted(config.ep.options.items())}
+    if not backend.chips:
         if keys and config.ep.name == target.provider:
-            raise BadInput(f"ep.{min(keys)} is an option of qnn, not of {target.provider}")
-        return replace(target, settings=own)
-    keys = {name: own.pop(name) for name in target.entry.options if name in own} | keys
-    return replace(target, options=_chip_options(keys), settings=own)
+            owners = " and ".join(each.name for each in backends.BY_PREFERENCE if each.chips)
+            raise BadInput(f"ep.{min(keys)} is an option of {owners}, not of {target.provider}")
+        return replace(target, settings=settings)
+    keys = {name: settings.pop(name) for name in backend.usual_options if name in settings} | keys
+    return replace(target, options=_chip_options(backend, keys), settings=settings)
 
 
-def _chip_options(keys: dict[str, str]) -> dict[str, str]:
-    """A number that we have no name for may be known to the provider."""
-    for chip in CHIPS:
+def _chip_options(backend: Backend, keys: dict[str, str]) -> dict[str, str]:
+    """The options of the first chip that fits the keys. A model number that we do not know is left to the provider."""
+    for chip in backend.chips:
         if keys.items() <= {"chip": chip.name, **chip.options}.items():
-            return chip.options
-    if "chip" not in keys and keys.get("soc_model") not in (None, *(chip.options["soc_model"] for chip in CHIPS)):
-        return CHIPS[0].options | keys
-    raise BadInput(
-        f"{' '.join(f'ep.{name}={value}' for name, value in keys.items())}: no such chip; the chips are {LISTED}"
-    )
+            return dict(chip.options)
+    number = next(iter(backend.usual_options))
+    if "chip" not in keys and number in keys and all(chip.options[number] != keys[number] for chip in backend.chips):
+        return backend.usual_options | keys
+    given = " ".join(f"ep.{name}={value}" for name, value in keys.items())
+    raise BadInput(f"{given}: no such chip; the chips are {backend.chips_in_words}")

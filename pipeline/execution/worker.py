@@ -10,7 +10,7 @@ import platformdirs
 
 from onnxfit.cache.blobs import Blob
 from onnxfit.cache.store import Store
-from onnxfit.conf.providers import PROVIDERS
+from onnxfit.conf.backends import BACKENDS
 from onnxfit.stages.errors import BadInput, OnnxfitError, explain
 from onnxfit.stages.runtime import children, installed
 from onnxfit.stages.workspace import Workspace
@@ -104,12 +104,12 @@ def software(module: str, libraries: tuple[str, ...]) -> dict[str, str]:
 
 def provider_versions(provider: str, python: str | None) -> dict[str, str]:
     """Empty if the provider is not installed."""
-    entry = PROVIDERS[provider]
-    packages = list(dict.fromkeys([*entry.packages, "onnxruntime"]))
+    packaging = BACKENDS[provider].packaging
+    packages = list(dict.fromkeys([*packaging.packages, "onnxruntime"]))
     found: dict[str, str] = (
         children.call(python, "runtime.installed:versions", {"packages": packages}, 60)
         if python
         else installed.versions(packages)
     )
-    is_here = not found.keys().isdisjoint(entry.packages) and (provider != "coreml" or sys.platform == "darwin")
+    is_here = not found.keys().isdisjoint(packaging.packages) and packaging.platform in (None, sys.platform)
     return found if is_here else {}

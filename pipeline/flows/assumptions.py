@@ -38,6 +38,6 @@ async def _at_stake(variant: Variant, target: Target) -> dict[Capability, dict[s
     structure = variant.original.model.later.structure
     at_stake = {}
     for each in await effective_capabilities(variant):
-        if each.assumes and (each.assumes.kind == "finite" or "integer" in target.entry.quirks):
+        if each.assumes and (each.assumes.kind == "finite" or "integer" in target.backend.arithmetic.quirks):
             at_stake[each] = await compute(catalog.exposed(structure=structure, assumption=each.assumes))
     return {capability: tensors for capability, tensors in at_stake.items() if tensors}

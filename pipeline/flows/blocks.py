@@ -90,7 +90,8 @@ async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration]
     if unknown := sorted(config.quantize.blocks.keys() - nodes_by_block):
         raise BadInput(f"quantize.blocks.{unknown[0]}: no such block; {fields.nearest(unknown[0], nodes_by_block)}")
     ends_in_classifier = bool(blocks) and blocks[-1].kind == "ClassificationHead"
-    book = targets.limiting_rules(config)[0]
+    if (book := targets.own_rules(config)) is None:
+        raise BadInput(f"quantizing needs the rules of {config.ep.name}, which `onnxfit rules generate` makes")
     return Quantizer(model, calibration, nodes_by_block, book, config.ep.name, ends_in_classifier)
 
 

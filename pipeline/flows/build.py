@@ -134,7 +134,7 @@ class Build:
 
     def _usage(self, components: Sequence[Component]) -> str | None:
         installation = Installation(self.target, self.job.config.ep.python)
-        installed = self.run.executor.versions(installation) if self.target.entry.built_into else {}
+        installed = self.run.executor.versions(installation) if self.target.backend.packaging.built_into else {}
         return usage(self.target, reports_of(components), installed)
 
 

@@ -7,8 +7,8 @@ inputs → outputs of each model → verify                               compar
 
 from dataclasses import dataclass, replace
 
+from onnxfit.conf.backends import BACKENDS
 from onnxfit.conf.capabilities import REGISTRY, of_pipe
-from onnxfit.conf.providers import PROVIDERS
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import (
     Advice,
@@ -68,7 +68,7 @@ def optimized(original: Original, enabled: tuple[str, ...], config: Config) -> V
     if fusions := of_pipe("fusion", enabled):
         variant = variant.after("fusion", catalog.fusion(model=variant.model.later, capabilities=fusions))
     if repairs := of_pipe("surgery", enabled):
-        fused = PROVIDERS[config.ep.name].fused_norms if config.ep.name in PROVIDERS else ()
+        fused = BACKENDS[config.ep.name].arithmetic.fused_norms if config.ep.name in BACKENDS else ()
         variant = variant.after(
             "surgery", catalog.surgery(model=variant.model.later, capabilities=repairs, fused=fused)
         )
@@ -80,13 +80,12 @@ def _with_ort_graph(variant: Variant, capability: str) -> Variant:
 
 
 def _rewritten(model: Pending[Model], capabilities: tuple[str, ...], config: Config) -> Pending[Step]:
-    books = targets.limiting_rules(config)
     return catalog.rewrite(
         model=model.later,
         capabilities=capabilities,
-        limits=catalog.limits(candidates=books).later,
+        limits=catalog.limits(candidates=targets.rules_with_rank_limits(config)).later,
         rules=side_file(config.optim.rules),
-        book=books[0],
+        book=targets.own_rules(config),
     )
 
 

@@ -25,7 +25,7 @@ async def generate(run: Run, job: Job, only: Sequence[str], folder: Path, one_in
     known = await compute(catalog.subjects())
     if unknown := sorted(set(only) - set(known)):
         raise BadInput(f"the grid has no {unknown[0]}; {fields.nearest(unknown[0], known)}")
-    if one_in is not None and (one_in < 1 or only or target.options == target.entry.options):
+    if one_in is not None and (one_in < 1 or only or target.options == target.backend.usual_options):
         raise BadInput("--sample N compares another chip with the usual one: it needs ep.chip, N above 0, and no OP")
 
     book = await _measure(run, provider, only or known, one_in)
@@ -39,7 +39,7 @@ async def generate(run: Run, job: Job, only: Sequence[str], folder: Path, one_in
 async def _measure(run: Run, provider: Installation, subjects: Sequence[str], one_in: int | None) -> RuleBook:
     """With `one_in`, only a sample is probed, and the book has what differs from the usual chip."""
     target = provider.target
-    usual_chip = replace(provider, target=replace(target, options=dict(target.entry.options)))
+    usual_chip = replace(provider, target=replace(target, options=dict(target.backend.usual_options)))
 
     def rules_of(subject: str, observations: list[Observation]) -> Pending[list[Rule]]:
         if one_in is None:

@@ -17,7 +17,7 @@ def usage(target: Target, components: Mapping[str, ComponentReport], installed: 
     paths = {"session" if name == SOLE_COMPONENT else name: _path_of(each) for name, each in components.items()}
     if not all(paths.values()):
         return None
-    is_plugin = bool(target.entry.plugin) and target.entry.built_into not in installed
+    is_plugin = bool(target.backend.packaging.plugin) and target.backend.packaging.built_into not in installed
     is_whole = all(analysis.lint.passed for each in components.values() for analysis in each.analysis)
 
     lines = ["import onnxruntime as ort", *(_plugin_setup(target) if is_plugin else _built_in_setup(target))]
@@ -29,7 +29,7 @@ def usage(target: Target, components: Mapping[str, ComponentReport], installed: 
     for session, path in paths.items():
         lines.append(f"{session} = ort.InferenceSession({path!r}, {arguments}, enable_fallback=0)")
         if not is_whole:
-            lines.append(f"assert {target.entry.runtime_name!r} in {session}.get_providers()")
+            lines.append(f"assert {target.backend.runtime_name!r} in {session}.get_providers()")
     return "\n".join(lines)
 
 
@@ -39,9 +39,9 @@ def _path_of(component: ComponentReport) -> str | None:
 
 
 def _plugin_setup(target: Target) -> list[str]:
-    name = target.entry.runtime_name
+    name = target.backend.runtime_name
     lines = [
-        f"import {target.entry.plugin} as plugin",
+        f"import {target.backend.packaging.plugin} as plugin",
         f"ort.register_execution_provider_library({name!r}, plugin.get_library_path())",
         f"devices = [each for each in ort.get_ep_devices() if each.ep_name == {name!r}]",
     ]
@@ -53,10 +53,10 @@ def _plugin_setup(target: Target) -> list[str]:
 
 def _built_in_setup(target: Target) -> list[str]:
     options = _options_literal(target, target.device_options | target.provider_options)
-    return ["options = ort.SessionOptions()", f"providers = [({target.entry.runtime_name!r}, {options})]"]
+    return ["options = ort.SessionOptions()", f"providers = [({target.backend.runtime_name!r}, {options})]"]
 
 
 def _options_literal(target: Target, options: Mapping[str, str]) -> str:
-    items = [f"{key!r}: plugin.{function}()" for key, function in target.entry.plugin_paths.items()]
+    items = [f"{key!r}: plugin.{function}()" for key, function in target.backend.packaging.plugin_paths.items()]
     items += [f"{key!r}: {value!r}" for key, value in options.items()]
     return "{" + ", ".join(items) + "}"

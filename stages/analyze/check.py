@@ -7,7 +7,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxfit.cache.blobs import Blob
-from onnxfit.conf.providers import TINY, Provider
+from onnxfit.conf.backends.backend import TINY, Backend
 
 from ..model.qdq import QUANTIZERS, group, is_quantized_next, parameters
 from ..model.reading import all_nodes, bodies, is_static
@@ -47,7 +47,7 @@ def check(
     """With `answers`, by signature digest, the findings also list the probes that are still wanted."""
     model, target = resolved_graph(workspace, resolved.graph), rules.target
     no_rules = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", "probes alone", {})
-    any_rank = target.entry.infers_ranks and all(value.shape is not None for value in model.graph.inputs)
+    any_rank = target.backend.partitioning.infers_ranks and all(value.shape is not None for value in model.graph.inputs)
     judge = Judge(books.read(rules.book.path) if rules.book else no_rules, model.opset_imports, any_rank)
     patterns = [unit for unit in groups(model) if unit.subject in judge.book.rules or not rules.book]
     partitioner, dynamism = Partitioner(list(model.graph), resolved.twins), Dynamism(model.graph)
@@ -70,15 +70,15 @@ def check(
         return ruling
 
     rulings: Rulings = {}
-    for unit in _units(model, judge, target.entry):
+    for unit in _units(model, judge, target.backend):
         rulings |= dict.fromkeys(unit.nodes, decide(unit))
     for unit in patterns:  # A pattern that is refused says only that its nodes are on their own.
         if (ruling := decide(unit)).outcome in (*COMPILED, "fails"):
             rulings |= dict.fromkeys(unit.nodes, ruling)
     rulings |= _known_faults(model, rulings, target)
-    if not target.entry.enters_bodies:
+    if not target.backend.partitioning.enters_bodies:
         rulings |= _bound_to_bodies(model.graph, rulings)
-    rulings |= _given_back(model.graph, rulings, partitioner, target.entry)
+    rulings |= _given_back(model.graph, rulings, partitioner, target.backend)
     if resolved.error:
         cpu = Judge(books.read(rules.cpu.path), judge.opsets)
         rulings |= dict(blame(resolved.error, resolved.breaks_at_load, rulings, cpu, dynamism))
@@ -121,7 +121,7 @@ def _of_scales(unit: Unit) -> Ruling | None:
 def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
     """For the Q of a model's input and the DQ of its output, whose place is a matter of a provider option."""
     node = unit.core
-    if node.op_type not in QUANTIZERS or not target.entry.edge_options:
+    if node.op_type not in QUANTIZERS or not target.backend.quantizing.edge_options:
         return None
     is_first = node.op_type == "QuantizeLinear"
     if not any(v.is_graph_input() if is_first else v.is_graph_output() for v in (*node.inputs[:1], *node.outputs) if v):
@@ -129,7 +129,7 @@ def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
     inside = judge.rule(unit, **({"in0.kind": "computed"} if is_first else {"out.kind": "inner"}))
     if target.takes_edges or inside.outcome != "takes":
         return inside
-    overrides = tuple(f"+ep.options.{name}={value}" for name, value in target.entry.edge_options.items())
+    overrides = tuple(f"+ep.options.{name}={value}" for name, value in target.backend.quantizing.edge_options.items())
     summary = "Quantizers at the model's inputs and outputs"
     reason = "The provider leaves these to the CPU unless the application gives it that option."
     return Ruling("refuses", inside.source, summary, " ".join(overrides), reason, "edge", overrides)
@@ -149,7 +149,7 @@ def _of_floats(unit: Unit, target: Target) -> Ruling | None:
 
 def _before_quantizer(unit: Unit, target: Target) -> Ruling | None:
     node = unit.core
-    if len(unit.nodes) > 1 or not is_quantized_next(node, *target.entry.fails_before_quantizers):
+    if len(unit.nodes) > 1 or not is_quantized_next(node, *target.backend.quantizing.fails_before_quantizers):
         return None
     reason = (
         "The compiler fails on this at some sizes, and --compile tells. `build` quantizes a float model without it."
@@ -163,7 +163,7 @@ def _known_faults(model: ir.Model, rulings: Rulings, target: Target) -> Rulings:
     if not faults:
         return found
     taken = _taken(rulings)
-    fused = {node for match in fused_norms(model, target.entry.fused_norms) for node in match.nodes}
+    fused = {node for match in fused_norms(model, target.backend.arithmetic.fused_norms) for node in match.nodes}
     for node, ruling in rulings.items():
         if node in fused or ruling.outcome in ("fails", "miscomputes") or ruling.symptom == "floats":
             continue
@@ -179,23 +179,23 @@ def _taken(rulings: Rulings) -> set[ir.Node]:
     return {node for node, ruling in rulings.items() if ruling.outcome in COMPILED}
 
 
-def _units(model: ir.Model, judge: Judge, provider: Provider) -> Iterator[Unit]:
+def _units(model: ir.Model, judge: Judge, backend: Backend) -> Iterator[Unit]:
     for unit in units(all_nodes(model)):
-        is_known = judge.book.knows_quantized(unit.subject) or unit.subject in provider.refused_as_groups
+        is_known = judge.book.knows_quantized(unit.subject) or unit.subject in backend.partitioning.refused_as_groups
         is_whole = len(unit.nodes) == 1 or not judge.book.rules or is_known
         yield from [unit] if is_whole else map(alone, unit.nodes)
 
 
-def _given_back(graph: ir.Graph, rulings: Rulings, partitioner: Partitioner, provider: Provider) -> Rulings:
+def _given_back(graph: ir.Graph, rulings: Rulings, partitioner: Partitioner, backend: Backend) -> Rulings:
     """What the provider could run, and does not think worth it."""
     taken = _taken(rulings)
-    if 0 < len(graph) <= TINY and graph[0].op_type in provider.not_first and taken.issuperset(graph):
+    if 0 < len(graph) <= TINY and graph[0].op_type in backend.partitioning.not_first and taken.issuperset(graph):
         current, reason = f"A tiny model that begins with {graph[0].op_type}", "The provider takes it in a larger one."
         return {node: Ruling("refuses", rulings[node].source, current, reason=reason) for node in graph}
     reason = "The provider gives back a partition of this one node."
     return {
         node: Ruling("refuses", rulings[node].source, f"{node.op_type} between CPU nodes", reason=reason)
-        for node in partitioner.given_back(taken, provider.not_alone)
+        for node in partitioner.given_back(taken, backend.partitioning.not_alone)
     }
 
 

@@ -9,7 +9,6 @@ import onnx_ir as ir
 from ..model.constants import constant, scalar
 from ..model.qdq import QUANTIZERS, group
 from ..model.reading import is_op, operand
-from ..model.records import SMALLEST_NORMAL
 from ..patterns import roots
 from ..patterns.attention import mask_nodes
 from ..patterns.catalog import fused_norms
@@ -140,7 +139,7 @@ def risks(model: ir.Model, taken: Container[ir.Node], target: Target) -> Iterato
 def _powers_in_norms(nodes: Iterable[ir.Node], target: Target) -> Iterator[Obstruction]:
     """Any other such Pow is a fault outright. A norm is run for its ranges, so its samples decide the level."""
     powers = [node for node in nodes if turns_negative_zero(node) and is_in_norm(node)]
-    if powers and "negative zero" in target.entry.quirks:
+    if powers and "negative zero" in target.backend.arithmetic.quirks:
         reason = "The NPU makes -4 of it. That takes a negative value too small for half precision, which is rare."
         yield _obstruction("negative zero", "The square in a norm would be wrong for -0", reason, powers, None)
 
@@ -149,7 +148,7 @@ def _in_half_precision(model: ir.Model, taken: Container[ir.Node], target: Targe
     """Not those that are quantized, nor those inside a norm that the provider fuses, where its sums are wider."""
     everything = [*model.graph.all_nodes()]
     has_norms = any(node.op_type == "Sqrt" for node in everything)
-    fused = fused_norms(model, target.entry.fused_norms) if has_norms else []
+    fused = fused_norms(model, target.backend.arithmetic.fused_norms) if has_norms else []
     inside = {node for match in fused for node in match.nodes[:-1]}
     return {
         n: None for n in everything if n in taken and n not in inside and n.op_type not in QUANTIZERS and not group(n)
@@ -181,6 +180,7 @@ def _faults(
     model: ir.Model, nodes: dict[ir.Node, None], ranges: Ranges, target: Target, headroom: int
 ) -> Iterator[Fault]:
     """With a `headroom` above 1, also what comes within that factor of a limit."""
+    arithmetic = target.backend.arithmetic
     seen, norms = Overflows(ranges, LARGEST / headroom, target.overflow), [*_roots(nodes)]
     sums = (found for node in nodes if node.op_type.startswith("Reduce") and (found := roots.squares(node.outputs[0])))
     squaring = {node for found in (*norms, *sums) for node in found.nodes}
@@ -193,11 +193,11 @@ def _faults(
         elif node in nodes:
             yield "mask" if value <= -NEARLY_INFINITE else "value", node, value
     for found in norms:
-        yield from _faults_of_root(found, seen, headroom)
+        yield from _faults_of_root(found, seen, headroom, arithmetic.smallest_epsilon)
     for node in nodes:
         divisor = node.inputs[-1] if is_op(node, "Div", "Reciprocal") else None
-        if divisor and divisor.producer() and abs(size := seen.reached(divisor)) > 1 / SMALLEST_NORMAL:
-            yield "square" if divisor.producer() in squaring else "divisor", node, size
+        if divisor and divisor.producer() and abs(seen.reached(divisor)) > (arithmetic.largest_divisor or math.inf):
+            yield "square" if divisor.producer() in squaring else "divisor", node, seen.reached(divisor)
         scores = operand(node, MASKING[node.op_type]) if is_op(node, "Softmax", "Attention") else None
         if scores and (row := ranges.lowest_row.get(str(scores.name), 0)) < -LARGEST:
             yield "mask", node, row
@@ -216,7 +216,7 @@ def _masking(nodes: dict[ir.Node, None]) -> set[ir.Node]:
     return nodes.keys() & {*readers, *makers}
 
 
-def _faults_of_root(found: roots.Squares, seen: Overflows, headroom: int) -> Iterator[Fault]:
+def _faults_of_root(found: roots.Squares, seen: Overflows, headroom: int, smallest: float) -> Iterator[Fault]:
     last, x = found.nodes[-1], abs(seen.reached(found.x))
     if is_op(last, "ReduceL2"):  # It hides its sum.
         low, high = (bound * bound for bound in seen.bounds(last.outputs[0]) or (1, 1))
@@ -225,13 +225,13 @@ def _faults_of_root(found: roots.Squares, seen: Overflows, headroom: int) -> Ite
     if high > LARGEST / headroom**2:
         yield "square", found.nodes[0], high
     # A spectrum always has a few empty bins. They are a risk, and an error only if the outputs show underflow.
-    if low < SMALLEST_NORMAL and (low or found.epsilon) and (found.reduction or headroom > 1):
+    if low < smallest and (low or found.epsilon) and (found.reduction or headroom > 1):
         yield "epsilon", last, low
 
 
 def _quirks(nodes: list[ir.Node], ranges: Ranges, target: Target) -> Iterator[Fault]:
     for node in nodes:
-        for name in target.entry.quirks:
+        for name in target.backend.arithmetic.quirks:
             if (value := QUIRKS[name](node, ranges)) is not None:
                 yield name, node, value
 

@@ -11,15 +11,13 @@ import onnx_ir as ir
 
 from ..model.constants import constant, scalar
 from ..model.reading import attribute, is_op
+from ..model.traits import PICK_FROM_ANY_INPUT
 from ..providers.records import OnOverflow
 from ..samples.records import Ranges
 
 LARGEST = 65504.0
 AS_GOOD = 100.0
 """Beyond this, a Softmax, a Tanh and their kin give what they give for infinity."""
-MOVING = ("Concat", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile")
-CHOOSING = ("Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Transpose", "Trilu", "Unsqueeze", "Where")
-INDEXING = ("GatherElements", "GatherND", "ScatterElements", "ScatterND")
 SATURATING = ("Atan", "Erf", "HardSigmoid", "IsNaN", "Shape", "Sigmoid", "Sign", "Size", "Tanh")
 COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 MASKING = {"Softmax": 0, "Exp": 0, "Attention": 3}
@@ -83,8 +81,8 @@ class Overflows:
             return (min(abs(self.reached(other)), LARGEST),) * 2 if is_clear else EXACT
         if is_op(node, *MASKING) and node.inputs[MASKING[node.op_type] :][:1] == (value,):
             return AS_GOOD, math.inf
-        is_indexed = is_op(node, *INDEXING) and attribute(node, "reduction", "none") == "none"
-        if is_indexed or is_op(node, *MOVING, *CHOOSING) or (is_op(node, "Cast") and self.bounds(node.outputs[0])):
+        picks = is_op(node, *PICK_FROM_ANY_INPUT) and attribute(node, "reduction", "none") == "none"
+        if picks or (is_op(node, "Cast") and self.bounds(node.outputs[0])):
             kept = [self.bounds(each) or (-math.inf, math.inf) for each in node.outputs]
             keeps_low, keeps_high = min(k[0] for k in kept) < -AS_GOOD, max(k[1] for k in kept) > AS_GOOD
             if is_op(node, "Clip", "Max", "Min") and not any(map(self._is_beyond, node.outputs)):

@@ -2,13 +2,12 @@
 
 import onnx_ir as ir
 
+from onnxfit.conf.backends.backend import Backend
+
 from ..model import binaries
 from ..model.reading import attribute
 from ..providers.records import Target
 from .judge import Ruling
-
-ARCHITECTURE = 4
-"""Its place among the fields, parted by colons, of what QNN says it compiled for."""
 
 
 def is_context(node: ir.Node) -> bool:
@@ -18,14 +17,22 @@ def is_context(node: ir.Node) -> bool:
 def of_context(node: ir.Node, model: ir.Model, target: Target) -> Ruling | None:
     if not is_context(node):
         return None
-    maker, name = str(attribute(node, "source", "")), target.entry.runtime_name
+    maker, name = str(attribute(node, "source", "")), target.backend.runtime_name
     remedy = "the model that it was compiled from"
     if maker.lower() not in (name.lower(), target.provider):
         return Ruling(
             "fails", "documented", f"A context of {maker or 'no provider'}", remedy, "Only its maker runs it."
         )
-    fields = model.metadata_props.get(binaries.COMPATIBILITY + name, "").split(":")
-    if (wanted := target.options.get("htp_arch")) and fields[ARCHITECTURE:] and fields[ARCHITECTURE] != wanted:
-        reason = f"This chip has htp_arch {wanted}. Only the device can tell whether it loads."
-        return Ruling("unknown", "documented", f"A context for htp_arch {fields[ARCHITECTURE]}", remedy, reason)
+    option = target.backend.architecture_option
+    wanted, actual = target.options.get(option or ""), _architecture_of(model, target.backend)
+    if wanted and actual is not None and actual != wanted:
+        reason = f"This chip has {option} {wanted}. Only the device can tell whether it loads."
+        return Ruling("unknown", "documented", f"A context for {option} {actual}", remedy, reason)
     return Ruling("takes", "documented")
+
+
+def _architecture_of(model: ir.Model, backend: Backend) -> str | None:
+    """The one that the provider says it compiled the model for."""
+    fields = model.metadata_props.get(binaries.COMPATIBILITY + backend.runtime_name, "").split(":")
+    place = backend.messages.architecture_field
+    return fields[place] if place is not None and place < len(fields) else None

@@ -11,8 +11,8 @@ from .constants import Array
 from .inference import Inference
 from .reading import has_references, is_op, operand, producer, static
 from .records import Limits
+from .traits import RESHAPES
 
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 RANDOM = ("Bernoulli", "BiasDropout", "Dropout", "Multinomial", "Random")
 NO_KERNEL = {"Conv": ("DOUBLE",), "Where": ("BOOL", "INT16", "UINT16", "UINT64")}
 """Types that ONNX allows for these results, and that ONNX Runtime's CPU lacks."""

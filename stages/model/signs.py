@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from .constants import constant, scalar
 from .reading import attribute, is_op, operand, producer
+from .traits import PICK_FROM_FIRST_INPUT
 
 NEVER = ("Abs", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Relu", "Shape", "Size", "TopK")
-AS_FIRST = "Cast CumSum Expand Flatten Gather GatherElements Identity ReduceMax ReduceMin ReduceSum Reshape Slice Split"
-AS_FIRST += " Squeeze Tile Transpose Unsqueeze"
+AS_FIRST = (*PICK_FROM_FIRST_INPUT, "Cast", "CumSum", "ReduceSum")
 AS_ALL = ("Add", "Concat", "Div", "Min", "Mul", "Range")
 UNSIGNED_RESULT = ("Abs", "Exp", "ReduceL2", "ReduceSumSquare", "Relu", "Sigmoid", "Softmax")
 OF_OPERANDS = ("Add", "Clip", "Div", "Max", "Min", "Mul", "Pow")
@@ -40,7 +40,7 @@ def is_never_negative(value: ir.Value | None, depth: int = MAX_DEPTH) -> bool:
             return (holds(1) and holds(2)) or bool(test and test.inputs[0] is node.inputs[2] and _is_wrap(node))
     if node.op_type in AS_ALL:
         return all(map(holds, range(len(node.inputs))))
-    return node.op_type in NEVER or (node.op_type in AS_FIRST.split() and holds(0))
+    return node.op_type in NEVER or (node.op_type in AS_FIRST and holds(0))
 
 
 def has_no_sign_bit(value: ir.Value | None, depth: int = MAX_DEPTH) -> bool:
@@ -61,7 +61,7 @@ def has_no_sign_bit(value: ir.Value | None, depth: int = MAX_DEPTH) -> bool:
             return any(operands)
         case "Clip":
             return operands[1:2] == [True] or attribute(node, "min", -1) >= 0
-    if node.op_type in (*AS_FIRST.split(), "ReduceMean", "Sqrt"):
+    if node.op_type in (*AS_FIRST, "ReduceMean", "Sqrt"):
         return has_no_sign_bit(node.inputs[0], depth - 1)
     return node.op_type in UNSIGNED_RESULT
 

@@ -9,14 +9,14 @@ from itertools import pairwise
 import onnx_ir as ir
 
 from ..model.constants import constant
-from ..model.draft import RESHAPES
 from ..model.reading import attribute, consumer, operand, producer, rank
+from ..model.traits import KEEP_ALL_VALUES
 from .match import Match
 from .numbers import with_scalar
 
 MAX_STEPS = 5
 BOUNDING = ("Clip", "Max", "Min")
-MOVING = ("Expand", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
+MOVING = (*KEEP_ALL_VALUES, "Slice")
 IN_MASKS = ("Add", "Cast", "Concat", "Equal", "Mul", "Sub", "Trilu", "Where", *BOUNDING, *MOVING)
 """The operators that masks are made with."""
 

@@ -32,14 +32,14 @@ def find(target: Target, folders: Sequence[Path | None] = (SHIPPED,)) -> Path | 
 
 def in_use(target: Target, folder: Path | None) -> Path | None:
     """Its own, or else the shipped one of a chip with the same architecture."""
-    alike = replace(target, options=target.chip.measured_on.options) if target.chip else target
+    alike = replace(target, options=target.backend.chip_with_rules_for(target.chip).options) if target.chip else target
     return find(target, [folder, SHIPPED]) or find(alike)
 
 
 def place_for(target: Target, folder: Path) -> Path:
     """Where a new book goes, which is never over another chip's."""
     own, plain = (folder / name for name in (file_names(target)[0], file_names(target)[-2]))
-    is_usual = target.options == target.entry.options and not plain.exists()
+    is_usual = target.options == target.backend.usual_options and not plain.exists()
     return (find(target, [folder]) if target.options else None) or (plain if is_usual else own)
 
 

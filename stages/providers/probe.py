@@ -4,6 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import onnx
 import onnx.parser
 
 from onnxfit.cache.blobs import Blob
-from onnxfit.conf.providers import TINY
+from onnxfit.conf.backends.backend import TINY
 
 from ..model import protos
 from ..model.graphs import on_disk
@@ -51,7 +52,7 @@ def ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, ne
 
 
 def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
-    if provider.target.entry.not_first:
+    if provider.target.backend.partitioning.not_first:
         model = lengthened(model, TINY + 1 - len(model.graph.node))
     samples = () if provider.target.is_reference else feeds(model, negative)
     # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
@@ -77,7 +78,8 @@ def place(
             paths[-1].write_bytes(encode(sample))
         rest = {"grid": result_grid(model), "is_sized_by_values": is_sized_by_values(model)} if paths else None
         trial = rest and {"samples": paths, "spared": NEIGHBOUR, **rest}
-        settings = {"level": level, "room": room(model), "tracing": provider.target.entry.tracing, "trial": trial}
+        trace = provider.target.backend.messages.trace
+        settings = {"level": level, "room": room(model), "trace": trace and asdict(trace), "trial": trial}
         return Placement(**call(workspace, provider, "place", **files, **settings))
 
 
@@ -88,14 +90,16 @@ def room(model: onnx.ModelProto) -> int:
 
 def call(workspace: Workspace, provider: Installation, function: str, **arguments: object) -> Any:
     """Call a function of runtime/placements.py where the provider is, once it is known to work there."""
-    target, entry, python = provider.target, provider.target.entry, provider.python or sys.executable
+    target, python = provider.target, provider.python or sys.executable
+    backend = target.backend
     given = {
-        "name": entry.runtime_name,
+        "name": backend.runtime_name,
         "options": target.provider_options,
         "device_options": target.device_options,
-        "plugin": entry.plugin,
-        "plugin_paths": entry.plugin_paths,
+        "plugin": backend.packaging.plugin,
+        "plugin_paths": backend.packaging.plugin_paths,
         "hardware": target.hardware,
+        "doubtful_out_of_memory": backend.messages.doubtful_out_of_memory,
     }
     trivial = _trivial(target.takes_floats)
     try:
@@ -113,7 +117,7 @@ def lacks_kernel(error: str | None) -> bool:
 
 def _general(message: str) -> str:
     """Without the names that only one probe has, so that equal causes read alike."""
-    return re.sub(r"\b([ntxy]\d+|core|QNNExecutionProvider_)\w*|\S+->\S+", "…", readable(message))
+    return re.sub(r"\b([ntxy]\d+|core|\w+ExecutionProvider_)\w*|\S+->\S+", "…", readable(message))
 
 
 @functools.cache

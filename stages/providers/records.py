@@ -1,9 +1,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxfit.conf.chips import CHIPS, LISTED, Chip
+from onnxfit.conf.backends import BACKENDS
+from onnxfit.conf.backends.backend import Backend, Chip
 from onnxfit.conf.migrations import ANY_VALUE
-from onnxfit.conf.providers import PROVIDERS, Provider
 
 from ..errors import BadInput, OnnxfitError
 
@@ -29,11 +29,12 @@ class Target:
     @property
     def takes_edges(self) -> bool:
         """It was told to take the Q and DQ at a model's inputs and outputs."""
-        return bool(self.entry.edge_options) and self.entry.edge_options.items() <= self.settings.items()
+        needed = self.backend.quantizing.edge_options
+        return bool(needed) and needed.items() <= self.settings.items()
 
     @property
-    def entry(self) -> Provider:
-        return PROVIDERS[self.provider]
+    def backend(self) -> Backend:
+        return BACKENDS[self.provider]
 
     @property
     def provider_options(self) -> dict[str, str]:
@@ -43,16 +44,16 @@ class Target:
     @property
     def device_options(self) -> dict[str, str]:
         """How a provider that is built in is told the device. A plug-in is handed the device itself."""
-        return {**self.entry.device_options.get(self.device, {})}
+        return {**self.backend.device_options.get(self.device, {})}
 
     @property
     def hardware(self) -> str | None:
         """ONNX Runtime's name for the kind of device. A simulator may pass for any."""
-        return None if self.entry.simulates else self.device.upper()
+        return None if self.backend.simulates else self.device.upper()
 
     @property
     def chip(self) -> Chip | None:
-        return next((chip for chip in CHIPS if chip.options == self.options), None)
+        return next((chip for chip in self.backend.chips if chip.options == self.options), None)
 
     @property
     def takes_floats(self) -> bool:
@@ -62,18 +63,20 @@ class Target:
     def overflow(self) -> OnOverflow:
         if self.chip and self.chip.overflows_to_nan:
             return "nan"
-        return "saturates" if self.entry.saturates else "infinity"
+        return "saturates" if self.backend.arithmetic.saturates else "infinity"
 
     def unavailable(self, why: str) -> OnnxfitError:
         if self.options and not self.chip:
-            return BadInput(f"ep.soc_model={self.options['soc_model']}: no such chip; the chips are {LISTED}")
-        origin = self.entry.origin or f"`pip install {self.entry.packages[0]}`"
-        where = "here or in the environment" if self.entry.plugin else "in an environment of its own,"
+            name, value = next(iter(self.options.items()))
+            return BadInput(f"ep.{name}={value}: no such chip; the chips are {self.backend.chips_in_words}")
+        packaging = self.backend.packaging
+        origin = packaging.origin or f"`pip install {packaging.packages[0]}`"
+        where = "here or in the environment" if packaging.plugin else "in an environment of its own,"
         return OnnxfitError(f"{self} {why}. It needs {origin}, {where} whose Python the key ep.python names.")
 
     @property
     def is_half_precision(self) -> bool:
-        return self.device in self.entry.half_precision
+        return self.device in self.backend.arithmetic.half_precision
 
     @property
     def is_reference(self) -> bool:

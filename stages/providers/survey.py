@@ -24,8 +24,6 @@ from .records import COMPILED, Answer, Features, Installation, Observation
 from .units import Unit, lift_constants, units
 
 T = TypeVar("T")
-NO_BUILDER = "are not supported by"
-"""QNN's words for an operator that it has no code for. No other form of that operator needs asking about."""
 
 
 def subjects(workspace: Workspace) -> tuple[str, ...]:
@@ -46,10 +44,15 @@ def survey(workspace: Workspace, subject: str, provider: Installation, one_in: i
             more = _observed(workspace, other, _features(other, subject) or seen, provider)
             found += [each for each in more if each.answer.outcome in COMPILED]
         observations += found
-        lacks_code = (f"`{subject.rpartition('.')[2]}` {NO_BUILDER}" in each.answer.reason for each in observations)
-        if len(observations) == 3 and all(lacks_code):
+        if len(observations) == 3 and all(_lacks_the_operator(each, subject, provider) for each in observations):
             break
     return observations
+
+
+def _lacks_the_operator(observation: Observation, subject: str, provider: Installation) -> bool:
+    """If the provider has no code for it at all, no other form needs asking about."""
+    words = provider.target.backend.messages.no_such_operator
+    return words is not None and f"`{subject.rpartition('.')[2]}` {words}" in observation.answer.reason
 
 
 def _observed(

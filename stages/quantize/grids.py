@@ -50,9 +50,10 @@ def spanning(bounds: Bounds, bits: int, is_signed: bool = False) -> Grid:
     return Grid(UNSIGNED[bits], np.array(scale, np.float32), round(-low / scale))
 
 
-def fixed(low: int, bits: int) -> Grid:
-    """For results from `low` to 1. An NPU gives them on this grid, whatever the model says."""
-    return Grid(UNSIGNED[bits], np.array((1 - low) / 2**bits, np.float32), -low * 2 ** (bits - 1))
+def fixed(bounds: tuple[int, int], bits: int) -> Grid:
+    """For a range that the provider dictates. Its upper end is one step beyond the last integer."""
+    low, high = bounds
+    return Grid(UNSIGNED[bits], np.array((high - low) / 2**bits, np.float32), -low * 2**bits // (high - low))
 
 
 def per_channel(weight: Array, axis: int, bits: int, least: Array | float = 0.0) -> Grid:

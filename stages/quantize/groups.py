@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.conf.providers import Provider
+from onnxfit.conf.backends.backend import Quantizing
 
 from ..model import graphs
 from ..model.constants import Array, constant, fingerprint, scalar, values_of
@@ -13,15 +13,13 @@ from ..model.draft import Declined, Draft, given, need
 from ..model.editor import Editor
 from ..model.qdq import is_setting
 from ..model.reading import attribute, operand
+from ..model.traits import PICK_FROM_FIRST_INPUT
 from ..workspace import Workspace
 from . import grids
 from .grids import Grid
 from .records import Bounds, Calibration
-from .saturation import MOVING
 
-CHOOSING = ("GatherElements", "GatherND", "MaxPool", "ReduceMax", "ReduceMin", "TopK")
-SAME_GRID = (*MOVING, *CHOOSING, "DepthToSpace", "Resize", "SpaceToDepth")
-LOWEST_RESULT = {"HardSigmoid": 0, "Sigmoid": 0, "Softmax": 0, "Tanh": -1}
+SAME_GRID = (*PICK_FROM_FIRST_INPUT, "Resize")
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 TABLE = 4096
 """From so many values on, a constant that a Gather or a float node reads is a weight."""
@@ -47,7 +45,7 @@ class Groups:
     calibration: Calibration
     more_bounds: dict[str, Bounds]
     """Of the tensors that were not there to be calibrated."""
-    provider: Provider
+    needs: Quantizing
     guards: set[ir.Node]
     """The comparisons that tell masked rows, whose scores saturate."""
     _grids: dict[ir.Value, Grid] = field(default_factory=dict)
@@ -85,7 +83,7 @@ class Groups:
         """`before` has the earlier inputs, already quantized."""
         value = given(node.inputs[place])
         if (tensor := constant(value)) is None:
-            if self.provider.narrows_products and node.op_type == "MatMul" and place == 1 and form.activations > 8:
+            if self.needs.narrows_products and node.op_type == "MatMul" and place == 1 and form.activations > 8:
                 peak = NARROW_HEADROOM * max(map(abs, self._bounds(value, 8)))
                 return self._rounded(value, grids.spanning((-peak, peak), 8), op)
             is_ready = value in self._grids and self._grids[value].dtype == self._type_of(form)
@@ -99,13 +97,13 @@ class Groups:
         if node.op_type in WEIGHTED and place == 1 and form.per_channel and values.ndim > 1:
             least = self._least_scale(node, before[0], values.shape[axis := _output_axis(node, values.ndim)])
             grid = grids.per_channel(values, axis, form.weights, least)
-            if self.provider.needs_unsigned_weights and form.activations == form.weights == 8:
+            if self.needs.needs_unsigned_weights and form.activations == form.weights == 8:
                 grid = replace(grid, dtype=ir.DataType.UINT8, zero=128)
             return self._stored(value, values, grid, op)
         is_weight = node.op_type in WEIGHTED or (node.op_type == "Gather" and values.size >= TABLE)
         bits = 8 if is_weight else form.activations
         bounds = self.calibration.bounds(value.name, form.activations) or (float(values.min()), float(values.max()))
-        return self._stored(value, values, grids.spanning(bounds, bits, self.provider.is_signed), op)
+        return self._stored(value, values, grids.spanning(bounds, bits, self.needs.is_signed), op)
 
     def _least_scale(self, node: ir.Node, x: ir.Value | None, channels: int) -> Array | float:
         """Or else the bias of a channel whose weights are next to nothing would not fit in 32 bits."""
@@ -125,12 +123,12 @@ class Groups:
     def _result_grid(self, core: ir.Node, result: ir.Value, form: Form) -> Grid:
         if core.op_type in SAME_GRID or (core.op_type == "Pad" and not scalar(operand(core, 2))):
             return self._grids[given(core.inputs[0])]
-        if core.op_type in LOWEST_RESULT and not self.provider.is_signed:
-            return grids.fixed(LOWEST_RESULT[core.op_type], form.activations)
+        if core.op_type in self.needs.fixed_ranges:
+            return grids.fixed(self.needs.fixed_ranges[core.op_type], form.activations)
         return self._grid_of(result, form)
 
     def _grid_of(self, value: ir.Value, form: Form) -> Grid:
-        return grids.spanning(self._bounds(value, form.activations), form.activations, self.provider.is_signed)
+        return grids.spanning(self._bounds(value, form.activations), form.activations, self.needs.is_signed)
 
     def _bounds(self, value: ir.Value, bits: int) -> Bounds:
         if not (bounds := self.calibration.bounds(value.name, bits) or self.more_bounds.get(str(value.name))):
@@ -138,7 +136,7 @@ class Groups:
         return bounds
 
     def _type_of(self, form: Form) -> ir.DataType:
-        return (grids.SIGNED if self.provider.is_signed else grids.UNSIGNED)[form.activations]
+        return (grids.SIGNED if self.needs.is_signed else grids.UNSIGNED)[form.activations]
 
     def _rounded(self, value: ir.Value, grid: Grid, op: Draft) -> ir.Value:
         return self._dequantized(op.QuantizeLinear(value, *_parameters(grid, op)), grid, op)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from onnxfit.conf.providers import PROVIDERS
+from onnxfit.conf.backends import BACKENDS
 
 from ..model import graphs
 from ..model.constants import constant, values_of, weight_of
@@ -46,8 +46,8 @@ def quantize(
     nodes, moving = list(opened.graph), varying(opened.graph)
     schemes = {nodes[at]: name for name, own in places.items() for at in own if _has_floats(nodes[at], moving)}
     _untie(editor, schemes)
-    entry, guards = PROVIDERS[provider], set(filter(is_guard, nodes))
-    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration), entry, guards)
+    needs, guards = BACKENDS[provider].quantizing, set(filter(is_guard, nodes))
+    groups = Groups(workspace, editor, calibration, _even_out(editor, schemes, calibration), needs, guards)
     faults = BY_PROVIDER.get(provider, ())
     cores, left, widened = set[ir.Node](), Counter[str](), Counter[str]()
 
@@ -66,7 +66,7 @@ def quantize(
 
     editor.rewrite(lambda node: as_group if node in schemes else None)
     editor.rewrite(lambda node: _apart_from_input if node not in cores and _is_enclosed(node, rules, opened) else None)
-    frail = entry.fails_before_quantizers
+    frail = needs.fails_before_quantizers
     editor.rewrite(lambda node: _apart_from_result if node not in cores and is_quantized_next(node, *frail) else None)
     editor.rewrite(lambda node: repair_for(editor, faults, node, _is_on_provider))
     result = graphs.store(workspace, editor.finish())

@@ -10,14 +10,12 @@ from collections.abc import Callable, Mapping
 import onnx_ir as ir
 
 from ..model.constants import clip_bounds, scalar
-from ..model.draft import RESHAPES
 from ..model.reading import is_op, operand, producer, reads
+from ..model.traits import MOVE_VALUES
 from ..samples.ranges import MASKED
 from .records import Bounds
 
 ALL, NONE = (-math.inf, math.inf), (math.inf, -math.inf)
-MOVING = ("Expand", "Gather", "Identity", "Slice", "Split", "Tile", "Transpose", *RESHAPES)
-"""Their results are some of the values of their first input."""
 
 
 def needed(
@@ -62,7 +60,7 @@ def _of_inputs(
             return [results] * len(node.inputs)
         case "Where":
             return [ALL, results, results]
-    return [results] if node.op_type in MOVING else []
+    return [results] if node.op_type in MOVE_VALUES else []
 
 
 def is_guard(node: ir.Node) -> bool:

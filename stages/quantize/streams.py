@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from ..model.draft import RESHAPES
 from ..model.reading import is_op
+from ..model.traits import RESHAPES
 from .records import Bounds
 
 LEAST_DB = 45

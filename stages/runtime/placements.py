@@ -15,7 +15,7 @@ from .trials import Trial, fault
 
 RECORDED = {"session.record_ep_graph_assignment_info": "1"}
 
-# QNN unloads its backend with the last session, and loading it again takes five times as long as a probe.
+# A provider may unload its libraries with the last session, and loading them takes five times as long as a probe.
 _kept_open: dict[str, object] = {}
 
 
@@ -29,11 +29,19 @@ def start(provider: Provider, trivial: str) -> None:
 
 
 def place(
-    model: str, weights: str, provider: Provider, level: str, room: int, tracing: dict[str, str], trial: Trial | None
+    model: str,
+    weights: str,
+    provider: Provider,
+    level: str,
+    room: int,
+    trace: dict[str, Any] | None,
+    trial: Trial | None,
 ) -> dict[str, Any]:
-    """`tracing` has the options that make the provider write its reasons to a `{folder}`."""
+    """`trace` has the fields of the back end's `Trace`, if it has one."""
     folder, wrong = Path(model).parent, None
-    provider["options"] = {**provider["options"], **{key: text.format(folder=folder) for key, text in tracing.items()}}
+    if trace:
+        tracing = {key: text.format(folder=folder) for key, text in trace["options"].items()}
+        provider["options"] = {**provider["options"], **tracing}
     try:
         session = _compiled(model, weights, level, provider, room, intra_op_num_threads=1)
         parts, error = session.get_provider_graph_assignment_info(), None
@@ -44,16 +52,21 @@ def place(
         if isinstance(failure, MemoryError) or re.search("bad_alloc|bad allocation", str(failure)):
             raise
         parts, error = [], str(failure)
-    traces = [json.loads(path.read_bytes()) for path in folder.glob("*.json")]
     nodes = [(part.ep_name == provider["name"], node.name) for part in parts for node in part.get_nodes()]
     return {
         "partitions": sum(part.ep_name == provider["name"] for part in parts),
         "taken": [name for is_taken, name in nodes if is_taken],
         "left": [name for is_taken, name in nodes if not is_taken],
-        "reasons": {node["node_name"]: node["reason"] for trace in traces for node in trace["unsupported_nodes"]},
+        "reasons": _reasons(folder, trace) if trace else {},
         "error": error,
         "wrong": wrong,
     }
+
+
+def _reasons(folder: Path, trace: Mapping[str, str]) -> dict[str, str]:
+    """By node, why the provider refused it."""
+    nodes = (node for path in folder.glob("*.json") for node in json.loads(path.read_bytes())[trace["list_key"]])
+    return {node[trace["name_key"]]: node[trace["reason_key"]] for node in nodes}
 
 
 def run(
@@ -96,13 +109,20 @@ def _compiled(
     config: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Any:
-    """QNN blames memory for many a graph that it merely cannot compile. It is so if `room` bytes can be had."""
+    """Open a session. Count a doubtful error as out of memory only if allocating `room` bytes fails too."""
     beside = {"ep.context_file_path": model}  # It is opened from its bytes, and a binary is looked for beside this.
     try:
         return open_session(model, weights, level, provider, {**RECORDED, **beside, **(config or {})}, **options)
     except Exception as failure:
-        try:
-            bytes(room * ("QNN_COMMON_ERROR_MEM_ALLOC" in str(failure)))
-        except MemoryError:
+        sign = provider.get("doubtful_out_of_memory")
+        if sign and sign in str(failure) and not _can_allocate(room):
             raise MemoryError(f"the compiler ran out of memory; it may need {room / 1e9:.1f} GB") from None
         raise
+
+
+def _can_allocate(size: int) -> bool:
+    try:
+        bytes(size)
+    except MemoryError:
+        return False
+    return True

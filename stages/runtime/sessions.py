@@ -8,7 +8,7 @@ import importlib
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import onnxruntime as ort
 
@@ -31,6 +31,7 @@ class Provider(TypedDict):
     plugin_paths: Mapping[str, str]
     """The options whose values that module's functions give."""
     hardware: str | None
+    doubtful_out_of_memory: NotRequired[str | None]
 
 
 CPU = Provider(name="CPUExecutionProvider", options={}, device_options={}, plugin=None, plugin_paths={}, hardware=None)

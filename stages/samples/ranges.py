@@ -15,6 +15,7 @@ from ..model.draft import given
 from ..model.editor import Editor
 from ..model.reading import ROW_NORMS, attribute, is_op, operand, opset
 from ..model.records import SMALLEST_NORMAL, Model
+from ..model.traits import KEEP_ALL_VALUES
 from ..patterns import roots
 from ..runtime.children import Refused
 from ..runtime.client import readable
@@ -29,7 +30,6 @@ INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 LARGEST = float(np.finfo(np.float32).max)
 ONE = np.ones((), np.float32)
 TINY = np.array(1e-30, np.float32)
-SAME_RANGE = ("Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 ROWS = {"Softmax": 0, "Attention": 3}
 """The input whose rows must each keep a value that is not masked."""
 MASKED = -1e3
@@ -115,7 +115,9 @@ def _place(watch: Watch, types: dict[str, int], ranks: dict[str, int], calibrate
 
     def visit_for_ranges(node: ir.Node) -> None:
         x = operand(node, 0)
-        is_copy = is_op(node, *SAME_RANGE) and x and x.const_value is None and {x.name, node.outputs[0].name} <= names
+        is_copy = (
+            is_op(node, *KEEP_ALL_VALUES) and x and x.const_value is None and {x.name, node.outputs[0].name} <= names
+        )
         if x and is_copy and node.graph is watch.model.graph:
             copies[str(node.outputs[0].name)] = str(x.name)
             return

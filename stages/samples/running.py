@@ -52,7 +52,7 @@ def running(
     names = [value.name for value in proto.graph.output]
     with staged(workspace, proto, feeds) as arguments, _blaming_loops(proto):
         if on:
-            arguments |= {"room": probe.room(proto), "simulates": on.target.entry.simulates}
+            arguments |= {"room": probe.room(proto), "simulates": on.target.backend.simulates}
             backend, errors = probe.call(workspace, on, "run", level=level, **arguments)
         else:
             backend, errors = "cpu", client.call(workspace, "sessions:run", level=level, **arguments)

@@ -67,7 +67,9 @@ def _search(
     whole = [*units(model.graph), *(each for each in groups(model) if not each.subject.endswith("_norm"))]
     unit_of = {node: each.nodes for each in whole for node in each.nodes}
     unit_of |= {
-        node: match.nodes for match in fused_norms(model, provider.target.entry.fused_norms) for node in match.nodes
+        node: match.nodes
+        for match in fused_norms(model, provider.target.backend.arithmetic.fused_norms)
+        for node in match.nodes
     }
     moving, right = varying(model.graph), set[ir.Value]()
     while True:

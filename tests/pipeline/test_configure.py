@@ -8,8 +8,8 @@ from command import console, onnxfit
 from models import saved
 
 import onnxfit.conf as conf
+from onnxfit.conf.backends import BACKENDS
 from onnxfit.conf.capabilities import PRESETS, REGISTRY
-from onnxfit.conf.providers import PROVIDERS
 
 RELU = "g (float[batch,2] x) => (float[batch,2] y) { y = Relu(x) }"
 
@@ -136,7 +136,7 @@ def test_a_bad_config_file_names_its_fault(content, message):
 
 def test_each_provider_and_preset_is_a_group_choice():
     folder = Path(conf.__file__).parent
-    assert {path.stem for path in folder.glob("ep/*.yaml")} == {"auto", "all", *PROVIDERS}
+    assert {path.stem for path in folder.glob("ep/*.yaml")} == {"auto", "all", *BACKENDS}
     assert {path.stem for path in folder.glob("optim/*.yaml")} == set(PRESETS)
 
 

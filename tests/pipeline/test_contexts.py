@@ -14,7 +14,7 @@ from halves import data, scaled
 from mishaps import assert_refused
 from models import saved
 
-from onnxfit.conf.chips import CHIPS
+from onnxfit.conf.backends.qualcomm import QNN
 
 SMALL = Path(__file__).parent.parent / "build_cases/epcontext_with_separate_binary.onnxtxt"
 LINEAR = "a = MatMul(h, up) y = Relu(a)"
@@ -87,7 +87,7 @@ def test_the_report_and_the_page_end_with_python_that_opens_the_result(words):
     assert provider == ("CPUExecutionProvider" if "ep=cpu" in words else "QNNExecutionProvider")
 
 
-@pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.name)
+@pytest.mark.parametrize("chip", QNN.chips, ids=lambda chip: chip.name)
 def test_a_small_model_builds_for_every_chip(chip):
     more = [] if chip.takes_floats else ["quantize=w8a8"]
     result = onnxfit("build", saved(scaled(LINEAR, 1)), "--chip", chip.name, "--data", data(), "--context", *more)

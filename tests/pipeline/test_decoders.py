@@ -28,7 +28,8 @@ def test_the_example_generates_the_originals_tokens(make, how):
     assert (job["error"], found["prefill"], found["decode"]) == (None, "out.prefill.onnx", "out.decode.onnx")
     assert [(each["partitions"], each["lint"]["passed"]) for each in found["steps"]] == [(1, True)] * 2
     assert (found["generation"]["prompt_lengths"], found["generation"]["same"]) == ([4, 13], 64)
-    sessions = [ort.InferenceSession(found[name]) for name in ("prefill", "decode")]
+    assert job["components"] == {name: each["output"]["path"] for name, each in job["by_component"].items()}
+    sessions = [ort.InferenceSession(job["components"][name]) for name in ("prefill", "decode")]
     for prompt in ([7], [*range(8)], [*range(3, 20)]):
         assert [*islice(generate(*sessions, prompt), 32)] == greedy(model, prompt, 32)
     assert [*generate(*sessions, [*range(46)])] == greedy(model, range(46), 3)

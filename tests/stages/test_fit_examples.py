@@ -1,5 +1,6 @@
 """Every rewrite that autoconf can choose: on the CPU, on the simulator, and at its edges."""
 
+import functools
 import re
 import sys
 
@@ -21,12 +22,27 @@ ALL = [pytest.param(name, text, id=f"{name}-{at}") for name, own in EXAMPLES.ite
 
 
 def pair(workspace, name, text):
-    """The model and what becomes of it, if the CPU can run the model."""
+    """The model, and what becomes of it."""
+    after = rewrite(workspace, stored(workspace, text, OPSET), (name,), **FOR_QNN).model
+    return parse(text, OPSET), whole(workspace, after)
+
+
+@functools.cache
+def variants(text):
+    """The model with an empty input, and with inputs of other types, as far as the CPU can run those."""
+    kinds = ("float16", "double", "int16", "uint8", "int64", "bool")
+    candidates = [re.sub(r"\bfloat\[", f"{kind}[", text) for kind in kinds]
+    if sys.platform != "win32":  # There ONNX Runtime itself crashes on some empty tensors.
+        candidates.append(re.sub(r"\[\d+", "[0", text, count=1))
+    return [each for each in candidates if each != text and runs(each)]
+
+
+def runs(text):
     try:
-        outputs(before := parse(text, OPSET), feeds(before))
+        outputs(model := parse(text, OPSET), feeds(model))
     except Exception:
-        return None
-    return before, whole(workspace, rewrite(workspace, stored(workspace, text, OPSET), (name,), **FOR_QNN).model)
+        return False
+    return True
 
 
 def test_each_has_examples():
@@ -45,12 +61,16 @@ def test_the_result_is_whole_and_right_on_the_npu(workspace, name, text):
 
 @pytest.mark.parametrize(("name", "text"), ALL)
 def test_empty_tensors_and_other_types_stay_right(workspace, name, text):
-    kinds = ("float16", "double", "int16", "uint8", "int64", "bool")
-    others = [re.sub(r"\[\d+", "[0", text, count=1), *(re.sub(r"\bfloat\[", f"{each}[", text) for each in kinds)]
-    others = others[sys.platform == "win32" :]  # There ONNX Runtime itself crashes on some empty tensors.
-    for before, after in filter(None, (pair(workspace, name, each) for each in others if each != text)):
+    for variant in variants(text):
+        before, after = pair(workspace, name, variant)
         is_half = before.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
         assert_same(before, after, 3e-2 if is_half else 2e-5)
+
+
+def test_enough_variants_can_run_for_that_to_mean_something():
+    counts = {name: sum(len(variants(text)) for text in texts) for name, texts in EXAMPLES.items()}
+    assert sum(counts.values()) >= (200 if sys.platform == "win32" else 330)
+    assert sys.platform == "win32" or [name for name, count in counts.items() if not count] == ["gathernd-to-gather"]
 
 
 @pytest.mark.parametrize(("name", "text"), ALL)

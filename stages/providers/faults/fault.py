@@ -4,9 +4,9 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from ...model.draft import RESHAPES
 from ...model.qdq import QUANTIZERS, Group, read_group
 from ...model.reading import has_references, is_op
+from ...model.traits import RESHAPES
 
 IsOnProvider = Callable[[ir.Node], bool]
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ...model.constants import constant, scalar, small_array
-from ...model.draft import RESHAPES
 from ...model.qdq import QUANTIZERS, dequantizer, parameters, read_group
 from ...model.reading import attribute, consumer, is_op, operand, other, producer, rank, static
 from ...model.signs import has_no_sign_bit, is_whole
+from ...model.traits import RESHAPES
 from ...model.windows import windows
 
 MOVES = ("Cast", "Identity", *RESHAPES)
@@ -77,8 +77,16 @@ def averages_few_channels(pool: ir.Node) -> bool:
     if len(shape) != 4 or attribute(pool, "count_include_pad", 0):
         return False
     channels, width = shape[1], shape[3]
-    is_folded = channels < 32 and width > 8 and channels * width > 48
+    is_folded = channels < 32 and width > 8 and (math.prod(shape) > 2048 or channels * width > 256)
     return is_folded and any(each.before or each.reach > 0 for each in windows(pool, shape))
+
+
+def has_a_window_wider_than_the_plane(pool: ir.Node) -> bool:
+    shape = static(pool.inputs[0]) or []
+    axes = windows(pool, shape) if len(shape) == 4 else []
+    if attribute(pool, "count_include_pad", 0) and all(each.stride == 1 and each.size > 1 for each in axes):
+        return False
+    return any(each.size < each.span for each in axes)
 
 
 def skips_columns(pool: ir.Node) -> bool:

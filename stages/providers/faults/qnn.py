@@ -1,6 +1,6 @@
 """The faults of Qualcomm's compiler, as onnxruntime-qnn 2.7.0 has them on the simulator."""
 
-from ...model.draft import RESHAPES
+from ...model.traits import RESHAPES
 from . import floats, powers, qdq
 from .fault import Fault
 
@@ -27,6 +27,9 @@ FAULTS = (
           of_float=floats.is_unusually_padded_plane, of_group=qdq.is_unusually_padded_group),
     Fault("few channels", ("AveragePool",), "A padded AveragePool of wide rows with fewer than 32 channels",
           of_float=floats.averages_few_channels),
+    Fault("small plane", ("AveragePool",), "An AveragePool whose window is wider than its input",
+          of_float=floats.has_a_window_wider_than_the_plane,
+          of_group=lambda group: floats.has_a_window_wider_than_the_plane(group.core)),
     Fault("column window", ("MaxPool",), "A MaxPool whose window is one column, with strides along the rows",
           of_float=floats.skips_columns, outcome="fails"),
     Fault("one channel", ("Conv",), "A Conv from one channel to one, with a stride above 2",

@@ -32,5 +32,5 @@ def read_table(target: Target, text: str, origin: str) -> RuleBook:
     read, name, unlisted = READERS[target.provider]
     if not (rules := read(target, text)):
         raise BadInput(f"{origin}: no operators found for {target}; expected {name}")
-    devices = [target.device] if target.provider == "openvino" else list(target.entry.devices)
+    devices = [target.device] if target.provider == "openvino" else list(target.backend.devices)
     return RuleBook(RULES_FORMAT, target.provider, devices, "documented", origin, rules, unlisted=unlisted)

@@ -16,7 +16,7 @@ Parameter = tuple[str, str, str]
 
 
 def read(target: Target, text: str) -> Rules:
-    section = text.partition(f"implemented by {target.entry.runtime_name}")[2].partition("\n## ")[0]
+    section = text.partition(f"implemented by {target.backend.runtime_name}")[2].partition("\n## ")[0]
     kernels: dict[str, dict[str, Kernel]] = defaultdict(dict)
     prefix, name, signatures = None, "", ""
     for line in section.splitlines():

@@ -5,7 +5,7 @@ import math
 
 import onnx_ir as ir
 
-from onnxfit.conf.providers import PROVIDERS
+from onnxfit.conf.backends.qualcomm import QNN
 
 from ....model.constants import constant, scalar
 from ....model.draft import Draft, dims, dtype, given, need
@@ -154,6 +154,7 @@ REPAIRS: dict[str, Rewrite] = {
     "one window": pools.pool,
     "unusual padding": pools.pool,
     "few channels": pools.pool,
+    "small plane": pools.pool,
     "column window": columns_first,
     "one channel": with_a_twin_channel,
     "padded stride": padded_first,
@@ -185,7 +186,7 @@ def _repair_groups(editor: Editor) -> Choice:
 def _repair_nodes(editor: Editor) -> Choice:
     """It also repairs the Pow in a norm, which is only a risk until the range check has seen -0 there."""
     editor.infer()
-    fused = {node for match in fused_norms(editor.model, PROVIDERS["qnn"].fused_norms) for node in match.nodes}
+    fused = {node for match in fused_norms(editor.model, QNN.arithmetic.fused_norms) for node in match.nodes}
 
     def choose(node: ir.Node) -> Rewrite | None:
         if node in fused or read_group(node):

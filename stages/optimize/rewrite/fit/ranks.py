@@ -10,9 +10,10 @@ from itertools import groupby
 
 import onnx_ir as ir
 
-from ....model.draft import RESHAPES, Draft, dims, dtype, given, need
+from ....model.draft import Draft, dims, dtype, given, need
 from ....model.editor import Replacement, Rewrite
 from ....model.reading import ROW_NORMS, attribute, operand, producer, rank
+from ....model.traits import RESHAPES
 from .axes import view
 
 LOW_RANK = 4
