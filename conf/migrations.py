@@ -6,6 +6,7 @@ from typing import Any
 Tree = dict[str, Any]
 ANY_VALUE = "any"
 """In a rule, it matches every value of a feature."""
+CALIBRATION_KEYS_SINCE_LOCK_3 = {"shifts": "smoothing_exponents", "balanced": "smoothed_peaks"}
 FEATURES_SINCE_RULES_2 = {
     "AveragePool LpPool MaxPool": ("kernel", "stride", "channels", "pads before", "pads after", "overhang"),
     "Clip": ("crossed bounds",),
@@ -31,9 +32,18 @@ FEATURES_SINCE_RULES_2 = {
 
 def lock(tree: Tree) -> Tree:
     """Format 1 is a subset of format 2, which had a decoder's decode model at the top level beside its `prefill`."""
-    if tree.get("prefill"):
-        tree = tree | {"components": {"prefill": tree["prefill"], "decode": tree}}
+    tree = _with_calibration_renamed(tree)
+    if isinstance(tree.get("prefill"), dict):
+        return tree | {"components": {"prefill": _with_calibration_renamed(tree["prefill"]), "decode": tree}}
     return tree
+
+
+def _with_calibration_renamed(component: Tree) -> Tree:
+    match component:
+        case {"quantization": {"calibration": dict(calibration)} as quantization}:
+            renamed = {CALIBRATION_KEYS_SINCE_LOCK_3.get(key, key): value for key, value in calibration.items()}
+            return component | {"quantization": {**quantization, "calibration": renamed}}
+    return component
 
 
 def config(tree: Mapping[str, Any]) -> Tree:

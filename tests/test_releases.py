@@ -20,7 +20,7 @@ RELEASES = sorted(FORMATS.iterdir())
 REMOVED = ("--inputs", "verify.inputs", "kept", "caveat", "requantizes")
 """Each has its upgrade step in CHANGELOG.md."""
 OTHER_BYTES = {
-    ("1", "out.onnx.lock.json"): "constant folding writes its result in another way",
+    ("1", "out.onnx.lock.json"): "the second release gave other bytes for it already",
     ("2", "built.onnx.lock.json"): "its ranges give a Clip a fault of the compiler's, which is now repaired",
 }
 
@@ -76,7 +76,8 @@ def test_its_rules_and_configs_are_still_read(release):
 
 def test_its_locks_are_read_whole(release):
     for path in Path().glob("*.lock.json"):
-        stored, locked = json.loads(path.read_text()), lock.read(path)
+        text = path.read_text().replace('"shifts"', '"smoothing_exponents"').replace('"balanced"', '"smoothed_peaks"')
+        stored, locked = json.loads(text), lock.read(path)
         expected = {"prefill": stored["prefill"], "decode": stored} if "prefill" in stored else {"model": stored}
         assert locked.components.keys() == expected.keys()
         for name, component in json.loads(msgspec.json.encode(locked.components)).items():

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
@@ -78,10 +78,22 @@ def lock_path(out: Path) -> Path:
 
 
 class Subject(NamedTuple):
+    """A model that jobs are about."""
+
     model: str
     name: str
     entry: int | None
     """Its place in a zoo file, which may list it twice."""
+
+
+class Pairing(NamedTuple):
+    subject: Subject
+    point: Point
+    point_number: int
+
+
+Finder = Callable[[tuple[str, ...]], list[tuple[str, str]]]
+"""From what the user named to each model's path and name."""
 
 
 def plan(
@@ -91,50 +103,85 @@ def plan(
     writes: bool = False,
     is_sweep: bool = False,
 ) -> list[Job]:
-    """Model by model, so that the points of one model run together and share its tasks."""
-    find = functools.cache(lambda given: list(dict.fromkeys(_find(given))))
-    found = [(number, *each) for number, point in enumerate(points) for each in _subjects(tuple(models), point, find)]
-    order = {subject: place for place, subject in enumerate(dict.fromkeys(subject for _, subject, _ in found))}
-    if not order:
+    """Make a job of each model at each point. Those of one model come together, so that they share its tasks."""
+    find: Finder = functools.cache(lambda given: list(dict.fromkeys(_find(given))))
+    pairings = [
+        Pairing(subject, own_point, number)
+        for number, point in enumerate(points)
+        for subject, own_point in _subjects(tuple(models), point, find)
+    ]
+    if not pairings:
         raise BadInput("no model given; name a file, a folder or hf://owner/repo/file")
-    named = {model for *_, point in found for model in models or _named(point.config)}
-    is_batch = is_sweep or len(found) > 1 or any(Path(model).is_dir() for model in named)
+    given = {model for each in pairings for model in models or _named(each.point.config)}
+    is_batch = is_sweep or len(pairings) > 1 or any(Path(model).is_dir() for model in given)
     if is_batch and out and out.is_file():
         raise BadInput(f"{out}: with several jobs, -o names a folder")
 
-    names, taken, outputs = {}, Counter[str](), Counter(point.config.output for *_, point in found)
-    for subject in order:
-        taken[folded := subject.name.casefold()] += 1
-        names[subject] = subject.name if taken[folded] == 1 else f"{subject.name}~{taken[folded]}"
+    names = _unique_names(each.subject for each in pairings)
+    rank = {subject: place for place, subject in enumerate(names)}
+    outputs = OutputPaths(out, writes, is_batch, Counter(each.point.config.output for each in pairings))
     jobs = []
-    for place, (number, subject, point) in enumerate(sorted(found, key=lambda each: order[each[1]])):
-        file = f"{names[subject]}{f'.{number}' if len(points) > 1 else ''}.fit.onnx"
-        own = point.config.output if writes and not out else None
-        if (where := Path(own).expanduser() if own else out) is None:
-            path = Path(file) if writes and not is_batch else None
-        else:
-            is_file = not is_batch or (own and outputs[own] == 1 and where.suffix == ".onnx")
-            path = where if is_file and not where.is_dir() else where / file
-        jobs.append(Job(subject.model, point, names[subject], path, len(order) > 1, place=place))
+    for place, (subject, point, number) in enumerate(sorted(pairings, key=lambda each: rank[each.subject])):
+        stem = f"{names[subject]}.{number}" if len(points) > 1 else names[subject]
+        path = outputs.path_for(f"{stem}.fit.onnx", point.config)
+        jobs.append(Job(subject.model, point, names[subject], path, among_others=len(names) > 1, place=place))
     return jobs
 
 
-def _subjects(
-    models: tuple[str, ...], point: Point, find: Callable[[tuple[str, ...]], list[tuple[str, str]]]
-) -> list[tuple[Subject, Point]]:
-    """Models on the command line are all that is meant. One that a zoo file lists has its keys from there."""
-    listed = [
-        (Subject(model, Path(model).parent.name or name if name == "model" else name, entry), member)
+@dataclass(frozen=True)
+class OutputPaths:
+    """Where the jobs of one command write their models."""
+
+    out: Path | None
+    """From `-o`. It wins over the key `output`."""
+    writes: bool
+    is_batch: bool
+    jobs_by_output_key: Counter[str | None]
+
+    def path_for(self, default_name: str, config: Config) -> Path | None:
+        configured = config.output if self.writes and not self.out else None
+        place = Path(configured).expanduser() if configured else self.out
+        if place is None:
+            return Path(default_name) if self.writes and not self.is_batch else None
+        is_its_own_file = bool(configured) and self.jobs_by_output_key[configured] == 1 and place.suffix == ".onnx"
+        is_file = (is_its_own_file or not self.is_batch) and not place.is_dir()
+        return place if is_file else place / default_name
+
+
+def _unique_names(subjects: Iterable[Subject]) -> dict[Subject, str]:
+    """Number those that repeat a name, in any letter case, since the names become those of files."""
+    names = {}
+    uses = Counter[str]()
+    for subject in dict.fromkeys(subjects):
+        uses[subject.name.casefold()] += 1
+        number = uses[subject.name.casefold()]
+        names[subject] = subject.name if number == 1 else f"{subject.name}~{number}"
+    return names
+
+
+def _subjects(models: tuple[str, ...], point: Point, find: Finder) -> list[tuple[Subject, Point]]:
+    """The models of one point. If the command line names some, only those are meant.
+
+    One that a zoo file lists has the keys of its entry there, and so a point of its own.
+    """
+    in_zoo = [
+        (Subject(model, _name_in_a_zoo(model, name), entry), member)
         for entry, member in enumerate(point.members)
         for model, name in find(tuple(_named(member.config)))
     ]
-    if listed and not models:
-        return listed
+    if in_zoo and not models:
+        return in_zoo
     chosen = []
     for model, name in find(models or tuple(_named(point.config))):
-        own = [each for each in listed if os.path.realpath(each[0].model) == os.path.realpath(model)]
-        chosen += own or [(Subject(model, name, None), point)]
+        path = os.path.realpath(model)
+        entries = [(subject, member) for subject, member in in_zoo if os.path.realpath(subject.model) == path]
+        chosen += entries or [(Subject(model, name, None), point)]
     return chosen
+
+
+def _name_in_a_zoo(model: str, stem: str) -> str:
+    """Many are called model.onnx, and go by their folders."""
+    return Path(model).parent.name or stem if stem == "model" else stem
 
 
 def models_named_in(configs: Sequence[Config]) -> list[str]:
@@ -162,7 +209,9 @@ def on_the_hub(address: str) -> "HfUri":
 
 
 def _named(config: Config) -> list[str]:
-    return [str(model) for model in (config.model if isinstance(config.model, list) else filter(None, [config.model]))]
+    if isinstance(config.model, list):
+        return [str(model) for model in config.model]
+    return [str(config.model)] if config.model else []
 
 
 def _find(models: Sequence[str]) -> Iterator[tuple[str, str]]:

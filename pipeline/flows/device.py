@@ -13,7 +13,7 @@ from ..config.jobs import Job
 from ..execution.cached import Absent
 from ..execution.tasks import Pending, compute
 from . import catalog
-from .graphs import bar_of, expected
+from .graphs import expected, threshold_of
 from .load import Original
 from .results import DeviceTrial
 from .run import Run
@@ -91,7 +91,7 @@ class Device:
             expected=expected(self.original).later,
             actual=self.outputs(model).later,
             target=str(self.target),
-            bar=bar_of(self.job.config),
+            threshold=threshold_of(self.job.config),
         )
         return await compute(check)
 
@@ -101,7 +101,7 @@ class Device:
             feeds=self.original.feeds.later,
             expected=expected(self.original).later,
             actual=self.outputs(model).later,
-            bar=bar_of(self.job.config),
+            threshold=threshold_of(self.job.config),
             provider=self._provider,
         )
         return await compute(search)

@@ -25,7 +25,7 @@ from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Answer, Installation, Target
 from onnxfit.stages.samples.records import Ranges, Samples
-from onnxfit.stages.verify.records import Bar, Verification
+from onnxfit.stages.verify.records import Threshold, Verification
 
 from ..config import targets
 from ..config.sources import side_file
@@ -202,13 +202,13 @@ def compared_outputs(
         actual=actual.later,
         atol=config.verify.atol,
         rtol=config.verify.rtol,
-        bar=bar_of(config),
+        threshold=threshold_of(config),
         is_requantized=is_requantized,
     )
 
 
-def bar_of(config: Config) -> Bar:
-    return Bar(config.verify.min_snr_db, config.verify.min_agreement, by_parts=config.quantize.is_on)
+def threshold_of(config: Config) -> Threshold:
+    return Threshold(config.verify.min_snr_db, config.verify.min_agreement, by_parts=config.quantize.is_on)
 
 
 def ranges_of(variant: Variant) -> Pending[Ranges]:

@@ -17,7 +17,7 @@ from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Option, Plan
 from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
 from .blocks import Schemes
-from .graphs import bar_of, checked
+from .graphs import checked, threshold_of
 from .trials import Trials
 
 ATTEMPTS = 6
@@ -75,7 +75,7 @@ class Search:
         verifications = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
         options: Options = {block: {} for block in quantizer.nodes_by_block}
         for (block, scheme), result in zip(pairs, quantized, strict=True):
-            noise = 0.0 if scheme == FLOAT else bar_of(config).noise(verifications[block, scheme].outputs)
+            noise = 0.0 if scheme == FLOAT else threshold_of(config).noise(verifications[block, scheme].outputs)
             options[block][scheme] = Option(result.weight_bytes, noise)
         return options
 

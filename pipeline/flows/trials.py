@@ -13,7 +13,7 @@ from ..config.jobs import Job
 from ..execution.tasks import Pending, compute
 from .blocks import Quantizer, Schemes
 from .device import Device
-from .graphs import Checked, Variant, bar_of, checked, compared, ranges_of
+from .graphs import Checked, Variant, checked, compared, ranges_of, threshold_of
 from .load import Original
 from .results import DeviceTrial
 from .run import Run
@@ -56,13 +56,13 @@ class Trials:
         verification = await compute(self.compared(schemes))
         if not verification.outputs:
             raise OutputsDiffer(f"the quantized model cannot be compared: {verification.reason}")
-        bar = bar_of(self.config)
-        noise = bar.noise(verification.outputs)
+        threshold = threshold_of(self.config)
+        noise = threshold.noise(verification.outputs)
         if noise > allowed_noise or not self.config.verify.enabled:
             return Trial(analysis, verification, DeviceTrial(skipped="it falls short on the CPU already"), noise)
         device = await self.device.measure(self.quantizer.model_with(schemes), analysis.lint.errors > 0)
         if device.check:
-            noise = max(noise, bar.noise(device.check.outputs)) if device.check.samples else math.inf
+            noise = max(noise, threshold.noise(device.check.outputs)) if device.check.samples else math.inf
         return Trial(analysis, verification, device, noise)
 
     async def noise_on_calibration_samples(self, schemes: Schemes) -> float:
@@ -70,7 +70,7 @@ class Trials:
         original = self.fitted.original
         on_calibration = Original(original.model, original.calibration or original.feeds)
         verification = await compute(self.compared(schemes, on_calibration))
-        return bar_of(self.config).noise(verification.outputs)
+        return threshold_of(self.config).noise(verification.outputs)
 
     def compared(self, schemes: Schemes, original: Original | None = None) -> Pending[Verification]:
         model = self.quantizer.model_with(schemes)

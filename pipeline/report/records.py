@@ -78,7 +78,7 @@ class BlockPrecision:
 class Quantization:
     scheme: str
     snr_db: float | None
-    """The lowest on the samples that were held back: on the device if it was tried, or else on the CPU."""
+    """The lowest on the samples that were held out: on the device if it was tried, or else on the CPU."""
     blocks: tuple[BlockPrecision, ...]
     float_bytes: int
     calibrated_on: int

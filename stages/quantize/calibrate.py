@@ -23,6 +23,8 @@ from . import clipping, outliers, saturation, streams
 from .records import Bounds, Calibration
 
 QUANTIZED = (*QUANTIZERS, "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulNBits")
+PEAK, ENERGY = 0, 1
+"""The rows of what is known of a tensor's channels."""
 HEADROOM = {8: 1, 16: 2}
 """One bit in 16 is well spent on inputs that go beyond the samples."""
 
@@ -37,66 +39,92 @@ def calibrate(
 ) -> Calibration:
     """With `histograms`, outliers are left out: by `percentile`, or else for the least squared error."""
     opened = graphs.read(workspace, model.graph)
-    if ranges.error:
-        raise BadInput(f"it cannot be calibrated: {ranges.error}")
-    if any(node.op_type in QUANTIZED for node in opened.graph):
-        raise BadInput("it is quantized already; quantize the float model that it was made from")
-    if opset(opened.opset_imports) < 21:
-        raise BadInput("quantizing needs opset 21, and upgrade-opset did not bring the model there")
+    _validate(opened, ranges)
     counts = decode(workspace.blobs.read(histograms)) if histograms else {}
 
-    def usual(name: str, bits: int) -> Bounds:
-        found = ranges.bounds[name]
-        if name in counts and percentile:
-            found = clipping.by_percentile(counts[name], found, percentile)
-        elif name in counts:
-            found = clipping.by_error(counts[name], found, bits)
-        return min(found[0], 0) * HEADROOM[bits], max(found[1], 0) * HEADROOM[bits]
+    def bounds_for(bits: int) -> dict[str, Bounds]:
+        observed = {name: _clipped(each, counts.get(name), percentile, bits) for name, each in ranges.bounds.items()}
+        roomy = {name: _with_headroom(each, bits) for name, each in observed.items()}
+        return _saturated(opened.graph, roomy, ranges, bits)
 
-    narrow, wide = (
-        _saturated(opened.graph, {name: usual(name, bits) for name in ranges.bounds}, ranges, bits) for bits in (8, 16)
-    )
-    channels = decode(workspace.blobs.read(ranges.channels)) if ranges.channels else {}
-    shifts = _shifts(opened.graph, channels)
+    narrow, wide = bounds_for(8), bounds_for(16)
     kept_float = streams.too_coarse(opened.graph, wide, ranges.usual_row) if takes_floats else set()
+    channels = decode(workspace.blobs.read(ranges.channels)) if ranges.channels else {}
+    exponents = _smoothing_exponents(opened.graph, channels)
+    smoothed_peaks = {name: (channels[name][PEAK] / 2.0**each).max() for name, each in exponents.items()}
     return Calibration(
-        {name: (*narrow[name], *wide[name]) for name in narrow if name in wide and name not in kept_float},
-        {name: "".join(map(str, own)) for name, own in shifts.items()},
-        {name: _short((channels[name][0] / 2.0**own).max() * HEADROOM[16]) for name, own in shifts.items()},
+        ranges={name: (*narrow[name], *wide[name]) for name in narrow if name in wide and name not in kept_float},
+        smoothing_exponents={name: "".join(map(str, each)) for name, each in exponents.items()},
+        smoothed_peaks={name: _short(peak * HEADROOM[16]) for name, peak in smoothed_peaks.items()},
     )
+
+
+def _validate(model: ir.Model, ranges: Ranges) -> None:
+    if ranges.error:
+        raise BadInput(f"it cannot be calibrated: {ranges.error}")
+    if any(node.op_type in QUANTIZED for node in model.graph):
+        raise BadInput("it is quantized already; quantize the float model that it was made from")
+    if opset(model.opset_imports) < 21:
+        raise BadInput("quantizing needs opset 21, and upgrade-opset did not bring the model there")
+
+
+def _clipped(bounds: Bounds, counts: Array | None, percentile: float | None, bits: int) -> Bounds:
+    if counts is None:
+        return bounds
+    return clipping.by_percentile(counts, bounds, percentile) if percentile else clipping.by_error(counts, bounds, bits)
+
+
+def _with_headroom(bounds: Bounds, bits: int) -> Bounds:
+    return min(bounds[0], 0) * HEADROOM[bits], max(bounds[1], 0) * HEADROOM[bits]
 
 
 def _saturated(graph: ir.Graph, bounds: dict[str, Bounds], ranges: Ranges, bits: int) -> dict[str, Bounds]:
+    """Cut each range to what its readers can tell apart, and to what a Clip can give. A mask gets a range too."""
+
     def highest(value: ir.Value) -> float:
         if (tensor := constant(value)) is not None:
             return float(values_of(tensor).max(initial=0))
-        return max(bounds[name][1], ranges.bounds[name][1]) if (name := str(value.name)) in bounds else math.inf
+        name = str(value.name)
+        return max(bounds[name][1], ranges.bounds[name][1]) if name in bounds else math.inf
 
-    found = dict(bounds)
-    for value, (low, high) in saturation.needed(graph, highest, ranges.lowest_live_row, bits).items():
-        own, tensor = bounds.get(str(value.name)), constant(value)
-        if tensor is not None and tensor.dtype == ir.DataType.FLOAT and (low, high) != saturation.ALL:
-            own = float(values_of(tensor).min(initial=0)), highest(value)
-        if own:
-            found[str(value.name)] = max(own[0], min(low, 0)), min(own[1], max(high, 0))
-    for clip in (node for node in graph if is_op(node, "Clip") and node.outputs[0].name in found):
-        (low, high), own = clip_bounds(clip), found[str(clip.outputs[0].name)]  # Its result needs no headroom.
-        found[str(clip.outputs[0].name)] = max(own[0], min(low, 0)), min(own[1], max(high, 0))
-    return {name: (_short(low), _short(high)) for name, (low, high) in found.items()}
+    results = dict(bounds)
+    for value, needed in saturation.needed(graph, highest, ranges.lowest_live_row, bits).items():
+        name, tensor = str(value.name), constant(value)
+        if tensor is not None and tensor.dtype == ir.DataType.FLOAT and needed != saturation.ALL:
+            results[name] = _within((float(values_of(tensor).min(initial=0)), highest(value)), needed)
+        elif name in bounds:
+            results[name] = _within(bounds[name], needed)
+    for node in graph:
+        name = str(node.outputs[0].name)
+        if is_op(node, "Clip") and name in results:
+            results[name] = _within(results[name], clip_bounds(node))
+    return {name: (_short(low), _short(high)) for name, (low, high) in results.items()}
 
 
-def _shifts(graph: ir.Graph, channels: dict[str, Array]) -> dict[str, Array]:
-    weights, shared = defaultdict[str, list[ir.TensorProtocol]](list), set[str]()
-    for node in filter(channels_of, graph):
-        x, weight = map(given, node.inputs)
-        if x.name in channels and (tensor := weight_of(weight)) is not None:
+def _within(bounds: Bounds, limits: Bounds) -> Bounds:
+    """0 stays inside, whatever the limits."""
+    return max(bounds[0], min(limits[0], 0)), min(bounds[1], max(limits[1], 0))
+
+
+def _smoothing_exponents(graph: ir.Graph, channels: dict[str, Array]) -> dict[str, Array]:
+    """For each activation that MatMuls read. One that meets a shared weight is left out, since that would be copied."""
+    weights = defaultdict[str, list[ir.TensorProtocol]](list)
+    meets_a_shared_weight = set[str]()
+    for matmul in filter(channels_of, graph):
+        x, weight = map(given, matmul.inputs)
+        tensor = weight_of(weight)
+        if x.name in channels and tensor is not None:
             weights[x.name].append(tensor)
-            shared |= {x.name} if len(weight.uses()) > 1 else set()  # Each layer would need a copy of its own.
-    usable = {name: own for name, own in weights.items() if name not in shared and np.isfinite(channels[name]).all()}
-    found = {
-        name: outliers.shifts(channels[name][1], [values_of(each) for each in own]) for name, own in usable.items()
-    }
-    return {name: own for name, own in found.items() if own is not None}
+            if len(weight.uses()) > 1:
+                meets_a_shared_weight.add(x.name)
+
+    results = {}
+    for name, tensors in weights.items():
+        if name not in meets_a_shared_weight and np.isfinite(channels[name]).all():
+            exponents = outliers.smoothing_exponents(channels[name][ENERGY], [values_of(each) for each in tensors])
+            if exponents is not None:
+                results[name] = exponents
+    return results
 
 
 def _short(number: float) -> float:

@@ -1,28 +1,44 @@
 """Which scheme each block gets. Rounding errors are all but independent, so their energies add up."""
 
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
 from ..workspace import Workspace
 from .records import FLOAT, SCHEMES, Option, Plan
 
 LEAST_NOISE = 1e-12
+FLOAT_BITS = 32
+Options = Mapping[str, Mapping[str, Option]]
+
+
+class Change(NamedTuple):
+    saving_per_noise: float
+    block: str
+    scheme: str
 
 
 def plan(workspace: Workspace, options: dict[str, dict[str, Option]], budget: float) -> Plan:
-    """From each block's most exact option, take the steps that save most for their noise, while the budget lasts."""
+    """A greedy knapsack. Each block starts with its most exact scheme, and the noise of all stays within the budget."""
+    chosen = {block: min(schemes, key=lambda name: schemes[name].noise) for block, schemes in options.items()}
+    while best := max(_affordable_changes(options, chosen, budget), default=None):
+        chosen[best.block] = best.scheme
+    return Plan(chosen, _noise(options, chosen))
 
-    def cost(block: str, name: str) -> int:
-        """The bits of the activations count only where the weights are of a size."""
-        return options[block][name].weight_bytes + (32 if name == FLOAT else SCHEMES[name].activations)
 
-    chosen = {block: min(own, key=lambda name: own[name].noise) for block, own in options.items()}
-    while True:
-        noise = sum(options[block][name].noise for block, name in chosen.items())
-        steps = [
-            (saved / max(added, LEAST_NOISE), block, name)
-            for block, now in chosen.items()
-            for name, option in options[block].items()
-            if (saved := cost(block, now) - cost(block, name)) > 0
-            and noise + (added := option.noise - options[block][now].noise) <= budget
-        ]
-        if not steps:
-            return Plan(chosen, noise)
-        _, block, chosen[block] = max(steps)
+def _affordable_changes(options: Options, chosen: Mapping[str, str], budget: float) -> Iterator[Change]:
+    noise = _noise(options, chosen)
+    for block, current in chosen.items():
+        for scheme, option in options[block].items():
+            saving = _size(options[block][current], current) - _size(option, scheme)
+            added_noise = option.noise - options[block][current].noise
+            if saving > 0 and noise + added_noise <= budget:
+                yield Change(saving / max(added_noise, LEAST_NOISE), block, scheme)
+
+
+def _noise(options: Options, chosen: Mapping[str, str]) -> float:
+    return sum(options[block][scheme].noise for block, scheme in chosen.items())
+
+
+def _size(option: Option, scheme: str) -> int:
+    """The bits of the activations are added to the bytes, so that they decide between weights of one size."""
+    return option.weight_bytes + (FLOAT_BITS if scheme == FLOAT else SCHEMES[scheme].activations)

@@ -7,6 +7,8 @@ from ..model.records import Model
 
 Bounds = tuple[float, float]
 FLOAT = "float"
+LARGE_CONSTANT = 4096
+"""From so many values on, a constant that a Gather or a float node reads counts as a weight."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,15 @@ class Calibration:
 
     A constant is listed only to be clipped. Any other tensor that is not listed stays float.
     """
-    shifts: dict[str, Annotated[str, msgspec.Meta(pattern="^[0-9]*$")]] = field(default_factory=dict)
-    """By tensor, a digit for each channel: so many factors of 2 move from it into the weights that it meets."""
-    balanced: dict[str, float] = field(default_factory=dict)
+    smoothing_exponents: dict[str, Annotated[str, msgspec.Meta(pattern="^[0-9]*$")]] = field(default_factory=dict)
+    """By tensor, a digit for each channel: the power of two that moves from it into the weights that it meets."""
+    smoothed_peaks: dict[str, float] = field(default_factory=dict)
     """For those tensors, the largest magnitude that is left."""
 
     def bounds(self, name: str | None, bits: int) -> Bounds | None:
-        found = self.ranges.get(name or "")
-        return found and (found[:2] if bits == 8 else found[2:])
+        if name not in self.ranges:
+            return None
+        return self.ranges[name][:2] if bits == 8 else self.ranges[name][2:]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Option:
 
     weight_bytes: int
     noise: float
-    """As a share of what the bar allows. The shares of several blocks add up."""
+    """As a share of what verification allows. The shares of several blocks add up."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Residual streams that 16 bits cannot hold.
 
 In many language models a few tokens have values thousands of times as large as the others. Those set the step, and a
-norm then scales each quiet row up, rounding errors and all. Half precision has no such fault, so these stay float.
+norm then scales each ordinary row up, with its rounding errors. Half precision has no such fault, so these stay float.
 """
 
 import math
@@ -18,14 +18,24 @@ LEAST_DB = 45
 SUMS = ("Add", "Sub", "Cast", "Identity", "Transpose", *RESHAPES)
 
 
-def too_coarse(graph: ir.Graph, bounds: Mapping[str, Bounds], usual_row: Mapping[str, float]) -> set[str]:
-    """What a norm reads, and what is summed to that, where its 16-bit step is too large for the norm's usual row."""
-    sizes, found = dict(usual_row), set[str]()
+def too_coarse(graph: ir.Graph, bounds: Mapping[str, Bounds], typical_rms: Mapping[str, float]) -> set[str]:
+    """The tensors whose 16-bit step is too large for the norm that they feed, directly or through sums.
+
+    `typical_rms` has, for the input of each norm, the root mean square of its usual row.
+    """
+    rms_at_norm = dict(typical_rms)
+    coarse: set[str] = set()
     for node in reversed(graph):
         name = str(node.outputs[0].name)
-        low, high = bounds.get(name, (0, 0))
-        if name in sizes and (high - low) / 2**16 / math.sqrt(12) > sizes[name] / 10 ** (LEAST_DB / 20):
-            found.add(name)
-            for term in (str(value.name) for value in node.inputs if value and is_op(node, *SUMS)):
-                sizes[term] = min(sizes[name], sizes.get(term, math.inf))
-    return found
+        if name not in rms_at_norm or not _is_too_coarse(bounds.get(name, (0, 0)), rms_at_norm[name]):
+            continue
+        coarse.add(name)
+        if is_op(node, *SUMS):
+            for term in (str(value.name) for value in node.inputs if value):
+                rms_at_norm[term] = min(rms_at_norm[name], rms_at_norm.get(term, math.inf))
+    return coarse
+
+
+def _is_too_coarse(bounds: Bounds, signal_rms: float) -> bool:
+    rounding_rms = (bounds[1] - bounds[0]) / 2**16 / math.sqrt(12)
+    return bool(rounding_rms > signal_rms / 10 ** (LEAST_DB / 20))

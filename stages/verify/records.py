@@ -9,8 +9,8 @@ LOST = 1e10
 
 
 @dataclass(frozen=True)
-class Bar:
-    """The least that a device may give."""
+class Threshold:
+    """The least accuracy that a quantized model, or any model on a device, must have."""
 
     snr_db: float
     agreement: float

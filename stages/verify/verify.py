@@ -8,7 +8,7 @@ from ..samples.compare import NO_NOISE, Difference, Tolerance, difference
 from ..samples.records import Accuracy, Samples
 from ..samples.running import stored
 from ..workspace import Workspace
-from .records import Bar, DeviceCheck, Verification
+from .records import DeviceCheck, Threshold, Verification
 
 TOGETHER = 4
 """So many samples are compared at once. Their values set the scale of the tolerance, and share its allowances."""
@@ -22,29 +22,31 @@ def verify(
     actual: Samples,
     atol: float | None,
     rtol: float | None,
-    bar: Bar | None = None,
+    threshold: Threshold | None = None,
     is_requantized: bool = False,
 ) -> Verification:
-    """A model that was quantized anew cannot meet a tolerance, and is held to `bar` instead.
+    """A model that was quantized anew cannot meet a tolerance, and is held to `threshold` instead.
 
     One that came quantized is held to both, since its tolerance can be as wide as its values.
     """
     found = _verified(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
-    figures = accuracies(workspace, expected, actual, bool(bar and bar.by_parts)) if found.trials else ()
-    if bar and figures and found.passed is not None and (is_requantized or expected.is_quantized):
-        faults = _faults(figures, bar)
+    figures = accuracies(workspace, expected, actual, bool(threshold and threshold.by_parts)) if found.trials else ()
+    if threshold and figures and found.passed is not None and (is_requantized or expected.is_quantized):
+        faults = _faults(figures, threshold)
         if not (found.passed or is_requantized):
             faults.append(str(found.reason))
         found = replace(found, passed=not faults, reason=next(iter(faults), None), snr_db=_lowest(figures))
     return replace(found, inputs="seeded" if expected.is_seeded else "data", outputs=figures)
 
 
-def verify_device(workspace: Workspace, expected: Samples, actual: Samples, target: str, bar: Bar) -> DeviceCheck:
+def verify_device(
+    workspace: Workspace, expected: Samples, actual: Samples, target: str, threshold: Threshold
+) -> DeviceCheck:
     backend = actual.backend if actual.opens else None
     if actual.error:
         return DeviceCheck(False, target, backend, reason=actual.error)
-    figures = accuracies(workspace, expected, actual, bar.by_parts)
-    faults, count = _faults(figures, bar), len(actual.samples)
+    figures = accuracies(workspace, expected, actual, threshold.by_parts)
+    faults, count = _faults(figures, threshold), len(actual.samples)
     return DeviceCheck(not faults, target, backend, count, _lowest(figures), figures, next(iter(faults), None))
 
 
@@ -52,8 +54,8 @@ def _lowest(figures: tuple[Accuracy, ...]) -> float | None:
     return min((each.snr_db for each in figures if each.snr_db is not None), default=None)
 
 
-def _faults(figures: tuple[Accuracy, ...], bar: Bar) -> list[str]:
-    return [f"output {each.name!r} {why}" for each in figures if (why := bar.shortfall(each))]
+def _faults(figures: tuple[Accuracy, ...], threshold: Threshold) -> list[str]:
+    return [f"output {each.name!r} {why}" for each in figures if (why := threshold.shortfall(each))]
 
 
 def _verified(workspace: Workspace, expected: Samples, actual: Samples, tolerance: Tolerance) -> Verification:

@@ -28,7 +28,7 @@ from ..samples.accuracy import accuracy
 from ..samples.records import Samples
 from ..samples.running import running, stored
 from ..workspace import Workspace
-from .records import Bar, WrongNode
+from .records import Threshold, WrongNode
 
 WATCHED = 32
 MASKED = -1e4
@@ -41,7 +41,7 @@ def wrong_node(
     feeds: Samples,
     expected: Samples,
     actual: Samples,
-    bar: Bar,
+    threshold: Threshold,
     provider: Installation,
 ) -> WrongNode | None:
     """On the first sample for which the device fell short. None if watching the tensors makes the fault go away."""
@@ -54,14 +54,16 @@ def wrong_node(
     for feed, before, after in zip(
         *(stored(workspace, each.samples) for each in (feeds, expected, actual)), strict=False
     ):
-        if outputs := [v for v in opened.graph.outputs if bar.shortfall(accuracy("", before[v.name], after[v.name]))]:
-            node = _search(workspace, opened, feed, outputs[0], bar, provider)
+        if outputs := [
+            v for v in opened.graph.outputs if threshold.shortfall(accuracy("", before[v.name], after[v.name]))
+        ]:
+            node = _search(workspace, opened, feed, outputs[0], threshold, provider)
             return _extracted(workspace, opened, feed, node)
     return None
 
 
 def _search(
-    workspace: Workspace, model: ir.Model, feed: Sample, wrong: ir.Value, bar: Bar, provider: Installation
+    workspace: Workspace, model: ir.Model, feed: Sample, wrong: ir.Value, threshold: Threshold, provider: Installation
 ) -> tuple[ir.Node, ...]:
     """The node, or the unit that the provider takes whole. To watch the inside of one would change what it does."""
     whole = [*units(model.graph), *(each for each in groups(model) if not each.subject.endswith("_norm"))]
@@ -83,7 +85,7 @@ def _search(
             return ()
         for value in watched:
             before, after = (_in_steps(value, each[str(value.name)]) for each in (on_cpu, on_device))
-            if bar.shortfall(accuracy("", *_unmasked(before, after))):
+            if threshold.shortfall(accuracy("", *_unmasked(before, after))):
                 wrong = value
                 break
             right.update([value], (each for node in upstream([value], right) for each in node.outputs))

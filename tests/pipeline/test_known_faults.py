@@ -1,6 +1,7 @@
 """A fault of the compiler through whole commands. No build here asks the device; the simulator judges afterwards."""
 
 import numpy as np
+import onnx
 import pytest
 import simulator
 from command import onnxfit
@@ -66,6 +67,14 @@ def test_a_fault_that_a_rewrite_brings_in_is_repaired_too(example):
     model, feeds = example.made()
     result = built(model, "--no-verify")
     assert result.status == 0 and "avoid-compiler-faults" in result.job["output"]["capabilities"]
+    assert_right_with_and_without_the_option(feeds)
+
+
+@pytest.mark.parametrize("to", ["UINT8", "INT32", "INT64"])
+def test_a_cast_to_any_integers_and_back_is_repaired(to):
+    nodes = f"n = Cast<to={onnx.TensorProto.DataType.Value(to)}>(x) f = Cast<to=1>(n) y = Sub(x, f)"
+    model, feeds = Example((), nodes, inputs={"x": np.abs(normal(1, 64, gain=3))}).made()
+    assert built(model).status == 0
     assert_right_with_and_without_the_option(feeds)
 
 

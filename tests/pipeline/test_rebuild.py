@@ -107,7 +107,7 @@ def test_the_files_of_every_release_still_open_even_as_windows_saves_them(folder
     for path in map(Path, ("old/out.onnx.lock.json", "old/config.yaml")):
         path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     rebuilt = onnxfit("rebuild", "old/out.onnx.lock.json")
-    if folder.name == "1":  # Constant folding has changed since.
+    if folder.name == "1":  # A pass has changed since.
         assert rebuilt.status == 1 and "the model was 6cd9b98c9f80c8d0 and is" in rebuilt.stderr
     else:
         assert rebuilt.status == 0, rebuilt.stderr

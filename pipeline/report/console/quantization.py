@@ -7,23 +7,29 @@ from .checks import decibels
 from .text import Cell, Printer, count, table
 
 
-def lines(found: Quantization, size: int) -> dict[str, str]:
-    schemes = Counter(each.scheme for each in found.blocks).most_common()
+def lines(result: Quantization, size: int) -> dict[str, str]:
+    """Each with its label."""
+    schemes = Counter(each.scheme for each in result.blocks).most_common()
     plan = ", ".join(f"{count(number, 'block')} in {scheme}" for scheme, number in schemes)
-    said = {"quantized": f"{plan}; {size / found.float_bytes:.2f} of the float model's size"}
-    said["samples"] = f"{found.calibrated_on:,} to calibrate on, and {found.held_back:,} held back to measure on"
-    for label, nodes, otherwise in (
-        ("left float", found.left_float, ", or whose values 16 bits cannot hold"),
-        ("more bits", found.widened, ""),
-    ):
-        if listed := ", ".join(f"{number} {op_type}" for op_type, number in nodes.items()):
-            said[label] = f"{listed}, which the provider is not known to take in their scheme{otherwise}"
-    if found.top1_agreement is not None:
-        said["top-1"] = f"The float model's class for {found.top1_agreement:.1%} of those held back, on the CPU"
-    if found.provider_options:
-        options = ", ".join(f"{name}={value}" for name, value in found.provider_options.items())
-        said["options"] = f"The application must give the provider {options}"
-    return said
+    text = {
+        "quantized": f"{plan}; {size / result.float_bytes:.2f} of the float model's size",
+        "samples": f"{result.calibrated_on:,} for calibration, and {result.held_back:,} held out for evaluation",
+    }
+    not_taken = "which the provider is not known to take in their scheme"
+    if result.left_float:
+        text["left float"] = f"{_listed(result.left_float)}, {not_taken}, or whose values 16 bits cannot hold"
+    if result.widened:
+        text["more bits"] = f"{_listed(result.widened)}, {not_taken}"
+    if result.top1_agreement is not None:
+        text["top-1"] = f"On the CPU it agrees with the float model on {result.top1_agreement:.1%} of held-out samples"
+    if result.provider_options:
+        options = ", ".join(f"{name}={value}" for name, value in result.provider_options.items())
+        text["options"] = f"The application must give the provider {options}"
+    return text
+
+
+def _listed(nodes_by_type: dict[str, int]) -> str:
+    return ", ".join(f"{number} {op_type}" for op_type, number in nodes_by_type.items())
 
 
 def blocks(say: Printer, found: Quantization) -> None:

@@ -18,6 +18,7 @@ FLOATS = ("float", "float16", "double")
 NUMBERS = {"one": 1, "half": 0.5, "two": 2, "three": 3, "eps": 0.001, "root": math.sqrt(2), "inverse": math.sqrt(0.5)}
 NUMBERS |= {"cubic": 0.044715, "outer": math.sqrt(2 / math.pi)}
 WEIGHTS = {"gamma": [8], "beta": [8], "bias": [8], "w": [8, 8], "qkv": [8, 24], "qkv_bias": [24], "k": [4, 4, 3, 3]}
+INPUTS = {"x": "T[S]", "z": "T[S]", "flag": "bool", "count": "int64", "ids": "int32[2,6]", "places": "int64[8]"}
 
 GELU_STARTS: tuple[str, ...] = ("d = Div(x, root) e = Erf(d)", "d = Mul(x, inverse) e = Erf(d)")
 GELU_STARTS += ("d = Div(x, three) e = Erf(d)", "d = Mul(x, three) e = Erf(d)")
@@ -111,26 +112,36 @@ def composites(subject: str) -> Iterator[onnx.ModelProto]:
     if subject in GENERATED:
         yield from GENERATED[subject]()
         return
+    is_standard_operator = "." not in subject and ":" not in subject
     for body, shape, dtype in itertools.product(BODIES[subject], SHAPES, FLOATS):
-        for opset in (17,) if "." in subject or ":" in subject else (17, 11, 13, 19, 21, 23):
+        for opset in (17, 11, 13, 19, 21, 23) if is_standard_operator else (17,):
             yield _model(body, shape, dtype, opset)
         if subject in ("pattern:gelu", "pattern:layer_norm") and dtype == "float":
             yield _model(_quantized(body), shape, dtype, 17)
 
 
 def _reshuffles() -> Iterator[onnx.ModelProto]:
-    chance = random.Random(0)
-    cases = [([1, 2, 4, 2, 4, 2], [0, 3, 5, 1, 2, 4]), ([1, 2, 4, 2, 4, 2], [0, 1, 3, 5, 2, 4])]
-    cases += [([2, *sizes[1:]], order) for sizes, order in cases]
+    """Reshape from rank 4 to rank 6 or 7, Transpose, and Reshape back."""
+    for (sizes, perm), dtype in itertools.product(_high_transposes(), (*FLOATS, "int32", "int64", "bool")):
+        is_space_to_depth = sizes[2:] == [4, 2, 4, 2]
+        result = [sizes[0], 8, 4, 4] if is_space_to_depth else _at_rank_4([sizes[axis] for axis in perm])
+        shapes = f"a = Constant<value_ints={sizes}>() b = Constant<value_ints={result}>()"
+        body = f"{shapes} r = Reshape(x, a) t = Transpose<perm={perm}>(r) y = Reshape(t, b)"
+        yield _model(body, ", ".join(map(str, _at_rank_4(sizes))), dtype, 17, result="")
+
+
+def _high_transposes() -> Iterator[tuple[list[int], list[int]]]:
+    """Shapes with permutations: SpaceToDepth's two, and then seeded ones."""
+    for batch, perm in itertools.product((1, 2), ([0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 2, 4])):
+        yield [batch, 2, 4, 2, 4, 2], perm
+    seeded = random.Random(0)
     for rank, batch, moves_batch, _ in itertools.product((6, 7), (1, 2), (False, True), range(10)):
-        order = chance.sample(range(rank), rank) if moves_batch else [0, *chance.sample(range(1, rank), rank - 1)]
-        cases.append(([batch, *chance.choices((1, 2, 3), k=rank - 2), 8], order))
-    for (sizes, order), dtype in itertools.product(cases, (*FLOATS, "int32", "int64", "bool")):
-        moved = [sizes[axis] for axis in order]
-        source, target = ([each[0], each[1], math.prod(each[2:4]), math.prod(each[4:])] for each in (sizes, moved))
-        target = [sizes[0], 8, 4, 4] if sizes[2:] == [4, 2, 4, 2] else target
-        body = f"a = Constant<value_ints={sizes}>() b = Constant<value_ints={target}>() r = Reshape(x, a) "
-        yield _model(f"{body} t = Transpose<perm={order}>(r) y = Reshape(t, b)", str(source)[1:-1], dtype, 17, "")
+        perm = seeded.sample(range(rank), rank) if moves_batch else [0, *seeded.sample(range(1, rank), rank - 1)]
+        yield [batch, *seeded.choices((1, 2, 3), k=rank - 2), 8], perm
+
+
+def _at_rank_4(sizes: list[int]) -> list[int]:
+    return [sizes[0], sizes[1], math.prod(sizes[2:4]), math.prod(sizes[4:])]
 
 
 def _unfoldings() -> Iterator[onnx.ModelProto]:
@@ -145,32 +156,43 @@ GENERATED = {"pattern:reshape_transpose_reshape": _reshuffles, "pattern:unfold":
 
 
 def _quantized(body: str) -> str:
-    """Every tensor of a pattern behind its own QuantizeLinear and DequantizeLinear."""
+    """Put every tensor of a pattern behind a QuantizeLinear and a DequantizeLinear of its own."""
     lines = ["[neighbour_x] x_q = QuantizeLinear(x, eps, zero_uint8)"]
     for result, operator, operands in re.findall(r"(\w+) = ([^(]+)\(([^)]*)\)", body):
-        names = operands.split(", ")
-        for place, name in enumerate(names):
-            stored = (
-                f"one_uint8, {name}" if name in NUMBERS else "bias_uint8, eps" if name in WEIGHTS else f"{name}_q, eps"
-            )
-            lines.append(f"{result}_{place} = DequantizeLinear({stored}, zero_uint8)")
-        lines.append(f"{result}_f = {operator}({', '.join(f'{result}_{place}' for place in range(len(names)))})")
+        inputs = []
+        for place, name in enumerate(operands.split(", ")):
+            inputs.append(f"{result}_{place}")
+            lines.append(f"{inputs[-1]} = DequantizeLinear({_integers_and_scale(name)}, zero_uint8)")
+        lines.append(f"{result}_f = {operator}({', '.join(inputs)})")
         lines.append(f"{result}_q = QuantizeLinear({result}_f, eps, zero_uint8)")
     return " ".join([*lines, "[neighbour_y] y = DequantizeLinear(y_q, eps, zero_uint8)"])
 
 
+def _integers_and_scale(name: str) -> str:
+    if name in NUMBERS:  # A 1 with the number as its scale keeps the number exact.
+        return f"one_uint8, {name}"
+    return "bias_uint8, eps" if name in WEIGHTS else f"{name}_q, eps"
+
+
 def _model(body: str, shape: str, dtype: str, opset: int, result: str = "T[S]") -> onnx.ModelProto:
-    used = set(re.findall(r"\w+", body))
-    inputs = {"x": "T[S]", "z": "T[S]", "flag": "bool", "count": "int64", "ids": "int32[2,6]", "places": "int64[8]"}
-    declared = ", ".join(f"{kind} {name}" for name, kind in inputs.items() if name in used)
+    """Complete a template, with those of the inputs and constants that it names."""
+    words = set(re.findall(r"\w+", body))
+    inputs = ", ".join(f"{kind} {name}" for name, kind in INPUTS.items() if name in words)
     imports = f'"" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 1'
-    text = f"<ir_version: 10, opset_import: [{imports}]> g ({declared}) => ({result} y) {{{body}}}"
+    text = f"<ir_version: 10, opset_import: [{imports}]> g ({inputs}) => ({result} y) {{{body}}}"
     model = onnx.parser.parse_model(text.replace("T[S]", f"{dtype}[{shape}]"))
-    for name in sorted(used):
-        stem, _, stored = name.rpartition("_") if name.endswith("int8") else (name, "", dtype)
-        if stem in NUMBERS | WEIGHTS | {"zero": 0}:
-            sizes = WEIGHTS.get(stem, [])
-            values = [NUMBERS.get(stem, int(stem != "zero"))] * math.prod(sizes)
-            data_type = onnx.TensorProto.DataType.Value(stored.upper())
-            model.graph.initializer.append(onnx.helper.make_tensor(name, data_type, sizes, values))
+    constants = (_constant(word, dtype) for word in sorted(words))
+    model.graph.initializer.extend(each for each in constants if each is not None)
     return model
+
+
+def _constant(word: str, float_type: str) -> onnx.TensorProto | None:
+    """The constant that a word of a template names, if any. A suffix such as _uint8 gives it that type."""
+    stem, dtype = word.rsplit("_", 1) if word.endswith(("_int8", "_uint8")) else (word, float_type)
+    if stem not in (*NUMBERS, *WEIGHTS, "zero"):
+        return None
+    shape = WEIGHTS.get(stem, [])
+    value = 0 if stem == "zero" else NUMBERS.get(stem, 1)
+    return onnx.helper.make_tensor(
+        word, onnx.TensorProto.DataType.Value(dtype.upper()), shape, [value] * math.prod(shape)
+    )

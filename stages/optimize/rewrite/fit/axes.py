@@ -76,3 +76,8 @@ def multiplied(x: ir.Value, axis: int, matrix: ir.Value, op: Draft) -> ir.Value:
 
 def cast(x: ir.Value | None, to: ir.DataType, op: Draft) -> ir.Value:
     return given(x) if dtype(x) == to else op.Cast(x, to=to)
+
+
+def truncated(x: ir.Value, op: Draft) -> ir.Value:
+    """Rounded towards 0, as a Cast to integers does it."""
+    return op.Where(op.Less(x, 0.0), op.Ceil(x), op.Floor(x))

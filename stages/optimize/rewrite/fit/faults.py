@@ -19,7 +19,7 @@ from ....providers.faults.fault import first_fault
 from ....providers.faults.qnn import FAULTS
 from ...passes import Choice, Pass
 from . import pools
-from .axes import padded, sliced, with_size
+from .axes import padded, sliced, truncated, with_size
 
 MAX_FACTORS = 8
 
@@ -83,8 +83,7 @@ def last_axis_apart(pad: ir.Node, op: Draft) -> Replacement:
 
 
 def truncated_first(cast: ir.Node, op: Draft) -> Replacement:
-    x = given(cast.inputs[0])
-    return op.like(cast, op.Where(op.Less(x, 0.0), op.Ceil(x), op.Floor(x)))
+    return op.like(cast, truncated(given(cast.inputs[0]), op))
 
 
 def by_computed_indices(gather: ir.Node, op: Draft) -> Replacement:

@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from ....model.draft import Draft, dtype, given, need
 from ....model.editor import Replacement, Rewrite
-from ....model.reading import attribute
+from ....model.reading import attribute, producer
 from ....model.signs import is_never_negative, is_power_of_two
-from .axes import cast
+from .axes import cast, truncated
 
 Type = ir.DataType
 NARROW = (Type.INT8, Type.UINT8)
@@ -116,6 +116,10 @@ def converted(node: ir.Node, op: Draft) -> Replacement:
     x, to = given(node.inputs[0]), Type(attribute(node, "to"))
     if dtype(x) not in NARROW and to not in NARROW:
         return None
+    floats = source.inputs[0] if (source := producer(x, "Cast")) else None
+    if dtype(x) == Type.UINT8 and to.is_floating_point() and floats and dtype(floats) == to:
+        whole = truncated(floats, op)  # QNN would drop Casts to integers and back.
+        return op.Sub(whole, op.Mul(op.Floor(op.Mul(whole, 1 / 256)), 256.0))
     need(to in (*NARROW, Type.FLOAT, Type.FLOAT16, Type.INT32, Type.INT64), "the NPU has no such type")
     wide = widened(x, op) if dtype(x) in NARROW else cast(x, Type.INT32, op)
     return narrowed(wide, to, op, wraps=dtype(x).is_integer()) if to in NARROW else cast(wide, to, op)

@@ -1,0 +1,48 @@
+"""The ways to quantize a node, and which of them a provider takes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..model.qdq import group
+from ..providers.features import features
+from ..providers.records import Features, RuleBook
+from ..providers.units import Unit
+from .records import SCHEMES
+
+
+@dataclass(frozen=True)
+class Form:
+    """The bits of a node's activations and of its weights."""
+
+    activations: int
+    weights: int
+    per_channel: bool = True
+
+
+def forms_of(scheme_name: str) -> Iterator[Form]:
+    """The scheme's own form comes first, and then those with more bits or fewer scales. Float has none."""
+    if scheme_name not in SCHEMES:
+        return
+    scheme = SCHEMES[scheme_name]
+    for activations in dict.fromkeys((scheme.activations, 16)):
+        for weights in dict.fromkeys((scheme.weights, 8)):
+            yield Form(activations, weights)
+        yield Form(activations, 8, per_channel=False)
+
+
+def takes_group(book: RuleBook, core: ir.Node, opsets: Mapping[str, int]) -> bool:
+    """Whether the rules pass the QDQ group around a node."""
+
+    def features_of(unit: Unit) -> Features:
+        return features(unit, opsets) | {"shapes": "static"}  # A shape that is not fixed is no fault of the form.
+
+    nodes = group(core)
+    if not nodes:
+        return False
+    if book.source == "measured" or book.knows_quantized(core.op_type):
+        return book.takes(core.op_type, features_of(Unit(core.op_type, core, nodes)))
+    # A vendor's table knows single nodes, and is often silent.
+    rules = (book.rule_for(node.op_type, features_of(Unit(node.op_type, node, (node,)))) for node in nodes)
+    return all((rule.outcome if rule else book.unlisted) in ("takes", "unknown") for rule in rules)

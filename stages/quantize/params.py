@@ -1,0 +1,80 @@
+"""Quantization parameters: a scale and a zero point, for a whole tensor or for each channel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ..model.constants import Array
+from .records import Bounds
+
+UNSIGNED = {8: ir.DataType.UINT8, 16: ir.DataType.UINT16}
+SIGNED = {4: ir.DataType.INT4, 8: ir.DataType.INT8, 16: ir.DataType.INT16}
+SMALLEST_SPAN = 1e-6
+LARGEST_END = 1e30
+CLIPPING_RATIOS = (1.0, 0.85, 0.7, 0.55)
+"""Clipping ratios to try for each INT4 channel."""
+
+
+@dataclass(frozen=True)
+class QuantParams:
+    dtype: ir.DataType
+    scale: Array
+    zero_point: int = 0
+    axis: int | None = None
+    """Along which there is a scale for each channel."""
+
+    @property
+    def lowest(self) -> float:
+        return float((self.dtype.min - self.zero_point) * self.scale)
+
+    def quantize(self, values: Array) -> ir.TensorProtocol:
+        return ir.Tensor(self._rounded(values).astype(self.dtype.numpy()))
+
+    def error(self, values: Array) -> Array:
+        """What quantizing and dequantizing adds to each value."""
+        return np.asarray((self._rounded(values) - self.zero_point) * self._scale_for(values) - values)
+
+    def _rounded(self, values: Array) -> Array:
+        """The nearest integers, still as floats. It works in place, since a weight may be large."""
+        wide = np.float64 if self.dtype.bitwidth > 16 else np.float32
+        steps = np.divide(values, self._scale_for(values), dtype=wide, out=np.empty(values.shape, wide))
+        np.rint(steps, out=steps)
+        steps += self.zero_point
+        steps[np.isnan(steps)] = 0
+        return np.clip(steps, self.dtype.min, self.dtype.max, out=steps)
+
+    def _scale_for(self, values: Array) -> Array:
+        return self.scale if self.axis is None else self.scale.reshape(-1, *[1] * (values.ndim - self.axis - 1))
+
+
+def per_tensor(bounds: Bounds, bits: int, is_signed: bool = False) -> QuantParams:
+    """Cover the bounds and 0. Signed parameters are symmetric."""
+    low = max(min(bounds[0], 0), -LARGEST_END)
+    high = min(max(bounds[1], 0), LARGEST_END)
+    if is_signed:
+        return QuantParams(SIGNED[bits], np.array(max(-low, high, SMALLEST_SPAN) / SIGNED[bits].max, np.float32))
+    scale = max(high - low, SMALLEST_SPAN) / UNSIGNED[bits].max
+    return QuantParams(UNSIGNED[bits], np.array(scale, np.float32), round(-low / scale))
+
+
+def fixed(bounds: tuple[int, int], bits: int) -> QuantParams:
+    """For a range that the provider dictates. Its upper end is one step beyond the last integer."""
+    low, high = bounds
+    return QuantParams(UNSIGNED[bits], np.array((high - low) / 2**bits, np.float32), -low * 2**bits // (high - low))
+
+
+def per_channel(weight: Array, axis: int, bits: int, least_scale: Array | float = 0.0) -> QuantParams:
+    """Symmetric parameters for a weight. At 4 bits, each channel is clipped for its least squared error."""
+    dtype = SIGNED[bits]
+    other_axes = tuple(each for each in range(weight.ndim) if each != axis)
+    peaks = np.maximum(weight.max(other_axes), -weight.min(other_axes)).clip(SMALLEST_SPAN, LARGEST_END)
+
+    def clipped_at(ratio: float) -> QuantParams:
+        return QuantParams(dtype, np.maximum(peaks * ratio / dtype.max, least_scale).astype(np.float32), 0, axis)
+
+    if bits > 4:
+        return clipped_at(1.0)
+    candidates = [clipped_at(ratio) for ratio in CLIPPING_RATIOS]
+    errors = [np.square(each.error(weight)).sum(other_axes) for each in candidates]
+    return QuantParams(dtype, np.choose(np.argmin(errors, axis=0), [each.scale for each in candidates]), 0, axis)

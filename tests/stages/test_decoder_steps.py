@@ -1,0 +1,52 @@
+"""A decoder's stages as functions."""
+
+from pathlib import Path
+
+import pytest
+from decoders import grouped, plain
+from models import stored, whole
+
+from onnxfit.stages.decoder.generation import generation, greedy
+from onnxfit.stages.decoder.interface import interface
+from onnxfit.stages.decoder.prompts import prompts
+from onnxfit.stages.decoder.step import step
+from onnxfit.stages.errors import BadInput
+from onnxfit.stages.samples.records import Samples
+
+LENGTH, PREFILL = 24, 4
+
+
+def opened(workspace, path):
+    model = stored(workspace, Path(path))
+    return model, interface(workspace, model.structure)
+
+
+@pytest.mark.parametrize("tokens", [PREFILL, 1])
+def test_a_step_has_fixed_shapes_and_gives_only_its_new_entries(workspace, tokens):
+    model, names = opened(workspace, plain())
+    graph = whole(workspace, step(workspace, model, names, tokens, LENGTH)).graph
+    values = (*graph.input, *graph.output)
+    shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in values}
+    assert (shapes[names.tokens], shapes[names.mask]) == ([1, tokens], [1, LENGTH])
+    for past in names.pasts:
+        assert (shapes[past.name][past.axis], shapes[past.present][past.axis]) == (LENGTH - tokens, tokens)
+
+
+def test_one_prompt_is_shorter_than_the_prefill_and_one_longer(workspace):
+    _, names = opened(workspace, plain())
+    short, long = prompts(workspace, names, Samples(), PREFILL, LENGTH, seed=0).tokens
+    assert len(short) < PREFILL < len(long) < LENGTH
+
+
+@pytest.mark.parametrize("make", [plain, grouped])
+def test_the_two_steps_generate_what_the_original_does(workspace, make):
+    model, names = opened(workspace, make())
+    given = prompts(workspace, names, Samples(), PREFILL, LENGTH, seed=0)
+    prefill, decode = (step(workspace, model, names, tokens, LENGTH) for tokens in (PREFILL, 1))
+    result = generation(workspace, prefill, decode, names, given, greedy(workspace, model, names, given), None)
+    assert result.reason is None and result.same == result.tokens > 0 and result.snr_db > 80
+
+
+def test_a_model_without_a_past_is_refused(workspace):
+    with pytest.raises(BadInput, match="for a decoder with a growing past"):
+        interface(workspace, stored(workspace, "g (float[2] x) => (float[2] y) { y = Neg(x) }").structure)
