@@ -91,6 +91,8 @@ def _decisive(nodes: list[onnx.NodeProto], constants: set[str]) -> set[str]:
 def _stand_in(tensor: TensorProto, place: int) -> None:
     if protos.byte_count(tensor) >= LARGE:
         protos.set_reference(tensor, ZEROS)
+    elif tensor.data_type == TensorProto.INT32:  # A quantized bias. It has no fractions to tell it from others by.
+        protos.set_data(tensor, (1 + place + np.arange(math.prod(tensor.dims))).astype("<i4").tobytes())
     else:
         protos.set_data(tensor, _filler(tensor.data_type, math.prod(tensor.dims), place % (5 * 61)))
 

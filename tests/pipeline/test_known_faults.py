@@ -32,6 +32,7 @@ def test_analyze_fails_it_and_build_repairs_it(name):
     assert_right_with_and_without_the_option(feeds)
 
 
+CONVOLUTIONS = " ".join(f"h{n + 1} = Conv(h{n}, w{n}, b{n})" for n in range(6))
 # fmt: off
 TO_QUANTIZE = {
     "dilated ConvTranspose": ("w8a16", Example(
@@ -39,6 +40,9 @@ TO_QUANTIZE = {
     "ConvTranspose before an Add": ("w8a16", Example(
         (1, 4, 9, 9), "c = ConvTranspose(x, w) y = Add(c, b)", {"w": (4, 6, 3, 3), "b": normal(6, 1, 1, gain=5)})),
     "MatMul of rank 5": ("w8a16", Example((1, 2, 2, 4, 8), "y = MatMul(x, z)", inputs={"z": normal(1, 2, 2, 8, 4)})),
+    "many short biases": ("w8a16", Example(
+        (1, 4, 6, 6), f"h0 = Neg(x) {CONVOLUTIONS} y = Neg(h6)",
+        {f"w{n}": np.eye(4).reshape(4, 4, 1, 1) * (1 + n / 9) for n in range(6)} | {f"b{n}": (4,) for n in range(6)})),
     "Relu of an input": ("w8a8", Example((4, 1, 96), "y = Relu(x)")),
     "Clip": ("w8a16", Example((8, 16), "p = MatMul(x, w) y = Clip(p, low, high)",
                               {"w": normal(16, 64, gain=0.3), "low": 0.0, "high": 1.0})),
