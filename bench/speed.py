@@ -102,6 +102,8 @@ def decoder(bench: Bench) -> Iterator[Row]:
     model = workloads.exported(bench.work, "smollm2_d")
     ours, load = bench.onnxfit("analyze", model), bench.python(f"import onnx; onnx.load({str(model)!r})")
     yield time_row("analyze SmolLM2-135M, empty cache", ours, "`onnx.load`", load.seconds, 1.5)
+    ours = bench.onnxfit("analyze", model, "analyze.ranges=false")
+    yield time_row("the same, with no range check", ours, "`onnx.load`", load.seconds, None)
     slim = bench.measure(workloads.onnxslim(bench.work), model, "slim.onnx", repeats=0)
     ours = bench.onnxfit("build", model, "--no-verify", repeats=1)
     yield time_row("build it, empty cache, no verification", ours, "onnxslim", slim.seconds, 0.3)

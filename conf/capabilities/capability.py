@@ -34,7 +34,7 @@ class Capability:
     """It trades one form for another that only some providers prefer, so no preset turns it on."""
     cures: tuple[str, ...] = ()
     """Autoconf tries it when a node of one of these types falls back; "dynamic" stands for any unknown shape.
-    Other words in lower case are the symptoms of half precision, as in stages/analyze/half_precision.py."""
+    Other words in lower case are the symptoms of half precision, as in stages/analyze/range_faults.py."""
     leaves_constants: bool = False
     """It writes its tables as arithmetic on constants, so constant folding runs again after it."""
     rounds_otherwise: bool = False

@@ -20,7 +20,8 @@ from ..workspace import Workspace
 from .opened import resolved_graph
 from .overflow import LARGEST, MASKING, Overflows
 from .quirks import MILD, QUIRKS
-from .records import CauseKind, Findings, Information, Obstruction, Resolved, SupportLevel
+from .range_faults import RangeFault, obstruction, obstructions
+from .records import CauseKind, Findings, Information, Obstruction, Resolved, SupportLevel, Verdict
 
 HEADROOM = 2
 """A value within this factor of the limit is a risk, since other inputs may take it further."""
@@ -30,50 +31,8 @@ NEARLY_INFINITE = 1e9
 LARGEST_FLOAT = float(ir.DataType.FLOAT.max)
 ROOT_ENDS = ("Sqrt", "Pow", "ReduceL2")
 
-# By what goes wrong: the symptom that a capability may cure, the summary, the reason, and what would do instead.
-# fmt: off
-FAULTS = {
-    "square": ("squares", "The squares in a norm overflow half precision",
-               "{where} reaches {value:.3g}, and half precision ends at 65,504.", "a norm that scales its row first"),
-    "epsilon": ("squares", "The epsilon of a norm is lost in half precision",
-                "{where} takes the root of {value:.3g}, which is as good as 0.", "a norm that scales its row first"),
-    "value": ("overflow", "Values overflow half precision",
-              "{where} reaches {value:.3g}, and half precision ends at 65,504.", "the same values at a smaller scale"),
-    "divisor": ("overflow", "A divisor's reciprocal is lost in half precision",
-                "{where} divides by {value:.3g}, and above 16,384 that gives 0.", "the same values at a smaller scale"),
-    "mask": ("mask", "A mask does not survive half precision",
-             "{where} depends on how low its mask is, as where a whole row is masked.", "a finite mask"),
-    "nan": ("mask", "A mask overflows half precision, which can give NaN on this chip",
-            "{where} reaches {value:.3g}, and half precision ends at 65,504.", "a finite mask"),
-    "underflow": ("underflow", "Values are too small for half precision",
-                  "{where} is given values that round to 0 or near it, and an output falls to {value:.1f} dB.",
-                  "the same values at a larger scale"),
-    "negative zero": ("fault", "A power of -0 is wrong on the NPU",
-                      "{where} is given a value that rounds to -0, and makes its square -4.", "a product"),
-    "probability": ("probability", "Small probabilities lose their digits on the NPU",
-                    "{where} gives {value:.3g}, and can be off by 0.003.", "a formula with Exp"),
-    "saturation": ("saturation", "A quantizer between floats does not saturate on the NPU",
-                   "{where} is given {value:.3g}, which is far beyond its range.", "a Clip before it"),
-    "angle": ("", "An angle is too large for half precision",
-              "{where} is given {value:.3g}, where half precision has steps of 2 or more.", "a table of the results"),
-    "tangent": ("tangent", "The input of an Atan is too large for the NPU",
-                "{where} is given {value:.3g}, and above 16,384 that gives garbage.", "a bound on its input"),
-    "exponent": ("exponent", "An exponent is too low for the NPU",
-                 "{where} is given {value:.3g}, and below -88 that gives garbage, not 0.", "a bound on the exponent"),
-    "integer": ("", "Integers overflow 32 bits",
-                "{where} has {value:.3g}, and the NPU keeps only 32 bits, or 24 of a product.", "smaller integers"),
-    "sign": ("", "A Cast is given integers that the NPU does not convert",
-             "{where} is given {value:.3g}, which the NPU first brings within 0 to 255.", "a comparison, or a Mod"),
-}
-# fmt: on
-NEAR = {
-    "squares": "The squares in a norm come near the end of half precision",
-    "underflow": "Values are nearly too small for half precision",
-    "overflow": "Values come near the end of half precision",
-    "mask": "A mask comes near the end of half precision",
-}
-Fault = tuple[str, ir.Node, float]
-"""A key of `FAULTS`, the node, and the value that it reaches."""
+Nodes = dict[ir.Node, None]
+"""A set, in the order of the graph."""
 
 
 def half_precision(
@@ -84,56 +43,73 @@ def half_precision(
         return _unmeasured(findings, ranges.error)
     model = resolved_graph(workspace, resolved.graph)
     taken = {n for n in model.graph.all_nodes() if findings.verdicts[str(n.name)].level == SupportLevel.SUPPORTED}
-    nodes, verdicts = _in_half_precision(model, taken, target), dict(findings.verdicts)
+    nodes = _in_half_precision(model, taken, target)
     quantizers = [node for node in model.graph.all_nodes() if node in taken and node.op_type == "QuantizeLinear"]
     quirks = [*_quirks([*nodes, *quantizers], ranges, target)]
-    sure = [*_faults(model, nodes, ranges, target, 1), *(each for each in quirks if each[0] not in MILD)]
-    wrong = {node for _, node, _ in sure}
+
+    faults = [*_faults(model, nodes, ranges, target, headroom=1), *(each for each in quirks if each.kind not in MILD)]
+    wrong = {fault.node for fault in faults}
+    near_misses = [fault for fault in _faults(model, nodes, ranges, target, HEADROOM) if fault.node not in wrong]
+    near_misses += [each for each in quirks if each.kind in MILD]
     unharmed = [node for node in nodes if node not in wrong]
-    near = [fault for fault in _faults(model, nodes, ranges, target, HEADROOM) if fault[1] not in wrong]
-    near += [each for each in quirks if each[0] in MILD]
-    errors = _obstructions(sure, SupportLevel.UNSUPPORTED)
-    for each in errors:
-        reason = f"{each.summary}. {each.reason}"
-        verdicts |= {name: replace(verdicts[name], level=each.level, reason=reason) for name in each.nodes}
+
+    errors = obstructions(faults, SupportLevel.UNSUPPORTED)
     others = [each for each in findings.obstructions if each.kind != CauseKind.HALF_PRECISION]
-    masks = [node for node, _ in _huge_constants(unharmed, target)]
-    remarks = [
-        Information(CauseKind.HALF_PRECISION, f"{_mask(each, target)} On these samples that does no harm.")
-        for each in masks[:1]
-    ]
-    found = (*errors, *others, *_obstructions(near, SupportLevel.SUPPORTED), *_powers_in_norms(unharmed, target))
-    return replace(findings, verdicts=verdicts, obstructions=found, information=tuple(remarks), has_ranges=True)
-
-
-def _unmeasured(findings: Findings, error: str) -> Findings:
-    """What was feared stays open, so it is no pass."""
-    verdicts, obstructions = dict(findings.verdicts), []
-    for each in findings.obstructions:
-        if each.is_risk:
-            each = replace(each, level=SupportLevel.UNKNOWN, reason=f"The model could not be run to find out: {error}")
-            reason = f"{each.summary}. {each.reason}"
-            verdicts |= {name: replace(verdicts[name], level=each.level, reason=reason) for name in each.nodes}
-        obstructions.append(each)
-    notes = (f"The ranges of its tensors were not measured: {error}",)
-    return replace(findings, verdicts=verdicts, obstructions=tuple(obstructions), notes=notes)
+    warnings = [*obstructions(near_misses, SupportLevel.SUPPORTED), *_powers_in_norms(unharmed, target)]
+    return replace(
+        findings,
+        verdicts=_with_levels_of(errors, findings.verdicts),
+        obstructions=(*errors, *others, *warnings),
+        information=_harmless_masks(unharmed, target),
+        has_ranges=True,
+    )
 
 
 def risks(model: ir.Model, taken: Container[ir.Node], target: Target) -> Iterator[Obstruction]:
     """What can be seen without weights."""
     nodes = _in_half_precision(model, taken, target)
     advice = "Without analyze.ranges=false, onnxfit runs the model to find out."
-    if norms := [found.nodes[0] for found in _roots(nodes)]:
+    if norms := [root.nodes[0] for root in _roots(nodes)]:
         reason = f"It overflows if a value is above 255, and the NPU then gives finite garbage. {advice}"
-        yield _obstruction("square", "A written-out norm may overflow half precision", reason, norms, None)
+        yield obstruction("square", "A written-out norm may overflow half precision", reason, norms)
     if huge := dict(_huge_constants(nodes, target)):
         first, value = next(iter(huge.items()))
-        reason = f"{_mask(first, target)} That may change the outputs. {advice}"
-        yield _obstruction("mask", "A constant is beyond half precision", reason, [*huge], max(value, -LARGEST_FLOAT))
+        reason = f"{_describe_mask(first, value)} That may change the outputs. {advice}"
+        yield obstruction("mask", "A constant is beyond half precision", reason, [*huge], max(value, -LARGEST_FLOAT))
     if logarithms := [node for node in nodes if is_op(node, "Log") and tiny_epsilon(node.inputs[0])]:
         reason = f"Half precision has few digits below 6e-5, and the Log of 0 is garbage on the NPU. {advice}"
-        yield _obstruction("underflow", "The epsilon of a logarithm may be lost", reason, logarithms, None)
+        yield obstruction("underflow", "The epsilon of a logarithm may be lost", reason, logarithms)
     yield from _powers_in_norms(nodes, target)
+
+
+def _unmeasured(findings: Findings, error: str) -> Findings:
+    """What was feared stays open, so it is no pass."""
+    reason = f"The model could not be run to find out: {error}"
+    doubts = {
+        each: replace(each, level=SupportLevel.UNKNOWN, reason=reason) for each in findings.obstructions if each.is_risk
+    }
+    return replace(
+        findings,
+        verdicts=_with_levels_of(doubts.values(), findings.verdicts),
+        obstructions=tuple(doubts.get(each, each) for each in findings.obstructions),
+        notes=(f"The ranges of its tensors were not measured: {error}",),
+    )
+
+
+def _with_levels_of(causes: Iterable[Obstruction], verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
+    return verdicts | {
+        name: replace(verdicts[name], level=cause.level, reason=f"{cause.summary}. {cause.reason}")
+        for cause in causes
+        for name in cause.nodes
+    }
+
+
+def _harmless_masks(nodes: Iterable[ir.Node], target: Target) -> tuple[Information, ...]:
+    """A remark on the first."""
+    mask = next(_huge_constants(nodes, target), None)
+    if mask is None:
+        return ()
+    return (Information(CauseKind.HALF_PRECISION, f"{_describe_mask(*mask)} On these samples that does no harm."),)
 
 
 def _powers_in_norms(nodes: Iterable[ir.Node], target: Target) -> Iterator[Obstruction]:
@@ -141,24 +117,24 @@ def _powers_in_norms(nodes: Iterable[ir.Node], target: Target) -> Iterator[Obstr
     powers = [node for node in nodes if turns_negative_zero(node) and is_in_norm(node)]
     if powers and "negative zero" in target.backend.arithmetic.quirks:
         reason = "The NPU makes -4 of it. That takes a negative value too small for half precision, which is rare."
-        yield _obstruction("negative zero", "The square in a norm would be wrong for -0", reason, powers, None)
+        yield obstruction("negative zero", "The square in a norm would be wrong for -0", reason, powers)
 
 
-def _in_half_precision(model: ir.Model, taken: Container[ir.Node], target: Target) -> dict[ir.Node, None]:
+def _in_half_precision(model: ir.Model, taken: Container[ir.Node], target: Target) -> Nodes:
     """Not those that are quantized, nor those inside a norm that the provider fuses, where its sums are wider."""
     everything = [*model.graph.all_nodes()]
     has_norms = any(node.op_type == "Sqrt" for node in everything)
     fused = fused_norms(model, target.backend.arithmetic.fused_norms) if has_norms else []
     inside = {node for match in fused for node in match.nodes[:-1]}
-    return {
-        n: None for n in everything if n in taken and n not in inside and n.op_type not in QUANTIZERS and not group(n)
-    }
+    floats = (node for node in everything if node.op_type not in QUANTIZERS and not group(node))
+    return {node: None for node in floats if node in taken and node not in inside}
 
 
-def _roots(nodes: dict[ir.Node, None]) -> Iterator[roots.Squares]:
+def _roots(nodes: Nodes) -> Iterator[roots.Squares]:
     for node in (node for node in nodes if node.op_type in ROOT_ENDS):
-        if (found := roots.root(node.outputs[0]) or roots.reciprocal_root(node.outputs[0])) and found.nodes[0] in nodes:
-            yield found
+        root = roots.root(node.outputs[0]) or roots.reciprocal_root(node.outputs[0])
+        if root and root.nodes[0] in nodes:
+            yield root
 
 
 def _huge_constants(nodes: Iterable[ir.Node], target: Target) -> Iterator[tuple[ir.Node, float]]:
@@ -171,91 +147,78 @@ def _huge_constants(nodes: Iterable[ir.Node], target: Target) -> Iterator[tuple[
                 yield node, number
 
 
-def _mask(node: ir.Node, target: Target) -> str:
-    _, value = next(_huge_constants([node], target))
+def _describe_mask(node: ir.Node, value: float) -> str:
     return f"{node.name} has the constant {value:.3g}, as a mask does, and half precision ends at 65,504."
 
 
-def _faults(
-    model: ir.Model, nodes: dict[ir.Node, None], ranges: Ranges, target: Target, headroom: int
-) -> Iterator[Fault]:
+def _faults(model: ir.Model, nodes: Nodes, ranges: Ranges, target: Target, headroom: int) -> Iterator[RangeFault]:
     """With a `headroom` above 1, also what comes within that factor of a limit."""
     arithmetic = target.backend.arithmetic
-    seen, norms = Overflows(ranges, LARGEST / headroom, target.overflow), [*_roots(nodes)]
-    sums = (found for node in nodes if node.op_type.startswith("Reduce") and (found := roots.squares(node.outputs[0])))
-    squaring = {node for found in (*norms, *sums) for node in found.nodes}
+    overflows = Overflows(ranges, LARGEST / headroom, target.overflow)
+    norms = [*_roots(nodes)]
+    sums = filter(None, (roots.squares(node.outputs[0]) for node in nodes if node.op_type.startswith("Reduce")))
+    squaring = {node for squares in (*norms, *sums) for node in squares.nodes}
     masking = _masking(nodes) if target.overflow == "nan" else set()
-    for node, value in seen.harmful([*model.graph.all_nodes()]).items():
+
+    for node, value in overflows.harmful([*model.graph.all_nodes()]).items():
         if node in squaring and node in nodes:
-            yield "square", node, value
+            yield RangeFault("square", node, value)
         elif node in masking and value < 0:
-            yield "nan", node, value
+            yield RangeFault("nan", node, value)
         elif node in nodes:
-            yield "mask" if value <= -NEARLY_INFINITE else "value", node, value
-    for found in norms:
-        yield from _faults_of_root(found, seen, headroom, arithmetic.smallest_epsilon)
+            yield RangeFault("mask" if value <= -NEARLY_INFINITE else "value", node, value)
+    for root in norms:
+        yield from _faults_of_root(root, overflows, headroom, arithmetic.smallest_epsilon)
     for node in nodes:
         divisor = node.inputs[-1] if is_op(node, "Div", "Reciprocal") else None
-        if divisor and divisor.producer() and abs(seen.reached(divisor)) > (arithmetic.largest_divisor or math.inf):
-            yield "square" if divisor.producer() in squaring else "divisor", node, seen.reached(divisor)
-        scores = operand(node, MASKING[node.op_type]) if is_op(node, "Softmax", "Attention") else None
-        if scores and (row := ranges.lowest_row.get(str(scores.name), 0)) < -LARGEST:
-            yield "mask", node, row
-        result = str(node.outputs[0].name)
-        if (score := ranges.scores.get(result, 0)) > LARGEST / headroom:
-            yield "value", node, score
+        if (
+            divisor
+            and divisor.producer()
+            and abs(overflows.reached(divisor)) > (arithmetic.largest_divisor or math.inf)
+        ):
+            yield RangeFault(
+                "square" if divisor.producer() in squaring else "divisor", node, overflows.reached(divisor)
+            )
+        yield from _faults_of_attention(node, ranges, headroom)
         underflow = ranges.underflow
-        if underflow and result in underflow.tensors and (underflow.snr_db < LEAST_DB or headroom > 1):
-            yield "underflow", node, underflow.snr_db
+        if underflow and node.outputs[0].name in underflow.tensors and (underflow.snr_db < LEAST_DB or headroom > 1):
+            yield RangeFault("underflow", node, underflow.snr_db)
 
 
-def _masking(nodes: dict[ir.Node, None]) -> set[ir.Node]:
+def _faults_of_attention(node: ir.Node, ranges: Ranges, headroom: int) -> Iterator[RangeFault]:
+    """A row that is all masked, and scores that overflow inside an Attention operator."""
+    masked = operand(node, MASKING[node.op_type]) if is_op(node, "Softmax", "Attention") else None
+    lowest_row = ranges.lowest_row.get(str(masked.name), 0) if masked else 0
+    if lowest_row < -LARGEST:
+        yield RangeFault("mask", node, lowest_row)
+    largest_score = ranges.scores.get(str(node.outputs[0].name), 0)
+    if largest_score > LARGEST / headroom:
+        yield RangeFault("value", node, largest_score)
+
+
+def _masking(nodes: Nodes) -> set[ir.Node]:
     """Those that make or read a mask."""
     readers = [node for node in nodes if is_op(node, "Softmax", "Attention")]
     makers = (maker for node in readers for maker in mask_nodes(operand(node, MASKING[node.op_type])))
     return nodes.keys() & {*readers, *makers}
 
 
-def _faults_of_root(found: roots.Squares, seen: Overflows, headroom: int, smallest: float) -> Iterator[Fault]:
-    last, x = found.nodes[-1], abs(seen.reached(found.x))
+def _faults_of_root(root: roots.Squares, overflows: Overflows, headroom: int, smallest: float) -> Iterator[RangeFault]:
+    last = root.nodes[-1]
     if is_op(last, "ReduceL2"):  # It hides its sum.
-        low, high = (bound * bound for bound in seen.bounds(last.outputs[0]) or (1, 1))
+        lowest_sum, highest_square = (bound * bound for bound in overflows.bounds(last.outputs[0]) or (1, 1))
     else:
-        low, high = (seen.bounds(last.inputs[0]) or (1, 1))[0], x * x
-    if high > LARGEST / headroom**2:
-        yield "square", found.nodes[0], high
+        lowest_sum, _ = overflows.bounds(last.inputs[0]) or (1, 1)
+        highest_square = overflows.reached(root.x) ** 2
+    if highest_square > LARGEST / headroom**2:
+        yield RangeFault("square", root.nodes[0], highest_square)
     # A spectrum always has a few empty bins. They are a risk, and an error only if the outputs show underflow.
-    if low < smallest and (low or found.epsilon) and (found.reduction or headroom > 1):
-        yield "epsilon", last, low
+    if lowest_sum < smallest and (lowest_sum or root.epsilon) and (root.reduction or headroom > 1):
+        yield RangeFault("epsilon", last, lowest_sum)
 
 
-def _quirks(nodes: list[ir.Node], ranges: Ranges, target: Target) -> Iterator[Fault]:
+def _quirks(nodes: list[ir.Node], ranges: Ranges, target: Target) -> Iterator[RangeFault]:
     for node in nodes:
         for name in target.backend.arithmetic.quirks:
             if (value := QUIRKS[name](node, ranges)) is not None:
-                yield name, node, value
-
-
-def _obstructions(faults: list[Fault], level: SupportLevel) -> list[Obstruction]:
-    """In the order of the graph, so that each names the node at which its trouble begins."""
-    grouped: dict[str, dict[ir.Node, float]] = {}
-    first = {node: (kind, value) for kind, node, value in reversed(faults)}
-    for node in dict.fromkeys(node for _, node, _ in faults):
-        grouped.setdefault(first[node][0], {})[node] = first[node][1]
-    found = []
-    for kind, values in grouped.items():
-        (node, value), (_, summary, reason, _) = next(iter(values.items())), FAULTS[kind]
-        extreme = min(values.values()) if kind == "epsilon" else max(values.values(), key=abs)
-        reason = reason.format(where=f"{node.name} ({node.op_type})", value=value)
-        reason += f" The worst of them has {extreme:.3g}." * (f"{extreme:.3g}" != f"{value:.3g}" and kind != "mask")
-        summary = summary if level == SupportLevel.UNSUPPORTED else NEAR.get(FAULTS[kind][0], summary)
-        found.append(replace(_obstruction(kind, summary, reason, [*values], extreme), level=level))
-    return found
-
-
-def _obstruction(kind: str, summary: str, reason: str, nodes: list[ir.Node], value: float | None) -> Obstruction:
-    symptom, *_, remedy = FAULTS[kind]
-    names, op_types = tuple(str(node.name) for node in nodes), tuple(sorted({node.op_type for node in nodes}))
-    return Obstruction(
-        CauseKind.HALF_PRECISION, summary, reason, remedy, names, op_types, 0, SupportLevel.SUPPORTED, symptom, value
-    )
+                yield RangeFault(name, node, value)

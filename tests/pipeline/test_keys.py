@@ -107,6 +107,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["build", "norm.onnx", "ep=qnn", "--data", data(), "quantize=auto", "quantize.ranges=mse", "--no-on-device"],
         ["build", grouped(), "ep=qnn", "decoder.cache_length=8", "decoder.prefill=2", "--context", *quantized],
         ["analyze", weighted("apart.onnx", data="weights.bin"), "ep=cpu"],
+        ["build", Path(__file__).parent.parent / "npu_cases/int64_negation.onnxtxt", "ep=qnn", "--no-verify"],
         ["levels", model, "--no-verify"],
         ["analyze", saved(DEEP, "deep.onnx"), "ep=qnn"],
         ["partition", EXAMPLE, "--extract", "blocks"],
