@@ -67,6 +67,7 @@ EXAMPLES = {
     "small plane": Example((1, 32, 2, 2), "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)"),
     "column window": Example(IMAGE, "y = MaxPool<kernel_shape=[3,1], strides=[2,2]>(x)"),
     "one channel": Example((1, 1, 64), "y = Conv<strides=[4]>(x, w, b)", {"w": (1, 1, 5), "b": (1,)}),
+    "odd stride": Example((1, 64, 14, 14), "y = Conv<group=64, strides=[4,4]>(x, w)", {"w": (64, 1, 3, 3)}),
     "padded stride": Example(IMAGE, "y = Conv<strides=[4,4], pads=[2,2,0,0]>(x, w)", {"w": (8, 8, 3, 3)}),
     "end padding": Example(IMAGE, "y = Pad(x, p)", {"p": [0, 0, 0, 0, 0, 0, 1, 1]}),
     "cast and back": Example((1, 8), "n = Cast<to=6>(x) f = Cast<to=1>(n) y = Sub(x, f)"),
@@ -86,6 +87,8 @@ EXAMPLES = {
     "scaled rows": Example(
         (2, 24, 64), "m = Mul(x, c) y = LayerNormalization(m, w, b)", {"c": (1, 24, 1), "w": (64,), "b": (64,)}),
     "dozen channels": Example((1, 12, 64, 64), "r = Relu(x) h = HardSigmoid(r) y = Mul(h, x)"),
+    "dozen softplus": Example((1, 12, 50, 50), "s = Softplus(x) y = Add(x, s)"),
+    "scaled softmax": Example((4, 32), "m = Mul(x, k) y = Softmax(m)", {"k": -0.5}),
     "high sign": Example(VIDEO, "y = Sign(x)"),
     "high reflection": Example(
         VIDEO, 'y = Pad<mode="reflect">(x, p)', {"p": [0, 0, 1, 1, 1, 0, 0, 1, 1, 1]}, "uint8"),
@@ -100,6 +103,12 @@ EXAMPLES = {
         (), "y = Pad(x, p)", {"p": [0, 0, 1, 1, 0, 0, 1, 1]}, "int8", inputs={"x": np.abs(normal(*IMAGE))}),
     "coarse input": Example(
         (), "y = Add(b, x)", {"b": np.zeros(32)}, "uint8", inputs={"x": normal(1, 17, 32, gain=0.1)}),
+    "zero bias": Example((1, 16), "y = Add(x, b)", {"b": np.zeros(16)}, "uint8", {"y": (0.05, 128)}),
+    "fine logarithm": Example((), "y = Log(x)", {}, "uint16", inputs={"x": 1 + np.abs(normal(1, 64))}),
+    "low exponent": Example((), "y = Mish(x)", {}, "uint16", inputs={"x": normal(1, 64, gain=100)}),
+    "joined gate": Example(
+        (2, 3, 32), "h = HardSigmoid(x) y = Concat<axis=-1>(h, c)", {"c": np.full((2, 3, 1), 2.0)}, "uint16",
+        {"h": (2**-16, 0)}),
     "late bias": Example(
         (1, 4, 9, 9), "c = ConvTranspose(x, w) y = Add(c, b)", {"w": (4, 6, 3, 3), "b": normal(6, 1, 1, gain=5)},
         "uint16", per_channel=True),

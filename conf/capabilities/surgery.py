@@ -34,7 +34,7 @@ CAPABILITIES: tuple[Capability, ...] = (
     _repair(
         "bound-exponents",
         "exponent",
-        "Keep the input of Exp, Softplus and Mish above -60, where they are as good as 0.",
+        "Keep the exponents in Exp, Softplus, Mish and LogSoftmax above -60, which is as good as 0.",
     ),
     _repair("bound-tangents", "tangent", "Keep the input of Atan within ±16,000."),
     _repair(

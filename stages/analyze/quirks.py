@@ -8,9 +8,10 @@ from ..model.qdq import Quantization
 from ..model.reading import attribute, is_op, operand
 from ..providers.faults.floats import is_a_score, is_skipped_quantizer
 from ..providers.faults.powers import turns_negative_zero
+from ..providers.faults.qdq import LEAST_EXPONENT
 from ..samples.records import Ranges
 
-LEAST_EXPONENT = -88
+LEAST_LOG_PROBABILITY = -250
 LARGEST_TANGENT = 2**14
 LARGEST_ANGLE = 2048
 LEAST_PROBABILITY = 0.03
@@ -28,6 +29,9 @@ def _first_input(node: ir.Node) -> str:
 
 
 def _exponent(node: ir.Node, ranges: Ranges) -> float | None:
+    if is_op(node, "LogSoftmax"):
+        low, _ = ranges.bounds.get(str(node.outputs[0].name), (0, 0))
+        return low if low < LEAST_LOG_PROBABILITY else None
     low, _ = ranges.bounds.get(_first_input(node), (0, 0))
     return low if is_op(node, "Exp", "Mish", "Softplus") and low < LEAST_EXPONENT else None
 

@@ -18,7 +18,7 @@ from ..model.records import File, Model
 from ..providers import books
 from ..providers.faults.fault import Fault, first_fault
 from ..providers.faults.qnn import BY_PROVIDER
-from ..providers.faults.ungroup import repair_for, spacer
+from ..providers.faults.ungroup import repair_for, spacer, spacer_before
 from ..providers.records import RuleBook
 from ..samples.noise import is_random
 from ..workspace import Workspace
@@ -133,7 +133,7 @@ def _separate_float_nodes(editor: Editor, quantized: set[ir.Node], book: RuleBoo
 def _with_a_spacer_before(node: ir.Node, op: Draft) -> Replacement:
     inputs = list(node.inputs)
     first_float = next(place for place, value in enumerate(inputs) if value and value.dtype == ir.DataType.FLOAT)
-    inputs[first_float] = spacer(inputs[first_float], op)
+    inputs[first_float] = spacer_before(node, inputs[first_float], op)
     return op.like(node, *inputs)
 
 

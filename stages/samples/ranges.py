@@ -34,8 +34,8 @@ ROWS = {"Softmax": 0, "Attention": 3}
 """The input whose rows must each keep a value that is not masked."""
 MASKED = -1e3
 """A row with no score above this is all masked."""
-INLINED_BRANCH = re.compile("^(_if_(then|else)_branch_)+")
-"""What ONNX Runtime puts before the names in an If whose condition is constant."""
+ADDED_TO_NAMES = re.compile("^(_if_(then|else)_branch_)+|_(pre_q|post_dq)$")
+"""By ONNX Runtime, where it inlines an If whose condition is constant, and where it moves a quantizer."""
 ROUNDS_TO_ZERO = 2.0**-25
 MERGED = {"max": np.fmax, "score": np.fmax, "peak": np.fmax, "energy": np.add}
 """How the figures of two samples are merged. Of any other kind, the lower is kept."""
@@ -49,8 +49,9 @@ def ranges(workspace: Workspace, model: Model, typed: Blob, feeds: Samples, cali
     declared = [*protos.declarations(graphs.read_proto(workspace, typed))]
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in declared}
     types = {value.name: value.type.tensor_type.elem_type for value in declared}
-    inlined = {name: INLINED_BRANCH.sub("", name) for name in types if INLINED_BRANCH.match(name)}
-    types |= {own: types[name] for name, own in inlined.items()}
+    own_names = {value.name for node in opened.graph.all_nodes() for value in node.outputs}
+    renamed = {name: ADDED_TO_NAMES.sub("", name) for name in types.keys() - own_names if ADDED_TO_NAMES.search(name)}
+    types |= {own: types[name] for name, own in renamed.items()}
     if calibrates:
         (editor := Editor(opened)).infer()
         results = (value for node in opened.graph for value in node.outputs)
@@ -73,13 +74,13 @@ def ranges(workspace: Workspace, model: Model, typed: Blob, feeds: Samples, cali
 
     highest = numbers("max")
     bounds = {name: (low, highest[name]) for name, low in numbers("min").items() if low <= highest[name]}  # Not empty.
-    for name, source in (*copies.items(), *inlined.items()):
+    for name, source in (*copies.items(), *sorted(renamed.items())):
         bounds |= {name: bounds[source]} if source in bounds else {}
     integers = {name: bounds.pop(name) for name in list(bounds) if types[name] in INTEGERS}
     channels = {n: np.stack([v, found[n, "energy"]]) for (n, kind), v in found.items() if kind == "peak"}
     stored = workspace.blobs.put(encode(channels)) if channels else None
     rows = numbers("row")
-    rows |= {name: rows[own] for name, own in inlined.items() if own in rows}
+    rows |= {name: rows[own] for name, own in sorted(renamed.items()) if own in rows}
     tiny = {name for name, least in numbers("least").items() if least < SMALLEST_NORMAL}
     return Ranges(
         bounds=bounds,

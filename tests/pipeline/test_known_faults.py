@@ -98,3 +98,22 @@ def test_a_suppression_that_would_fail_is_left_to_the_cpu():
     assert built(text, "--no-verify").status == 0
     expected = simulator.on_cpu("model.onnx", feeds)
     assert [simulator.outcome(each, feeds, expected) for each in ("model.onnx", "out.onnx")] == ["fails", "falls back"]
+
+
+# fmt: off
+BY_RANGE = {
+    "a norm whose result ONNX Runtime renames": Example(
+        (), "y = ReduceL2<keepdims=0>(x, a)", {"a": [2]}, "uint16", inputs={"x": normal(4, 7, 2, 3, 8, gain=1000)}),
+    "a LogSoftmax of a wide range": Example(
+        (), "y = LogSoftmax(x)", inputs={"x": np.where(normal(6, 10) > 0, normal(6, 10), np.float32(-300))}),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("example", BY_RANGE.values(), ids=BY_RANGE)
+def test_a_fault_that_only_the_ranges_show_is_repaired(example):
+    model, feeds = example.made()
+    np.savez("data.npz", x=feeds["x"][None])
+    assert built(model, "--data", "data.npz").status == 0
+    assert_right_with_and_without_the_option(feeds)
+    assert simulator.outcome("model.onnx", feeds, simulator.on_cpu("model.onnx", feeds)) != "right"

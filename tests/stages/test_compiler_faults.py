@@ -20,6 +20,8 @@ from onnxfit.stages.providers.faults.qnn import FAULTS
 
 WRONG = ("wrong", "fails")
 OF_RANK = {"high sign", "high reflection", "high product", "high reduction"}
+OF_RANGE = {"large norm": "scale-before-squaring", "low exponent": "bound-exponents"}
+"""Once in floats, these need the repair that any float node with such values would."""
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +64,8 @@ def test_the_fault_is_found_and_repaired(workspace, name):
     assert name in faults_of(model)
     capability = "lower-tensor-rank" if name in OF_RANK else "avoid-compiler-faults"
     repaired = rewrite(workspace, stored(workspace, copy.deepcopy(model)), (capability,), **FOR_QNN).model
-    if name == "large norm":  # In floats, its squares overflow as any norm's would.
-        repaired = surgery(workspace, repaired, ("scale-before-squaring",)).model
+    if name in OF_RANGE:
+        repaired = surgery(workspace, repaired, (OF_RANGE[name],)).model
     repaired = whole(workspace, repaired)
     assert not faults_of(repaired)
     assert outcome(model, repaired, feeds, edges_on_npu=True) == "right"

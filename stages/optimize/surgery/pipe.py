@@ -13,6 +13,7 @@ from ...patterns.catalog import fused_norms
 from ...workspace import Workspace
 from ..passes import Pass, apply, on_nodes
 from ..records import Step
+from ..rewrite.fit.losses import log_softmax
 from . import extremes, masks, norms, residuals, scores
 
 STREAM = Pass(("Sqrt", *residuals.NORMS), residuals.stream)
@@ -27,6 +28,7 @@ PASSES = (
     ("finite-attention-mask", on_nodes(masks.CLAMPS)),
     ("bound-attention-mask", Pass(masks.MASKED_INPUT, masks.bound_masks)),
     ("bound-exponents", on_nodes(dict.fromkeys(("Exp", "Mish", "Softplus"), extremes.bound_exponent))),
+    ("bound-exponents", on_nodes({"LogSoftmax": log_softmax})),
     ("bound-tangents", on_nodes({"Atan": extremes.bound_tangent})),
     ("refine-probabilities", on_nodes({"Sigmoid": extremes.refine_probability})),
     ("saturate-quantizers", on_nodes({"QuantizeLinear": extremes.saturate_quantizer})),

@@ -11,6 +11,7 @@ from ...model.reading import attribute, consumer, is_op, operand, other, produce
 from ...model.signs import has_no_sign_bit, is_whole
 from ...model.traits import RESHAPES
 from ...model.windows import windows
+from ...patterns.numbers import with_scalar
 
 MOVES = ("Cast", "Identity", *RESHAPES)
 IDLE_OPERANDS = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
@@ -104,6 +105,30 @@ def has_stride_4_and_padding_2(conv: ir.Node) -> bool:
     shape, kernel = static(conv.inputs[0]), static(operand(conv, 1))
     axes = windows(conv, shape, kernel[2:]) if shape and kernel else []
     return [(each.kernel, each.stride, each.before) for each in axes] == [(3, 4, 2)] * 2
+
+
+def is_depthwise_with_an_odd_stride(conv: ir.Node) -> bool:
+    """A kernel of 3 with strides of 4, or of 1 with strides of 3, on more than 32 channels."""
+    kernel, strides = static(operand(conv, 1)) or [], attribute(conv, "strides", [1, 1])
+    if len(kernel) != 4 or kernel[:2] != [attribute(conv, "group", 1), 1] or kernel[0] <= 32:
+        return False
+    return any(form in ((3, 4), (1, 3)) for form in zip(kernel[2:], strides, strict=True))
+
+
+def softmax_factor(softmax: ir.Node) -> tuple[ir.Value, float] | None:
+    """The value and the number whose product a Softmax reads."""
+    product = producer(softmax.inputs[0], "Mul")
+    if product is None or any(rank(each) for each in product.inputs if scalar(each) is not None):
+        return None
+    return with_scalar(product)
+
+
+def is_scaled_unsoundly(softmax: ir.Node) -> bool:
+    """The compiler fuses the Mul before it. That is right only for a positive factor, and along the last axis."""
+    if (scaled := softmax_factor(softmax)) is None or read_group(softmax.predecessors()[0]):
+        return False
+    last = (rank(softmax.inputs[0]) or 1) - 1
+    return scaled[1] < 0 or attribute(softmax, "axis", -1) not in (-1, last)
 
 
 def pads_only_the_ends(pad: ir.Node) -> bool:
@@ -244,6 +269,11 @@ def scales_rows_before_a_norm(mul: ir.Node) -> bool:
 def has_about_a_dozen_channels(gate: ir.Node) -> bool:
     shape = static(gate.inputs[0]) or []
     return len(shape) == 4 and 10 <= shape[1] <= 12 and any(not is_op(each, "Conv") for each in gate.predecessors())
+
+
+def passes_on_about_a_dozen_channels(softplus: ir.Node) -> bool:
+    shape = static(softplus.inputs[0]) or []
+    return len(shape) == 4 and 9 <= shape[1] <= 12 and bool(softplus.successors())
 
 
 def has_rank_5(node: ir.Node) -> bool:

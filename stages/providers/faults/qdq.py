@@ -20,6 +20,9 @@ LARGEST_GAIN = {8: 48, 16: 4096}
 """By the bits of the result: how many of its steps one step of an input may be."""
 GAIN_MATTERS = {8: ("Add", "Sub"), 16: ("Add", "Concat", "Max", "Min", "Sub")}
 FINEST_STEP = 2.0**-22
+FINEST_LOGARITHM = 2.0**-14
+LEAST_EXPONENT = -88
+"""Below this, an exponential gives garbage, and not 0."""
 LARGEST_HALF = 65504
 MOST_TERMS = 2**15
 """So many 16-bit values fill the 32 bits of a sum."""
@@ -156,8 +159,35 @@ def rescales_one_term(group: Group) -> bool:
     return _bits(group) == 8 and _terms(group.core) == 1 and changes_scale(group)
 
 
-def rescales_at_rank_5(group: Group) -> bool:
-    return rank(group.core.inputs[0]) == 5 and changes_scale(group)
+def is_unsound_at_rank_5(group: Group) -> bool:
+    """A reduction that changes the scale, or that takes in the first axis."""
+    given, result = static(group.core.inputs[0]) or [], static(group.core.outputs[0]) or []
+    return len(given) == 5 and (changes_scale(group) or result[:1] != given[:1])
+
+
+def adds_zeros_and_changes_scale(group: Group) -> bool:
+    """The compiler drops the Add, and the change of scale with it. Quantizers give zeros a scale of 1."""
+    bias = group.inputs[1]
+    is_zero = bias is not None and bias.scale == 1 and constant(bias.integers) is not None
+    return is_zero and _bits(group) == 8 and changes_scale(group)
+
+
+def has_too_fine_a_logarithm(group: Group) -> bool:
+    return _bits(group) == 16 and group.result is not None and (group.result.scale or 1) <= FINEST_LOGARITHM
+
+
+def reaches_a_low_exponent(group: Group) -> bool:
+    bounds = group.inputs[0].bounds if group.inputs[0] else None
+    return bounds is not None and bounds[0] < LEAST_EXPONENT
+
+
+def rescales_a_hard_sigmoid(group: Group) -> bool:
+    """The compiler moves the result's scale up to the HardSigmoid, which has a fixed one."""
+    if _bits(group) != 16 or (result := group.result) is None:
+        return False
+    rescaled = (each for each in group.inputs if each and each.zero == result.zero and not each.is_like(result))
+    quantizers = filter(None, (each.integers.producer() for each in rescaled))
+    return any(producer(quantize.inputs[0], "HardSigmoid") for quantize in quantizers)
 
 
 def is_beyond_half_precision(group: Group) -> bool:

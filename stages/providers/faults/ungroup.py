@@ -13,7 +13,7 @@ from ...model.constants import constant
 from ...model.draft import Draft, dims, dtype, given, need
 from ...model.editor import Editor, Replacement, Rewrite
 from ...model.qdq import Group, Quantization, read_group
-from ...model.reading import attribute, operand
+from ...model.reading import attribute, is_op, operand
 from . import qdq
 from .fault import Fault, IsOnProvider, first_fault
 
@@ -35,6 +35,11 @@ def repair_for(editor: Editor, faults: Sequence[Fault], node: ir.Node, is_on_pro
 def spacer(value: ir.Value | None, op: Draft) -> ir.Value:
     """Two nodes that undo each other, to keep a node apart from a quantizer. ONNX Runtime would remove an Identity."""
     return op.Mul(-1.0, op.Mul(-1.0, value))
+
+
+def spacer_before(node: ir.Node, value: ir.Value | None, op: Draft) -> ir.Value:
+    """The compiler would fuse the second Mul into a Softmax, wrongly."""
+    return op.Div(op.Mul(-1.0, value), -1.0) if is_op(node, "Softmax") else spacer(value, op)
 
 
 def saturate_first(quantize: ir.Node, op: Draft) -> Replacement:
@@ -61,7 +66,7 @@ def in_floats(node: ir.Node, op: Draft) -> Replacement:
     for place, each in enumerate(group.inputs):
         if each:
             is_weight = constant(each.integers) is not None
-            inputs[place] = _dequantized(each, op) if is_weight else spacer(inputs[place], op)
+            inputs[place] = _dequantized(each, op) if is_weight else spacer_before(node, inputs[place], op)
     return op.like(group.core, *inputs)
 
 

@@ -125,6 +125,19 @@ def written_out_gate(node: ir.Node, op: Draft) -> Replacement:
     return op.Clip(line, 0.0, 1.0)
 
 
+def at_rank_3(node: ir.Node, op: Draft) -> Replacement:
+    shape = dims(node.inputs[0])
+    (y,) = op.like(node, op.reshape(node.inputs[0], [1, math.prod(shape[:-1]), shape[-1]]))
+    return op.reshape(y, shape)
+
+
+def divided_instead(softmax: ir.Node, op: Draft) -> Replacement:
+    """The compiler does not fuse a Div."""
+    x, factor = floats.softmax_factor(softmax) or (None, 0.0)
+    need(factor, "its factor is 0")
+    return op.like(softmax, op.Div(x, 1 / factor))
+
+
 def mish_by_sigmoid(node: ir.Node, op: Draft) -> Replacement:
     """With s = Sigmoid(x) and u = s · (2 - s), Tanh(Softplus(x)) is u / (2 - u)."""
     x = given(floats.mish_input(node))
@@ -156,6 +169,7 @@ REPAIRS: dict[str, Rewrite] = {
     "small plane": pools.pool,
     "column window": columns_first,
     "one channel": with_a_twin_channel,
+    "odd stride": strided_afterwards,
     "padded stride": padded_first,
     "end padding": last_axis_apart,
     "cast and back": truncated_first,
@@ -169,6 +183,8 @@ REPAIRS: dict[str, Rewrite] = {
     "scaled bias": swapped,
     "scaled rows": with_factors_for_each_sample,
     "dozen channels": written_out_gate,
+    "dozen softplus": at_rank_3,
+    "scaled softmax": divided_instead,
 }
 """By the fault's name. Those of a rank that is too high are left to `lower-tensor-rank`."""
 
