@@ -1,11 +1,10 @@
 """A fitted model that is ready to be quantized, block by block.
 
 ranges → (histograms) → calibrate ┐
-                        partition ┴→ quantize → outputs, from the block's entries on → verify
+                        partition ┴→ transform → annotate → solve, for each block → emit
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,12 +12,13 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File, Model
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.quantize.records import FLOAT, Calibration, Quantized
+from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration
+from onnxfit.stages.quantize.specs import Annotation, Solution
 from onnxfit.stages.samples.records import Ranges
 from onnxfit.stages.verify.records import Verification
 
 from ..config import data, fields, targets
-from ..execution.tasks import Pending, compute
+from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
 from .graphs import Variant, compared_outputs
 from .load import Original
@@ -29,8 +29,26 @@ SENSITIVITY_SAMPLES = 2
 """How many calibration samples show what one block loses. A whole plan is tried on all."""
 Schemes = Mapping[str, str]
 """The scheme of each block."""
-Sensitivities = dict[tuple[str, str], Pending[Verification]]
-"""By block and scheme: the outputs with only that block quantized, against the float model's."""
+Sensitivities = dict[str, Pending[Verification]]
+"""By block: the outputs with only that block quantized, against the float model's."""
+
+
+@dataclass(frozen=True)
+class Annotated:
+    model: Pending[Model]
+    """Transformed, and still float."""
+    blocks: dict[str, Annotation]
+
+    async def solutions(self) -> dict[str, Solution]:
+        solutions = await compute_all(catalog.solve(specs=each.specs) for each in self.blocks.values())
+        return dict(zip(self.blocks, solutions, strict=True))
+
+    async def with_each_alone(self) -> dict[str, Pending[Model]]:
+        """For each block, a model for the CPU in which only that block is quantized."""
+        return {
+            block: catalog.emit(model=self.model.later, nodes=self.blocks[block].nodes, solutions=(solution,))
+            for block, solution in (await self.solutions()).items()
+        }
 
 
 @dataclass(frozen=True)
@@ -42,39 +60,46 @@ class Quantizer:
     provider: str
     ends_in_classifier: bool
 
-    def apply(self, schemes: Schemes) -> Pending[Quantized]:
+    async def annotated(self, schemes: Schemes) -> Annotated:
         """A block that has no scheme stays as it is."""
-        nodes_by_scheme = defaultdict[str, tuple[int, ...]](tuple)
-        for block, nodes in self.nodes_by_block.items():
-            if block in schemes:
-                nodes_by_scheme[schemes[block]] += nodes
-        return catalog.quantize(
-            model=self.model.later,
-            calibration=self.calibration.later,
-            places=dict(nodes_by_scheme),
+        by_block = {block: SCHEMES.get(schemes[block]) for block in self.nodes_by_block if block in schemes}
+        calibration = self.calibration.later
+        transformed = catalog.transform(
+            model=self.model.later, calibration=calibration, places=self.nodes_by_block, schemes=by_block
+        )
+        annotations = catalog.annotate(
+            transformed=transformed.later,
+            calibration=calibration,
+            schemes=by_block,
+            book=self.book,
+            provider=self.provider,
+        )
+        return Annotated(Pending(transformed.later.model), await compute(annotations))
+
+    async def model_with(self, schemes: Schemes) -> Pending[Model]:
+        annotated = await self.annotated(schemes)
+        return catalog.emit(
+            model=annotated.model.later,
+            nodes=tuple(node for block in annotated.blocks.values() for node in block.nodes),
+            solutions=tuple((await annotated.solutions()).values()),
             book=self.book,
             provider=self.provider,
         )
 
-    def model_with(self, schemes: Schemes) -> Pending[Model]:
-        return Pending(self.apply(schemes).later.model)
-
-    async def sensitivities(
-        self, pairs: Iterable[tuple[str, str]], original: Original, config: Config
-    ) -> Sensitivities:
-        """Quantize each block alone in a scheme, and run the model from that block on. Float blocks are left out."""
+    async def sensitivities(self, schemes: Schemes, original: Original, config: Config) -> Sensitivities:
+        """Quantize each block alone in its scheme, and run the model from that block on. Float blocks are left out."""
         calibration = await compute(original.calibration or original.feeds)
         feeds = replace(calibration, samples=calibration.samples[:SENSITIVITY_SAMPLES])
         reference = Original(self.model, Pending(feeds))
         entries = await compute(catalog.entries(model=self.model.later, feeds=feeds, places=self.nodes_by_block))
         results = Sensitivities()
-        for block, scheme in pairs:
-            if scheme != FLOAT:
-                model, known = self.model_with({block: scheme}), entries.get(block, ())
+        for block, model in (await (await self.annotated(schemes)).with_each_alone()).items():
+            if schemes[block] != FLOAT:
+                known = entries.get(block, ())
                 actual = catalog.outputs(
                     model=model.later, feeds=feeds, level="disable", is_reference=False, known=known
                 )
-                results[block, scheme] = compared_outputs(reference, actual, config, is_requantized=True)
+                results[block] = compared_outputs(reference, actual, config, is_requantized=True)
         return results
 
 

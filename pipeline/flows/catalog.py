@@ -11,7 +11,8 @@ from onnxfit.stages.model.records import Layers, Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
 from onnxfit.stages.providers.records import Answer, Observation, Opening, Placement, Rule, RuleBook
-from onnxfit.stages.quantize.records import Calibration, Plan, Quantized
+from onnxfit.stages.quantize.records import Calibration, Plan, Transformed
+from onnxfit.stages.quantize.specs import Annotation, Solution
 from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification, WrongNode
 
@@ -55,9 +56,12 @@ if TYPE_CHECKING:
     import onnxfit.stages.providers.probe
     import onnxfit.stages.providers.survey
     import onnxfit.stages.providers.tables
+    import onnxfit.stages.quantize.annotate
     import onnxfit.stages.quantize.calibrate
+    import onnxfit.stages.quantize.emit
     import onnxfit.stages.quantize.plan
-    import onnxfit.stages.quantize.quantize
+    import onnxfit.stages.quantize.solve
+    import onnxfit.stages.quantize.transform
     import onnxfit.stages.samples.accuracy
     import onnxfit.stages.samples.data.read
     import onnxfit.stages.samples.entries
@@ -128,7 +132,10 @@ latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIM
 
 histograms = Stage("histograms", stages.samples.histograms.histograms, Blob, RUNTIME)
 calibrate = Stage("calibrate", stages.quantize.calibrate.calibrate, Calibration, GRAPH)
-quantize = Stage("quantize", stages.quantize.quantize.quantize, Quantized, GRAPH)
+transform = Stage("transform", stages.quantize.transform.transform, Transformed, GRAPH)
+annotate = Stage("annotate", stages.quantize.annotate.annotate, dict[str, Annotation], GRAPH)
+solve = Stage("solve", stages.quantize.solve.solve, Solution, GRAPH)
+emit = Stage("emit", stages.quantize.emit.emit, Model, GRAPH)
 entries = Stage("entries", stages.samples.entries.entries, dict[str, tuple[Blob, ...]], RUNTIME)
 plan = Stage("plan", stages.quantize.plan.plan, Plan)
 top1 = Stage("top1", stages.samples.accuracy.top1, float | None, GRAPH)

@@ -1,6 +1,7 @@
 """Quantizing the fitted components of a build, with the scheme that the user named or those that the search finds."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +17,7 @@ from ..report.records import BlockPrecision, Quantization
 from . import catalog
 from .blocks import Schemes, Sensitivities, calibrated, quantizer_for
 from .components import Component, attempt, has_failed
+from .costs import OBJECTIVE
 from .describing import describe
 from .graphs import expected, ranges_of
 from .results import DeviceTrial, QuantizedModel
@@ -44,13 +46,14 @@ async def _quantize(run: Run, target: Target, siblings: Sequence[Component], com
     quantizer = await quantizer_for(fitted.model, calibration, config)
     trials = Trials(run, component.job, target, fitted, quantizer)
     schemes = await _choose_schemes(trials, siblings)
-    model = quantizer.model_with(schemes)
+    model = await quantizer.model_with(schemes)
 
     sensitivities = Sensitivities()
     if config.verify.enabled:
-        sensitivities = await quantizer.sensitivities(schemes.items(), fitted.original, config)
+        sensitivities = await quantizer.sensitivities(schemes, fitted.original, config)
     judged = await trials.checked(schemes)
-    await compute_together(judged.findings, judged.information(), trials.compared(schemes), *sensitivities.values())
+    compared = await trials.compared(schemes)
+    await compute_together(judged.findings, judged.information(), compared, *sensitivities.values())
     trial = await trials.evaluate(schemes)
     summary = await _summarize(trials, schemes, trial, sensitivities)
     component = replace(
@@ -85,43 +88,45 @@ async def _choose_schemes(trials: Trials, siblings: Sequence[Component]) -> Sche
     await _require_a_quantizable_node(trials, "w8a8" if is_auto else settings.scheme)
     plans = [each.quantized.locked.plan for each in siblings if each.quantized]
     if is_auto and not plans:
-        return await Search(trials).best_schemes()
+        return await Search(trials, OBJECTIVE).best_schemes()
     chosen = {block: scheme for plan in (*plans, settings.blocks) for block, scheme in plan.items()}
     default = "w8a16" if is_auto else settings.scheme
     return {block: chosen.get(block, default) for block in trials.quantizer.nodes_by_block}
 
 
 async def _require_a_quantizable_node(trials: Trials, scheme: str) -> None:
-    for block in trials.quantizer.nodes_by_block:
-        if (await compute(trials.quantizer.apply({block: scheme}))).groups:
-            return
-    raise BadInput(f"it has no float32 node that {trials.target} is known to take in {scheme}")
+    annotated = await trials.quantizer.annotated(dict.fromkeys(trials.quantizer.nodes_by_block, scheme))
+    if not any(block.groups for block in annotated.blocks.values()):
+        raise BadInput(f"it has no float32 node that {trials.target} is known to take in {scheme}")
 
 
 async def _summarize(trials: Trials, schemes: Schemes, trial: Trial, sensitivities: Sensitivities) -> Quantization:
     original = trials.fitted.original
     assert original.calibration
-    quantized = await compute(trials.quantizer.apply(schemes))
+    model = await trials.quantizer.model_with(schemes)
+    annotations = (await trials.quantizer.annotated(schemes)).blocks.values()
     verifications = await compute_all(sensitivities.values())
-    snr_db_alone = {pair: each.snr_db for pair, each in zip(sensitivities, verifications, strict=True)}
-    actual = catalog.outputs(
-        model=quantized.model, feeds=original.feeds.later, level=trials.cpu_level, is_reference=False
-    )
+    snr_db_alone = {block: each.snr_db for block, each in zip(sensitivities, verifications, strict=True)}
+    actual = catalog.outputs(model=model.later, feeds=original.feeds.later, level=trials.cpu_level, is_reference=False)
     top1 = catalog.top1(
         expected=expected(original).later, actual=actual.later, ends_in_classifier=trials.quantizer.ends_in_classifier
     )
     return Quantization(
         scheme=trials.config.quantize.scheme,
         snr_db=(trial.device.check or trial.verification).snr_db,
-        blocks=tuple(BlockPrecision(*pair, snr_db_alone.get(pair)) for pair in schemes.items()),
+        blocks=tuple(BlockPrecision(block, scheme, snr_db_alone.get(block)) for block, scheme in schemes.items()),
         float_bytes=(await compute(catalog.summary(model=original.model.later))).bytes,
         calibrated_on=len((await compute(original.calibration)).samples),
         held_back=len((await compute(original.feeds)).samples),
         top1_agreement=await compute(top1),
-        left_float=quantized.left,
-        widened=quantized.widened,
+        left_float=_total(each.left_float for each in annotations),
+        widened=_total(each.widened for each in annotations),
         provider_options=trials.target.provider_options,
     )
+
+
+def _total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    return dict(sum(map(Counter, counts), Counter[str]()))
 
 
 async def _judge(

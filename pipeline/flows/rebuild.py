@@ -86,7 +86,7 @@ async def _remake(locked: lock.Lock, component: Component) -> Component:
     component = replace(component, variant=variant)
     if own.quantization:
         quantizer = await quantizer_for(variant.model, Pending(own.quantization.calibration), config)
-        model = quantizer.model_with(own.quantization.plan)
+        model = await quantizer.model_with(own.quantization.plan)
         component = replace(component, quantized=QuantizedModel(model, own.quantization))
     return replace(component, description=await describe(variant, component.model, config))
 

@@ -1,4 +1,4 @@
-"""`quantize=auto`: the search for the smallest scheme of each block that keeps the outputs right.
+"""`quantize=auto`: the search for the cheapest scheme of each block that keeps the outputs right.
 
 the sensitivity of each block to each scheme, once
  ↓
@@ -17,6 +17,7 @@ from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Option, Plan
 from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
 from .blocks import Schemes
+from .costs import Cost
 from .graphs import checked, threshold_of
 from .trials import Trials
 
@@ -30,6 +31,7 @@ Options = dict[str, dict[str, Option]]
 @dataclass(frozen=True)
 class Search:
     trials: Trials
+    cost: Cost
 
     async def best_schemes(self) -> Schemes:
         """The first plan that has the margin to spare, or else the first that passes at all, or else the last."""
@@ -61,22 +63,19 @@ class Search:
         return noise if noise > goal else max(noise, (await self.trials.evaluate(schemes, goal)).noise)
 
     async def _options(self) -> Options:
-        """The size and the noise of each block in each scheme that it may have."""
+        """The cost and the noise of each block in each scheme that it may have."""
         config, quantizer = self.trials.config, self.trials.quantizer
         any_scheme = [FLOAT, *SCHEMES] if self.trials.target.takes_floats else [*SCHEMES]
         fixed = config.quantize.blocks
-        pairs = [
-            (block, scheme)
-            for block in quantizer.nodes_by_block
-            for scheme in ([fixed[block]] if block in fixed else any_scheme)
-        ]
-        quantized = await compute_all(quantizer.apply({block: scheme}) for block, scheme in pairs)
-        sensitivities = await quantizer.sensitivities(pairs, self.trials.fitted.original, config)
-        verifications = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
         options: Options = {block: {} for block in quantizer.nodes_by_block}
-        for (block, scheme), result in zip(pairs, quantized, strict=True):
-            noise = 0.0 if scheme == FLOAT else threshold_of(config).noise(verifications[block, scheme].outputs)
-            options[block][scheme] = Option(result.weight_bytes, noise)
+        for scheme in dict.fromkeys([*any_scheme, *fixed.values()]):
+            blocks = [each for each in options if scheme in ([fixed[each]] if each in fixed else any_scheme)]
+            schemes = dict.fromkeys(blocks, scheme)
+            sensitivities = await quantizer.sensitivities(schemes, self.trials.fitted.original, config)
+            verifications = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
+            for block, annotation in (await quantizer.annotated(schemes)).blocks.items():
+                noise = 0.0 if scheme == FLOAT else threshold_of(config).noise(verifications[block].outputs)
+                options[block][scheme] = Option(await self.cost.of_block(annotation, SCHEMES.get(scheme)), noise)
         return options
 
     async def _without_fallback(self, options: Options) -> Options:
@@ -88,7 +87,7 @@ class Search:
         return kept
 
     async def _adds_fallback(self, schemes: Schemes) -> bool:
-        quantized = await self._score(self.trials.quantizer.model_with(schemes))
+        quantized = await self._score(await self.trials.quantizer.model_with(schemes))
         return quantized > await self._score(self.trials.fitted.model)
 
     async def _score(self, model: Pending[Model]) -> Score:

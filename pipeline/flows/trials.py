@@ -53,14 +53,14 @@ class Trials:
         """Try the plan on the held-out samples. The device is tried only if the CPU has no more noise than allowed."""
         judged = await self.checked(schemes)
         analysis = await compute(judged.analysis(Advice(await compute(judged.information()), {})))
-        verification = await compute(self.compared(schemes))
+        verification = await compute(await self.compared(schemes))
         if not verification.outputs:
             raise OutputsDiffer(f"the quantized model cannot be compared: {verification.reason}")
         threshold = threshold_of(self.config)
         noise = threshold.noise(verification.outputs)
         if noise > allowed_noise or not self.config.verify.enabled:
             return Trial(analysis, verification, DeviceTrial(skipped="it falls short on the CPU already"), noise)
-        device = await self.device.measure(self.quantizer.model_with(schemes), analysis.lint.errors > 0)
+        device = await self.device.measure(await self.quantizer.model_with(schemes), analysis.lint.errors > 0)
         if device.check:
             noise = max(noise, threshold.noise(device.check.outputs)) if device.check.samples else math.inf
         return Trial(analysis, verification, device, noise)
@@ -69,14 +69,14 @@ class Trials:
         """A few inputs lose far more than most, and the held-out samples are too few to show it."""
         original = self.fitted.original
         on_calibration = Original(original.model, original.calibration or original.feeds)
-        verification = await compute(self.compared(schemes, on_calibration))
+        verification = await compute(await self.compared(schemes, on_calibration))
         return threshold_of(self.config).noise(verification.outputs)
 
-    def compared(self, schemes: Schemes, original: Original | None = None) -> Pending[Verification]:
-        model = self.quantizer.model_with(schemes)
+    async def compared(self, schemes: Schemes, original: Original | None = None) -> Pending[Verification]:
+        model = await self.quantizer.model_with(schemes)
         return compared(original or self.fitted.original, model, self.config, self.cpu_level, is_requantized=True)
 
     async def checked(self, schemes: Schemes) -> Checked:
-        model = self.quantizer.model_with(schemes)
+        model = await self.quantizer.model_with(schemes)
         judged = await checked(self.run.executor, model, self.target, self.config, model)
         return judged.with_ranges(ranges_of(self.fitted)) if self.target.is_half_precision else judged

@@ -95,8 +95,8 @@ def _merit(report: Report) -> tuple[float, ...]:
         report.error is not None,
         *map(sum, zip(astuple(Score()), *(astuple(each.score) for each in report.analysis), strict=True)),
         report.latency.median_ms if report.latency else 0,
-        *((False, output.bytes) if output and report.quantization else (True, 0)),
-        *((not output.portable, output.nodes, output.bytes) if output else (0, 0, 0)),
+        *((False, output.cost) if output and report.quantization else (True, 0)),
+        *((not output.portable, output.nodes, output.cost) if output else (0, 0, 0)),
     )
 
 

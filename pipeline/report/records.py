@@ -24,6 +24,8 @@ class Output:
     why_not_portable: str | None
     capabilities: tuple[str, ...]
     original_nodes: int
+    cost: float = 0.0
+    """What the build made as small as it could: its bytes."""
 
 
 @dataclass(frozen=True)

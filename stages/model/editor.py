@@ -54,7 +54,9 @@ class Editor:
         for node, imports in self._nodes():
             self._inference.visit(node, opset(imports))
 
-    def rewrite(self, choose: Callable[[ir.Node], Rewrite | None]) -> tuple[int, dict[ir.Node, str]]:
+    def rewrite(
+        self, choose: Callable[[ir.Node], Rewrite | None], infers: bool = True
+    ) -> tuple[int, dict[ir.Node, str]]:
         """Returns how many nodes were replaced, and why others were declined.
 
         Shapes are inferred in the same walk, so a node sees what the rewrites before it have made known.
@@ -63,7 +65,8 @@ class Editor:
         for node, imports in self._nodes():
             if (graph := node.graph) is None:
                 continue
-            self._inference.visit(node, opset(imports))
+            if infers:
+                self._inference.visit(node, opset(imports))
             if (rewrite := choose(node)) is None:
                 continue
             op = Draft(opset(imports), self._inference, made[graph], self._limits)
@@ -169,12 +172,16 @@ class Editor:
             if node.graph is self.model.graph:
                 self.fold(node.outputs[0], node.attributes["value"].as_tensor())
                 self.prune([node])
+        self.restore()
+        return self.model
+
+    def restore(self) -> None:
+        """Put back the types and shapes that the file declared, in the place of those that were inferred."""
         self._inference.restore()
         for value in (value for each in self._graphs() for value in each.initializers.values()):
             # A declaration that stays for its metadata needs its type too: a reader would take it for unknown.
             if not (value.is_graph_input() or value.is_graph_output() or value.metadata_props or value.doc_string):
                 value.type = value.shape = None  # Or the file would state each weight's shape twice.
-        return self.model
 
     def _make_scalars(self, node: ir.Node) -> None:
         """ONNX Runtime takes a list of one for a scalar, but not once it is a constant."""

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from ..workspace import Workspace
 from . import binaries, protos
 from .mend import name_nodes
 from .reading import all_nodes, reads, upstream
-from .records import Model
+from .records import Model, StoredTensor
 from .structure import ZEROS, stays_in_graph, structure_of
 
 MAP_DOMAIN = "onnxfit.map"
@@ -96,6 +97,24 @@ def as_reference(workspace: Workspace, tensor: ir.TensorProtocol, is_stand_in: b
     return ir.ExternalTensor(
         location, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(shape), name=name, base_dir=folder
     )
+
+
+def store_tensor(workspace: Workspace, tensor: ir.TensorProtocol) -> StoredTensor:
+    """A weight that is a blob already is not read."""
+    data = (
+        Blob(str(tensor.location)) if isinstance(tensor, ir.ExternalTensor) else workspace.blobs.put(tensor.tobytes())
+    )
+    return StoredTensor(data, tensor.dtype.value, tuple(tensor.shape.numpy()))
+
+
+def read_tensor(workspace: Workspace, stored: StoredTensor) -> ir.TensorProtocol:
+    """As a graph would hold it: a large one by reference."""
+    dtype, shape = ir.DataType(stored.element_type), ir.Shape(stored.shape)
+    size = math.ceil(math.prod(stored.shape) * dtype.itemsize)
+    tensor = ir.ExternalTensor(
+        stored.data.digest, 0, size, dtype, shape=shape, name="", base_dir=workspace.blobs.folder
+    )
+    return ir.Tensor(tensor.numpy().copy(), dtype) if stays_in_graph(dtype, size) else tensor
 
 
 def has_stand_ins(model: ir.Model) -> bool:

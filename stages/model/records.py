@@ -41,6 +41,15 @@ class Model:
 
 
 @dataclass(frozen=True)
+class StoredTensor:
+    """A constant apart from its graph."""
+
+    data: Blob
+    element_type: int
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Repeat:
     """A layer of the main graph, by the places of its nodes, and how many equal ones right after it are left out."""
 

@@ -9,7 +9,7 @@ from ..model.qdq import group
 from ..providers.features import features
 from ..providers.records import Features, RuleBook
 from ..providers.units import Unit
-from .records import SCHEMES
+from .records import Scheme
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,16 @@ class Form:
     activations: int
     weights: int
     per_channel: bool = True
+    block_size: int = 0
+
+    def has_bits_of(self, scheme: Scheme) -> bool:
+        return (self.weights, self.activations) == (scheme.weights, scheme.activations)
 
 
-def forms_of(scheme_name: str) -> Iterator[Form]:
-    """The scheme's own form comes first, and then those with more bits or fewer scales. Float has none."""
-    if scheme_name not in SCHEMES:
-        return
-    scheme = SCHEMES[scheme_name]
+def forms_of(scheme: Scheme) -> Iterator[Form]:
+    """The scheme's own form comes first, and then those with more bits or fewer scales."""
+    if scheme.block_size:
+        yield Form(scheme.activations, scheme.weights, block_size=scheme.block_size)
     for activations in dict.fromkeys((scheme.activations, 16)):
         for weights in dict.fromkeys((scheme.weights, 8)):
             yield Form(activations, weights)

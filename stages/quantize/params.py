@@ -1,4 +1,4 @@
-"""Quantization parameters: a scale and a zero point, for a whole tensor or for each channel."""
+"""Quantization parameters: a scale and a zero point, for a whole tensor, for each channel or for each block."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,13 @@ import onnx_ir as ir
 
 from ..model.constants import Array
 from .records import Bounds
+from .specs import ActivationSpec, BiasSpec, FixedSpec, HalfSpec, RangeSpec, Spec, WeightSpec
 
 UNSIGNED = {8: ir.DataType.UINT8, 16: ir.DataType.UINT16}
 SIGNED = {4: ir.DataType.INT4, 8: ir.DataType.INT8, 16: ir.DataType.INT16}
 SMALLEST_SPAN = 1e-6
 LARGEST_END = 1e30
+LARGEST_BIAS = 2.0**30
 CLIPPING_RATIOS = (1.0, 0.85, 0.7, 0.55)
 """Clipping ratios to try for each INT4 channel."""
 
@@ -22,7 +24,8 @@ class QuantParams:
     scale: Array
     zero_point: int = 0
     axis: int | None = None
-    """Along which there is a scale for each channel."""
+    """Along which there is a scale for each channel, or for each block."""
+    block_size: int = 0
 
     @property
     def lowest(self) -> float:
@@ -45,7 +48,36 @@ class QuantParams:
         return np.clip(steps, self.dtype.min, self.dtype.max, out=steps)
 
     def _scale_for(self, values: Array) -> Array:
-        return self.scale if self.axis is None else self.scale.reshape(-1, *[1] * (values.ndim - self.axis - 1))
+        if self.axis is None:
+            return self.scale
+        if self.block_size:
+            return self.scale.repeat(self.block_size, self.axis)
+        return self.scale.reshape(-1, *[1] * (values.ndim - self.axis - 1))
+
+
+def of_activation(spec: ActivationSpec) -> QuantParams:
+    if isinstance(spec, FixedSpec):
+        return fixed(spec.bounds, spec.bits)
+    return per_tensor(spec.bounds, spec.bits, spec.is_signed)
+
+
+def unsolved(spec: Spec) -> QuantParams:
+    """What is known without reading a weight. A scale that depends on one has its shape, and is 1."""
+    match spec:
+        case RangeSpec() | FixedSpec():
+            return of_activation(spec)
+        case WeightSpec():
+            shape = list(spec.constant.shape)
+            shape[spec.axis] //= spec.block_size or 1
+            scale = np.ones(shape if spec.block_size else shape[spec.axis], np.float32)
+            if spec.is_signed:
+                return QuantParams(SIGNED[spec.bits], scale, 0, spec.axis, spec.block_size)
+            return QuantParams(UNSIGNED[spec.bits], scale, 2 ** (spec.bits - 1), spec.axis, spec.block_size)
+        case BiasSpec():
+            scale = np.ones_like(unsolved(spec.weight).scale)
+            return QuantParams(ir.DataType.INT32, scale, 0, len(spec.constant.shape) - 1 if scale.ndim else None)
+        case HalfSpec():
+            return QuantParams(ir.DataType.FLOAT16, np.ones((), np.float32))
 
 
 def per_tensor(bounds: Bounds, bits: int, is_signed: bool = False) -> QuantParams:
@@ -78,3 +110,10 @@ def per_channel(weight: Array, axis: int, bits: int, least_scale: Array | float 
     candidates = [clipped_at(ratio) for ratio in CLIPPING_RATIOS]
     errors = [np.square(each.error(weight)).sum(other_axes) for each in candidates]
     return QuantParams(dtype, np.choose(np.argmin(errors, axis=0), [each.scale for each in candidates]), 0, axis)
+
+
+def per_block(matrix: Array, axis: int, block_size: int, bits: int) -> QuantParams:
+    """Each run of `block_size` weights along the axis is scaled as if it were a channel."""
+    rows = np.moveaxis(matrix, axis, -1)
+    scales = per_channel(rows.reshape(-1, block_size), 0, bits).scale.reshape(len(rows), -1)
+    return QuantParams(SIGNED[bits], np.ascontiguousarray(np.moveaxis(scales, -1, axis)), 0, axis, block_size)

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..workspace import Workspace
-from .records import FLOAT, SCHEMES, Option, Plan
+from .records import Option, Plan
 
 LEAST_NOISE = 1e-12
-FLOAT_BITS = 32
 Options = Mapping[str, Mapping[str, Option]]
 
 
@@ -29,7 +28,7 @@ def _affordable_changes(options: Options, chosen: Mapping[str, str], budget: flo
     noise = _noise(options, chosen)
     for block, current in chosen.items():
         for scheme, option in options[block].items():
-            saving = _size(options[block][current], current) - _size(option, scheme)
+            saving = options[block][current].cost - option.cost
             added_noise = option.noise - options[block][current].noise
             if saving > 0 and noise + added_noise <= budget:
                 yield Change(saving / max(added_noise, LEAST_NOISE), block, scheme)
@@ -37,8 +36,3 @@ def _affordable_changes(options: Options, chosen: Mapping[str, str], budget: flo
 
 def _noise(options: Options, chosen: Mapping[str, str]) -> float:
     return sum(options[block][scheme].noise for block, scheme in chosen.items())
-
-
-def _size(option: Option, scheme: str) -> int:
-    """The bits of the activations are added to the bytes, so that they decide between weights of one size."""
-    return option.weight_bytes + (FLOAT_BITS if scheme == FLOAT else SCHEMES[scheme].activations)

@@ -13,10 +13,11 @@ LARGE_CONSTANT = 4096
 
 @dataclass(frozen=True)
 class Scheme:
-    """The bits of each."""
-
     weights: int
+    """Their bits, as for the activations."""
     activations: int
+    block_size: int = 0
+    """So many of a channel's weights share a scale. With 0, all of them do."""
 
 
 SCHEMES = {"w4a16": Scheme(4, 16), "w8a8": Scheme(8, 8), "w8a16": Scheme(8, 16)}
@@ -41,22 +42,19 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Quantized:
+class Transformed:
     model: Model
-    weight_bytes: int
-    groups: int
-    """How many nodes were quantized."""
-    left: dict[str, int]
-    """By operator, the nodes that stay float for want of a quantized form, or of a range that 16 bits hold."""
-    widened: dict[str, int]
-    """Likewise, those that have more bits than their scheme."""
+    places: dict[str, tuple[int, ...]]
+    """By block, the nodes that can be quantized."""
+    new_bounds: dict[str, Bounds]
+    """The ranges of the tensors that were not there to be calibrated."""
 
 
 @dataclass(frozen=True)
 class Option:
     """One scheme for one block, measured while all other blocks are float."""
 
-    weight_bytes: int
+    cost: float
     noise: float
     """As a share of what verification allows. The shares of several blocks add up."""
 

@@ -1,48 +1,75 @@
 """Exact rewrites of the float model that make it quantize better."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
 
+from ..model import graphs
 from ..model.constants import constant, values_of, weight_of
 from ..model.draft import Draft, given
 from ..model.editor import Editor, Replacement
-from ..model.reading import attribute, is_op, producer
+from ..model.qdq import is_setting
+from ..model.reading import attribute, bodies, is_op, producer, varying
+from ..model.records import Model
+from ..samples.noise import is_random
 from ..samples.ranges import channels_of
+from ..workspace import Workspace
 from . import outliers
-from .records import LARGE_CONSTANT, SCHEMES, Bounds, Calibration
+from .records import LARGE_CONSTANT, Bounds, Calibration, Scheme, Transformed
 
 
-@dataclass(frozen=True)
-class Transformed:
-    schemes: dict[ir.Node, str]
-    """By node. A new one has the scheme of the one that it replaces."""
-    new_bounds: dict[str, Bounds]
-    """The ranges of the tensors that were not there to be calibrated."""
-
-
-def transform(editor: Editor, schemes: Mapping[ir.Node, str], calibration: Calibration) -> Transformed:
-    """Edit the nodes that have a scheme."""
-    _untie_weights(editor, schemes)
-    all_schemes = dict(schemes)
+def transform(
+    workspace: Workspace,
+    model: Model,
+    calibration: Calibration,
+    places: dict[str, tuple[int, ...]],
+    schemes: dict[str, Scheme | None],
+) -> Transformed:
+    """`places` has the nodes of each block. One whose scheme is None is to stay float."""
+    opened = graphs.read(workspace, model.graph)
+    editor = Editor(opened)
+    editor.infer()
+    nodes, variables = list(opened.graph), varying(opened.graph)
+    block_of = {
+        nodes[at]: block for block in schemes for at in places[block] if _can_be_quantized(nodes[at], variables)
+    }
     bounds: dict[ir.Value, Bounds] = {}
 
     def even_out(node: ir.Node, op: Draft) -> Replacement:
-        if node.op_type == "MatMul":
-            edit = _smoothed(editor, node, op, calibration) if SCHEMES[schemes[node]].activations == 16 else None
-        else:
+        scheme, edit = schemes[block_of[node]], None
+        if scheme and is_op(node, "Gather"):
             edit = _with_row_scales(editor, node, op)
+        elif scheme and scheme.activations == 16:
+            edit = _smoothed(editor, node, op, calibration)
         if edit is None:
             return None
         result, new_bounds = edit
         bounds.update(new_bounds)
-        all_schemes.update({each: schemes[node] for each in op.nodes if each.op_type != "Constant"})
+        block_of.update({each: block_of[node] for each in op.nodes if each.op_type != "Constant"})
         return result
 
-    editor.rewrite(lambda node: even_out if schemes.get(node) in SCHEMES and is_op(node, "Gather", "MatMul") else None)
-    return Transformed(all_schemes, {str(value.name): each for value, each in bounds.items()})
+    _untie_weights(editor, block_of)
+    editor.rewrite(lambda node: even_out if node in block_of and is_op(node, "Gather", "MatMul") else None)
+    editor.restore()  # The new constants stay nodes, since quantizing replaces them.
+
+    new_places: dict[str, list[int]] = {block: [] for block in schemes}
+    for place, node in enumerate(opened.graph):
+        if node in block_of:
+            new_places[block_of[node]].append(place)
+    return Transformed(
+        graphs.store(workspace, opened),
+        places={block: tuple(each) for block, each in new_places.items()},
+        new_bounds={str(value.name): each for value, each in bounds.items()},
+    )
+
+
+def _can_be_quantized(node: ir.Node, variables: set[ir.Value]) -> bool:
+    """What is computed from constants alone is left for a runtime to fold."""
+    if not is_op(node, node.op_type) or bodies(node) or is_random(node) or variables.isdisjoint(node.outputs):
+        return False
+    data = (value for place, value in enumerate(node.inputs) if value and not is_setting(node, place))
+    return any(value.dtype == ir.DataType.FLOAT for value in data)
 
 
 def _untie_weights(editor: Editor, nodes: Iterable[ir.Node]) -> None:

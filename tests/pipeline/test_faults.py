@@ -151,7 +151,7 @@ def test_a_quantizing_and_compiling_build_survives_kills_and_a_full_disk():
     assert console(*words, "cache.dir=clean").status == 0
     clean = contents("out")
     shutil.rmtree("out")
-    for stage in ("data", "ranges", "calibrate", "quantize", "device_outputs", "context"):
+    for stage in ("data", "ranges", "calibrate", "solve", "emit", "device_outputs", "context"):
         (process := multiprocessing.get_context("fork").Process(target=killed_in, args=[stage])).start()
         process.join()
         assert (process.exitcode, contents("out")) == (-signal.SIGKILL, {}), stage

@@ -96,7 +96,7 @@ def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
     for result, least in zip(others, (28, 55), strict=True):
         assert result.status == 0 and result.job["quantization"]["snr_db"] >= least
         assert {"ranges", "calibrate"}.isdisjoint(result.ran)
-        assert result.ran.count("quantize") <= result.ran.count("plan")  # Whole plans, and no block's cost again.
+        assert result.ran.count("emit") <= result.ran.count("plan")  # Whole plans, and no block's cost again.
     built(28)
     (plain := SessionOptions()).graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
     samples, sessions = np.load("data.npz"), [InferenceSession(name, plain) for name in ("model.onnx", "out.onnx")]

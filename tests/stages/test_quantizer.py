@@ -1,6 +1,8 @@
 """The quantizer's arithmetic, and its stages as functions."""
 
 import itertools
+import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,16 +11,42 @@ import pytest
 from models import parse, stored, whole
 from rewriting import BOOK, outputs
 
+from onnxfit.stages.model import graphs
+from onnxfit.stages.model.records import File
 from onnxfit.stages.quantize import clipping, outliers, params, saturation, streams
+from onnxfit.stages.quantize.annotate import annotate
 from onnxfit.stages.quantize.calibrate import calibrate
+from onnxfit.stages.quantize.emit import emit
 from onnxfit.stages.quantize.plan import plan
-from onnxfit.stages.quantize.quantize import quantize
-from onnxfit.stages.quantize.records import Calibration, Option
+from onnxfit.stages.quantize.records import SCHEMES, Calibration, Option, Scheme
+from onnxfit.stages.quantize.solve import solve
+from onnxfit.stages.quantize.specs import BiasSpec, FixedSpec, RangeSpec, WeightSpec
+from onnxfit.stages.quantize.transform import transform
+from onnxfit.stages.runtime.values import decode
 from onnxfit.stages.samples.records import Ranges
 
 
 def graph_of(text):
     return ir.serde.deserialize_model(parse(text, 21)).graph
+
+
+def annotated(workspace, model, calibration, scheme, book=BOOK, provider="qnn"):
+    """The transformed model, and the annotation of its one block."""
+    places, schemes = {"all": tuple(range(len(model.graph.node)))}, {"all": scheme}
+    transformed = transform(workspace, stored(workspace, model), calibration, places, schemes)
+    return transformed.model, annotate(workspace, transformed, calibration, schemes, book, provider)["all"]
+
+
+def emitted(workspace, model, annotation):
+    return whole(
+        workspace, emit(workspace, model, annotation.nodes, (solve(workspace, annotation.specs),), BOOK, "qnn")
+    )
+
+
+def with_weights(text, **weights):
+    model = parse(text, 21)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.float32(w), name) for name, w in weights.items())
+    return model
 
 
 def snr_db(signal, error):
@@ -110,7 +138,7 @@ def test_a_plan_keeps_to_its_budget_and_no_block_could_be_smaller_within_it(work
     assert result.noise <= 1
     for block, scheme in itertools.product(options, ("w8a16", "w4a16")):
         chosen, other = options[block][result.schemes[block]], options[block][scheme]
-        assert other.weight_bytes >= chosen.weight_bytes or result.noise - chosen.noise + other.noise > 1
+        assert other.cost >= chosen.cost or result.noise - chosen.noise + other.noise > 1
 
 
 @pytest.mark.parametrize(
@@ -125,8 +153,63 @@ def test_a_linear_layer_becomes_one_group(workspace, scheme, weight_type, least_
     (expected,) = outputs(model, inputs)
     calibration = Calibration({"x": (-1, 1, -2, 2), "y": (-2, 2, -4, 4)})
 
-    result = quantize(workspace, stored(workspace, model), calibration, {scheme: (0,)}, BOOK, "qnn")
-    quantized = whole(workspace, result.model)
+    transformed, annotation = annotated(workspace, model, calibration, SCHEMES[scheme])
+    quantized = emitted(workspace, transformed, annotation)
     (weight,) = (each for each in quantized.graph.initializer if len(each.dims) == 2)
-    assert (result.groups, result.left, onnx.TensorProto.DataType.Name(weight.data_type)) == (1, {}, weight_type)
+    assert (annotation.groups, annotation.left_float) == (1, {})
+    assert onnx.TensorProto.DataType.Name(weight.data_type) == weight_type
+    assert annotation.weight_bytes == sum(len(each.raw_data) for each in quantized.graph.initializer if each.dims)
     assert snr_db(expected, outputs(quantized, inputs)[0] - expected) > least_db
+
+
+def test_smoothing_leaves_the_float_outputs_exactly_as_they_were(workspace):
+    random = np.random.default_rng(0)
+    model = with_weights("g (float[8,4] x) => (float[8,6] y) { y = MatMul(x, w) }", w=random.normal(size=(4, 6)))
+    calibration = Calibration({}, {"x": "0300"}, {"x": 2.0})
+    result = transform(workspace, stored(workspace, model), calibration, {"b": (0,)}, {"b": SCHEMES["w8a16"]})
+    smoothed, inputs = whole(workspace, result.model), {"x": np.float32(random.normal(size=(8, 4)))}
+    assert [smoothed.graph.node[place].op_type for place in result.places["b"]] == ["Mul", "MatMul"]
+    assert list(result.new_bounds.values()) == [(-2, 2)]
+    assert np.array_equal(outputs(smoothed, inputs)[0], outputs(model, inputs)[0])
+
+
+def test_specs_are_fixed_shared_or_derived(workspace):
+    text = "g (float[4,8] x) => (y) { s = Sigmoid(x) t = Transpose(s) r = Transpose(t) y = Gemm(r, w, b) }"
+    model = with_weights(text, w=np.ones((8, 2)), b=np.ones(2))
+    ranges = dict.fromkeys("xstry", (-1, 1, -2, 2))
+    sigmoid, first, second, gemm = annotated(workspace, model, Calibration(ranges), SCHEMES["w8a16"])[1].nodes
+    assert sigmoid.inputs == (RangeSpec(16, (-2, 2)),)
+    assert sigmoid.outputs == first.outputs == second.outputs == gemm.inputs[:1] == (FixedSpec(16, (0, 1)),)
+    activation, weight, bias = gemm.inputs
+    assert (weight.bits, weight.axis, bias.activation, bias.weight) == (8, 1, activation, weight)
+
+
+def test_a_bias_has_the_scale_of_the_sums_and_fits_where_the_weights_are_next_to_nothing(workspace):
+    weight, bias = (graphs.store_tensor(workspace, ir.tensor(np.float32(each))) for each in ([[1, 1e-9]], [0.5, 300]))
+    activation = RangeSpec(16, (-1, 1))
+    weight_spec = WeightSpec(8, weight, axis=1, bias=bias, activation=activation)
+    solution = solve(workspace, (activation, weight_spec, BiasSpec(bias, activation, weight_spec)))
+    of_activation, of_weight, of_bias = decode(workspace.blobs.read(solution.scales))["scales"]
+    assert np.array_equal(of_bias, of_activation * of_weight)
+    assert graphs.read_tensor(workspace, solution.constants[2]).numpy() * of_bias == pytest.approx([0.5, 300], 1e-5)
+
+
+def test_blocks_keep_the_small_weights_of_a_channel_that_has_a_large_one(workspace):
+    random = np.random.default_rng(0)
+    weight = random.normal(0, 0.1, (128, 32)) * np.where(np.arange(128) < 32, 8, 1)[:, None]
+    model = with_weights("g (float[8,128] x) => (float[8,32] y) { y = MatMul(x, w) }", w=weight)
+    inputs = {"x": np.float32(random.uniform(-1, 1, (8, 128)) * (np.arange(128) >= 32))}
+    (expected,) = outputs(model, inputs)
+    calibration = Calibration({"x": (-1, 1, -2, 2), "y": (-3, 3, -6, 6)})
+
+    table = json.loads(BOOK.path.with_name("cuda.json").read_text())
+    (path := Path("takes_all.json")).write_text(json.dumps(table | {"rules": {}, "unlisted": "takes"}))
+
+    def accuracy(scheme):
+        transformed, annotation = annotated(workspace, model, calibration, scheme, File(path, "", ""), "cuda")
+        quantized = whole(
+            workspace, emit(workspace, transformed, annotation.nodes, (solve(workspace, annotation.specs),))
+        )
+        return snr_db(expected, outputs(quantized, inputs)[0] - expected)
+
+    assert accuracy(Scheme(4, 16, block_size=32)) > 18 > 10 > accuracy(Scheme(4, 16))

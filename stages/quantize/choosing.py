@@ -1,0 +1,163 @@
+"""The specs of one node's tensors, in one form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfit.conf.backends.backend import Quantizing
+
+from ..model import graphs
+from ..model.constants import Array, constant, scalar, values_of
+from ..model.draft import Declined, given, need
+from ..model.qdq import is_setting
+from ..model.reading import attribute, operand
+from ..model.records import StoredTensor
+from ..model.traits import PICK_FROM_FIRST_INPUT
+from ..workspace import Workspace
+from . import params
+from .forms import Form
+from .records import LARGE_CONSTANT, Bounds, Calibration
+from .specs import ActivationSpec, BiasSpec, FixedSpec, HalfSpec, NodeSpecs, RangeSpec, Spec, WeightSpec
+
+SHARE_INPUT_SPEC = (*PICK_FROM_FIRST_INPUT, "Resize")
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+WEIGHT, BIAS = 1, 2
+"""Their places among the inputs of those operators."""
+NARROW_HEADROOM = 1.2
+"""For the few 8-bit tensors among 16-bit ones, which would be the first to clip."""
+LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class SpecChooser:
+    workspace: Workspace
+    calibration: Calibration
+    new_bounds: Mapping[str, Bounds]
+    needs: Quantizing
+    guards: set[ir.Node]
+    """The comparisons that tell masked rows, whose scores saturate."""
+    spec_of: Mapping[ir.Value, Spec]
+    """Of the results of the nodes that are quantized so far."""
+
+    def for_group(self, node: ir.Node, place: int, form: Form) -> NodeSpecs:
+        """Raises `Declined` if the node cannot have this form."""
+        inputs: list[Spec | None] = []
+        for value in node.inputs:
+            if value is None or value.dtype != ir.DataType.FLOAT or is_setting(node, len(inputs)):
+                inputs.append(None)
+            elif (tensor := constant(value)) is None:
+                inputs.append(self._activation(node, len(inputs), form))
+            else:
+                inputs.append(self._constant(node, tensor, inputs, form))
+        outputs = (
+            self._result(node, value, inputs[0], form) if value.dtype == ir.DataType.FLOAT and value.name else None
+            for value in node.outputs
+        )
+        return NodeSpecs(place, tuple(inputs), tuple(outputs))
+
+    def for_float_node(self, node: ir.Node, place: int) -> NodeSpecs:
+        return NodeSpecs(place, tuple(self._half(constant(value)) for value in node.inputs))
+
+    def _half(self, tensor: ir.TensorProtocol | None) -> HalfSpec | None:
+        if tensor is None or tensor.dtype != ir.DataType.FLOAT or tensor.size < LARGE_CONSTANT:
+            return None
+        values = values_of(tensor)
+        return HalfSpec(self._stored(tensor)) if -LARGEST_HALF <= values.min() <= values.max() <= LARGEST_HALF else None
+
+    def _activation(self, node: ir.Node, place: int, form: Form) -> ActivationSpec:
+        value = given(node.inputs[place])
+        if self.needs.narrows_products and (node.op_type, place) == ("MatMul", 1) and form.activations > 8:
+            peak = NARROW_HEADROOM * max(map(abs, self._bounds(value, 8)))
+            return RangeSpec(8, (-peak, peak))
+        produced = self.spec_of.get(value)
+        if isinstance(produced, RangeSpec | FixedSpec) and produced.bits == form.activations:
+            return produced
+        return self._calibrated(value, form)
+
+    def _constant(self, node: ir.Node, tensor: ir.TensorProtocol, earlier: list[Spec | None], form: Form) -> Spec:
+        """`earlier` has the specs of the inputs before this one."""
+        need(tensor.size, "a tensor is empty")
+        place, is_weighted = len(earlier), node.op_type in WEIGHTED
+        if is_weighted and place == BIAS:
+            return self._bias(tensor, _activation_spec(earlier[0]), earlier[WEIGHT])
+        if is_weighted and place == WEIGHT and form.per_channel and len(tensor.shape) > 1:
+            return self._weight(node, tensor, _activation_spec(earlier[0]), form)
+
+        if node in self.guards:
+            tensor = ir.Tensor(_within_the_scores_range(values_of(tensor), _activation_spec(earlier[0])))
+        values = values_of(tensor)
+        clipped = self.calibration.bounds(given(node.inputs[place]).name, form.activations)
+        is_table = node.op_type == "Gather" and values.size >= LARGE_CONSTANT
+        return RangeSpec(
+            bits=8 if is_weighted or is_table else form.activations,
+            bounds=clipped or _finite_bounds(values),
+            is_signed=self.needs.is_signed,
+            constant=self._stored(tensor),
+        )
+
+    def _weight(self, node: ir.Node, weight: ir.TensorProtocol, activation: ActivationSpec, form: Form) -> WeightSpec:
+        shape, bias = weight.shape.numpy(), constant(operand(node, BIAS))
+        axis = _output_axis(node, len(shape))
+        if form.block_size:
+            need(len(shape) == 2 and bias is None, "only a matrix with no bias can have blocks")
+            need(shape[1 - axis] % form.block_size == 0, "its channels do not divide into blocks")
+            return WeightSpec(form.weights, self._stored(weight), 1 - axis, form.block_size)
+        is_signed = not (self.needs.needs_unsigned_weights and form.activations == form.weights == 8)
+        if bias is None or bias.shape.numpy()[-1:] != (shape[axis],):
+            return WeightSpec(form.weights, self._stored(weight), axis, is_signed=is_signed)
+        return WeightSpec(form.weights, self._stored(weight), axis, 0, is_signed, self._stored(bias), activation)
+
+    def _bias(self, bias: ir.TensorProtocol, activation: ActivationSpec, weight: Spec | None) -> BiasSpec:
+        if isinstance(weight, WeightSpec):  # Its scales will leave room for the bias.
+            need(weight.bias, "its bias is not one for each channel")
+            return BiasSpec(self._stored(bias), activation, weight)
+        weight = _activation_spec(weight)
+        scale = params.of_activation(activation).scale * params.of_activation(weight).scale
+        fits = scale and (np.abs(values_of(bias)) <= 2 * params.LARGEST_BIAS * scale).all()
+        need(fits, "its bias does not fit in 32 bits")
+        return BiasSpec(self._stored(bias), activation, weight)
+
+    def _result(self, node: ir.Node, result: ir.Value, first_input: Spec | None, form: Form) -> ActivationSpec:
+        pads_with_zeros = node.op_type == "Pad" and not scalar(operand(node, 2))
+        if node.op_type in SHARE_INPUT_SPEC or pads_with_zeros:
+            shared = _activation_spec(first_input)
+            return shared if isinstance(shared, FixedSpec) else RangeSpec(shared.bits, shared.bounds, shared.is_signed)
+        if node.op_type in self.needs.fixed_ranges:
+            return FixedSpec(form.activations, self.needs.fixed_ranges[node.op_type])
+        return self._calibrated(result, form)
+
+    def _calibrated(self, value: ir.Value, form: Form) -> RangeSpec:
+        return RangeSpec(form.activations, self._bounds(value, form.activations), self.needs.is_signed)
+
+    def _bounds(self, value: ir.Value, bits: int) -> Bounds:
+        bounds = self.calibration.bounds(value.name, bits) or self.new_bounds.get(str(value.name))
+        if bounds is None:
+            raise Declined("the range of a tensor is not known")
+        return bounds
+
+    def _stored(self, tensor: ir.TensorProtocol) -> StoredTensor:
+        return graphs.store_tensor(self.workspace, tensor)
+
+
+def _activation_spec(spec: Spec | None) -> ActivationSpec:
+    if not isinstance(spec, RangeSpec | FixedSpec):
+        raise Declined("its first input is not quantized with one scale")
+    return spec
+
+
+def _finite_bounds(values: Array) -> Bounds:
+    low, high = np.nan_to_num([values.min(), values.max()]).tolist()
+    return low, high
+
+
+def _within_the_scores_range(threshold: Array, scores: ActivationSpec) -> Array:
+    """Masked scores saturate at the lowest value that can be stored, so a guard must look for them there."""
+    lowest = params.of_activation(scores).lowest
+    return np.asarray(np.maximum(threshold, np.float32(0.99 * lowest))) if lowest < -1 else threshold
+
+
+def _output_axis(node: ir.Node, rank: int) -> int:
+    """The axis of a weight along which the output channels lie."""
+    return int({"Conv": 0, "ConvTranspose": 1, "Gemm": 1 - attribute(node, "transB", 0)}.get(node.op_type, rank - 1))
