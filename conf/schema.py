@@ -9,6 +9,7 @@ from .backends import CHIP_NAMES
 from .capabilities import BEFORE_QUANTIZING, PRESETS, REGISTRY, select, widened
 
 T = TypeVar("T")
+METRICS = ("auto", "snr", "classes", "tokens", "embedding", "ranking", "detection", "text")
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Value = bool | int | float | list[bool | int | float]
 
@@ -76,6 +77,7 @@ class Build:
     analyze: bool = key(True, "Run the loop. Without it, `build` is one pass of the optimizer.")
     max_optim_iterations: int = key(3, "How many times autoconf's suggestions are taken up.", least=0)
     allow_unsupported: bool = key(False, "Write the model even if UNSUPPORTED nodes remain.")
+    keep_failed: bool = key(False, "Write a model that failed a check. The exit status is still 1.")
     strict: bool = key(False, "Fail, and write nothing, if any node is not known to run on the provider.")
 
 
@@ -87,13 +89,18 @@ class Gate:
 
 @dataclass
 class Data:
-    path: str | None = key(None, "Real inputs: an .npz, a folder of those or of images, or a text file.", path=True)
-    limit: int = key(100, "How many samples are used, from the first on.", least=1)
+    path: str | None = key(None, "Real inputs: arrays, images, sound, text or a table; a file or a folder.", path=True)
+    loader: str | None = key(None, "FILE.py:FUNCTION, which yields samples, in the place of a path.")
+    limit: int = key(100, "How many samples are used, spread over the whole set.", least=1)
+    columns: list[str] | None = key(None, "The columns of a table that are the input. Two of text are a pair.")
+    labels: str | None = key(None, "The column or the array that has the labels.")
+    save: str | None = key(None, "A folder in which to save the tensors that are fed, for you to look at.", path=True)
     tokenizer: str | None = key(None, "The tokenizer.json for text, if it is not beside the model.", path=True)
-    preprocessor: str | None = key(None, "The preprocessor_config.json for images, likewise.", path=True)
+    preprocessor: str | None = key(None, "The preprocessor_config.json for images or sound, likewise.", path=True)
     resize: int | None = key(None, "Scale an image's shorter side to this, then crop its centre.", least=1)
     mean: list[float] | None = key(None, "Of each channel, from 0 to 1. The default is that file's, or ImageNet's.")
     std: list[float] | None = key(None, "The standard deviations, likewise.")
+    sample_rate: int | None = key(None, "Of the model's sound. The default is that file's, or 16000.", least=1)
 
 
 @dataclass
@@ -106,7 +113,10 @@ class Verify:
     on_device: bool | Literal["auto"] = key(
         "auto", "Run the result on the provider; `auto` does where it is installed."
     )
-    min_snr_db: float = key(20.0, "The least that the device may give, for each float output and sample.", least=-1e3)
+    metric: str = key("auto", f"What must still be right: {', '.join(METRICS)}, or FILE.py:FUNCTION.")
+    limit: float | None = key(None, "In the place of the metric's own limit, for any but `snr`.", least=0)
+    max_drop: float | None = key(None, "How many points of accuracy, or percent of perplexity, may be lost.", least=0)
+    min_snr_db: float = key(20.0, "The limit of `snr`. Set with no metric named, it chooses that one.", least=-1e3)
     min_agreement: float = key(0.99, "The share of any other output's values that must be equal.", least=0)
     device_samples: int = key(8, "How many samples the device is given.", least=1)
     device_limit_gb: float = key(1.0, "`auto` does not try a larger model on the device.", least=0)
@@ -127,7 +137,7 @@ class Quantize:
     ranges: str = key("minmax", "How a tensor's range is chosen.", choices=("minmax", "percentile", "mse"))
     percentile: float = key(99.99, "With `percentile`, the share of the values that a range holds.", least=50)
     hold_back: int = key(4, "One sample in so many is kept from calibration, to measure accuracy on.", least=2)
-    margin_db: float = key(2.0, "How far above verify.min_snr_db `auto` aims, for inputs it has not seen.", least=0)
+    margin_db: float = key(2.0, "How far below the allowed error `auto` aims, for inputs it has not seen.", least=0)
 
     @property
     def is_on(self) -> bool:

@@ -5,6 +5,8 @@ import onnx
 from models import stored
 
 from onnxfit.conf import capabilities
+from onnxfit.stages.metrics.choose import choose
+from onnxfit.stages.metrics.records import Threshold
 from onnxfit.stages.model.graphs import read_proto
 from onnxfit.stages.optimize.fusion.pipe import fusion
 from onnxfit.stages.optimize.ort_graph.pipe import ort_graph
@@ -39,7 +41,9 @@ def optimized(workspace, model, preset="default", opset=17):
 
 def compared(workspace, model, other, atol=None, rtol=None):
     feeds = inputs(workspace, model, 0, 3)
-    return verify(workspace, *(outputs(workspace, side, feeds, "disable") for side in (model, other)), atol, rtol)
+    expected, actual = (outputs(workspace, side, feeds, "disable") for side in (model, other))
+    metrics = choose(workspace, model.structure, feeds, expected, "auto")
+    return verify(workspace, expected, actual, atol, rtol, feeds, metrics, Threshold(20, 0.99))
 
 
 def operators(workspace, model):

@@ -64,6 +64,8 @@ FLAGS = (
     Flag("--no-verify", "verify.enabled", "optimize build levels", False, help="Do not compare outputs."),
     Flag("--data", "data.path", "analyze optimize build verify levels", metavar="PATH"),
     Flag("--quantize", "quantize", "build", metavar="SCHEME", help="w8a16, w8a8, w4a16 or auto. It needs --data."),
+    Flag("--metric", "verify.metric", "optimize build verify", metavar="NAME"),
+    Flag("--keep-failed", "build.keep_failed", "build", True),
     Flag("--on-device", "verify.on_device", "optimize build verify", True, help="Run the result on the provider."),
     Flag("--no-on-device", "verify.on_device", "optimize build verify", False, help="Compare on the CPU only."),
     Flag("--time", "latency.enabled", "optimize build levels", True),

@@ -1,61 +1,101 @@
 """Finding the files that `--data` means."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
+from onnxfit.stages.samples.records import DataKind
+from onnxfit.stages.samples.spreading import spread
 
 from .jobs import HUB, visible_files
 from .sources import model_file
 
-IMAGES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
-TOKENIZER = "tokenizer.json"
-PREPROCESSOR = "preprocessor_config.json"
+SUFFIXES: dict[DataKind, tuple[str, ...]] = {
+    "arrays": (".npy", ".npz"),
+    "images": (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    "audio": (".flac", ".mp3", ".ogg", ".wav"),
+    "text": (".txt",),
+    "tables": (".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".tsv"),
+}
+KIND_OF = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes}
+MEDIA = ("arrays", "images", "audio")
+"""A folder of these often has a README or a table beside them."""
+TOKENIZER, PREPROCESSOR, MODEL_CONFIG = "tokenizer.json", "preprocessor_config.json", "config.json"
 MAX_BATCH = 64
 """Of a folder, only so many files are hashed for each sample that is wanted."""
 
 
 @dataclass(frozen=True)
 class DataFiles:
-    kind: Literal["npz", "images", "text"]
+    kind: DataKind
     paths: list[Path]
-    settings: Path | None
-    """The tokenizer.json or the preprocessor_config.json."""
+    folder: Path | None = None
+    all_files: int = 0
+    """How many the folder has of this kind, if `paths` are only some."""
+    classes: tuple[str, ...] = ()
+    """The folders that it is divided into."""
+    notes: tuple[str, ...] = ()
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix() if self.folder else ""
+
+    def label_of(self, path: Path) -> str | None:
+        return self.name_of(path).partition("/")[0] if self.classes else None
 
 
 def has_data(config: Config) -> bool:
-    return bool(config.data.path)
+    return bool(config.data.path or config.data.loader)
 
 
 def files_in(path: Path) -> list[Path]:
     """All the data that a path holds, whatever the limit on samples."""
-    return visible_files(path, (".npz", *IMAGES)) if path.is_dir() else [path]
+    return visible_files(path, tuple(KIND_OF)) if path.is_dir() else [path]
 
 
 def settings_beside(model: str) -> list[Path]:
-    """Where a local model's tokenizer and image settings would be."""
-    return [Path(folder, name) for folder in _folders_of(model) for name in (TOKENIZER, PREPROCESSOR)]
+    """Where a local model's tokenizer and other settings would be."""
+    return [Path(folder, name) for folder in _folders_of(model) for name in (TOKENIZER, PREPROCESSOR, MODEL_CONFIG)]
 
 
-def find(config: Config, model: str) -> DataFiles:
-    path, limit = Path(str(config.data.path)).expanduser(), config.data.limit
-    paths = files_in(path)
-    if not paths:
-        raise BadInput(f"{path}: no .npz file and no image in this folder")
-    if arrays := [each for each in paths if each.suffix.lower() == ".npz"]:
-        if len(arrays) < len(paths):
-            raise BadInput(f"{path} has both .npz files and images; the data must be one or the other")
-        return DataFiles("npz", arrays[: limit + 1], None)
-    if paths[0].suffix.lower() in IMAGES:
-        settings = config.data.preprocessor or _beside(model, PREPROCESSOR)
-        return DataFiles("images", paths[: (limit + 1) * MAX_BATCH], Path(settings) if settings else None)
-    if path.suffix.lower() in (".npy", ".pb"):
-        return DataFiles("npz", paths, None)  # Its reader says what is wrong with it.
-    settings = config.data.tokenizer or _beside(model, TOKENIZER)
-    return DataFiles("text", paths, Path(settings) if settings else None)
+def find(config: Config) -> DataFiles:
+    path = Path(str(config.data.path)).expanduser()
+    if path.is_dir():
+        files = _in_folder(path, config.data.limit)
+    else:  # The reader of arrays says what is wrong with a .pb file.
+        files = DataFiles(KIND_OF.get(path.suffix.lower(), "arrays" if path.suffix == ".pb" else "text"), [path])
+    if config.data.columns and files.kind != "tables":
+        raise BadInput(f"data.columns names the columns of a table, and {path} has {files.kind}")
+    if config.data.labels and files.kind not in ("tables", "arrays"):
+        raise BadInput(f"data.labels names a column or an array; for {files.kind}, make a folder for each class")
+    return files
+
+
+def _in_folder(folder: Path, limit: int) -> DataFiles:
+    everything = visible_files(folder)
+    settings = (TOKENIZER, PREPROCESSOR, MODEL_CONFIG)
+    kinds = {each: KIND_OF.get(each.suffix.lower()) for each in everything if each.name not in settings}
+    counts = Counter(filter(None, kinds.values()))
+    media = [kind for kind in counts if kind in MEDIA]
+    if not counts:
+        raise BadInput(f"{folder}: no .npz file, image, sound, text or table in this folder")
+    if len(media) > 1:
+        raise BadInput(f"{folder} has both {media[0]} and {media[1]}; the data must be one or the other")
+    kind = media[0] if media else max(counts, key=lambda each: (counts[each], each == "tables"))
+    paths = [path for path, its_kind in kinds.items() if its_kind == kind]
+
+    notes = []
+    if skipped := Counter(each.suffix.lower() or "no suffix" for each in everything if kinds.get(each) != kind):
+        listed = ", ".join(f"{count:,} with {suffix}" for suffix, count in skipped.most_common(5))
+        notes.append(f"The folder is read as {kind}, so {skipped.total():,} of its files are skipped: {listed}.")
+    tops = {path.relative_to(folder).parts[0] for path in paths}
+    has_classes = len(tops) > 1 and all(path.parent != folder for path in paths)
+    most = len(paths) if kind == "tables" else limit if kind == "arrays" else limit * MAX_BATCH
+    chosen = [paths[place] for place in spread(len(paths), most)]
+    all_files = len(paths) if len(chosen) < len(paths) else 0
+    return DataFiles(kind, chosen, folder, all_files, tuple(sorted(tops)) if has_classes else (), tuple(notes))
 
 
 def _folders_of(model: str) -> list[str]:
@@ -64,7 +104,7 @@ def _folders_of(model: str) -> list[str]:
     return list(dict.fromkeys([folder, folder.removesuffix("/onnx")]))
 
 
-def _beside(model: str, name: str) -> Path | None:
+def beside(model: str, name: str) -> Path | None:
     for place in _folders_of(model):
         with suppress(BadInput):  # The Hub has no such file.
             if (path := model_file(f"{place}/{name}")).is_file():

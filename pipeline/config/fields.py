@@ -5,14 +5,16 @@ import difflib
 import functools
 import json
 import operator
+import os
 import typing
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from onnxfit.conf import backends
-from onnxfit.conf.schema import Config
+from onnxfit.conf.schema import METRICS, Config
 from onnxfit.stages.errors import BadInput
 
 from . import masking
@@ -24,9 +26,15 @@ GROUPS = {"ep": "name", "optim": "preset", "quantize": "scheme", "executor": "na
 
 MACHINE_KEYS = ("cache", "executor", "output")
 """They cannot change a result, so the files that we write for others to use leave them out."""
+FUNCTION_KEYS = ("verify.metric", "data.loader")
+"""They may name a function of the user's."""
 TAKE_CREDENTIALS = ("cache.remote", "executor.address", "ep.options.")
 WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number"}
-WANTED |= {list[float]: "a list of numbers", bool | typing.Literal["auto"]: "true, false or auto"}
+WANTED |= {
+    list[str]: "a list of names",
+    list[float]: "a list of numbers",
+    bool | typing.Literal["auto"]: "true, false or auto",
+}
 
 
 def _fields(kind: type = Config, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field[Any]]]:
@@ -46,7 +54,11 @@ OURS = {key.partition(".")[0] for key in FIELDS}
 
 def is_text(key: str) -> bool:
     """Its value stays as it was typed, even if that looks like a number."""
-    return mapping_of(key) == "ep.options" or bool(key in FIELDS and FIELDS[key].metadata.get("path"))
+    return (
+        mapping_of(key) == "ep.options"
+        or key in FUNCTION_KEYS
+        or bool(key in FIELDS and FIELDS[key].metadata.get("path"))
+    )
 
 
 def typed_config(values: Mapping[str, Any]) -> Config:
@@ -65,6 +77,11 @@ def typed_config(values: Mapping[str, Any]) -> Config:
     config.ep.name = backends.canonical(config.ep.name)
     if config.ep.name not in (names := ["auto", "all", *backends.BACKENDS]):
         raise BadInput(f"ep.name={config.ep.name}: no such provider; {nearest(config.ep.name, names)}")
+    if "verify.min_snr_db" in values and "verify.metric" not in values:
+        config.verify.metric = "snr"
+    if ":" not in config.verify.metric:
+        config.verify.metric = config.verify.metric.lower()
+    _validate_metric_and_data(config)
     if config.cache.push and not config.cache.remote:
         raise BadInput("cache.push=true needs a cache.remote to write to")
     if config.quantize.percentile > 100:
@@ -74,6 +91,26 @@ def typed_config(values: Mapping[str, Any]) -> Config:
     except ValueError as error:
         raise BadInput(str(error)) from None
     return config
+
+
+def _validate_metric_and_data(config: Config) -> None:
+    if config.verify.metric not in METRICS and not split_function(config.verify.metric):
+        choices = nearest(config.verify.metric, [*METRICS, "FILE.py:FUNCTION"])
+        raise BadInput(f"verify.metric={config.verify.metric}: no such metric; {choices}")
+    if config.verify.metric == "text" and not config.decoder.cache_length:
+        raise BadInput("verify.metric=text judges what a decoder generates, so it needs a decoder.cache_length")
+    if config.data.loader and not split_function(config.data.loader):
+        raise BadInput(f"data.loader={config.data.loader}: it must be FILE.py:FUNCTION")
+    if config.data.loader and config.data.path:
+        raise BadInput("data.loader takes the place of --data; give only one of them")
+    if (config.data.labels or config.data.columns) and not (config.data.path or config.data.loader):
+        raise BadInput("data.labels and data.columns are about the data, so they need --data")
+
+
+def split_function(text: str | None) -> tuple[Path, str] | None:
+    """The file and the name in FILE.py:FUNCTION."""
+    file, _, name = (text or "").rpartition(":")
+    return (Path(os.path.expanduser(file)), name) if file.endswith(".py") and name.isidentifier() else None  # noqa: PTH111
 
 
 def mapping_of(key: str) -> str | None:
@@ -90,6 +127,11 @@ def _entry(key: str, value: Any, field: dataclasses.Field[Any]) -> Any:
 def _typed(key: str, value: Any) -> Any:
     field = FIELDS[key]
     kind = getattr(field.type, "__args__", [field.type])[0]
+    if kind == list[str] and value is not None:  # One name needs no brackets, and a name may look like a number.
+        value = [
+            each if isinstance(each, list | dict) else str(each)
+            for each in (value if isinstance(value, list) else [value])
+        ]
     try:
         value = msgspec.convert(
             str(value) if kind is str and type(value) in (int, float) else value, field.type, strict=False
@@ -113,7 +155,8 @@ def document(config: Config, complete: bool = True) -> dict[str, Any]:
     tree: dict[str, Any] = {"config_version": CONFIG_FORMAT}
     for key, field in FIELDS.items():
         *sections, name = key.split(".")
-        if complete or value_of(config, key) not in (field.default, {}):
+        says_which_metric = key == "verify.metric" and config.verify.min_snr_db != FIELDS["verify.min_snr_db"].default
+        if complete or says_which_metric or value_of(config, key) not in (field.default, {}):
             functools.reduce(lambda outer, section: outer.setdefault(section, {}), sections, tree)[name] = value_of(
                 config, key
             )

@@ -17,6 +17,7 @@ from .jobs import HUB, Job, models_named_in
 from .sources import stamp_of
 
 SIDE_FILES = [key for key, field in fields.FIELDS.items() if field.metadata.get("path") and "." in key]
+SIDE_FILES.remove("data.save")
 BINARY_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
 """An external tensor's location in protobuf's wire format, up to the varint that gives its length."""
 TEXT_LOCATION = re.compile(rb'"location"\s*(?:value)?\s*:\s*"([^"]+)"')
@@ -43,6 +44,8 @@ def find(
     files.update(map(Path, local_models))
     files.update(path for point in points for path in point.config_files)
     files.update(_paths(configs, SIDE_FILES))
+    functions = (fields.split_function(fields.value_of(each, key)) for each in configs for key in fields.FUNCTION_KEYS)
+    files.update(path for path, _ in filter(None, functions))
     for path in _paths(configs, ["data.path"]):
         with suppress(OSError):  # The jobs that read it will report that.
             files.update(data.files_in(path))

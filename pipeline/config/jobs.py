@@ -190,9 +190,10 @@ def models_named_in(configs: Sequence[Config]) -> list[str]:
     return [model for model, _ in _find(list(named))]
 
 
-def visible_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+def visible_files(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path]:
     """In it and below. Hidden files are other tools' business, such as the ._NAME.onnx that macOS leaves."""
-    paths = (path for path in sorted(folder.rglob("*")) if path.suffix.lower() in suffixes and not path.is_dir())
+    paths = (path for path in sorted(folder.rglob("*")) if not path.is_dir())
+    paths = (path for path in paths if suffixes is None or path.suffix.lower() in suffixes)
     return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
 
 

@@ -8,6 +8,7 @@ from onnxfit.cache import files
 from onnxfit.stages.errors import BadInput, OnnxfitError, one_line
 from onnxfit.stages.model.records import File
 
+from .fields import split_function
 from .jobs import HUB, on_the_hub
 
 
@@ -18,6 +19,12 @@ def model_file(model: str) -> Path:
 def side_file(path: str | Path | None) -> File | None:
     """Rules, metadata or inputs: small enough to hash on the spot."""
     return None if path is None else small_file(Path(path))
+
+
+def users_function(setting: str | None) -> tuple[File | None, str]:
+    """The file and the name in a setting of the form FILE.py:FUNCTION. Any other has no file."""
+    path, name = split_function(setting) or (None, "")
+    return side_file(path), name
 
 
 def small_file(path: Path) -> File:
@@ -70,6 +77,8 @@ def _download(address: str) -> Path:
             huggingface_hub.hf_hub_download(uri.id, uri.path_in_repo, repo_type=uri.type, revision=uri.revision)
         )
     except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
+        if huggingface_hub.is_offline_mode():
+            raise BadInput("it is not in the Hub's cache on this machine, and HF_HUB_OFFLINE is set") from None
         status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
         is_the_users = isinstance(error, errors.HFValidationError) or status in (401, 403, 404)
         status_text = f"no such file on the Hub, or no access to it (HTTP {status})" if status else one_line(error)

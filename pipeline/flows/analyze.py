@@ -16,9 +16,10 @@ from . import catalog
 from .autoconf import Analyzer, asks_for_ranges
 from .describing import blocks_of, save_nodes
 from .graphs import Variant, checked
-from .load import Source, with_samples
+from .load import Source
 from .results import Outcome
 from .run import Run
+from .samples import with_samples
 
 
 async def analyze(run: Run, job: Job) -> Outcome:
@@ -28,7 +29,7 @@ async def analyze(run: Run, job: Job) -> Outcome:
     await _require_inline_shapes(source)
     structure, whole = source.structure(job), source.whole(job)
     has_weights = await _needs_ranges(run, structure, chosen, config)
-    original = await with_samples(whole if has_weights else structure, job, run.outputs)
+    original = await with_samples(run, job, whole if has_weights else structure)
 
     analyzers = [Analyzer(run.executor, target, config, has_weights=has_weights) for target in chosen]
     results = [await each.analyze(Variant.unchanged(original), whole) for each in analyzers]

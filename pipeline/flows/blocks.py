@@ -5,31 +5,28 @@ ranges → (histograms) → calibrate ┐
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File, Model
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration
+from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration, Sensitivity
 from onnxfit.stages.quantize.specs import Annotation, Solution
 from onnxfit.stages.samples.records import Ranges
-from onnxfit.stages.verify.records import Verification
 
-from ..config import data, fields, targets
+from ..config import fields, targets
 from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
-from .graphs import Variant, compared_outputs
-from .load import Original
+from .graphs import Variant
+from .judging import Judge, expected
 
 REST = "rest"
 """The name of the nodes that are in no block."""
-SENSITIVITY_SAMPLES = 2
-"""How many calibration samples show what one block loses. A whole plan is tried on all."""
 Schemes = Mapping[str, str]
 """The scheme of each block."""
-Sensitivities = dict[str, Pending[Verification]]
+Sensitivities = dict[str, Pending[Sensitivity]]
 """By block: the outputs with only that block quantized, against the float model's."""
 
 
@@ -58,7 +55,6 @@ class Quantizer:
     nodes_by_block: dict[str, tuple[int, ...]]
     book: File
     provider: str
-    ends_in_classifier: bool
 
     async def annotated(self, schemes: Schemes) -> Annotated:
         """A block that has no scheme stays as it is."""
@@ -86,21 +82,22 @@ class Quantizer:
             provider=self.provider,
         )
 
-    async def sensitivities(self, schemes: Schemes, original: Original, config: Config) -> Sensitivities:
+    async def sensitivities(self, schemes: Schemes, judge: Judge) -> Sensitivities:
         """Quantize each block alone in its scheme, and run the model from that block on. Float blocks are left out."""
-        calibration = await compute(original.calibration or original.feeds)
-        feeds = replace(calibration, samples=calibration.samples[:SENSITIVITY_SAMPLES])
-        reference = Original(self.model, Pending(feeds))
+        feeds = judge.original.feeds.later
         entries = await compute(catalog.entries(model=self.model.later, feeds=feeds, places=self.nodes_by_block))
-        results = Sensitivities()
-        for block, model in (await (await self.annotated(schemes)).with_each_alone()).items():
-            if schemes[block] != FLOAT:
-                known = entries.get(block, ())
-                actual = catalog.outputs(
-                    model=model.later, feeds=feeds, level="disable", is_reference=False, known=known
-                )
-                results[block] = compared_outputs(reference, actual, config, is_requantized=True)
-        return results
+        return {
+            block: catalog.sensitivity(
+                model=model.later,
+                feeds=feeds,
+                entries=entries.get(block, ()),
+                expected=expected(judge.original).later,
+                metrics=judge.metrics.later,
+                code=judge.code,
+            )
+            for block, model in (await (await self.annotated(schemes)).with_each_alone()).items()
+            if schemes[block] != FLOAT
+        }
 
 
 async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration], config: Config) -> Quantizer:
@@ -114,10 +111,9 @@ async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration]
     nodes_by_block = {name: tuple(nodes) for name, nodes in members.items() if nodes}
     if unknown := sorted(config.quantize.blocks.keys() - nodes_by_block):
         raise BadInput(f"quantize.blocks.{unknown[0]}: no such block; {fields.nearest(unknown[0], nodes_by_block)}")
-    ends_in_classifier = bool(blocks) and blocks[-1].kind == "ClassificationHead"
     if (book := targets.own_rules(config)) is None:
         raise BadInput(f"quantizing needs the rules of {config.ep.name}, which `onnxfit rules generate` makes")
-    return Quantizer(model, calibration, nodes_by_block, book, config.ep.name, ends_in_classifier)
+    return Quantizer(model, calibration, nodes_by_block, book, config.ep.name)
 
 
 def calibrated(variant: Variant, ranges: Pending[Ranges], target: Target, config: Config) -> Pending[Calibration]:
@@ -128,16 +124,3 @@ def calibrated(variant: Variant, ranges: Pending[Ranges], target: Target, config
     histograms = catalog.histograms(model=model, ranges=ranges.later, feeds=samples.later)
     percentile = settings.percentile if settings.ranges == "percentile" else None
     return calibrate(histograms=histograms.later, percentile=percentile)
-
-
-async def with_held_out(original: Original, config: Config) -> Original:
-    """Hold out every Nth sample for evaluation, since the data may be sorted. The others are for calibration."""
-    if not data.has_data(config):
-        raise BadInput("quantizing needs real samples, from --data: seeded noise is no calibration")
-    feeds = await compute(original.feeds)
-    if len(feeds.samples) < 2:
-        raise BadInput("quantizing needs at least 2 samples: some to calibrate on, and some to measure accuracy on")
-    nth = min(config.quantize.hold_back, len(feeds.samples))
-    held_out = replace(feeds, samples=feeds.samples[nth - 1 :: nth])
-    calibration = replace(feeds, samples=tuple(each for number, each in enumerate(feeds.samples, 1) if number % nth))
-    return replace(original, feeds=Pending(held_out), calibration=Pending(calibration))

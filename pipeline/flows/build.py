@@ -16,19 +16,19 @@ from ..report import gate
 from ..report.usage import usage
 from . import decoder
 from .autoconf import Analyzer
-from .blocks import with_held_out
-from .components import Bundle, Component, JointCheck, for_each, has_failed
+from .components import Bundle, Component, JointCheck, for_each, has_stopped
 from .contexts import compile_contexts, open_context
 from .describing import blocks_of, describe, save_nodes
 from .device import Device
 from .fitting import fit
 from .graphs import Variant, checked
-from .load import Source, with_samples
+from .load import Source
 from .optimize import one_pass
 from .precision import quantize_all
 from .reporting import outcome_of, reports_of
 from .results import Inspection, Outcome
 from .run import Run
+from .samples import with_held_out, with_samples, with_varying_inputs
 from .saving import save_with_lock
 
 
@@ -68,9 +68,9 @@ class Build:
             components = await self._compile(components)
             components = await for_each(self._check_on_device, components)
             components = await for_each(_require_support, components)
-            if not has_failed(components):
+            if not has_stopped(components):
                 joint = await bundle.check_together(components)
-            if not (has_failed(components) or joint.failure):
+            if not (has_stopped(components) or (joint.failure and not self.job.config.build.keep_failed)):
                 components = await save_with_lock(self.run, self.job, self.source, components)
                 lines = self._usage(components)
         except OnnxfitError as error:
@@ -81,9 +81,9 @@ class Build:
         config = self.job.config
         if config.decoder.cache_length:
             return await decoder.split(self.run, self.job, self.source, self.target)
-        original = await with_samples(self.source.whole(self.job), self.job, self.run.outputs)
+        original = await with_samples(self.run, self.job, self.source.whole(self.job))
         if config.quantize.is_on:
-            original = await with_held_out(original, config)
+            original = await with_held_out(await with_varying_inputs(original), config)
         as_given = Variant(original, (), [], self.source.structure(self.job))
         return Bundle([Component(SOLE_COMPONENT, self.job, as_given)])
 
@@ -114,7 +114,7 @@ class Build:
         return replace(component, gate=verdict, failure=failure)
 
     async def _compile(self, components: list[Component]) -> list[Component]:
-        if not self.job.config.save.context or has_failed(components) or any(map(_first_unsupported, components)):
+        if not self.job.config.save.context or has_stopped(components) or any(map(_first_unsupported, components)):
             return components
         return await compile_contexts(self.run, self.target, components)
 
@@ -165,7 +165,8 @@ def _with_target_named(asked: Config, run: Run) -> Config:
 
 async def _require_support(component: Component) -> Component:
     if cause := _first_unsupported(component):
-        raise DoesNotFit(f"UNSUPPORTED nodes remain ({cause}); --allow-unsupported-nodes writes it anyway")
+        failure = DoesNotFit(f"UNSUPPORTED nodes remain ({cause}); --allow-unsupported-nodes writes it anyway")
+        return replace(component, failure=failure)
     return component
 
 

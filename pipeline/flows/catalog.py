@@ -7,11 +7,12 @@ from onnxfit.cache.blobs import Blob
 from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patterns, Resolved, Suggestions
 from onnxfit.stages.decoder.records import Feeds, Generation, Interface, Prompts
+from onnxfit.stages.metrics.records import Metric
 from onnxfit.stages.model.records import Layers, Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
 from onnxfit.stages.providers.records import Answer, Observation, Opening, Placement, Rule, RuleBook
-from onnxfit.stages.quantize.records import Calibration, Plan, Transformed
+from onnxfit.stages.quantize.records import Calibration, Plan, Sensitivity, Transformed
 from onnxfit.stages.quantize.specs import Annotation, Solution
 from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification, WrongNode
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.decoder.interface
     import onnxfit.stages.decoder.prompts
     import onnxfit.stages.decoder.step
+    import onnxfit.stages.metrics.choose
     import onnxfit.stages.model.identify
     import onnxfit.stages.model.layers
     import onnxfit.stages.model.load
@@ -60,16 +62,19 @@ if TYPE_CHECKING:
     import onnxfit.stages.quantize.calibrate
     import onnxfit.stages.quantize.emit
     import onnxfit.stages.quantize.plan
+    import onnxfit.stages.quantize.sensitivity
     import onnxfit.stages.quantize.solve
     import onnxfit.stages.quantize.transform
-    import onnxfit.stages.samples.accuracy
+    import onnxfit.stages.samples.data.loader
     import onnxfit.stages.samples.data.read
     import onnxfit.stages.samples.entries
     import onnxfit.stages.samples.histograms
     import onnxfit.stages.samples.inputs
+    import onnxfit.stages.samples.npz
     import onnxfit.stages.samples.outputs
     import onnxfit.stages.samples.pooled
     import onnxfit.stages.samples.ranges
+    import onnxfit.stages.samples.varying
     import onnxfit.stages.verify.divergence
     import onnxfit.stages.verify.latency
     import onnxfit.stages.verify.verify
@@ -83,7 +88,7 @@ GRAPH = Needs(("onnx", "onnx-ir", "numpy", "protobuf"))
 RUNTIME = Needs((*GRAPH.libraries, "onnxruntime"))
 PROVIDER = replace(GRAPH, provider=True)
 FILES = replace(GRAPH, user_files=True)
-READERS = ("pillow", "tokenizers")
+READERS = ("pillow", "tokenizers", "pyarrow", "soundfile", "soxr")
 AT_LEVEL = replace(RUNTIME, this_cpu=lambda given: given["level"] == "all")
 WITH_LAYOUTS = replace(RUNTIME, this_cpu=lambda given: any(REGISTRY[n].machine_specific for n in given["capabilities"]))
 
@@ -120,9 +125,13 @@ offenders = Stage("offenders", stages.analyze.offenders.offenders, dict[str, Blo
 
 inputs = Stage("inputs", stages.samples.inputs.inputs, Samples, RUNTIME)
 data = Stage("data", stages.samples.data.read.read, Samples, replace(FILES, libraries=(*GRAPH.libraries, *READERS)))
+loader = Stage("loader", stages.samples.data.loader.load, Samples, FILES, cached=False, in_dry_run=True)
+sample_files = Stage("sample_files", stages.samples.npz.as_files, tuple[Blob, ...], GRAPH)
+vary = Stage("vary", stages.samples.varying.with_varying_inputs, Samples, RUNTIME)
 ranges = Stage("ranges", stages.samples.ranges.ranges, Ranges, RUNTIME)
 pooled = Stage("pooled", stages.samples.pooled.pooled, Ranges, GRAPH)
 outputs = Stage("outputs", stages.samples.outputs.outputs, Samples, AT_LEVEL)
+choose = Stage("choose", stages.metrics.choose.choose, tuple[Metric, ...], GRAPH)
 verify = Stage("verify", stages.verify.verify.verify, Verification, GRAPH)
 device_outputs = Stage("device_outputs", stages.samples.outputs.device_outputs, Samples, PROVIDER)
 verify_device = Stage("verify_device", stages.verify.verify.verify_device, DeviceCheck, GRAPH)
@@ -138,7 +147,7 @@ solve = Stage("solve", stages.quantize.solve.solve, Solution, GRAPH)
 emit = Stage("emit", stages.quantize.emit.emit, Model, GRAPH)
 entries = Stage("entries", stages.samples.entries.entries, dict[str, tuple[Blob, ...]], RUNTIME)
 plan = Stage("plan", stages.quantize.plan.plan, Plan)
-top1 = Stage("top1", stages.samples.accuracy.top1, float | None, GRAPH)
+sensitivity = Stage("sensitivity", stages.quantize.sensitivity.sensitivity, Sensitivity, RUNTIME)
 
 context = Stage("context", stages.providers.contexts.contexts, tuple[Model, ...], PROVIDER)
 opening = Stage("opening", stages.providers.contexts.opening, Opening, PROVIDER, is_timed=True)

@@ -37,6 +37,12 @@ class Component:
     saved: Saved = field(default_factory=Saved)
     notes: tuple[str, ...] = ()
     failure: OnnxfitError | None = None
+    is_cut_short: bool = False
+    """A step raised its failure, and so left no result for the next."""
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.is_cut_short or (self.failure is not None and not self.job.config.build.keep_failed)
 
     @property
     def model(self) -> Pending[Model]:
@@ -65,22 +71,23 @@ class Bundle:
         return JointCheck()
 
 
-def has_failed(components: Sequence[Component]) -> bool:
-    return any(each.failure for each in components)
+def has_stopped(components: Sequence[Component]) -> bool:
+    return any(each.has_stopped for each in components)
 
 
 async def attempt(step: Step, component: Component) -> Component:
     """Take one step. An error becomes the component's failure, so that its earlier results are still reported."""
     try:
-        return await step(component)
+        result = await step(component)
     except OnnxfitError as error:
-        return replace(component, failure=error)
+        return replace(component, failure=error, is_cut_short=True)
+    return replace(result, failure=component.failure or result.failure)
 
 
 async def for_each(step: Step, components: Sequence[Component]) -> list[Component]:
-    """Take the step for each component in turn. Once one has failed, none takes another step."""
+    """Take the step for each component in turn. Once one has stopped, none takes another step."""
     results = list(components)
     for place, component in enumerate(components):
-        if not has_failed(results):
+        if not has_stopped(results):
             results[place] = await attempt(step, component)
     return results

@@ -7,9 +7,10 @@ interface → step, twice → feeds on real caches → each one's build → cont
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from onnxfit.conf.schema import Config
+from onnxfit.conf.schema import METRICS, Config
 from onnxfit.stages.decoder.records import Generation, Interface, Prompts
 from onnxfit.stages.errors import BadInput, OutputsDiffer
+from onnxfit.stages.metrics.records import Threshold
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.samples.records import Samples
@@ -19,12 +20,12 @@ from ..config.jobs import DECODE, PREFILL, Job
 from ..execution.tasks import Pending, compute, compute_all
 from ..report.records import Decoder, DecoderStep
 from . import catalog
-from .blocks import with_held_out
 from .components import Bundle, Component, JointCheck
 from .device import Device
-from .graphs import Variant, expected
-from .load import Original, Source, with_samples
+from .graphs import Variant
+from .load import Original, Source
 from .run import Run
+from .samples import with_held_out, with_samples
 
 MAX_CACHE_LENGTH = 32768
 
@@ -50,6 +51,8 @@ class DecoderBundle(Bundle):
 
     async def generation(self, components: Sequence[Component]) -> Generation:
         prefill, decode = components
+        settings = self.config.verify
+        is_custom = settings.metric not in METRICS
         greedy = catalog.greedy(model=self.original.later, interface=self.interface, prompts=self.prompts)
         generation = catalog.generation(
             prefill=prefill.model.later,
@@ -57,7 +60,8 @@ class DecoderBundle(Bundle):
             interface=self.interface,
             prompts=self.prompts,
             expected=greedy.later,
-            least_db=self.config.verify.min_snr_db if prefill.quantized else None,
+            metric=(settings.metric if settings.metric in ("snr", "text") else "tokens") if prefill.quantized else None,
+            threshold=Threshold(settings.min_snr_db, settings.min_agreement, None if is_custom else settings.limit),
         )
         return await compute(generation)
 
@@ -79,11 +83,9 @@ class DecoderBundle(Bundle):
         """On the outputs that the device check has computed already."""
         original, context = component.variant.original, component.context
         model = Pending(context.model) if context and context.opens_here else component.model
+        runs = await Device(self.run, component.job, self.target, original).runs(model)
         agreement = catalog.next_tokens(
-            interface=self.interface,
-            feeds=original.feeds.later,
-            expected=expected(original).later,
-            actual=Device(self.run, component.job, self.target, original).outputs(model).later,
+            interface=self.interface, feeds=runs.feeds, expected=runs.expected, actual=runs.actual.later
         )
         return await compute(agreement)
 
@@ -138,7 +140,7 @@ async def _text(run: Run, job: Job, interface: Interface) -> Original:
     """The user's tokens, if there are any, as samples of a model that takes a prompt."""
     text = Original(Pending(interface.prompt))
     if data.has_data(job.config):
-        text = await with_samples(text.model, job, run.outputs)
+        text = await with_samples(run, job, text.model)
     return await with_held_out(text, job.config) if job.config.quantize.is_on else text
 
 

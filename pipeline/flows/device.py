@@ -2,23 +2,32 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Installation, Target
 from onnxfit.stages.samples.records import Samples
+from onnxfit.stages.samples.spreading import spread
 from onnxfit.stages.verify.records import DeviceCheck, WrongNode
 
 from ..config import targets
 from ..config.jobs import Job
 from ..execution.cached import Absent
-from ..execution.tasks import Pending, compute
+from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
-from .graphs import expected, threshold_of
+from .judging import Judge, expected
 from .load import Original
 from .results import DeviceTrial
 from .run import Run
 
 TOO_LARGE = "it is too large"
+
+
+class Runs(NamedTuple):
+    feeds: Samples
+    expected: Samples
+    actual: Pending[Samples]
+    """On the device."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,11 @@ class Device:
             return self._skipped(f"{self.target} is not installed, and the shared cache lacks this run")
         if check.backend == "cpu":
             return self._skipped(f"{self.target} takes none of its nodes")
+        idle = [each.output for each in check.metrics if each.kind == "idle"]
+        if check.passed and idle and len(idle) == len(check.metrics):
+            return self._skipped(
+                f"seeded inputs leave the output {idle[0]!r} near 0, so it needs real ones from --data"
+            )
         return DeviceTrial(check)
 
     async def blame(self, model: Pending[Model], trial: DeviceTrial) -> DeviceTrial:
@@ -70,13 +84,13 @@ class Device:
             failure=f"the outputs are wrong on {where}: {check.reason}",
         )
 
-    def outputs(self, model: Pending[Model]) -> Pending[Samples]:
-        return catalog.device_outputs(
-            model=model.later,
-            feeds=self.original.feeds.later,
-            count=self.job.config.verify.device_samples,
-            provider=self._provider,
-        )
+    async def runs(self, model: Pending[Model]) -> Runs:
+        """The device is slow, so it is given a few samples from all over the data."""
+        feeds, results = await compute_all([self.original.feeds, expected(self.original)])
+        places = spread(len(results.samples), self.job.config.verify.device_samples)
+        feeds = feeds.picked(places)
+        actual = catalog.device_outputs(model=model.later, feeds=feeds, provider=self._provider)
+        return Runs(feeds, results.picked(places), actual)
 
     @property
     def _provider(self) -> Installation:
@@ -87,21 +101,27 @@ class Device:
         return self.job.config.verify.on_device is True
 
     async def _compare(self, model: Pending[Model]) -> DeviceCheck:
+        judge = Judge.of(self.original, self.job.config)
+        runs = await self.runs(model)
         check = catalog.verify_device(
-            expected=expected(self.original).later,
-            actual=self.outputs(model).later,
+            expected=runs.expected,
+            actual=runs.actual.later,
             target=str(self.target),
-            threshold=threshold_of(self.job.config),
+            feeds=runs.feeds,
+            metrics=judge.metrics.later,
+            threshold=judge.threshold,
+            code=judge.code,
         )
         return await compute(check)
 
     async def _first_wrong_node(self, model: Pending[Model]) -> WrongNode | None:
+        runs = await self.runs(model)
         search = catalog.wrong_node(
             model=model.later,
-            feeds=self.original.feeds.later,
-            expected=expected(self.original).later,
-            actual=self.outputs(model).later,
-            threshold=threshold_of(self.job.config),
+            feeds=runs.feeds,
+            expected=runs.expected,
+            actual=runs.actual.later,
+            threshold=Judge.of(self.original, self.job.config).threshold,
             provider=self._provider,
         )
         return await compute(search)

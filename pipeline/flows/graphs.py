@@ -1,8 +1,7 @@
-"""The three fixed parts of every flow. They only declare tasks, so what they take and give is pending.
+"""Two fixed parts of every flow. They only declare tasks, so what they take and give is pending.
 
 prepare → upgrade → ort_graph → rewrite → fusion → surgery            optimized
 structure → layers → resolve, patterns → check ⇄ probe → aggregate    checked
-inputs → outputs of each model → verify                               compared
 """
 
 from dataclasses import dataclass, replace
@@ -24,8 +23,7 @@ from onnxfit.stages.analyze.records import (
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.providers.records import Answer, Installation, Target
-from onnxfit.stages.samples.records import Ranges, Samples
-from onnxfit.stages.verify.records import Threshold, Verification
+from onnxfit.stages.samples.records import Ranges
 
 from ..config import targets
 from ..config.sources import side_file
@@ -178,39 +176,6 @@ async def _probed(graph: Pending[Resolved], rules: Rules, provider: Installation
     return {question.digest: answer for question, answer in zip(questions, answers, strict=True)}
 
 
-def expected(original: Original) -> Pending[Samples]:
-    """The reference outputs. Nothing is optimized for them, since even ONNX Runtime's basic level can err."""
-    model = catalog.prepare(model=original.model.later)
-    return catalog.outputs(model=model.later, feeds=original.feeds.later, level="disable")
-
-
-def compared(
-    original: Original, other: Pending[Model], config: Config, level: str = "disable", is_requantized: bool = False
-) -> Pending[Verification]:
-    if is_requantized:
-        actual = catalog.outputs(model=other.later, feeds=original.feeds.later, level=level, is_reference=False)
-    else:  # If nothing has changed, this is the reference's own task.
-        actual = catalog.outputs(model=other.later, feeds=original.feeds.later, level=level)
-    return compared_outputs(original, actual, config, is_requantized)
-
-
-def compared_outputs(
-    original: Original, actual: Pending[Samples], config: Config, is_requantized: bool
-) -> Pending[Verification]:
-    return catalog.verify(
-        expected=expected(original).later,
-        actual=actual.later,
-        atol=config.verify.atol,
-        rtol=config.verify.rtol,
-        threshold=threshold_of(config),
-        is_requantized=is_requantized,
-    )
-
-
-def threshold_of(config: Config) -> Threshold:
-    return Threshold(config.verify.min_snr_db, config.verify.min_agreement, by_parts=config.quantize.is_on)
-
-
 def ranges_of(variant: Variant) -> Pending[Ranges]:
     """The range of each tensor, on the calibration samples if there are any."""
     model, original = variant.model.later, variant.original
@@ -218,13 +183,3 @@ def ranges_of(variant: Variant) -> Pending[Ranges]:
     if original.calibration is None:
         return catalog.ranges(model=model, typed=typed, feeds=original.feeds.later)
     return catalog.ranges(model=model, typed=typed, feeds=original.calibration.later, calibrates=True)
-
-
-def first_divergence(original: Original, other: Pending[Model], config: Config) -> Pending[str | None]:
-    return catalog.divergence(
-        original=original.model.later,
-        other=other.later,
-        feeds=original.feeds.later,
-        atol=config.verify.atol,
-        rtol=config.verify.rtol,
-    )

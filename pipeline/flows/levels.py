@@ -11,17 +11,17 @@ from ..execution.tasks import compute_all
 from ..report.records import Level, Report
 from . import catalog
 from .describing import latency_of, why_not_portable
-from .graphs import compared
-from .load import with_samples
+from .judging import compared
 from .results import Outcome
 from .run import Run
+from .samples import with_samples
 
 
 async def levels(run: Run, job: Job) -> Outcome:
     config = job.config
     source = await run.open(job.model)
     model = source.whole(job)
-    original = await with_samples(model, job, run.outputs)
+    original = await with_samples(run, job, model)
     prepared = catalog.prepare(model=model.later)
     optimized = [catalog.level(model=prepared.later, level=level) for level in LEVELS]
     summaries = await compute_all(catalog.summary(model=each.later) for each in (model, *optimized))

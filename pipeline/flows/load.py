@@ -1,16 +1,15 @@
-"""From a model's name to the tasks that load it: digest → scan → load or weights → pin, and its samples."""
+"""From a model's name to the tasks that load it: digest → scan → load or weights → pin."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnxfit.stages.model.records import File, Model, Outline
 from onnxfit.stages.model.wire import THIS_FILE
-from onnxfit.stages.samples.records import ImageSettings, Samples
+from onnxfit.stages.samples.records import Samples
 
-from ..config import data, sources
+from ..config import sources
 from ..config.jobs import SUFFIXES, Job
 from ..execution.tasks import Pending, compute, compute_all
-from ..report.outputs import Outputs
 from . import catalog
 
 NO_SAMPLES = Pending(Samples())
@@ -44,34 +43,16 @@ class Source:
         return _pinned(catalog.weights(outline=self.outline, files=self.files), job)
 
 
-async def with_samples(model: Pending[Model], job: Job, outputs: Outputs) -> Original:
-    """Pair a model with the user's data, or else with seeded inputs. Data is read at once, so a fault shows early."""
-    config = job.config
-    if not data.has_data(config):
-        return Original(model, catalog.inputs(model=model.later, seed=config.verify.seed, trials=config.verify.trials))
-    dataset = data.find(config, job.model)
-    outputs.protect([dataset.settings])  # That of a model on the Hub is known only now.
-    feeds = catalog.data(
-        structure=model.later.structure,
-        kind=dataset.kind,
-        files=tuple(await _with_digests(dataset.paths)),
-        settings=sources.side_file(dataset.settings),
-        image=ImageSettings(config.data.resize, config.data.mean, config.data.std),
-        limit=config.data.limit,
-    )
-    return Original(model, feeds, notes=(await compute(feeds)).notes)
-
-
 async def open_source(model: str) -> Source:
     path = sources.model_file(model)
-    (file,) = await _with_digests([path])
+    (file,) = await with_digests([path])
     outline = await compute(catalog.scan(file=file, text=path.suffix.lower() in SUFFIXES[1:]))
-    data_files = await _with_digests([sources.data_file(model, path, location) for location in outline.data_files])
+    data_files = await with_digests([sources.data_file(model, path, location) for location in outline.data_files])
     name = model if path == Path(model) else str(path)
     return Source(name, outline, {THIS_FILE: file, **dict(zip(outline.data_files, data_files, strict=True))})
 
 
-async def _with_digests(paths: list[Path]) -> list[File]:
+async def with_digests(paths: list[Path]) -> list[File]:
     stamps = [sources.stamp_of(path) for path in paths]
     undigested = [File(path, stamp, stamp) for path, stamp in zip(paths, stamps, strict=True)]
     digests = await compute_all(catalog.digest(file=file) for file in undigested)

@@ -11,10 +11,11 @@ from .components import Component, for_each
 from .describing import describe, effective_capabilities
 from .device import Device
 from .graphs import optimized
-from .load import Source, with_samples
+from .load import Source
 from .reporting import outcome_of
 from .results import Outcome
 from .run import Run
+from .samples import with_samples
 from .saving import save
 from .verifying import describe_difference, verify_variant
 
@@ -26,7 +27,7 @@ async def optimize(run: Run, job: Job) -> Outcome:
 
 
 async def one_pass(run: Run, job: Job, source: Source) -> list[Component]:
-    original = await with_samples(source.whole(job), job, run.outputs)
+    original = await with_samples(run, job, source.whole(job))
     variant = optimized(original, job.config.optim.selection(), job.config)
     components = await for_each(_describe_and_verify, [Component(SOLE_COMPONENT, job, variant)])
     if job.config.ep.name != "auto" or job.config.verify.on_device is True:

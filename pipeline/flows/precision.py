@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from onnxfit.stages.errors import BadInput, OutputsDiffer
+from onnxfit.stages.metrics.records import noise_of
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.quantize.records import FLOAT
@@ -16,10 +17,11 @@ from ..execution.tasks import Pending, compute, compute_all, compute_together
 from ..report.records import BlockPrecision, Quantization
 from . import catalog
 from .blocks import Schemes, Sensitivities, calibrated, quantizer_for
-from .components import Component, attempt, has_failed
+from .components import Component, attempt, has_stopped
 from .costs import OBJECTIVE
 from .describing import describe
-from .graphs import expected, ranges_of
+from .graphs import ranges_of
+from .judging import compared
 from .results import DeviceTrial, QuantizedModel
 from .run import Run
 from .search import Search
@@ -34,7 +36,7 @@ async def quantize_all(run: Run, target: Target, components: Sequence[Component]
     """The components of a build should round alike. So they pool their ranges, and follow the first one's plan."""
     results = list(components)
     for place, component in enumerate(components):
-        if not has_failed(results):
+        if not has_stopped(results):
             siblings = [each for each in results if each.name != component.name]
             results[place] = await attempt(partial(_quantize, run, target, siblings), component)
     return results
@@ -50,10 +52,10 @@ async def _quantize(run: Run, target: Target, siblings: Sequence[Component], com
 
     sensitivities = Sensitivities()
     if config.verify.enabled:
-        sensitivities = await quantizer.sensitivities(schemes, fitted.original, config)
+        sensitivities = await quantizer.sensitivities(schemes, trials.judge)
     judged = await trials.checked(schemes)
-    compared = await trials.compared(schemes)
-    await compute_together(judged.findings, judged.information(), compared, *sensitivities.values())
+    verification = await trials.compared(schemes)
+    await compute_together(judged.findings, judged.information(), verification, *sensitivities.values())
     trial = await trials.evaluate(schemes)
     summary = await _summarize(trials, schemes, trial, sensitivities)
     component = replace(
@@ -103,26 +105,39 @@ async def _require_a_quantizable_node(trials: Trials, scheme: str) -> None:
 async def _summarize(trials: Trials, schemes: Schemes, trial: Trial, sensitivities: Sensitivities) -> Quantization:
     original = trials.fitted.original
     assert original.calibration
-    model = await trials.quantizer.model_with(schemes)
     annotations = (await trials.quantizer.annotated(schemes)).blocks.values()
-    verifications = await compute_all(sensitivities.values())
-    snr_db_alone = {block: each.snr_db for block, each in zip(sensitivities, verifications, strict=True)}
-    actual = catalog.outputs(model=model.later, feeds=original.feeds.later, level=trials.cpu_level, is_reference=False)
-    top1 = catalog.top1(
-        expected=expected(original).later, actual=actual.later, ends_in_classifier=trials.quantizer.ends_in_classifier
-    )
+    alone = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
+    threshold = trials.judge.threshold
+    blocks = [
+        BlockPrecision(block, scheme, alone[block].snr_db, noise_of(threshold.judge(alone[block].measurements)))
+        if block in alone
+        else BlockPrecision(block, scheme)
+        for block, scheme in schemes.items()
+    ]
+    classes = [each for each in trial.verification.metrics if each.kind == "classes"]
     return Quantization(
         scheme=trials.config.quantize.scheme,
         snr_db=(trial.device.check or trial.verification).snr_db,
-        blocks=tuple(BlockPrecision(block, scheme, snr_db_alone.get(block)) for block, scheme in schemes.items()),
+        blocks=tuple(blocks),
         float_bytes=(await compute(catalog.summary(model=original.model.later))).bytes,
         calibrated_on=len((await compute(original.calibration)).samples),
         held_back=len((await compute(original.feeds)).samples),
-        top1_agreement=await compute(top1),
+        top1_agreement=classes[0].details.get("same decision") if classes else await _top1_agreement(trials, schemes),
         left_float=_total(each.left_float for each in annotations),
         widened=_total(each.widened for each in annotations),
         provider_options=trials.target.provider_options,
     )
+
+
+async def _top1_agreement(trials: Trials, schemes: Schemes) -> float | None:
+    """Of a classifier that the settings have judged in another way."""
+    config = trials.config
+    if config.verify.metric == "auto":
+        return None
+    automatic = replace(config, verify=replace(config.verify, metric="auto"))
+    model = await trials.quantizer.model_with(schemes)
+    verification = await compute(compared(trials.fitted.original, model, automatic, trials.cpu_level, True))
+    return next((each.details.get("same decision") for each in verification.metrics if each.kind == "classes"), None)
 
 
 def _total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
@@ -145,11 +160,10 @@ async def _judge(
 
 
 def _advice(summary: Quantization) -> str:
-    measured = [each for each in summary.blocks if each.snr_db is not None]
-    worst = sorted(measured, key=lambda each: each.snr_db or 0)[:NAMED_BLOCKS]
+    worst = sorted((each for each in summary.blocks if each.noise), key=lambda each: -(each.noise or 0))[:NAMED_BLOCKS]
     if not worst:
-        return "no block is quantized, so only a lower verify.min_snr_db would pass"
-    losses = ", ".join(f"{each.name} ({each.snr_db:.1f} dB alone)" for each in worst)
+        return "no block is quantized, so only a looser limit would pass"
+    losses = ", ".join(f"{each.name} ({each.noise:.0%} of what is allowed)" for each in worst)
     by_hand = f"+quantize.blocks.{worst[0].name}={FLOAT}"
     if summary.scheme == "auto":
         return f"most is lost in {losses}. Try {by_hand}, or more samples"

@@ -19,7 +19,7 @@ from ..execution.tasks import Pending
 from ..report.outputs import Layout
 from . import decoder
 from .blocks import quantizer_for
-from .components import Component, JointCheck, for_each, has_failed
+from .components import Component, JointCheck, for_each, has_stopped
 from .contexts import compile_contexts
 from .describing import describe
 from .graphs import Variant, optimized
@@ -37,7 +37,7 @@ async def rebuild(run: Run, job: Job, locked: lock.Lock, path: Path) -> Outcome:
     _validate(job, source, locked, path)
 
     components = await for_each(partial(_remake, locked), _components(job, source))
-    if has_failed(components):
+    if has_stopped(components):
         return outcome_of(job, source, components)
     if any(each.context for each in locked.components.values()):
         components = await compile_contexts(run, targets.only(job.config, run.executor), components)

@@ -15,7 +15,7 @@ from ..execution import closure
 from ..execution.tasks import Stage, Task, compute
 from ..report.outputs import Layout, LockFile
 from . import catalog
-from .components import Component, has_failed
+from .components import Component, has_stopped
 from .load import Source
 from .results import Saved
 from .run import Run
@@ -41,7 +41,7 @@ class ComponentFiles:
 
 
 def writes(run: Run, components: Sequence[Component]) -> bool:
-    return not (run.cached.dry_run or has_failed(components)) and all(each.job.out for each in components)
+    return not (run.cached.dry_run or has_stopped(components)) and all(each.job.out for each in components)
 
 
 async def save(run: Run, components: Sequence[Component]) -> list[Component]:

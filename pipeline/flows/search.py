@@ -11,6 +11,7 @@ Noise is the error's energy as a share of what verification allows, so a plan pa
 from dataclasses import dataclass
 
 from onnxfit.stages.analyze.records import Score
+from onnxfit.stages.metrics.records import noise_of
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Option, Plan
 
@@ -18,7 +19,7 @@ from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
 from .blocks import Schemes
 from .costs import Cost
-from .graphs import checked, threshold_of
+from .graphs import checked
 from .trials import Trials
 
 ATTEMPTS = 6
@@ -64,17 +65,17 @@ class Search:
 
     async def _options(self) -> Options:
         """The cost and the noise of each block in each scheme that it may have."""
-        config, quantizer = self.trials.config, self.trials.quantizer
+        config, quantizer, judge = self.trials.config, self.trials.quantizer, self.trials.judge
         any_scheme = [FLOAT, *SCHEMES] if self.trials.target.takes_floats else [*SCHEMES]
         fixed = config.quantize.blocks
         options: Options = {block: {} for block in quantizer.nodes_by_block}
         for scheme in dict.fromkeys([*any_scheme, *fixed.values()]):
             blocks = [each for each in options if scheme in ([fixed[each]] if each in fixed else any_scheme)]
             schemes = dict.fromkeys(blocks, scheme)
-            sensitivities = await quantizer.sensitivities(schemes, self.trials.fitted.original, config)
-            verifications = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
+            sensitivities = await quantizer.sensitivities(schemes, judge)
+            alone = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
             for block, annotation in (await quantizer.annotated(schemes)).blocks.items():
-                noise = 0.0 if scheme == FLOAT else threshold_of(config).noise(verifications[block].outputs)
+                noise = 0.0 if scheme == FLOAT else noise_of(judge.threshold.judge(alone[block].measurements))
                 options[block][scheme] = Option(await self.cost.of_block(annotation, SCHEMES.get(scheme)), noise)
         return options
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Advice, Analysis
 from onnxfit.stages.errors import OutputsDiffer
+from onnxfit.stages.metrics.records import noise_of
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.verify.records import Verification
 
@@ -13,7 +14,8 @@ from ..config.jobs import Job
 from ..execution.tasks import Pending, compute
 from .blocks import Quantizer, Schemes
 from .device import Device
-from .graphs import Checked, Variant, checked, compared, ranges_of, threshold_of
+from .graphs import Checked, Variant, checked, ranges_of
+from .judging import Judge, compared
 from .load import Original
 from .results import DeviceTrial
 from .run import Run
@@ -41,6 +43,10 @@ class Trials:
         return self.job.config
 
     @property
+    def judge(self) -> Judge:
+        return Judge.of(self.fitted.original, self.config)
+
+    @property
     def device(self) -> Device:
         return Device(self.run, self.job, self.target, self.fitted.original)
 
@@ -54,15 +60,14 @@ class Trials:
         judged = await self.checked(schemes)
         analysis = await compute(judged.analysis(Advice(await compute(judged.information()), {})))
         verification = await compute(await self.compared(schemes))
-        if not verification.outputs:
+        if not verification.metrics:
             raise OutputsDiffer(f"the quantized model cannot be compared: {verification.reason}")
-        threshold = threshold_of(self.config)
-        noise = threshold.noise(verification.outputs)
+        noise = noise_of(verification.metrics)
         if noise > allowed_noise or not self.config.verify.enabled:
             return Trial(analysis, verification, DeviceTrial(skipped="it falls short on the CPU already"), noise)
         device = await self.device.measure(await self.quantizer.model_with(schemes), analysis.lint.errors > 0)
         if device.check:
-            noise = max(noise, threshold.noise(device.check.outputs)) if device.check.samples else math.inf
+            noise = max(noise, noise_of(device.check.metrics)) if device.check.samples else math.inf
         return Trial(analysis, verification, device, noise)
 
     async def noise_on_calibration_samples(self, schemes: Schemes) -> float:
@@ -70,11 +75,11 @@ class Trials:
         original = self.fitted.original
         on_calibration = Original(original.model, original.calibration or original.feeds)
         verification = await compute(await self.compared(schemes, on_calibration))
-        return threshold_of(self.config).noise(verification.outputs)
+        return noise_of(verification.metrics)
 
     async def compared(self, schemes: Schemes, original: Original | None = None) -> Pending[Verification]:
         model = await self.quantizer.model_with(schemes)
-        return compared(original or self.fitted.original, model, self.config, self.cpu_level, is_requantized=True)
+        return compared(original or self.fitted.original, model, self.config, self.cpu_level, True, self.judge)
 
     async def checked(self, schemes: Schemes) -> Checked:
         model = await self.quantizer.model_with(schemes)

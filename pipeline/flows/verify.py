@@ -11,10 +11,11 @@ from ..config.jobs import Job
 from ..execution.tasks import Pending, compute
 from ..report.records import Report
 from .device import Device
-from .graphs import compared, first_divergence
-from .load import Original, with_samples
+from .judging import compared, first_divergence
+from .load import Original
 from .results import DeviceTrial, Outcome
 from .run import Run
+from .samples import with_samples
 
 
 async def verify(run: Run, job: Job, other: str | None) -> Outcome:
@@ -22,7 +23,7 @@ async def verify(run: Run, job: Job, other: str | None) -> Outcome:
     if other is None and config.verify.on_device is False:
         raise BadInput("with one model there is only the device to compare with; name another, or leave it on")
     source = await run.open(job.model)
-    original = await with_samples(source.whole(job), job, run.outputs)
+    original = await with_samples(run, job, source.whole(job))
     if other is None:
         trial = await _on_device(run, job, original, original.model)
         verification = _verdict_of_the_device(trial, job)
@@ -54,8 +55,9 @@ async def _open_other(run: Run, job: Job, path: str) -> Pending[Model]:
 
 
 async def _on_cpu(original: Original, model: Pending[Model], job: Job) -> Verification:
-    verification = await compute(compared(original, model, job.config))
-    if verification.passed is False:
+    is_by_metric = job.config.verify.metric not in ("auto", "snr")
+    verification = await compute(compared(original, model, job.config, is_requantized=is_by_metric))
+    if verification.passed is False and not is_by_metric:
         return replace(verification, first_divergence=await compute(first_divergence(original, model, job.config)))
     return verification
 

@@ -10,7 +10,8 @@ from onnxfit.stages.verify.records import Verification
 from ..execution.tasks import Pending, compute
 from .bisection import culprit
 from .describing import effective_capabilities
-from .graphs import Variant, compared, first_divergence, optimized, resolved
+from .graphs import Variant, optimized, resolved
+from .judging import compared, first_divergence
 
 
 async def verify_variant(variant: Variant, config: Config) -> Verification | None:

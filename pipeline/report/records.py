@@ -72,8 +72,10 @@ class Blocks:
 class BlockPrecision:
     name: str
     scheme: str
-    snr_db: float | None
-    """What it costs: the model's lowest on the CPU, with only this block quantized. None for a float block."""
+    snr_db: float | None = None
+    """The model's lowest on the CPU, with only this block quantized. None for a float block, as is the next."""
+    noise: float | None = None
+    """What that loses by the metrics, as a share of what their limits allow."""
 
 
 @dataclass(frozen=True)

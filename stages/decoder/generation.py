@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import BadInput
+from ..metrics import classes
+from ..metrics.records import Measurement, Metric, Threshold
+from ..metrics.tally import Runs
+from ..model.constants import Array
 from ..model.records import Model
 from ..runtime import client
 from ..runtime.children import Refused
@@ -60,9 +64,10 @@ def generation(
     interface: Interface,
     prompts: Prompts,
     expected: Samples,
-    least_db: float | None,
+    metric: str | None,
+    threshold: Threshold,
 ) -> Generation:
-    """Float models must choose every token, but for ties. Quantized ones must reach `least_db` instead."""
+    """Float models must choose every token, but for ties. Quantized ones are judged by a `metric` instead."""
     theirs = [each["logits"] for each in stored(workspace, expected.samples)]
     first, chosen = prompts.tokens[: len(theirs)], [each.argmax(-1).tolist() for each in theirs]
     lengths, count = tuple(map(len, first)), sum(map(len, chosen))
@@ -78,12 +83,29 @@ def generation(
     old, new, rounding = np.concatenate(theirs), np.concatenate(ours), ROUNDING_DB.get(theirs[0].dtype.name, 60)
     behind = old.max(-1) - old[np.arange(count), new.argmax(-1)]
     same = int((behind <= np.abs(old.max(-1)) * 10 ** (-rounding / 20) / 10).sum())
-    least, reason = rounding if least_db is None else least_db, None
-    if snr_db < least:
-        reason = f"the logits reach {snr_db:.1f} dB, and should reach {least:g}"
-    elif same < count and least_db is None:
-        reason = f"{count - same} of {count} tokens are others"
-    return Generation(lengths, count, same, snr_db, reason)
+    if metric:
+        (figure,) = threshold.judge([_measured(metric, old, new, same, snr_db, len(first))])
+        reason = figure.reason and f"what they generate {figure.reason}"
+        return Generation(lengths, count, same, snr_db, reason, figure)
+    if snr_db < rounding:
+        return Generation(
+            lengths, count, same, snr_db, f"the logits reach {snr_db:.1f} dB, and should reach {rounding}"
+        )
+    return Generation(
+        lengths, count, same, snr_db, f"{count - same} of {count} tokens are others" if same < count else None
+    )
+
+
+def _measured(metric: str, old: Array, new: Array, same: int, snr_db: float, prompts: int) -> Measurement:
+    why, details = "the two models generate together", {"same decision": same / len(old)}
+    if metric == "snr":
+        return Measurement("worst sample", "logits", why, snr_db, prompts, details=details)
+    if metric == "text":
+        return Measurement("text", "logits", why, 1 - same / len(old), prompts, details=details)
+    temperature = classes.temperature_for(classes.logits_of(old, "logits"), "tokens")
+    tally = classes.Tokens(Metric("tokens", ("logits",), why, layout="logits", spread=temperature))
+    tally.add(Runs({}, {"logits": old}, {"logits": new}))
+    return Measurement("tokens", "logits", why, tally.value(), prompts, details=details)
 
 
 def next_tokens(

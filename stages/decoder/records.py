@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from ..metrics.records import Figure
 from ..model.records import Model
 from ..samples.records import Samples
 
@@ -56,3 +57,5 @@ class Generation:
     """Of the logits, for the worst prompt."""
     reason: str | None = None
     """Why that is not good enough, if it is not."""
+    metric: Figure | None = None
+    """What judges quantized models."""

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import msgspec
 
+from ..metrics.records import Measurement
 from ..model.records import Model
 
 Bounds = tuple[float, float]
@@ -48,6 +49,14 @@ class Transformed:
     """By block, the nodes that can be quantized."""
     new_bounds: dict[str, Bounds]
     """The ranges of the tensors that were not there to be calibrated."""
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """Of the model, with one block alone quantized."""
+
+    measurements: tuple[Measurement, ...]
+    snr_db: float | None
 
 
 @dataclass(frozen=True)

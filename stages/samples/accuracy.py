@@ -1,14 +1,14 @@
 """How close an output is to its reference, for where rounding is expected: on a device, or after quantizing."""
 
-import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..model.constants import Array
+from ..runtime.values import Sample
 from ..workspace import Workspace
 from .compare import leaves, pieces
-from .parts import quiet_part
 from .records import Accuracy, Samples
 from .running import stored
 
@@ -16,42 +16,38 @@ TINY = 1e-30
 """Added to each energy, so that equal outputs have a finite ratio."""
 SILENT = 1e-8
 """Of the energy of an output's loudest sample: 80 dB below it."""
-SCORES = "logit|prob|class"
 
 
-def accuracies(
-    workspace: Workspace, expected: Samples, actual: Samples, by_parts: bool = False
-) -> tuple[Accuracy, ...]:
+def accuracies(workspace: Workspace, expected: Samples, actual: Samples) -> tuple[Accuracy, ...]:
     """The worst of each figure over the samples, of which there may be fewer actual ones."""
-    found: dict[str, list[tuple[Accuracy, float]]] = {}
-    for before, after in zip(stored(workspace, expected.samples), stored(workspace, actual.samples), strict=False):
+    by_output: dict[str, list[tuple[Accuracy, float]]] = {}
+    for pair in zip(stored(workspace, expected.samples), stored(workspace, actual.samples), strict=False):
+        before, after = (dequantized(each, expected.zero_points) for each in pair)
         for name, value in before.items():
-            zero = expected.zero_points.get(name)
-            old, new = (
-                (value, after[name])
-                if zero is None
-                else (np.asarray(v, np.float32) - zero for v in (value, after[name]))
-            )
-            found.setdefault(name, []).append(whole := _measured(name, old, new))
-            if by_parts and not whole[0].fault and isinstance(old, np.ndarray) and (part := quiet_part(old)):
-                label, where = name + part[0], part[1]
-                found.setdefault(label, []).append(_measured(label, old[where], new[where]))
-    return tuple(_worst(name, each) for name, each in found.items())
+            by_output.setdefault(name, []).append(measured(name, value, after[name]))
+    return tuple(_worst(name, each) for name, each in by_output.items())
 
 
-def top1(workspace: Workspace, expected: Samples, actual: Samples, ends_in_classifier: bool) -> float | None:
-    """The share of the samples for which a classifier names the same class. None for any other model."""
-    same: list[bool] = []
-    for before, after in zip(stored(workspace, expected.samples), stored(workspace, actual.samples), strict=False):
-        rows = (name for name, value in before.items() if _is_scores(value) and value.shape == after[name].shape)
-        if name := next((name for name in rows if ends_in_classifier or re.search(SCORES, name.lower())), None):
-            same += (before[name].argmax(1) == after[name].argmax(1)).ravel().tolist()
-    return float(np.mean(same)) if same else None
+def dequantized(outputs: Sample, zero_points: Mapping[str, float]) -> Sample:
+    """A quantizer's integers stand for floats, so one step off is noise and no wrong answer."""
+    return outputs | {
+        name: np.asarray(np.asarray(outputs[name], np.float32) - zero) for name, zero in zero_points.items()
+    }
 
 
-def _is_scores(value: Any) -> bool:
-    is_floats = isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.ndim > 1
-    return is_floats and value.shape[1] > 1 and set(value.shape[2:]) <= {1}
+def is_float(value: Any) -> bool:
+    return any(array.dtype.kind == "f" for _, array in leaves(value))
+
+
+def fault_of(expected: Any, actual: Any) -> str | None:
+    """What is wrong whatever the figures."""
+    left, right = ([array for _, array in leaves(side)] for side in (expected, actual))
+    wanted, shapes = ([list(each.shape) for each in side] for side in (left, right))
+    if shapes != wanted:
+        return f"has shape {', '.join(map(str, shapes))}, not {', '.join(map(str, wanted))}"
+    pairs = [(a, b) for a, b in zip(left, right, strict=True) if a.dtype.kind == b.dtype.kind == "f"]
+    lost = sum(np.count_nonzero(np.isfinite(a) & ~np.isfinite(b)) for a, b in pairs)
+    return f"has {lost:,} values that are NaN or infinite, and should not be" if lost else None
 
 
 def _worst(name: str, found: list[tuple[Accuracy, float]]) -> Accuracy:
@@ -67,15 +63,16 @@ def _worst(name: str, found: list[tuple[Accuracy, float]]) -> Accuracy:
 
 
 def accuracy(name: str, expected: Any, actual: Any) -> Accuracy:
-    return _measured(name, expected, actual)[0]
+    return measured(name, expected, actual)[0]
 
 
 @np.errstate(all="ignore")
-def _measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
+def measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
     """With the energy of the louder side."""
     left, right = ([array for _, array in leaves(side)] for side in (expected, actual))
-    if (shapes := [list(each.shape) for each in right]) != (wanted := [list(each.shape) for each in left]):
-        return Accuracy(name, fault=f"has shape {', '.join(map(str, shapes))}, not {', '.join(map(str, wanted))}"), 0
+    fault = fault_of(expected, actual)
+    if [each.shape for each in left] != [each.shape for each in right]:
+        return Accuracy(name, fault=fault), 0
     if not sum(each.size for each in left):
         return Accuracy(name), 0
     a, b = (side[0].ravel() if len(side) == 1 else np.concatenate([e.ravel() for e in side]) for side in (left, right))
@@ -83,8 +80,6 @@ def _measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
         return Accuracy(name, agreement=float(np.mean(a == b))), 0
     signal, own, shared, error = np.sum(list(map(_energies, pieces(a), pieces(b))), axis=0)
     cosine = shared / np.sqrt(signal * own) if signal and own else float(signal == own)
-    lost = np.count_nonzero(np.isfinite(a) & ~np.isfinite(b))
-    fault = f"has {lost:,} values that are NaN or infinite, and should not be" if lost else None
     snr = 10 * np.log10(((signal + TINY) if signal or error else 1) / (error + TINY))  # Zeros can be equal too.
     return Accuracy(name, round(float(snr), 2), round(float(cosine), 8), fault=fault), max(signal, own)
 

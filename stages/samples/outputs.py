@@ -9,8 +9,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxfit.cache.blobs import Blob
-
 from ..model import graphs
 from ..model.constants import Array, constant, scalar
 from ..model.draft import Draft
@@ -22,7 +20,6 @@ from ..runtime.children import Refused
 from ..runtime.client import readable
 from ..runtime.values import encode
 from ..workspace import Workspace
-from .entries import from_there_on
 from .noise import why_random
 from .records import Noise, Samples
 from .running import running, stored
@@ -37,38 +34,24 @@ BEYOND_RUNTIME = re.compile(
 )
 
 
-def outputs(
-    workspace: Workspace,
-    model: Model,
-    feeds: Samples,
-    level: str,
-    is_reference: bool = True,
-    known: tuple[Blob, ...] = (),
-) -> Samples:
-    """Only of a reference need it be known how exactly it can be matched. `known` is a block's `entries`."""
-    opened = graphs.to_ir(workspace, proto := graphs.read_proto(workspace, model.graph))
-    if known:
-        proto = from_there_on(opened, set(next(stored(workspace, known))))
-    found = _results(workspace, proto, replace(feeds, error=feeds.error or why_random(opened)), level, None, known)
+def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str, is_reference: bool = True) -> Samples:
+    """Only of a reference need it be known how exactly it can be matched."""
+    proto = graphs.read_proto(workspace, model.graph)
+    opened = graphs.to_ir(workspace, proto)
+    found = _results(workspace, proto, replace(feeds, error=feeds.error or why_random(opened)), level, None)
     is_quantized = is_reference and level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
     moved = noise(workspace, model, feeds, found) if is_quantized and not found.error else {}
     found = replace(found, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
     return replace(found, is_quantized=is_quantized, zero_points=_zero_points(opened.graph))
 
 
-def device_outputs(workspace: Workspace, model: Model, feeds: Samples, count: int, provider: Installation) -> Samples:
-    """For the first `count` samples, in a session such as an application would open."""
-    first = replace(feeds, samples=feeds.samples[:count])
-    return _results(workspace, graphs.read_proto(workspace, model.graph), first, "all", provider)
+def device_outputs(workspace: Workspace, model: Model, feeds: Samples, provider: Installation) -> Samples:
+    """In a session such as an application would open."""
+    return _results(workspace, graphs.read_proto(workspace, model.graph), feeds, "all", provider)
 
 
 def _results(
-    workspace: Workspace,
-    proto: onnx.ModelProto,
-    feeds: Samples,
-    level: str,
-    on: Installation | None,
-    known: tuple[Blob, ...] = (),
+    workspace: Workspace, proto: onnx.ModelProto, feeds: Samples, level: str, on: Installation | None
 ) -> Samples:
     def failed(message: str, opens: bool) -> Samples:
         blames_model = not BEYOND_RUNTIME.search(message)
@@ -77,8 +60,6 @@ def _results(
 
     found, blobs = Samples(error=feeds.error, is_seeded=feeds.is_seeded), []
     given = stored(workspace, () if feeds.error else feeds.samples)
-    if known:
-        given = (feed | more for feed, more in zip(given, stored(workspace, known), strict=False))
     try:  # With nothing to feed, it still shows whether the model opens.
         with running(workspace, proto, given, level, on) as (backend, results):
             found = replace(found, backend=backend)

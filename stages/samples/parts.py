@@ -10,8 +10,8 @@ FEWEST = 4
 """With fewer values in a slice, a gap may be chance."""
 
 
-def quiet_part(values: Array) -> tuple[str, tuple[slice, ...]] | None:
-    """The run of slices at one end of an axis that all the others dwarf, with how Python would write it.
+def quiet_part(values: Array) -> tuple[int, range] | None:
+    """An axis, and the run of slices at one end of it that all the others dwarf.
 
     Probabilities are spared, of which all but a few are meant to be small.
     """
@@ -29,4 +29,4 @@ def quiet_part(values: Array) -> tuple[str, tuple[slice, ...]] | None:
     if not gaps:
         return None
     _, axis, start, stop = max(gaps)
-    return f"[{':, ' * axis}{start}:{stop}]", (*[slice(None)] * axis, slice(start, stop))
+    return axis, range(start, stop)

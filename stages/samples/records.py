@@ -1,6 +1,10 @@
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from onnxfit.cache.blobs import Blob
+
+from ..model.records import File
 
 
 @dataclass(frozen=True)
@@ -39,15 +43,53 @@ class Samples:
     """The inputs were made up."""
     backend: str = "cpu"
     """Of outputs: what gave them. On a provider that is `hardware` or `simulator`, or `cpu` if it took no node."""
+    names: tuple[str, ...] = ()
+    """Of the user's inputs: where each is in the data."""
+    labels: tuple[tuple[float, ...], ...] = ()
+    """Of the user's inputs, if they have any: for each sample, those of its rows or its places."""
+    classes: int = 0
+    """If the labels were names that are numbered in their order: how many there are."""
+
+    def picked(self, places: Sequence[int]) -> "Samples":
+        return replace(
+            self,
+            samples=tuple(self.samples[place] for place in places),
+            names=tuple(self.names[place] for place in places if self.names),
+            labels=tuple(self.labels[place] for place in places if self.labels),
+        )
+
+
+DataKind = Literal["arrays", "images", "audio", "text", "tables"]
 
 
 @dataclass(frozen=True)
-class ImageSettings:
-    """What the user says of images. It wins over a preprocessor_config.json."""
+class DataFile:
+    file: File
+    suffix: str
+    name: str = ""
+    """Its path within the data's folder. Empty for a file that was named by itself."""
+    label: str | None = None
+    """The folder of its class."""
 
+
+@dataclass(frozen=True)
+class DataSettings:
+    """The keys below `data`, with the files that they name or that lie beside the model."""
+
+    limit: int = 100
+    all_files: int = 0
+    """How many the folder has, if only some are given."""
+    columns: tuple[str, ...] = ()
+    labels: str | None = None
+    folders: tuple[str, ...] = ()
+    """One for each class."""
+    tokenizer: File | None = None
+    preprocessor: File | None = None
+    model_config: File | None = None
     resize: int | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
+    sample_rate: int | None = None
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def role_of(value: ir.Value, model: ir.Model) -> Role:
         kind = "index"
     elif places & NONZERO_INPUTS:
         kind = "nonzero"
-    elif ("Where", 0) in places or any(_becomes_bias(node) for node, _ in uses):
+    elif places & {("Where", 0), ("Attention", 3)} or any(_becomes_bias(node) for node, _ in uses):
         kind = "mask"
     return Role(kind, limits, _channels(value))
 

@@ -1,35 +1,9 @@
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxfit.cache.blobs import Blob
 
+from ..metrics.records import Figure
 from ..samples.records import Accuracy
-
-LOST = 1e10
-
-
-@dataclass(frozen=True)
-class Threshold:
-    """The least accuracy that a quantized model, or any model on a device, must have."""
-
-    snr_db: float
-    agreement: float
-    by_parts: bool = False
-    """An output's quiet part must meet it too. One scale for a whole tensor can wipe that out."""
-
-    def noise(self, outputs: Sequence[Accuracy]) -> float:
-        """The worst error's energy, as a share of what is allowed."""
-        shares = [LOST if each.fault else 0 for each in outputs]
-        shares += [10 ** min((self.snr_db - each.snr_db) / 10, 10) for each in outputs if each.snr_db is not None]
-        allowed = max(1 - self.agreement, 1 / LOST)
-        return max([0.0, *shares, *((1 - each.agreement) / allowed for each in outputs if each.agreement is not None)])
-
-    def shortfall(self, found: Accuracy) -> str | None:
-        if found.snr_db is not None and found.snr_db < self.snr_db:
-            return found.fault or f"reaches {found.snr_db:.1f} dB, and verify.min_snr_db is {self.snr_db:g}"
-        if found.agreement is not None and found.agreement < self.agreement:
-            return f"has {found.agreement:.1%} of its values right, and verify.min_agreement is {self.agreement:g}"
-        return found.fault
 
 
 @dataclass(frozen=True)
@@ -47,6 +21,8 @@ class DeviceCheck:
     reason: str | None = None
     first_divergence: str | None = None
     """The name of the first node that goes wrong there."""
+    metrics: tuple[Figure, ...] = ()
+    """They decide whether it passed."""
 
     @property
     def place(self) -> str:
@@ -82,7 +58,8 @@ class Verification:
     device_skipped: str | None = None
     """Why the device was not tried, if it was not."""
     snr_db: float | None = None
-    """For a quantized model, which is held to verify.min_snr_db: the lowest on the CPU."""
+    """For a model that its `metrics` judge, as a quantized one: the lowest of its `outputs`."""
+    metrics: tuple[Figure, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,16 @@
 import itertools
 from dataclasses import replace
 
+from ..errors import BadInput
+from ..metrics.measure import measure
+from ..metrics.records import Figure, Metric, Threshold, worst
+from ..model.records import File
 from ..samples.accuracy import accuracies
 from ..samples.compare import NO_NOISE, Difference, Tolerance, difference
 from ..samples.records import Accuracy, Samples
 from ..samples.running import stored
 from ..workspace import Workspace
-from .records import DeviceCheck, Threshold, Verification
+from .records import DeviceCheck, Verification
 
 TOGETHER = 4
 """So many samples are compared at once. Their values set the scale of the tolerance, and share its allowances."""
@@ -22,40 +26,68 @@ def verify(
     actual: Samples,
     atol: float | None,
     rtol: float | None,
-    threshold: Threshold | None = None,
+    feeds: Samples,
+    metrics: tuple[Metric, ...],
+    threshold: Threshold,
+    code: File | None = None,
     is_requantized: bool = False,
 ) -> Verification:
-    """A model that was quantized anew cannot meet a tolerance, and is held to `threshold` instead.
+    """A model that was quantized anew cannot meet a tolerance, and is judged by the `metrics` instead.
 
     One that came quantized is held to both, since its tolerance can be as wide as its values.
     """
-    found = _verified(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
-    figures = accuracies(workspace, expected, actual, bool(threshold and threshold.by_parts)) if found.trials else ()
-    if threshold and figures and found.passed is not None and (is_requantized or expected.is_quantized):
-        faults = _faults(figures, threshold)
-        if not (found.passed or is_requantized):
-            faults.append(str(found.reason))
-        found = replace(found, passed=not faults, reason=next(iter(faults), None), snr_db=_lowest(figures))
-    return replace(found, inputs="seeded" if expected.is_seeded else "data", outputs=figures)
+    result = _verified(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
+    outputs = accuracies(workspace, expected, actual) if result.trials else ()
+    result = replace(result, inputs="seeded" if expected.is_seeded else "data", outputs=outputs)
+    is_requantized = is_requantized or (actual.is_quantized and not expected.is_quantized)
+    if not outputs or result.passed is None or not (is_requantized or expected.is_quantized):
+        return result
+    figures = threshold.judge(measure(workspace, metrics, feeds, expected, stored(workspace, actual.samples), code))
+    if threshold.max_drop is not None and not any(each.task or each.fault for each in figures):
+        raise BadInput("verify.max_drop needs labels that fit the model's classes or scores, or a language model")
+    reason = _shortfall(figures) or (None if is_requantized else result.reason)
+    outputs = _with_parts(outputs, figures)
+    return replace(result, passed=not reason, reason=reason, outputs=outputs, snr_db=_lowest(outputs), metrics=figures)
 
 
 def verify_device(
-    workspace: Workspace, expected: Samples, actual: Samples, target: str, threshold: Threshold
+    workspace: Workspace,
+    expected: Samples,
+    actual: Samples,
+    target: str,
+    feeds: Samples,
+    metrics: tuple[Metric, ...],
+    threshold: Threshold,
+    code: File | None = None,
 ) -> DeviceCheck:
     backend = actual.backend if actual.opens else None
     if actual.error:
         return DeviceCheck(False, target, backend, reason=actual.error)
-    figures = accuracies(workspace, expected, actual, threshold.by_parts)
-    faults, count = _faults(figures, threshold), len(actual.samples)
-    return DeviceCheck(not faults, target, backend, count, _lowest(figures), figures, next(iter(faults), None))
+    figures = threshold.judge(measure(workspace, metrics, feeds, expected, stored(workspace, actual.samples), code))
+    outputs = _with_parts(accuracies(workspace, expected, actual), figures)
+    reason = _shortfall(figures)
+    return DeviceCheck(
+        not reason, target, backend, len(actual.samples), _lowest(outputs), outputs, reason, metrics=figures
+    )
 
 
-def _lowest(figures: tuple[Accuracy, ...]) -> float | None:
-    return min((each.snr_db for each in figures if each.snr_db is not None), default=None)
+def _with_parts(outputs: tuple[Accuracy, ...], figures: tuple[Figure, ...]) -> tuple[Accuracy, ...]:
+    """The columns that are judged apart are listed like outputs."""
+    names = {each.name for each in outputs}
+    parts = (each for each in figures if each.name == "snr" and each.output not in names)
+    return (*outputs, *(Accuracy(each.output, each.value, fault=each.fault) for each in parts))
 
 
-def _faults(figures: tuple[Accuracy, ...], threshold: Threshold) -> list[str]:
-    return [f"output {each.name!r} {why}" for each in figures if (why := threshold.shortfall(each))]
+def _lowest(outputs: tuple[Accuracy, ...]) -> float | None:
+    return min((each.snr_db for each in outputs if each.snr_db is not None), default=None)
+
+
+def _shortfall(figures: tuple[Figure, ...]) -> str | None:
+    figure = worst(figures)
+    if figure is None or figure.passed:
+        return None
+    where = f" ({figure.worst_sample} is the worst of {figure.samples})" if figure.worst_sample else ""
+    return f"output {figure.output!r} {figure.reason}{where}"
 
 
 def _verified(workspace: Workspace, expected: Samples, actual: Samples, tolerance: Tolerance) -> Verification:

@@ -4,13 +4,12 @@ Some tensors, spread over the nodes under suspicion, are made outputs and compar
 narrows the suspects to what lies between it and those before it that are right. Three rounds cover 30,000 nodes.
 """
 
-import io
 import math
-import zipfile
 
 import numpy as np
 import onnx_ir as ir
 
+from ..metrics.records import Threshold
 from ..model import graphs, save, wire
 from ..model.constants import Array
 from ..model.mend import name_nodes
@@ -25,10 +24,11 @@ from ..runtime import client
 from ..runtime.children import Refused
 from ..runtime.values import Sample
 from ..samples.accuracy import accuracy
+from ..samples.npz import npz_of
 from ..samples.records import Samples
 from ..samples.running import running, stored
 from ..workspace import Workspace
-from .records import Threshold, WrongNode
+from .records import WrongNode
 
 WATCHED = 32
 MASKED = -1e4
@@ -54,12 +54,19 @@ def wrong_node(
     for feed, before, after in zip(
         *(stored(workspace, each.samples) for each in (feeds, expected, actual)), strict=False
     ):
-        if outputs := [
-            v for v in opened.graph.outputs if threshold.shortfall(accuracy("", before[v.name], after[v.name]))
-        ]:
+        outputs = [each for each in opened.graph.outputs if _is_wrong(before[each.name], after[each.name], threshold)]
+        if outputs:
             node = _search(workspace, opened, feed, outputs[0], threshold, provider)
             return _extracted(workspace, opened, feed, node)
     return None
+
+
+def _is_wrong(expected: Array, actual: Array, threshold: Threshold) -> bool:
+    """By the plain SNR, since a tensor inside a model has no task."""
+    figures = accuracy("", expected, actual)
+    is_noisy = figures.snr_db is not None and figures.snr_db < threshold.snr_db
+    disagrees = figures.agreement is not None and figures.agreement < threshold.agreement
+    return bool(figures.fault) or is_noisy or disagrees
 
 
 def _search(
@@ -85,7 +92,7 @@ def _search(
             return ()
         for value in watched:
             before, after = (_in_steps(value, each[str(value.name)]) for each in (on_cpu, on_device))
-            if threshold.shortfall(accuracy("", *_unmasked(before, after))):
+            if _is_wrong(*_unmasked(before, after), threshold):
                 wrong = value
                 break
             right.update([value], (each for node in upstream([value], right) for each in node.outputs))
@@ -123,9 +130,6 @@ def _extracted(workspace: Workspace, model: ir.Model, feed: Sample, nodes: tuple
     inputs = [v for v in read if any(x.is_graph_input() for x in (v, *(x for n in upstream([v]) for x in reads(n))))]
     given = _values(workspace, model, inputs, feed, None) if inputs else {}
     alone = graphs.store_proto(workspace, graphs.part(model, outputs, inputs))
-    with zipfile.ZipFile(arrays := io.BytesIO(), "w") as archive:  # `np.savez` would take some names for its arguments.
-        for name, value in given.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.save(member, np.asarray(value)[None])
+    arrays = npz_of({name: np.asarray(value)[None] for name, value in given.items()})
     file = workspace.blobs.put_chunks(wire.chunks(save.inline(workspace.blobs, alone)))
-    return WrongNode(core.name or str(outputs[0].name), core.op_type, file, workspace.blobs.put(arrays.getvalue()))
+    return WrongNode(core.name or str(outputs[0].name), core.op_type, file, workspace.blobs.put(arrays))

@@ -23,7 +23,7 @@ def test_a_build_reports_what_an_independent_run_finds():
     assert device["snr_db"] == pytest.approx(on_npu("model.onnx", "out.onnx", "data.npz")[2], abs=0.1)
     assert output["name"] == "y" and 0.9999 < output["cosine"] < 1 and found["outputs"][0]["snr_db"] > 120
     headline = console(*words).stdout.splitlines()[0]
-    assert f"no fallback; outputs match on the CPU; {device['snr_db']:.1f} dB on the simulator" in headline
+    assert f"no fallback; outputs match on the CPU; {device['metrics'][0]['value']:.1f} dB on the simulator" in headline
 
     result = onnxfit(*words[:-1], "strict.onnx", "verify.min_snr_db=90")
     assert result.status == 1 and "verify.min_snr_db is 90" in result.job["error"] and not Path("strict.onnx").exists()

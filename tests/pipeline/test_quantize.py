@@ -125,7 +125,7 @@ def test_scores_beside_boxes_are_judged_apart():
     words = ["build", CASES / "quantize_boxes_and_scores_in_one_output.onnxtxt", *CPU_ONLY]
     narrow = onnxfit(*words, "quantize=w8a8")
     whole, scores = narrow.job["verification"]["outputs"]
-    assert narrow.status == 1 and whole["snr_db"] > 25 and (scores["name"], scores["snr_db"]) == ("y[:, 4:6]", 0)
+    assert narrow.status == 1 and whole["snr_db"] > 25 and scores["name"] == "y[:, 4:6]" and scores["snr_db"] <= 0
     assert set(schemes(onnxfit(*words, "quantize=auto").job).values()) == {"w8a16"}
 
 
@@ -265,7 +265,7 @@ def test_a_stream_with_a_few_huge_values_stays_float_and_a_tied_head_is_quantize
     model = weighted(parse(text, 23), {"table": (300, 256), "up": (256, 256), "g": (256,)})
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(256, dtype=np.float32)[0] * 20_000, "channel"))
     ids = np.random.default_rng(0).integers(300, size=(8, 1, 64))
-    np.savez("data.npz", ids=ids, loud=np.tile(np.eye(64, 1, dtype=np.float32), (8, 1, 1, 1)))
+    np.savez("data.npz", ids=ids, loud=np.eye(64, 1) * np.linspace(0.9, 1, 8).reshape(8, 1, 1, 1))
     job = onnxfit("build", saved(model), "ep=qnn", "quantize=w8a16", "--data", "data.npz", "-o", "out.onnx").job
     assert job["exit_code"] == 0 and job["analysis"][0]["partitions"] == 1 and job["quantization"]["snr_db"] > 30
     assert job["quantization"]["left_float"] == {"Mul": 1, "Add": 2, "RMSNormalization": 2}

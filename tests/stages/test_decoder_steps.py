@@ -11,6 +11,7 @@ from onnxfit.stages.decoder.interface import interface
 from onnxfit.stages.decoder.prompts import prompts
 from onnxfit.stages.decoder.step import step
 from onnxfit.stages.errors import BadInput
+from onnxfit.stages.metrics.records import Threshold
 from onnxfit.stages.samples.records import Samples
 
 LENGTH, PREFILL = 24, 4
@@ -43,7 +44,8 @@ def test_the_two_steps_generate_what_the_original_does(workspace, make):
     model, names = opened(workspace, make())
     given = prompts(workspace, names, Samples(), PREFILL, LENGTH, seed=0)
     prefill, decode = (step(workspace, model, names, tokens, LENGTH) for tokens in (PREFILL, 1))
-    result = generation(workspace, prefill, decode, names, given, greedy(workspace, model, names, given), None)
+    expected = greedy(workspace, model, names, given)
+    result = generation(workspace, prefill, decode, names, given, expected, None, Threshold(20, 0.99))
     assert result.reason is None and result.same == result.tokens > 0 and result.snr_db > 80
 
 

@@ -1,8 +1,9 @@
 """A run from a block on gives what a whole run does."""
 
-import numpy as np
 from models import stored
 
+from onnxfit.stages.metrics.records import Metric
+from onnxfit.stages.quantize.sensitivity import sensitivity
 from onnxfit.stages.samples import running
 from onnxfit.stages.samples.entries import entries
 from onnxfit.stages.samples.inputs import inputs
@@ -24,8 +25,10 @@ def test_only_whole_float_results_of_earlier_nodes_are_kept_and_the_rest_is_comp
         "last": [{"c", "d"}] * 2,
     }
     whole = outputs(workspace, changed, feeds, "disable", is_reference=False)
-    assert whole.samples and outputs(workspace, changed, feeds, "disable", False, found["second"]) == whole
+    metrics = (Metric("worst sample", ("y",), ""),)
 
-    # What comes before is not run: the change there is not seen through `c`.
-    late = outputs(workspace, changed, feeds, "disable", False, found["last"])
-    assert not np.allclose(*(next(running.stored(workspace, each.samples))["y"] for each in (late, whole)))
+    def snr_db_from(block):
+        return sensitivity(workspace, changed, feeds, found[block], whole, metrics, None).snr_db
+
+    # What comes before the last block is not run: the change there is not seen through `c`.
+    assert snr_db_from("second") > 250 and snr_db_from("last") < 40

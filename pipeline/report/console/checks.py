@@ -1,5 +1,8 @@
 """What was shown of the outputs: on the CPU, and on the device or its simulator. Neither speaks for the other."""
 
+from collections.abc import Sequence
+
+from onnxfit.stages.metrics.records import SCALES, Figure, TaskFigure, worst
 from onnxfit.stages.samples.records import Accuracy
 from onnxfit.stages.verify.records import DeviceCheck, Verification
 
@@ -18,8 +21,8 @@ def brief(found: Verification | None) -> str:
     if found is None:
         return "outputs not compared"
     cpu = {True: "outputs match on the CPU", False: "outputs differ on the CPU", None: "outputs not compared"}
-    if found.snr_db is not None:
-        cpu = dict.fromkeys(cpu, f"{decibels(found.snr_db)} on the CPU")
+    if found.metrics:
+        cpu = dict.fromkeys(cpu, f"{worst_figure(found.metrics)} on the CPU")
     if found.device is None:
         return f"{cpu[found.passed]}; not tried on the device"
     where = "the simulator" if found.device.backend == "simulator" else "the device"
@@ -27,10 +30,20 @@ def brief(found: Verification | None) -> str:
 
 
 def figure(device: DeviceCheck) -> str:
-    agreement = min((each.agreement for each in device.outputs if each.agreement is not None), default=None)
-    figures = [decibels(device.snr_db)] * (device.snr_db is not None)
-    figures += [] if agreement is None else ["equal integers" if agreement == 1 else f"{agreement:.1%} agreement"]
-    return " and ".join(figures) or ("right" if device.passed else "failed")
+    return worst_figure(device.metrics) or ("right" if device.passed else "failed")
+
+
+def worst_figure(metrics: Sequence[Figure]) -> str:
+    """That of the floats, and that of the other outputs."""
+    measured = [each for each in metrics if each.value is not None]
+    groups = ([each for each in measured if (each.kind == "agreement") == wanted] for wanted in (False, True))
+    return " and ".join(_value(each) for each in map(worst, groups) if each)
+
+
+def _value(metric: Figure) -> str:
+    if metric.kind == "agreement" and metric.value == 1:
+        return "equal integers"
+    return decibels(metric.value) if SCALES[metric.kind].grows == "in decibels" else metric.words
 
 
 def lines(found: Verification) -> dict[str, Piece]:
@@ -38,18 +51,34 @@ def lines(found: Verification) -> dict[str, Piece]:
     if found.trials or not found.device:
         said["outputs"] = _on_cpu(found)
     if device := found.device:
-        ran = f"{figure(device)} at worst, for {samples(found, device.samples)}." if device.samples else ""
+        ran = f"{figure(device)}, for {samples(found, device.samples)}." if device.samples else ""
         first = f" The first node to go wrong is {device.first_divergence}." if device.first_divergence else ""
         wrong = f"Wrong on {device.place}: {device.reason}.{first}"
         said["device"] = (f"On {device.place}: {ran}", "green") if device.passed else (wrong, "bold red")
     elif found.device_skipped:
         said["device"] = f"Not tried on the device: {found.device_skipped}.", "yellow"
+    if metric := worst(found.metrics or (device.metrics if device else ())):
+        said["metric"] = f"{metric.name} for {metric.output}, since {metric.why}. {_particulars(metric)}", ""
+    if tasks := [each.task for each in found.metrics if each.task]:
+        said["task"] = " ".join(map(task_figure, tasks)), ""
     return said
+
+
+def _particulars(metric: Figure) -> str:
+    shares = "".join(f"; {name}: {share:.1%}" for name, share in metric.details.items() if name != "cosine")
+    cosine = f"; cosine: {metric.details['cosine']:.5f}" if "cosine" in metric.details else ""
+    unit = " dB" if SCALES[metric.kind].grows == "in decibels" else ""
+    return f"The limit is {metric.limit:g}{unit}{cosine}{shares}."
+
+
+def task_figure(task: TaskFigure) -> str:
+    basis = count(task.count, "token" if task.name == "perplexity" else "label")
+    return f"On the CPU its {task.name} goes from {task.before:.1f} to {task.after:.1f}, on {basis}."
 
 
 def figures(of: Accuracy) -> str:
     if of.snr_db is not None:
-        return f"{decibels(of.snr_db)}, cosine {of.cosine:.6f}"
+        return decibels(of.snr_db) + ("" if of.cosine is None else f", cosine {of.cosine:.6f}")
     if of.agreement is not None:
         return "equal" if of.agreement == 1 else f"{of.agreement:.2%} agreement"
     return of.fault or "empty"
@@ -60,13 +89,21 @@ def outputs(say: Printer, found: Verification) -> None:
     if rows := [[each.name, place, figures(each)] for place, own in places.items() for each in own]:
         say()
         say.show(table(["output", "on", "at worst"], rows))
+    judged = {"the CPU": found.metrics, **({found.device.place: found.device.metrics} if found.device else {})}
+    if rows := [
+        [each.output, place, each.name, each.why, _value(each), _particulars(each), each.worst_sample or "–"]
+        for place, metrics in judged.items()
+        for each in metrics
+    ]:
+        say()
+        say.show(table(["output", "on", "metric", "since", "figure", "", "worst"], rows))
 
 
 def _on_cpu(found: Verification) -> Piece:
     if found.passed is None:
         return f"Unverified: {found.reason}", "yellow"
-    if found.passed and found.snr_db is not None:
-        return f"On the CPU: {decibels(found.snr_db)} at worst, for {samples(found, found.trials)}.", "green"
+    if found.passed and found.metrics:
+        return f"On the CPU: {worst_figure(found.metrics)}, for {samples(found, found.trials)}.", "green"
     if found.passed:
         largest = f"the largest difference is {found.max_abs_diff:.2g}"
         return f"The outputs match on the CPU for {samples(found, found.trials)}; {largest}.", "green"

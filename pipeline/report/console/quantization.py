@@ -20,8 +20,6 @@ def lines(result: Quantization, size: int) -> dict[str, str]:
         text["left float"] = f"{_listed(result.left_float)}, {not_taken}, or whose values 16 bits cannot hold"
     if result.widened:
         text["more bits"] = f"{_listed(result.widened)}, {not_taken}"
-    if result.top1_agreement is not None:
-        text["top-1"] = f"On the CPU it agrees with the float model on {result.top1_agreement:.1%} of held-out samples"
     if result.provider_options:
         options = ", ".join(f"{name}={value}" for name, value in result.provider_options.items())
         text["options"] = f"The application must give the provider {options}"
@@ -33,6 +31,12 @@ def _listed(nodes_by_type: dict[str, int]) -> str:
 
 
 def blocks(say: Printer, found: Quantization) -> None:
-    rows: list[list[Cell]] = [[each.name, each.scheme, decibels(each.snr_db)] for each in found.blocks]
+    rows: list[list[Cell]] = [
+        [each.name, each.scheme, share(each.noise), decibels(each.snr_db)] for each in found.blocks
+    ]
     say()
-    say.show(table(["block", "scheme", "with it alone quantized"], rows))
+    say.show(table(["block", "scheme", "share of the allowed error", "SNR with it alone quantized"], rows))
+
+
+def share(noise: float | None) -> str:
+    return "–" if noise is None else f"{noise:.1%}" if noise < 0.1 else f"{noise:,.0%}"

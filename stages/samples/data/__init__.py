@@ -1,1 +1,1 @@
-"""The user's own inputs: arrays, images or text. Each reader yields one sample at a time."""
+"""The user's own inputs: arrays, images, audio, text, tables, or their own loader. Each reader yields examples."""

@@ -2,131 +2,123 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
-import msgspec
 import numpy as np
 import onnx_ir as ir
 
 from ...errors import BadInput, one_line
 from ...model.constants import Array
-from ...model.reading import required_inputs
 from ...model.records import File
-from ...runtime.values import Sample
-from ..records import ImageSettings
+from ..records import DataFile, DataSettings
 from ..running import numpy_type
-from .shapes import batches, fixed_sizes, shown
+from . import geometry, processors
+from .processors import Processor
+from .reading import Example, Reading, example_of, fixed_sizes, shown
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MAX_PIXELS = 100_000_000
-Size = int | list[int] | dict[str, int | None] | None
+MAX_ASPECT_RATIO = 200
 
 
-class Preprocessor(msgspec.Struct):
-    """The part of a preprocessor_config.json that counts here. The defaults are for ImageNet."""
-
-    size: Size = None
-    crop_size: Size = None
-    do_center_crop: bool | None = False
-    crop_pct: float | None = None
-    resample: int = 2
-    do_rescale: bool = True
-    rescale_factor: float = 1 / 255
-    do_normalize: bool = True
-    image_mean: float | list[float] = msgspec.field(default_factory=lambda: [0.485, 0.456, 0.406])
-    image_std: float | list[float] = msgspec.field(default_factory=lambda: [0.229, 0.224, 0.225])
-
-
-def samples(
-    files: Sequence[File], graph: ir.Graph, config: File | None, given: ImageSettings, notes: list[str]
-) -> Iterator[Sample]:
-    (value, *others), how = required_inputs(graph) or [ir.val("")], _read(config)
-    if others or len(sizes := fixed_sizes(value)) not in (3, 4) or value.dtype is None:
-        odd = next(
-            (each for each in required_inputs(graph) if len(fixed_sizes(each)) not in (3, 4)), [value, *others][-1]
-        )
-        raise BadInput(f"images give a model's only input, of rank 3 or 4; its input {odd.name!r} needs an .npz file")
+def examples(files: Sequence[DataFile], reading: Reading) -> Iterator[Example]:
+    settings = reading.settings
+    value, masks = _inputs(reading)
+    sizes = fixed_sizes(value)
     is_last = sizes[-1] in (1, 3) and sizes[-3] not in (1, 3)
     channels, height, width = (sizes[-1], *sizes[-3:-1]) if is_last else sizes[-3:]
-    if channels not in (None, 1, 3) or not (value.dtype.is_floating_point() or value.dtype == ir.DataType.UINT8):
+    if channels not in (None, 1, 3) or not value.dtype or not (value.dtype.is_floating_point() or _is_bytes(value)):
         raise BadInput(
             f"the input {value.name!r} is {shown(value)}, and an image is 1 or 3 channels of floats or bytes"
         )
-    own = _pair(how.crop_size if how.do_center_crop else None) or _pair(how.size) or (224, 224)
-    size = (height or own[0], width or own[1])
-    given = replace(given, resize=given.resize or _shorter_side(how, size))
-    mean, std = _statistics(how, given, channels or 3)
-    if not (config or given.mean or given.std) and value.dtype != ir.DataType.UINT8:
-        notes.append("Images are normalized as for ImageNet; data.preprocessor, data.mean and data.std change that.")
-    for batch in batches(files, (sizes[0] or 1) if len(sizes) == 4 else 1):
-        pixels = np.stack([_pixels(file, size, channels or 3, given.resize, how.resample) for file in batch])
-        if value.dtype != ir.DataType.UINT8:
-            pixels = (pixels * (how.rescale_factor if how.do_rescale else 1) - mean) / std
+    processor = processors.read(settings.preprocessor, is_overruled=bool(settings.mean and settings.std))
+    mean, std = _statistics(processor, settings, channels or 3)
+    if not (settings.preprocessor or settings.mean or settings.std or _is_bytes(value)):
+        reading.notes.append(
+            "Images are normalized as for ImageNet; data.preprocessor, data.mean and data.std change that."
+        )
+    fixed = (height, width) if height and width else None
+
+    def prepared(file: File, sides: geometry.Sides | None) -> Array:
+        image = _opened(file, channels or 3)
+        pixels = geometry.sized(image, processor, sides, settings.resize)
+        if not sides and (height or width):
+            return prepared(file, (height or pixels.shape[0], width or pixels.shape[1]))
+        if not _is_bytes(value):
+            pixels = _normalized(pixels, processor, mean, std)
+        frame = geometry.canvas(processor, sides) or pixels.shape[:2]
+        pixels = np.pad(pixels, [(0, frame[0] - pixels.shape[0]), (0, frame[1] - pixels.shape[1]), (0, 0)])
+        return pixels[..., ::-1] if processor.do_flip_channel_order else pixels
+
+    for batch in reading.batches_of(files, (sizes[0] or 1) if len(sizes) == 4 else 1):
+        first = prepared(batch[0].file, fixed)
+        pixels = np.stack([first, *(prepared(each.file, first.shape[:2]) for each in batch[1:])])
+        sample = {str(mask.name): _all_used(mask, pixels.shape[:3]) for mask in masks}
         pixels = (pixels if is_last else pixels.transpose(0, 3, 1, 2)).astype(numpy_type(value.dtype))
-        yield {str(value.name): pixels if len(sizes) == 4 else pixels[0]}
+        yield example_of({str(value.name): pixels if len(sizes) == 4 else pixels[0]} | sample, batch)
 
 
-def _read(config: File | None) -> Preprocessor:
-    if config is None:
-        return Preprocessor()
-    try:
-        how = msgspec.json.decode(config.path.read_text(encoding="utf-8-sig"), type=Preprocessor)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadInput(f"{config.path}: not a preprocessor_config.json in UTF-8: {one_line(error)}") from None
-    if how.resample not in range(6) or min(_pair(how.size) or (1,)) < 1:
-        raise BadInput(f"{config.path}: its size or its resample is out of range")
-    return how
+def _inputs(reading: Reading) -> tuple[ir.Value, list[ir.Value]]:
+    """The one for the image, and a detector's mask of the pixels that are in use."""
+    masks = [each for each in reading.inputs if each.name == "pixel_mask" and len(fixed_sizes(each)) == 3]
+    others = [each for each in reading.inputs if each not in masks] or [ir.val("")]
+    odd = next((each for each in others if len(fixed_sizes(each)) not in (3, 4)), others[-1] if others[1:] else None)
+    if odd is not None:
+        raise BadInput(f"images give a model's only input, of rank 3 or 4; its input {odd.name!r} needs an .npz file")
+    return others[0], masks
 
 
-def _pair(size: Size) -> tuple[int, int] | None:
-    if isinstance(size, dict):
-        size = [size.get("height") or 0, size.get("width") or 0] if "height" in size else size.get("shortest_edge")
-    return None if not size else (size, size) if isinstance(size, int) else (size[0], size[-1])
+def _is_bytes(value: ir.Value) -> bool:
+    return value.dtype == ir.DataType.UINT8
 
 
-def _shorter_side(how: Preprocessor, size: tuple[int, int]) -> int | None:
-    """What an image's shorter side is scaled to before its centre is cropped. None if it is stretched to fit."""
-    if how.crop_pct and min(size) < 384:
-        return int(min(size) / how.crop_pct)
-    return min(_pair(how.size) or size) if how.do_center_crop else None
+def _all_used(mask: ir.Value, shape: tuple[int, ...]) -> Array:
+    sizes = [size or length for size, length in zip(fixed_sizes(mask), shape, strict=True)]
+    return np.ones(sizes, numpy_type(mask.dtype or 0))
 
 
-def _statistics(how: Preprocessor, given: ImageSettings, channels: int) -> tuple[Array, Array]:
-    usual = (how.image_mean, how.image_std) if how.do_normalize else (0, 1)
-    found = []
-    for name, own, numbers in zip(("mean", "std"), (given.mean, given.std), usual, strict=True):
-        found.append(np.ravel(own or (np.mean(numbers) if channels == 1 else numbers)))
-        if (
-            found[-1].size not in (1, channels)
-            or not np.isfinite(found[-1]).all()
-            or (name == "std" and 0 in found[-1])
-        ):
+def _normalized(pixels: Array, processor: Processor, mean: Array, std: Array) -> Array:
+    scaled = pixels * processor.rescale_factor - processor.rescale_offset if processor.do_rescale else pixels
+    normalized = (scaled - mean) / std
+    return np.asarray(normalized / np.ravel(processor.image_std) if processor.include_top else normalized)
+
+
+def _statistics(processor: Processor, settings: DataSettings, channels: int) -> tuple[Array, Array]:
+    def checked(name: str, own: Sequence[float] | None, usual: float | list[float]) -> Array:
+        numbers = np.ravel(own or (np.mean(usual) if channels == 1 else usual))
+        if numbers.size not in (1, channels) or not np.isfinite(numbers).all() or (name == "std" and 0 in numbers):
             raise BadInput(f"data.{name}: the images need {channels} finite numbers or 1, and no deviation of 0")
-    return found[0], found[1]
+        return numbers
+
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    return checked("mean", settings.mean, mean), checked("std", settings.std, std)
 
 
-def _pixels(file: File, size: tuple[int, int], channels: int, shorter: int | None, resample: int) -> Array:
-    """As [height, width, channels], from 0 to 255."""
+def _opened(file: File, channels: int) -> "Image":
     from PIL import Image, ImageOps
 
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file.path) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, which is the limit")
+            if max(opened.size) > MAX_ASPECT_RATIO * min(opened.size):
+                raise ValueError(f"one side is more than {MAX_ASPECT_RATIO} times the other, which is the limit")
             image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I"):  # Sixteen bits, which `convert` would clip.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = image.convert("L" if channels == 1 else "RGB")
+            if image.mode.startswith(("I", "F")):  # `convert` would clip them.
+                image = Image.fromarray(_in_bytes(np.asarray(image), image.mode))
+            return image.convert("L" if channels == 1 else "RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise BadInput(f"{file.path}: not a readable image: {one_line(error)}") from None
-    box = (0.0, 0.0, float(image.width), float(image.height))
-    if shorter:
-        height, width = (
-            min(side * min(image.size) / shorter, most) for side, most in zip(size, image.size[::-1], strict=True)
-        )
-        box = (
-            (image.width - width) / 2,
-            (image.height - height) / 2,
-            (image.width + width) / 2,
-            (image.height + height) / 2,
-        )
-    return np.asarray(image.resize(size[::-1], Image.Resampling(resample), box)).reshape(*size, channels)
+
+
+def _in_bytes(pixels: Array, mode: str) -> Array:
+    """Floats and 32-bit integers have no range of their own, so white is the first usual value that holds them all."""
+    whites = (
+        [2**16 - 1] if mode.startswith("I;16") else [1, 255, 2**16 - 1] if mode == "F" else [255, 2**16 - 1, 2**31 - 1]
+    )
+    white = next((each for each in whites if 0 <= pixels.min() <= pixels.max() <= each), None)
+    if white is None:
+        raise ValueError(f"its values run from {pixels.min():g} to {pixels.max():g}, which is no usual range of light")
+    return np.asarray(np.rint(pixels * (255 / white)), np.uint8)

@@ -1,43 +1,45 @@
 """From the user's files to stored samples, which every later stage shares."""
 
-import itertools
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterable
 
 from onnxfit.cache.blobs import Blob
 
 from ...errors import BadInput, OnnxfitError
 from ...model import graphs
-from ...model.records import File
-from ...runtime.values import Sample, encode
+from ...runtime.values import encode
 from ...workspace import Workspace
-from ..records import ImageSettings, Samples
-from . import images, npz, text
+from ..records import DataFile, DataKind, DataSettings, Samples
+from . import arrays, audio, images, tables, text
+from .labels import numbered
+from .reading import Example, Reading
+
+READERS = {
+    "arrays": arrays.examples,
+    "audio": audio.examples,
+    "images": images.examples,
+    "tables": tables.examples,
+    "text": text.examples,
+}
 
 
 def read(
-    workspace: Workspace,
-    structure: Blob,
-    kind: Literal["npz", "images", "text"],
-    files: tuple[File, ...],
-    settings: File | None,
-    image: ImageSettings,
-    limit: int,
+    workspace: Workspace, structure: Blob, kind: DataKind, files: tuple[DataFile, ...], settings: DataSettings
 ) -> Samples:
-    """`settings` is the tokenizer.json or the preprocessor_config.json."""
-    graph, notes = graphs.read(workspace, structure).graph, list[str]()
-    if kind == "npz":
-        samples: Iterator[Sample] = (sample for file in files for sample in npz.samples(file, graph, notes))
-    elif kind == "images":
-        samples = images.samples(files, graph, settings, image, notes)
-    else:
-        samples = text.samples(files[0], graph, settings)
+    reading = Reading(graphs.read(workspace, structure).graph, settings)
     try:
-        blobs = tuple(workspace.blobs.put(encode(sample)) for sample in itertools.islice(samples, limit))
-        if next(samples, None) is not None:
-            notes.append(f"Only the first {limit:,} samples are used; data.limit sets that.")
-    except ModuleNotFoundError:
-        raise OnnxfitError("images and text need onnxfit's extra [data]: pip install pillow tokenizers") from None
+        return stored_examples(workspace, READERS[kind](files, reading), reading, str(files[0].file.path))
+    except ModuleNotFoundError as error:
+        raise OnnxfitError(f"this data needs the module {error.name}, which onnxfit's extra [data] brings") from None
+
+
+def stored_examples(workspace: Workspace, examples: Iterable[Example], reading: Reading, origin: str) -> Samples:
+    blobs, names, labels = [], [], []
+    for example in examples:
+        blobs.append(workspace.blobs.put(encode(example.sample)))
+        names.append(example.name)
+        labels.append(example.labels)
     if not blobs:
-        raise BadInput(f"{files[0].path} has no samples")
-    return Samples(blobs, notes=tuple(dict.fromkeys(notes)), is_seeded=False)
+        raise BadInput(f"{origin} has no samples")
+    numbers, classes = numbered(labels, reading) if any(labels) else ((), 0)
+    notes = tuple(dict.fromkeys(reading.notes))
+    return Samples(tuple(blobs), notes=notes, is_seeded=False, names=tuple(names), labels=numbers, classes=classes)
