@@ -6,7 +6,7 @@ from . import protos
 
 OPERATOR = ("com.microsoft", "EPContext")
 COMPATIBILITY = "ep_compatibility_info."
-"""How the metadata begins in which a provider says what it compiled for."""
+"""The prefix of the metadata keys in which a provider records what it compiled for."""
 
 
 def is_compiled(model: onnx.ModelProto) -> bool:
@@ -17,10 +17,16 @@ def references(model: onnx.ModelProto) -> list[onnx.AttributeProto]:
     """The attributes that name a binary beside the model. Others hold theirs, or rely on another node's."""
     if all(entry.domain != OPERATOR[0] for entry in model.opset_import):
         return []
-    nodes = (node for node in protos.nodes(model) if (node.domain, node.op_type) == OPERATOR)
-    attributes = ({each.name: each for each in node.attribute} for node in nodes)
-    named = (own.get("ep_cache_context") for own in attributes if "embed_mode" in own and not own["embed_mode"].i)
-    return [each for each in named if each and each.s]
+    naming_a_file = []
+    for node in protos.nodes(model):
+        if (node.domain, node.op_type) != OPERATOR:
+            continue
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        is_external = "embed_mode" in attributes and not attributes["embed_mode"].i
+        context = attributes.get("ep_cache_context")
+        if is_external and context and context.s:
+            naming_a_file.append(context)
+    return naming_a_file
 
 
 def location(reference: onnx.AttributeProto) -> str:

@@ -1,4 +1,4 @@
-"""Reading what is the same in every run. Each function answers None for a value that is not."""
+"""Reading constants. Each function returns None for a value that is not constant."""
 
 import copy
 import math
@@ -42,20 +42,21 @@ def scalar(value: ir.Value | None) -> float | None:
 
 
 def axes_of(node: ir.Node) -> list[int] | None:
-    """They are an attribute in older opsets and the second input in newer ones. Empty if there are none."""
-    listed = small_array(given) if (given := operand(node, 1)) else attribute(node, "axes", ())
+    """A node's axes, or an empty list. They are an attribute in older opsets and the second input in newer ones."""
+    axes_input = operand(node, 1)
+    listed = small_array(axes_input) if axes_input else attribute(node, "axes", ())
     return None if listed is None else [int(axis) for axis in getattr(listed, "flat", listed)]
 
 
 def shape_of(value: ir.Value | None) -> ir.Shape | None:
-    """A constant's own, or else the declared one."""
+    """The shape of a constant's tensor, or else the value's declared shape."""
     if (tensor := constant(value)) is not None:
         return ir.Shape(tensor.shape.numpy())
     return None if value is None else value.shape
 
 
 def fingerprint(tensor: ir.TensorProtocol) -> tuple[object, ...]:
-    """Equal for equal tensors. A weight is not read, since its location is its digest."""
+    """A key that is equal for equal tensors. A weight is not read, since its location is its digest."""
     if isinstance(tensor, ir.ExternalTensor):
         return tensor.dtype, tensor.shape.numpy(), tensor.location
     data = tuple(tensor.numpy().flat) if tensor.dtype == ir.DataType.STRING else tensor.tobytes()
@@ -63,15 +64,18 @@ def fingerprint(tensor: ir.TensorProtocol) -> tuple[object, ...]:
 
 
 def settings(node: ir.Node) -> dict[str, object]:
-    """Its attributes, in a form that can be compared and hashed. Bodies are left out."""
-    kinds, own = ir.AttributeType, node.attributes.values()
-    return {
-        a.name: fingerprint(a.value) if a.type == kinds.TENSOR else repr(a.value) for a in own if a.type != kinds.GRAPH
-    }
+    """A node's attributes, in a form that can be compared and hashed. Bodies are left out."""
+    comparable: dict[str, object] = {}
+    for attr in node.attributes.values():
+        if attr.type == ir.AttributeType.TENSOR:
+            comparable[attr.name] = fingerprint(attr.value)
+        elif attr.type != ir.AttributeType.GRAPH:
+            comparable[attr.name] = repr(attr.value)
+    return comparable
 
 
 def values_of(tensor: ir.TensorProtocol) -> Array:
-    """A weight keeps its file mapped once it has been read. A copy of it lets go when the array does."""
+    """A tensor as an array. It reads a copy, because a weight keeps its file mapped for as long as it lives."""
     return copy.copy(tensor).numpy()
 
 
@@ -85,6 +89,6 @@ def weight_of(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 def clip_bounds(clip: ir.Node) -> tuple[float, float]:
-    """A bound that is not one constant number counts as infinite."""
+    """A Clip's minimum and maximum. A bound that is not one constant number counts as infinite."""
     low, high = scalar(operand(clip, 1)), scalar(operand(clip, 2))
     return -math.inf if low is None else low, math.inf if high is None else high

@@ -21,7 +21,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {"floor": math.floor, "ceiling": math
 
 def parts(name: str) -> list[str]:
     """The names in a formula such as `past + seq`. A plain name has none."""
-    nodes = list(ast.walk(formula)) if (formula := _parsed(name)) and not isinstance(formula, ast.Name) else []
+    formula = _parse_formula(name)
+    if not formula or isinstance(formula, ast.Name):
+        return []
+    nodes = list(ast.walk(formula))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     return list(dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name) and node not in called))
 
@@ -44,13 +47,13 @@ def derived(name: str, known: Mapping[str, int]) -> int | None:
         raise KeyError(node)
 
     try:
-        size = value(_parsed(name)) if parts(name) else -1
+        size = value(_parse_formula(name)) if parts(name) else -1
         return int(size) if 0 <= size < 2**63 and size == int(size) else None
     except (KeyError, ArithmeticError, TypeError):
         return None
 
 
-def _parsed(name: str) -> ast.expr | None:
+def _parse_formula(name: str) -> ast.expr | None:
     try:
         return ast.parse(name.strip(), mode="eval").body if len(name) <= MAX_FORMULA else None
     except (SyntaxError, ValueError):
@@ -58,20 +61,27 @@ def _parsed(name: str) -> ast.expr | None:
 
 
 def misfits(model: ir.Model) -> dict[int, str]:
-    """By place, the nodes of the main graph that cannot take their inputs. What the file declares is forgotten."""
-    inference, found = Inference(model.graph.inputs), {}
+    """The main graph's nodes whose input shapes do not fit, as messages by node index. Declared shapes are cleared."""
+    inference = Inference(model.graph.inputs)
+    messages = {}
     for place, node in enumerate(model.graph):
         for value in node.outputs:
             value.shape = None
         if not inference.visit(node, opset(model.opset_imports)) or _loses_elements(node):
             shapes = (sizes(value.shape) for value in node.inputs if value and value.shape is not None)
-            given = " and ".join(f"[{','.join(str('?' if s is None else s) for s in each or ())}]" for each in shapes)
+            given = " and ".join(_format_shape(shape or ()) for shape in shapes)
             wanted = f" for {static(node.outputs[0])}" if _loses_elements(node) else ""
-            found[place] = f"the {node.op_type} that gives {node.outputs[0].name} would read {given}{wanted}"
-    return found
+            messages[place] = f"the {node.op_type} that gives {node.outputs[0].name} would read {given}{wanted}"
+    return messages
+
+
+def _format_shape(shape: tuple[int | str | None, ...]) -> str:
+    return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
 
 
 def _loses_elements(node: ir.Node) -> bool:
-    """ONNX's inference does not count them."""
-    before, after = (static(node.inputs[0]), static(node.outputs[0])) if is_op(node, "Reshape") else (None, None)
+    """Whether it is a Reshape that changes the number of elements, which ONNX's inference does not check."""
+    if not is_op(node, "Reshape"):
+        return False
+    before, after = static(node.inputs[0]), static(node.outputs[0])
     return before is not None and after is not None and math.prod(before) != math.prod(after)

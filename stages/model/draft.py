@@ -55,8 +55,11 @@ class Draft:
     """
 
     def __init__(self, opset: int, inference: Inference, made: dict[Hashable, ir.Node], limits: Limits) -> None:
-        self.opset, self.limits, self.nodes = opset, limits, list[ir.Node]()
-        self._inference, self._made = inference, made
+        self.opset = opset
+        self.limits = limits
+        self.nodes: list[ir.Node] = []
+        self._inference = inference
+        self._made = made
 
     def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
         return functools.partial(self._single, op_type)
@@ -68,7 +71,8 @@ class Draft:
         self, op_type: str, inputs: Sequence[object], attributes: dict[str, Any], outputs: int = 1, domain: str = ""
     ) -> Sequence[ir.Value]:
         values = [self._operand(item, inputs) for item in inputs]
-        key = (domain, op_type, *values, repr(attributes), outputs, object() if op_type.startswith(RANDOM) else None)
+        never_equal = object() if op_type.startswith(RANDOM) else None  # A random node must not be reused.
+        key = (domain, op_type, *values, repr(attributes), outputs, never_equal)
         return self._node(key, lambda: ir.node(op_type, values, attributes, domain=domain, num_outputs=outputs)).outputs
 
     def like(self, node: ir.Node, *inputs: object, **attributes: Any) -> Sequence[ir.Value]:
@@ -102,7 +106,7 @@ class Draft:
         return self._single(op_type, x, axes=axes, keepdims=keepdims)
 
     def reshape(self, x: ir.Value | None, shape: Sequence[int]) -> ir.Value:
-        """Goes back past earlier reshapes, so that the shapes between them never exist."""
+        """Reshape `x`, skipping the reshapes that produce it, so that the shapes between them never exist."""
         x = given(x)
         while static(x) != list(shape) and (before := producer(x, *RESHAPES)) and static(before.inputs[0]) is not None:
             x = given(before.inputs[0])
@@ -116,7 +120,8 @@ class Draft:
             self.nodes.append(ir.node("Constant", [], {"value": weight.const_value}))
             weight.replace_all_uses_with(self.nodes[-1].outputs[0])
             results = [self.nodes[-1].outputs[0] if result is weight else result for result in results]
-        self.nodes += (moved := list(body))
+        moved = list(body)
+        self.nodes += moved
         body.remove(moved)
         return results
 

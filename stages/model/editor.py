@@ -25,7 +25,8 @@ Rewrite = Callable[[ir.Node, Draft], Replacement]
 
 class Editor:
     def __init__(self, model: ir.Model, limits: Limits = NO_LIMITS) -> None:
-        self.model, self._limits = model, limits
+        self.model = model
+        self._limits = limits
         self.successors: dict[ir.Value, ir.Value] = {}
         """What has taken the place of each value that was replaced."""
         self.memo: dict[Hashable, Any] = {}
@@ -33,19 +34,21 @@ class Editor:
         self._inference = Inference(model.graph.inputs)
         self._named: set[ir.Value] = set()
         self._constants: list[ir.Node] = []
-        nodes, graphs = [node for node, _ in self._nodes()], self._graphs()
-        given = (value for graph in graphs for value in (*graph.inputs, *graph.initializers.values()))
+        nodes = [node for node, _ in self._nodes()]
+        given = [value for graph in self._graphs() for value in (*graph.inputs, *graph.initializers.values())]
+        computed = [value for node in nodes for value in node.outputs]
         self.op_types = {node.op_type for node in nodes}
-        self._value_names = Names(value.name for value in (*given, *(each for node in nodes for each in node.outputs)))
+        self._value_names = Names(value.name for value in (*given, *computed))
         self._node_names = Names(node.name for node in nodes)
 
     def new_value(self, stem: str | None, tensor: ir.TensorProtocol | None = None) -> ir.Value:
-        """For a node that is built without a `Draft`: a result, or with `tensor` a weight. It keeps its name."""
-        self._named.add(value := ir.Value(name=stem and self._value_names.fresh(stem), const_value=tensor))
+        """A value whose name edits keep, for a node built without a `Draft`: a result, or with `tensor` a weight."""
+        value = ir.Value(name=stem and self._value_names.fresh(stem), const_value=tensor)
+        self._named.add(value)
         return value
 
     def new_weight(self, stem: str, tensor: ir.TensorProtocol) -> ir.Value:
-        """For a `Draft` to read. Unlike one of its constants, it is not looked at."""
+        """A weight for a `Draft` to read. Unlike `Draft.constant`, this does not read the tensor's data."""
         value = self.new_value(stem, tensor)
         value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
         return value
@@ -57,11 +60,13 @@ class Editor:
     def rewrite(
         self, choose: Callable[[ir.Node], Rewrite | None], infers: bool = True
     ) -> tuple[int, dict[ir.Node, str]]:
-        """Returns how many nodes were replaced, and why others were declined.
+        """Apply the rewrite that `choose` picks for each node. Returns how many were replaced, and why others declined.
 
         Shapes are inferred in the same walk, so a node sees what the rewrites before it have made known.
         """
-        count, declined, made = 0, {}, defaultdict[ir.Graph, dict[Hashable, ir.Node]](dict)
+        count = 0
+        declined = {}
+        made = defaultdict[ir.Graph, dict[Hashable, ir.Node]](dict)
         for node, imports in self._nodes():
             if (graph := node.graph) is None:
                 continue
@@ -73,7 +78,8 @@ class Editor:
             try:
                 result = rewrite(node, op)
             except Declined as reason:
-                result, declined[node] = None, str(reason)
+                result = None
+                declined[node] = str(reason)
             if result is None:
                 discard(op.nodes)
                 continue
@@ -96,13 +102,16 @@ class Editor:
                 continue  # An optional output that was left out stays so, unless the new nodes need it.
             if old.is_graph_output() and not can_inherit:
                 new.append(ir.node("Identity", [value]))
-                value, can_inherit = new[-1].outputs[0], True
+                value = new[-1].outputs[0]
+                can_inherit = True
             if can_inherit:
                 heirs[value] = old
             pairs.append((old, value))
         for value, old in heirs.items():
             self._inference.declared[value] = self._inference.declared.get(old, (old.type, old.shape))
-            value.type, value.shape = value.type or old.type, old.shape if value.shape is None else value.shape
+            value.type = value.type or old.type
+            if value.shape is None:
+                value.shape = old.shape
 
         tags = {key: node.metadata_props[key] for key in MODULE_TAGS if key in node.metadata_props}
         for made in new:
@@ -110,8 +119,10 @@ class Editor:
             made.name = made.name or inherited or self._node_names.fresh(f"{node.name or ''}/{made.op_type}")
             made.metadata_props.update(tags | made.metadata_props)
             for value in made.outputs:
-                if value in heirs or value not in self._named:
-                    value.name = heirs[value].name if value in heirs else self._value_names.fresh(f"{made.name}_output")
+                if value in heirs:
+                    value.name = heirs[value].name
+                elif value not in self._named:
+                    value.name = self._value_names.fresh(f"{made.name}_output")
             for weight in made.inputs:
                 if weight and weight in self._named and weight.const_value is not None and not weight.is_initializer():
                     node.graph.register_initializer(weight)
@@ -159,7 +170,7 @@ class Editor:
         _drop_unread(list(self.model.graph.initializers.values()))
 
     def sort(self) -> None:
-        """After edits whose new nodes may read what comes later."""
+        """Restore topological order, after edits whose new nodes may read what comes later."""
         place = {node: index for index, node in enumerate(self.model.graph)}
         if any(place.get(value.producer() or node, 0) > at for node, at in place.items() for value in reads(node)):
             self.model.graph.sort()
@@ -184,7 +195,7 @@ class Editor:
                 value.type = value.shape = None  # Or the file would state each weight's shape twice.
 
     def _make_scalars(self, node: ir.Node) -> None:
-        """ONNX Runtime takes a list of one for a scalar, but not once it is a constant."""
+        """Make a Range's one-element constants scalars. ONNX Runtime accepts shape [1] only for computed inputs."""
         for place, value in enumerate(node.inputs):
             if node.graph and (array := small_array(value, 1)) is not None and array.shape == (1,):
                 scalar = ir.node("Constant", [], {"value": ir.tensor(array.reshape(()))})
@@ -198,7 +209,7 @@ class Editor:
         return [*outermost, *(body for node, _ in self._nodes() if node.attributes for body in bodies(node))]
 
     def _nodes(self) -> list[tuple[ir.Node, dict[str, int]]]:
-        """Each with the opsets of its scope."""
+        """All nodes, each with the opsets of its scope."""
         scopes: list[ir.Graph | ir.Function] = [self.model.graph, *self.model.functions.values()]
         if "nodes" not in self.memo:
             self.memo["nodes"] = [(node, scope.opset_imports) for scope in scopes for node in scope.all_nodes()]
@@ -211,7 +222,7 @@ def taken_branch(node: ir.Node, op: Draft) -> Replacement:
 
 
 def discard(nodes: Iterable[ir.Node]) -> None:
-    """Let go of new nodes that will enter no graph, so that they do not count as readers."""
+    """Disconnect new nodes that will enter no graph, so that they do not count as readers."""
     for node in nodes:
         node.resize_inputs(0)
 

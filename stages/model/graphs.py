@@ -24,7 +24,8 @@ from .structure import ZEROS, stays_in_graph, structure_of
 
 MAP_DOMAIN = "onnxfit.map"
 _making_zeros = threading.Lock()
-logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # It warns of the loose ends in a proposal.
+# onnx_ir warns of unconnected values, which a proposed rewrite has.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
 def read_proto(workspace: Workspace, graph: Blob) -> onnx.ModelProto:
@@ -46,13 +47,13 @@ def to_ir(workspace: Workspace, proto: onnx.ModelProto) -> ir.Model:
 
 
 def deserialize(proto: onnx.ModelProto) -> ir.Model:
-    """onnx_ir has no map type, which most scikit-learn classifiers give, so there it is an opaque one."""
+    """Convert a proto to onnx_ir. It lacks the map type that scikit-learn classifiers give, so maps become opaque."""
     if any(kind.HasField("map_type") for kind in protos.types(proto)):
         proto = copy.deepcopy(proto)
         for kind in [kind for kind in protos.types(proto) if kind.HasField("map_type")]:
             kind.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=MAP_DOMAIN, name=kind.SerializeToString().hex()))
     model = ir.serde.deserialize_model(proto)
-    model.meta["training_info"] = list(proto.training_info)  # Nor has it a place for these.
+    model.meta["training_info"] = list(proto.training_info)  # onnx_ir has no field for these.
     return model
 
 
@@ -82,25 +83,28 @@ def store(workspace: Workspace, model: ir.Model, imports: Sequence[onnx.Operator
     for value in (value for graph in model.graphs() for value in graph.initializers.values()):
         if value.const_value is not None:
             value.const_value = as_reference(workspace, value.const_value)
-    name_nodes(proto := serialize(model))
+    proto = serialize(model)
+    name_nodes(proto)
     for entry, as_it_came in zip(proto.opset_import, imports, strict=False):
         entry.CopyFrom(as_it_came)
     return store_proto(workspace, proto)
 
 
 def as_reference(workspace: Workspace, tensor: ir.TensorProtocol, is_stand_in: bool = False) -> ir.TensorProtocol:
-    """A large tensor is stored before its model is serialized, which would copy it and stops at 2 GB."""
+    """Store a large tensor and return a reference to it. Serializing the model would copy it, and stops at 2 GB."""
     if isinstance(tensor, ir.ExternalTensor) or stays_in_graph(tensor.dtype, tensor.nbytes):
         return tensor
-    location, shape = ZEROS if is_stand_in else workspace.blobs.put(tensor.tobytes()).digest, tensor.shape.numpy()
-    folder, name = workspace.blobs.folder, tensor.name or ""
+    location = ZEROS if is_stand_in else workspace.blobs.put(tensor.tobytes()).digest
+    shape = tensor.shape.numpy()
+    folder = workspace.blobs.folder
+    name = tensor.name or ""
     return ir.ExternalTensor(
         location, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(shape), name=name, base_dir=folder
     )
 
 
 def store_tensor(workspace: Workspace, tensor: ir.TensorProtocol) -> StoredTensor:
-    """A weight that is a blob already is not read."""
+    """Store a tensor on its own. A weight that is a blob already is not read."""
     data = (
         Blob(str(tensor.location)) if isinstance(tensor, ir.ExternalTensor) else workspace.blobs.put(tensor.tobytes())
     )
@@ -108,7 +112,7 @@ def store_tensor(workspace: Workspace, tensor: ir.TensorProtocol) -> StoredTenso
 
 
 def read_tensor(workspace: Workspace, stored: StoredTensor) -> ir.TensorProtocol:
-    """As a graph would hold it: a large one by reference."""
+    """Open a stored tensor as a graph would hold it: a large one by reference."""
     dtype, shape = ir.DataType(stored.element_type), ir.Shape(stored.shape)
     size = math.ceil(math.prod(stored.shape) * dtype.itemsize)
     tensor = ir.ExternalTensor(
@@ -150,7 +154,8 @@ def _binaries(proto: onnx.ModelProto) -> dict[str, Blob]:
 def on_disk(workspace: Workspace, proto: onnx.ModelProto) -> Iterator[dict[str, Path]]:
     """The `model` and `weights` arguments of a call to a child process. The model's folder is free for scratch."""
     with workspace.blobs.temporary_folder() as folder:
-        (path := folder / "model.onnx").write_bytes(proto.SerializeToString())
+        path = folder / "model.onnx"
+        path.write_bytes(proto.SerializeToString())
         for name, blob in _binaries(proto).items():
             shutil.copyfile(workspace.blobs.path(blob), folder / name)
         yield {"model": path, "weights": weights_folder(workspace, proto)}
@@ -165,9 +170,11 @@ def _folder(workspace: Workspace, stand_ins: list[int]) -> Path:
     if not stand_ins:
         return workspace.blobs.folder
     # Windows lets no one grow a file that ONNX Runtime has open, so each power of two has a file of its own.
-    folder = workspace.blobs.lease.scratch() / f"{ZEROS}{(bits := max(stand_ins).bit_length())}"
+    bits = max(stand_ins).bit_length()
+    folder = workspace.blobs.lease.scratch() / f"{ZEROS}{bits}"
+    path = folder / ZEROS
     with _making_zeros:
-        if not (path := folder / ZEROS).exists() or not path.stat().st_size:
+        if not path.exists() or not path.stat().st_size:
             folder.mkdir(exist_ok=True)
             with path.open("wb") as zeros:
                 zeros.truncate(1 << bits)

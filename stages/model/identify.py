@@ -12,7 +12,8 @@ CLOCK_TICK = 0.02
 
 
 def digest(workspace: Workspace, file: File) -> str:
-    """Its key is the file's stamp, so a file is read again only after it has changed."""
+    """Hash a file. The task's key is the file's stamp, so a file is read again only after it has changed."""
     # A write in the same tick as the last one would leave the stamp as it is, so let that tick end first.
-    time.sleep(min(CLOCK_TICK, max(0.0, files.change_time_ns(file.path) / 1e9 + CLOCK_TICK - time.time())))
+    rest_of_tick = files.change_time_ns(file.path) / 1e9 + CLOCK_TICK - time.time()
+    time.sleep(min(CLOCK_TICK, max(0.0, rest_of_tick)))
     return files.digest(files.read_chunks(file.path))

@@ -43,7 +43,7 @@ class Inferred:
 
 
 class Inference:
-    """Writes what it finds on the values themselves. `restore` puts back what the file declared."""
+    """Shape inference that writes its results on the values themselves. `restore` puts back what the file declared."""
 
     def __init__(self, inputs: Sequence[ir.Value]) -> None:
         self.declared: dict[ir.Value, Typed] = {}
@@ -72,26 +72,27 @@ class Inference:
             for value in attribute(node, "body").inputs[2:]:
                 self.declared.setdefault(value, (value.type, value.shape))
                 value.shape = None
-        if (found := self._answer(node, opset)) is None:
+        if (inferred := self._answer(node, opset)) is None:
             return False
-        for value, (type_, shape) in zip(node.outputs, found.types, strict=False):
+        for value, (type_, shape) in zip(node.outputs, inferred.types, strict=False):
             self.declared.setdefault(value, (value.type, value.shape))
-            value.type, value.shape = type_ or value.type, self._merge(shape, value.shape)
-        self._arrays.update(zip(node.outputs, found.arrays or self._dimensions(node), strict=False))
+            value.type = type_ or value.type
+            value.shape = self._merge(shape, value.shape)
+        self._arrays.update(zip(node.outputs, inferred.arrays or self._dimensions(node), strict=False))
         return True
 
     def restore(self) -> None:
         for value, (type_, shape) in self.declared.items():
             value.type, value.shape = type_, shape
 
-    def _merge(self, found: ir.Shape | None, declared: ir.Shape | None) -> ir.Shape | None:
-        """The file fills the gaps, until it is caught out: shapes outlive edits of a model's inputs."""
-        if declared is None or found is None:
-            return declared if found is None and self._trusts_file else found
-        pairs = list(zip(sizes(found) or (), sizes(declared) or (), strict=False))
-        if len(found) != len(declared) or any(isinstance(old, int) and new not in (None, old) for new, old in pairs):
+    def _merge(self, inferred: ir.Shape | None, declared: ir.Shape | None) -> ir.Shape | None:
+        """Fill gaps from the declared shape, until one contradicts inference: editing inputs leaves stale shapes."""
+        if declared is None or inferred is None:
+            return declared if inferred is None and self._trusts_file else inferred
+        pairs = list(zip(sizes(inferred) or (), sizes(declared) or (), strict=False))
+        if len(inferred) != len(declared) or any(isinstance(old, int) and new not in (None, old) for new, old in pairs):
             self._trusts_file = False
-        return ir.Shape([old if new is None else new for new, old in pairs]) if self._trusts_file else found
+        return ir.Shape([old if new is None else new for new, old in pairs]) if self._trusts_file else inferred
 
     def _answer(self, node: ir.Node, opset: int) -> Inferred | None:
         if is_op(node, "Constant"):
@@ -105,9 +106,12 @@ class Inference:
         if has_references(node) or bodies(node):
             return Inferred(())
         if any(value is not None and value.type is None for value in node.inputs):
-            return Inferred(()) if is_well_formed(_anonymous(node), opset) else None
+            return Inferred(()) if is_well_formed(_anonymous_proto(node), opset) else None
         arrays = [self.array(value) for value in node.inputs]
-        inputs = (v and (repr(v.type), sizes(v.shape), _identity(a)) for v, a in zip(node.inputs, arrays, strict=True))
+        inputs = (
+            value and (repr(value.type), sizes(value.shape), _array_key(array))
+            for value, array in zip(node.inputs, arrays, strict=True)
+        )
         key = (definition, opset, len(node.outputs), *settings(node).items(), *inputs)
         if key not in self._answers:
             self._answers[key] = _infer(node, definition, opset, arrays)
@@ -125,15 +129,17 @@ class Inference:
             rest = [self.array(value) for value in node.inputs[1:]]
             if not is_op(node, "Gather", "Slice") or not rest or any(array is None for array in rest):
                 return ()
-            dims = next(iter(_evaluate(_anonymous(node), 13, [dims, *rest])), np.array(-1))
-        return () if (dims < 0).any() else (np.array(dims.prod()) if node.op_type == "Size" else dims,)
+            dims = next(iter(_evaluate(_anonymous_proto(node), 13, [dims, *rest])), np.array(-1))
+        if (dims < 0).any():
+            return ()
+        return (np.array(dims.prod()) if node.op_type == "Size" else dims,)
 
 
-def _identity(array: Array | None) -> Hashable:
+def _array_key(array: Array | None) -> Hashable:
     return None if array is None else (array.tobytes(), array.dtype, array.shape)
 
 
-def _anonymous(node: ir.Node) -> onnx.NodeProto:
+def _anonymous_proto(node: ir.Node) -> onnx.NodeProto:
     inputs = ["" if value is None else f"in{index}" for index, value in enumerate(node.inputs)]
     proto = onnx.helper.make_node(node.op_type, inputs, [f"out{index}" for index in range(len(node.outputs))])
     proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
@@ -151,7 +157,9 @@ def is_well_formed(proto: onnx.NodeProto, opset: int) -> bool:
 
 
 def _infer(node: ir.Node, definition: onnx.defs.OpSchema, opset: int, arrays: list[Array | None]) -> Inferred | None:
-    proto, types, data = _anonymous(node), {}, {}
+    proto = _anonymous_proto(node)
+    types = {}
+    data = {}
     for name, value, array in zip(proto.input, node.inputs, arrays, strict=True):
         if value is not None and value.type is not None:
             types[name] = ir.serde.serialize_type(value.type)
@@ -161,15 +169,15 @@ def _infer(node: ir.Node, definition: onnx.defs.OpSchema, opset: int, arrays: li
                 data[name] = onnx.numpy_helper.from_array(array)
     try:
         imports = [onnx.helper.make_opsetid("", opset)]
-        found = onnx.shape_inference.infer_node_outputs(definition, proto, types, data, opset_imports=imports)
+        output_types = onnx.shape_inference.infer_node_outputs(definition, proto, types, data, opset_imports=imports)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, IndexError):
         return None
-    results = [found.get(name, onnx.TypeProto()) for name in proto.output]
+    results = [output_types.get(name, onnx.TypeProto()) for name in proto.output]
     typed = tuple(
         (ir.serde.deserialize_type_proto_for_type(t), ir.serde.deserialize_type_proto_for_shape(t)) for t in results
     )
-    if node.op_type in (*POOLS, "Resize", "Upsample") and (true := _as_computed(node, opset, arrays)):
-        return Inferred(tuple((kind, ir.Shape(true)) for kind, _ in typed))
+    if node.op_type in (*POOLS, "Resize", "Upsample") and (runtime_shape := _runtime_shape(node, opset, arrays)):
+        return Inferred(tuple((kind, ir.Shape(runtime_shape)) for kind, _ in typed))
     if node.op_type == "NonZero" and (x := arrays[0]) is not None and x.ndim:
         places = np.array(np.nonzero(x), np.int64)
         return Inferred(((ir.TensorType(ir.DataType.INT64), ir.Shape(places.shape)),), (places,))
@@ -184,7 +192,7 @@ def _infer(node: ir.Node, definition: onnx.defs.OpSchema, opset: int, arrays: li
     return Inferred(typed, computed if agrees else ())
 
 
-def _as_computed(node: ir.Node, opset: int, arrays: list[Array | None]) -> list[int] | None:
+def _runtime_shape(node: ir.Node, opset: int, arrays: list[Array | None]) -> list[int] | None:
     """The shape that ONNX Runtime's kernel gives, which is not always the one that ONNX infers."""
     if not (shape := static(node.inputs[0])):
         return None

@@ -8,6 +8,7 @@ and from what all of them share.
 """
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -33,13 +34,17 @@ def layers(workspace: Workspace, structure: Blob) -> Layers:
     nodes = model.graph.node
     if len(nodes) < (KEPT + MIN_COPIES) * MIN_LENGTH or model.functions or protos.has_bodies(model):
         return Layers()
-    found: list[Repeat] = []
-    for new in sorted(_Rows(model).repeats(), key=lambda each: -each.length * each.copies):
-        if all(new.span.stop <= old.span.start or old.span.stop <= new.span.start for old in found):
-            found.append(new)
-    found.sort(key=lambda each: each.start)
-    steady = (each for each in found if all(nodes[place].op_type not in ("Shape", "Size") for place in each.layer))
-    return Layers(tuple(found), tuple(steady))
+    chosen: list[Repeat] = []
+    for new in sorted(_RepeatFinder(model).repeats(), key=lambda repeat: -repeat.length * repeat.copies):
+        if all(new.span.stop <= old.span.start or old.span.stop <= new.span.start for old in chosen):
+            chosen.append(new)
+    chosen.sort(key=lambda repeat: repeat.start)
+
+    def reads_shapes(repeat: Repeat) -> bool:
+        return any(nodes[place].op_type in ("Shape", "Size") for place in repeat.layer)
+
+    steady = (repeat for repeat in chosen if not reads_shapes(repeat))
+    return Layers(tuple(chosen), tuple(steady))
 
 
 def abridge(workspace: Workspace, model: Model, repeats: tuple[Repeat, ...]) -> Model:
@@ -47,20 +52,21 @@ def abridge(workspace: Workspace, model: Model, repeats: tuple[Repeat, ...]) -> 
 
 
 def cut(model: onnx.ModelProto, repeats: Sequence[Repeat]) -> onnx.ModelProto:
-    """All inputs stay, read or not."""
+    """The model without the left-out layers of `repeats`. All inputs stay, read or not."""
     if not repeats:
         return model
-    graph, short = model.graph, onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    graph = model.graph
+    short = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
     short.graph.name = graph.name
     short.graph.node.extend(graph.node[place] for place in kept(len(graph.node), repeats))
     twins: dict[str, str] = {}
-    for each in repeats:
-        for place in each.layer:
-            last = graph.node[place + each.copies * each.length]
+    for repeat in repeats:
+        for place in repeat.layer:
+            last = graph.node[place + repeat.copies * repeat.length]
             twins.update(zip(_names(last), _names(graph.node[place]), strict=True))
     for node in short.graph.node:
         node.input[:] = [twins.get(name, name) for name in node.input]
-    gone = {name for each in repeats for place in each.left_out for name in graph.node[place].output}
+    gone = {name for repeat in repeats for place in repeat.left_out for name in graph.node[place].output}
     read = {name for node in short.graph.node for name in _names(node)}
     read.update(value.name for value in (*graph.input, *graph.output) if value.name not in gone)
     for field in ("input", "output", "initializer", "value_info"):
@@ -77,13 +83,16 @@ def _names(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *node.output]
 
 
-class _Rows:
-    """A number for each node, which those that look alike share, and where each value is first and last mentioned."""
+class _RepeatFinder:
+    """Finds repeated layers. Nodes that look alike share a number, and each value has its first and last mention."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        known, numbers = forms(model), dict[Hashable, int]()
-        self.names, self.looks = [_names(node) for node in model.graph.node], list[int]()
-        self.first, self.last = dict[str, tuple[int, int]](), dict[str, int]()
+        known = forms(model)
+        numbers: dict[Hashable, int] = {}
+        self.names = [_names(node) for node in model.graph.node]
+        self.looks: list[int] = []
+        self.first: dict[str, tuple[int, int]] = {}
+        self.last: dict[str, int] = {}
         for place, (node, names) in enumerate(zip(model.graph.node, self.names, strict=True)):
             is_tensor = node.op_type == "Constant" and names[-1] in known
             settings = [each.SerializeToString() for each in node.attribute if not (is_tensor and each.HasField("t"))]
@@ -95,16 +104,20 @@ class _Rows:
                     self.last[name] = place
 
     def repeats(self) -> Iterator[Repeat]:
-        latest, gaps = dict[int, int](), Counter[int]()
+        latest: dict[int, int] = {}
+        gaps = Counter[int]()
         for place, look in enumerate(self.looks):
             gaps[place - latest.get(look, place)] += 1
             latest[look] = place
         del gaps[0]
-        for length in dict.fromkeys(gap * -(-MIN_LENGTH // gap) for gap, _ in gaps.most_common(LENGTHS_TRIED)):
-            start, places = 0, range(len(self.looks) - length)
+        common_gaps = [gap for gap, _ in gaps.most_common(LENGTHS_TRIED)]
+        for length in dict.fromkeys(gap * math.ceil(MIN_LENGTH / gap) for gap in common_gaps):
+            start = 0
+            places = range(len(self.looks) - length)
             for is_repeated, run in itertools.groupby(self._is_repeated(place, length) for place in places):
                 count = len([*run])
-                if is_repeated and (copies := count // length + 1 - KEPT) >= MIN_COPIES:
+                copies = count // length + 1 - KEPT
+                if is_repeated and copies >= MIN_COPIES:
                     yield Repeat(start + 2 * length, length, copies)
                 start += count
 
@@ -123,13 +136,13 @@ class _Rows:
 
 def forms(model: onnx.ModelProto) -> dict[str, tuple[Hashable, ...]]:
     """All that the file says of each value, but for its name and the numbers of a weight."""
-    found: dict[str, tuple[Hashable, ...]] = {"": ()}
+    by_name: dict[str, tuple[Hashable, ...]] = {"": ()}
     for role in ("input", "output", "value_info"):
         for value in getattr(model.graph, role):
-            found[value.name] = (*found.get(value.name, ()), role, value.type.SerializeToString())
+            by_name[value.name] = (*by_name.get(value.name, ()), role, value.type.SerializeToString())
     weights = {name for _, name, _ in weights_in(model)}
     for name, tensor in protos.constants(model):
         if name:
             numbers = None if name in weights else protos.contents(tensor)
-            found[name] = (*found.get(name, ()), tensor.data_type, *tensor.dims, numbers)
-    return found
+            by_name[name] = (*by_name.get(name, ()), tensor.data_type, *tensor.dims, numbers)
+    return by_name

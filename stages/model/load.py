@@ -95,9 +95,11 @@ def _gather(
 
 
 def _span(name: str, tensor: onnx.TensorProto, sources: Mapping[str, File]) -> wire.Span:
-    where, needed = protos.external_data(tensor), protos.byte_count(tensor)
+    where = protos.external_data(tensor)
+    needed = protos.byte_count(tensor)
     path = sources[where["location"]].path
-    offset, length = where.get("offset") or "0", where.get("length", "").lstrip("0") or str(needed)  # 0 is as none.
+    offset = where.get("offset") or "0"
+    length = where.get("length", "").lstrip("0") or str(needed)  # A length of 0 counts as not given.
     if not (re.fullmatch(r"\d{1,19} \d{1,19}", f"{offset} {length}") and int(length) == needed):
         raise BadInput(one_line(f"tensor {name!r} needs {needed:,} bytes, but has {length} at offset {offset}"))
     if int(offset) + needed > path.stat().st_size:
@@ -106,7 +108,7 @@ def _span(name: str, tensor: onnx.TensorProto, sources: Mapping[str, File]) -> w
 
 
 def _parse_text(text: str) -> onnx.ModelProto:
-    """People save both ONNX's text syntax and protobuf's as .onnxtxt. Only the first has `=>` in its code."""
+    """Parse ONNX's text syntax or protobuf's: people save both as .onnxtxt. Only the first has `=>` in its code."""
     code = re.sub(r'"(?:[^"\\\n]|\\.)*"|#.*', "", text)
     depth = 0
     for bracket in re.findall("[{}()<>]", code.replace("=>", "")):

@@ -1,4 +1,4 @@
-"""What a file may hold, but ONNX Runtime or the libraries that edit graphs do not take."""
+"""Repairs of what a file may hold, but ONNX Runtime or the libraries that edit graphs do not accept."""
 
 import functools
 import math
@@ -13,12 +13,12 @@ from .names import Names
 from .validate import check_tensor
 
 MAX_DENSE_BYTES = 256 << 20
-"""What a model's sparse tensors may come to."""
+"""The limit on the total size of a model's sparse tensors once they are dense."""
 PROSE = {"doc_string", "producer_name", "producer_version", "metadata_props"}
 
 
 def mend_text(model: onnx.ModelProto) -> None:
-    """Protobuf gives bytes for a string that is not UTF-8, such as a source path in an exporter's stack trace."""
+    """Escape descriptive text that is not UTF-8, such as a path in a stack trace. Protobuf gives bytes for it."""
     data = model.SerializeToString()
     try:
         _strict_model().FromString(data)
@@ -43,12 +43,13 @@ def _strict_model() -> type[message.Message]:
     """ONNX's schema as proto3, whose parser checks every string at native speed."""
     schema = descriptor_pb2.FileDescriptorProto.FromString(onnx.ModelProto.DESCRIPTOR.file.serialized_pb)
     schema.syntax = "proto3"
-    (pool := descriptor_pool.DescriptorPool()).Add(schema)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(schema)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
 
 
 def raise_to_ir4(model: onnx.ModelProto) -> None:
-    """Before IR 4 a weight had to be listed as an input, and could not be overridden for it."""
+    """Upgrade to IR version 4. Before it, a weight had to be listed as an input, yet could not be overridden."""
     for graph in protos.scopes(model) if model.ir_version < 4 else ():
         if isinstance(graph, onnx.GraphProto):
             weights = {tensor.name for tensor in graph.initializer}
@@ -61,10 +62,13 @@ def raise_to_ir4(model: onnx.ModelProto) -> None:
 def name_nodes(model: onnx.ModelProto) -> bool:
     """Name the nodes that have no name, or an earlier node's. Returns whether there were any."""
     nodes = list(protos.nodes(model))
-    names, seen, is_renamed = Names(node.name for node in nodes), {""}, False
+    names = Names(node.name for node in nodes)
+    seen = {""}
+    is_renamed = False
     for node in nodes:
         if node.name in seen:
-            node.name, is_renamed = names.numbered(node.name or node.op_type), True
+            node.name = names.numbered(node.name or node.op_type)
+            is_renamed = True
         seen.add(node.name)
     return is_renamed
 
@@ -79,7 +83,8 @@ def densify(model: onnx.ModelProto) -> None:
         whole = onnx.TensorProto(data_type=sparse.values.data_type, dims=sparse.dims, data_location="EXTERNAL")
         for tensor in (sparse.values, whole):
             check_tensor(name, tensor)
-        if (room := room - protos.byte_count(whole)) < 0:
+        room -= protos.byte_count(whole)
+        if room < 0:
             raise BadInput(f"its sparse tensors stand for more than {MAX_DENSE_BYTES >> 20} MiB, which is the limit")
         return _dense(sparse)
 

@@ -1,4 +1,4 @@
-"""Names that nothing else has."""
+"""Making unique names."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 class Names:
     def __init__(self, taken: Iterable[str | None]) -> None:
-        self._taken, self._suffixes = set(taken), Counter[str]()
+        self._taken = set(taken)
+        self._suffixes = Counter[str]()
 
     def fresh(self, stem: str) -> str:
         if stem in self._taken:

@@ -18,9 +18,13 @@ def scopes(model: onnx.ModelProto) -> Iterator[Scope]:
     """The main graph, the local functions, and every body inside them."""
     pending: list[Scope] = [*reversed(model.functions), model.graph]
     while pending:
-        yield (scope := pending.pop())
-        owners = [node.attribute for node in scope.node] + [getattr(scope, "attribute_proto", ())]
-        pending += [graph for each in owners if each for a in each if a.type in BODIES for graph in _graphs(a)]
+        scope = pending.pop()
+        yield scope
+        attribute_lists = [node.attribute for node in scope.node] + [getattr(scope, "attribute_proto", ())]
+        for attribute_list in filter(None, attribute_lists):
+            for attribute in attribute_list:
+                if attribute.type in BODIES:
+                    pending += _graphs(attribute)
 
 
 def has_bodies(model: onnx.ModelProto) -> bool:
@@ -28,13 +32,13 @@ def has_bodies(model: onnx.ModelProto) -> bool:
 
 
 def attributes(scope: Scope) -> Iterator[tuple[str, onnx.AttributeProto]]:
-    """Those of the scope's own nodes and a function's defaults. A Constant's come with the name of its value."""
+    """The attributes of a scope's nodes, and a function's defaults. A Constant's come with the name of its value."""
     if isinstance(scope, onnx.FunctionProto):
         yield from (("", attribute) for attribute in scope.attribute_proto)
     for node in scope.node:
-        if own := node.attribute:
+        if node_attributes := node.attribute:
             name = node.output[0] if node.op_type == "Constant" and node.output else ""
-            for attribute in own:
+            for attribute in node_attributes:
                 yield name, attribute
 
 
@@ -56,7 +60,8 @@ def constants(model: onnx.ModelProto) -> Iterator[tuple[str, TensorProto]]:
 
 def declarations(model: onnx.ModelProto) -> Iterator[onnx.ValueInfoProto]:
     for scope in scopes(model):
-        yield from (*scope.input, *scope.output) if isinstance(scope, onnx.GraphProto) else ()
+        if isinstance(scope, onnx.GraphProto):
+            yield from (*scope.input, *scope.output)
         yield from scope.value_info
 
 
@@ -86,7 +91,7 @@ def byte_count(tensor: TensorProto) -> int:
 
 
 def contents(tensor: TensorProto) -> bytes:
-    """What is equal for two tensors of one type and shape if their numbers are, as one exporter writes them."""
+    """Bytes by which to compare two tensors of one type and shape, if one exporter wrote both."""
     if tensor.HasField("raw_data"):
         return tensor.raw_data
     return repr([list(data) for field, data in tensor.ListFields() if field.name.endswith("_data")]).encode()

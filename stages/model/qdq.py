@@ -99,14 +99,17 @@ def group(node: ir.Node) -> tuple[ir.Node, ...] | None:
 def read_group(node: ir.Node) -> Group | None:
     if group(node) is None:
         return None
-    sources, after = map(dequantizer, node.inputs), quantizer(node.outputs[0])
+    sources = map(dequantizer, node.inputs)
+    after = quantizer(node.outputs[0])
     inputs = tuple(Quantization.of(source) if source else None for source in sources)
     return Group(node, inputs, Quantization.of(after[-1]) if after else None)
 
 
 def parameters(node: ir.Node) -> tuple[float | None, float | None]:
     """A quantizer's scale and zero point, each if it is one constant number."""
-    return scalar(operand(node, 1)), scalar(zero) if (zero := operand(node, 2)) else 0.0
+    scale = scalar(operand(node, 1))
+    zero_point = operand(node, 2)
+    return scale, scalar(zero_point) if zero_point else 0.0
 
 
 def without_quantizers(model: ir.Model) -> ir.Model:
@@ -114,7 +117,8 @@ def without_quantizers(model: ir.Model) -> ir.Model:
     copy = model.clone()
     for node in list(all_nodes(copy)):
         if node.op_type in QUANTIZERS and node.graph is not None and (x := node.inputs[0]) is not None:
-            stored, (scale, zero) = scalar(x), parameters(node)
+            stored = scalar(x)
+            scale, zero = parameters(node)
             if stored is not None and scale is not None and zero is not None:
                 x = ir.val(f"{node.name}_value", const_value=ir.tensor((stored - zero) * scale, ir.DataType.FLOAT))
                 node.graph.register_initializer(x)
@@ -131,5 +135,6 @@ def _sole_reader(value: ir.Value) -> tuple[ir.Node, ...]:
 def _may_be_float(value: ir.Value | None) -> bool:
     if value is None or not value.name:
         return False
-    dtype = tensor.dtype if (tensor := constant(value)) is not None else value.dtype
+    tensor = constant(value)
+    dtype = tensor.dtype if tensor is not None else value.dtype
     return dtype is None or dtype.is_floating_point()

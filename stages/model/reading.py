@@ -21,7 +21,7 @@ def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
 
 
 def past_identities(value: ir.Value | None) -> ir.Value | None:
-    """What it is a copy of. An exporter ties equal weights with Identity nodes."""
+    """The value before any Identity nodes. An exporter ties equal weights with those."""
     while node := producer(value, "Identity"):
         value = operand(node, 0)
     return value
@@ -42,9 +42,9 @@ def other(node: ir.Node, value: ir.Value) -> ir.Value | None:
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    """None if it is left to the caller of the enclosing function."""
-    found = node.attributes.get(name)
-    return default if found is None else found.value
+    """An attribute's value, or None if it is left to the caller of the enclosing function."""
+    attr = node.attributes.get(name)
+    return default if attr is None else attr.value
 
 
 def has_references(node: ir.Node) -> bool:
@@ -58,7 +58,15 @@ def rank(value: ir.Value | None) -> int | None:
 
 def sizes(shape: ir.Shape | None) -> tuple[int | str | None, ...] | None:
     """Each dimension's size, or else its name. Some exporters write an unknown one as -1."""
-    return None if shape is None else tuple((d if d >= 0 else None) if isinstance(d, int) else d.value for d in shape)
+    if shape is None:
+        return None
+    return tuple(map(_size_or_name, shape))
+
+
+def _size_or_name(dim: int | ir.SymbolicDim) -> int | str | None:
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    return dim.value
 
 
 def static(value: ir.Value | None) -> list[int] | None:
@@ -90,7 +98,7 @@ def defaults(of: onnx.defs.OpSchema | None) -> Mapping[str, ir.Attr]:
 
 
 def required_inputs(graph: ir.Graph) -> list[ir.Value]:
-    """Those that have no default."""
+    """The graph's inputs that have no default."""
     return [value for value in graph.inputs if value.const_value is None]
 
 
@@ -107,11 +115,11 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
 
 def captures(node: ir.Node) -> list[ir.Value]:
     """The values that a node's bodies read from outside."""
-    found: dict[ir.Value, None] = {}
+    captured: dict[ir.Value, None] = {}
     for body in bodies(node):
         read = (*(value for inner in body for value in reads(inner)), *body.outputs)
-        found |= {value: None for value in read if value.graph is not body}
-    return list(found)
+        captured |= {value: None for value in read if value.graph is not body}
+    return list(captured)
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
@@ -125,7 +133,8 @@ def upstream(values: Iterable[ir.Value], given: Container[ir.Value] = ()) -> lis
     seen: set[ir.Node] = set()
     pending: list[ir.Value | ir.Node] = [*reversed([*values])]
     while pending:
-        if isinstance(item := pending.pop(), ir.Node):
+        item = pending.pop()
+        if isinstance(item, ir.Node):
             order.append(item)
         elif item not in given and (node := item.producer()) is not None and node not in seen:
             seen.add(node)
@@ -135,8 +144,8 @@ def upstream(values: Iterable[ir.Value], given: Container[ir.Value] = ()) -> lis
 
 def varying(graph: ir.Graph) -> set[ir.Value]:
     """The values that depend on the data of an input, and not just on its shape."""
-    found = set(graph.inputs)
+    dependent = set(graph.inputs)
     for node in graph:
-        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(reads(node)):
-            found.update(node.outputs)
-    return found
+        if node.op_type not in ("Shape", "Size") and not dependent.isdisjoint(reads(node)):
+            dependent.update(node.outputs)
+    return dependent

@@ -18,7 +18,9 @@ class File:
     __slots__ = ("digest", "path", "stamp")
 
     def __init__(self, path: Path, digest: str, stamp: str) -> None:
-        self.path, self.digest, self.stamp = path, digest, stamp
+        self.path = path
+        self.digest = digest
+        self.stamp = stamp
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Repeat:
 
     @property
     def span(self) -> range:
-        """With the equal layers that are kept around it."""
+        """The places of this layer, of those left out, and of the equal layers that are kept around them."""
         return range(self.start - 2 * self.length, self.left_out.stop + self.length)
 
 
@@ -86,8 +88,9 @@ class Limits:
     """By operator: the highest rank that is always taken for floats, and for other types."""
 
     def rank(self, op_type: str, is_float: bool) -> int:
-        """An operator that is taken only within a pattern, as Erf is, has the limit of any tensor."""
-        return (self.ranks.get(op_type) or self.ranks.get("Reshape") or (0, 0))[not is_float]
+        """The highest rank for an operator. One taken only within a pattern, as Erf is, has the limit of any tensor."""
+        for_floats, for_others = self.ranks.get(op_type) or self.ranks.get("Reshape") or (0, 0)
+        return for_floats if is_float else for_others
 
 
 NO_LIMITS = Limits()

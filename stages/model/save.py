@@ -34,7 +34,7 @@ def with_data_file(blobs: Blobs, model: Model, name: str) -> tuple[wire.Parts, w
 
 
 def binaries(blobs: Blobs, model: Model) -> dict[str, wire.Parts]:
-    """By the names that the model calls them."""
+    """A model's compiled contexts, by the file names that the model uses for them."""
     return {f"{blob.digest}{BINARY}": [_span(blobs, blob.digest)] for blob in model.binaries}
 
 

@@ -36,15 +36,17 @@ def is_never_negative(value: ir.Value | None, depth: int = MAX_DEPTH) -> bool:
         case "Max":
             return any(map(holds, range(len(node.inputs))))
         case "Where":  # As in Where(i < 0, i + length, i), where i is a valid index.
+            if holds(1) and holds(2):
+                return True
             test = producer(node.inputs[0], "Less")
-            return (holds(1) and holds(2)) or bool(test and test.inputs[0] is node.inputs[2] and _is_wrap(node))
+            return bool(test and test.inputs[0] is node.inputs[2] and _wraps_negative_index(node))
     if node.op_type in AS_ALL:
         return all(map(holds, range(len(node.inputs))))
     return node.op_type in NEVER or (node.op_type in AS_FIRST and holds(0))
 
 
 def has_no_sign_bit(value: ir.Value | None, depth: int = MAX_DEPTH) -> bool:
-    """Of floats: none is negative, and none is -0."""
+    """Whether a float tensor is sure to hold no negative value and no -0."""
     if (number := scalar(value)) is not None:
         return math.copysign(1, number) > 0
     node = value.producer() if value is not None else None
@@ -67,16 +69,17 @@ def has_no_sign_bit(value: ir.Value | None, depth: int = MAX_DEPTH) -> bool:
 
 
 def is_whole(value: ir.Value | None) -> bool:
-    """Of floats: each is a whole number."""
+    """Whether a float tensor is sure to hold only whole numbers."""
     if choice := producer(value, "Where"):
         return all(producer(each, *ROUNDING) for each in choice.inputs[1:])
     return producer(value, *ROUNDING) is not None
 
 
 def is_power_of_two(value: ir.Value | None) -> bool:
-    return (number := int(scalar(value) or 0)) > 1 and number.bit_count() == 1
+    number = int(scalar(value) or 0)
+    return number > 1 and number.bit_count() == 1
 
 
-def _is_wrap(choice: ir.Node) -> bool:
+def _wraps_negative_index(choice: ir.Node) -> bool:
     total = producer(choice.inputs[1], "Add")
     return bool(total and total.inputs[0] is choice.inputs[2] and is_never_negative(total.inputs[1], 1))

@@ -55,14 +55,15 @@ def structure_of(model: onnx.ModelProto) -> bytes:
             node.ClearField("metadata_props")
             node.metadata_props.extend(onnx.StringStringEntryProto(key=key, value=value) for key, value in tags)
     for place, _, tensor in weights_in(structure):
-        _stand_in(tensor, place)
+        _replace_with_stand_in(tensor, place)
     return structure.SerializeToString()
 
 
 def weights_in(model: onnx.ModelProto) -> Iterator[tuple[int, str, TensorProto]]:
     """The constants whose numbers decide nothing, each with its place among all and its name."""
-    nodes, constants = list(protos.nodes(model)), list(protos.constants(model))
-    decisive = _decisive(nodes, {name for name, tensor in constants if not protos.is_external(tensor)})
+    nodes = list(protos.nodes(model))
+    constants = list(protos.constants(model))
+    decisive = _decisive_values(nodes, {name for name, tensor in constants if not protos.is_external(tensor)})
     quantized = {node.input[0] for node in nodes if node.op_type == "DequantizeLinear" and node.input}
     for place, (name, tensor) in enumerate(constants):
         is_table = tensor.data_type in TABLE_TYPES and name not in quantized
@@ -71,7 +72,7 @@ def weights_in(model: onnx.ModelProto) -> Iterator[tuple[int, str, TensorProto]]
             yield place, name, tensor
 
 
-def _decisive(nodes: list[onnx.NodeProto], constants: set[str]) -> set[str]:
+def _decisive_values(nodes: list[onnx.NodeProto], constants: set[str]) -> set[str]:
     """The values known at load time that flow into a shape, whatever their type."""
     known = {"", *constants}
     for node in nodes:
@@ -88,7 +89,7 @@ def _decisive(nodes: list[onnx.NodeProto], constants: set[str]) -> set[str]:
     return decisive
 
 
-def _stand_in(tensor: TensorProto, place: int) -> None:
+def _replace_with_stand_in(tensor: TensorProto, place: int) -> None:
     if protos.byte_count(tensor) >= LARGE:
         protos.set_reference(tensor, ZEROS)
     elif tensor.data_type == TensorProto.INT32:  # A quantized bias. It has no fractions to tell it from others by.
@@ -99,7 +100,7 @@ def _stand_in(tensor: TensorProto, place: int) -> None:
 
 @functools.lru_cache(maxsize=4096)
 def _filler(data_type: int, count: int, place: int) -> bytes:
-    """Small ones differ from each other, or ONNX Runtime would merge them and then the nodes that use them."""
+    """The data of a small stand-in. They differ, or ONNX Runtime would merge them and then the nodes that use them."""
     values = 1 + (place + np.arange(count)) % 5 + place % 61 / 64
     with np.errstate(invalid="ignore"):  # The narrowest types wrap around.
         return onnx.numpy_helper.from_array(values.astype(onnx.helper.tensor_dtype_to_np_dtype(data_type))).raw_data

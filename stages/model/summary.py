@@ -23,4 +23,6 @@ def summarize(workspace: Workspace, model: Model) -> Summary:
 
 def _domain(domain: str, op_type: str) -> str:
     """ONNX Runtime files a few operators of its own, such as SimplifiedLayerNormalization, under ONNX's domain."""
-    return domain if domain not in STANDARD else "" if onnx.defs.has(op_type) else "com.microsoft"
+    if domain not in STANDARD:
+        return domain
+    return "" if onnx.defs.has(op_type) else "com.microsoft"

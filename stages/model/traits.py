@@ -26,7 +26,7 @@ OP_TYPES = {
 
 
 def _up_to(last: Trait) -> tuple[str, ...]:
-    """Each trait promises less than the one before it."""
+    """The operators of all traits up to `last`. Each trait promises less than the one before it."""
     return tuple(op_type for trait in Trait if trait.value <= last.value for op_type in OP_TYPES[trait])
 
 

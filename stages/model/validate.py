@@ -76,7 +76,7 @@ def _check_size(model: onnx.ModelProto) -> None:
 
 
 def _check_values(scope: protos.Scope, outer: ChainMap[str, int], depth: int) -> set[str]:
-    """Each value has one source, and none depends on itself. Returns what the scope reads from outside."""
+    """Check that each value has one source, and none depends on itself. Returns what the scope reads from outside."""
     if depth > MAX_NESTING:
         raise BadInput(f"its graphs are nested more than {MAX_NESTING} deep, which is the limit")
     if isinstance(scope, onnx.GraphProto):
@@ -103,7 +103,7 @@ def _check_values(scope: protos.Scope, outer: ChainMap[str, int], depth: int) ->
 
 
 def _sort(scope: protos.Scope, needs: list[list[int]]) -> None:
-    """ONNX Runtime takes nodes in any order, so files with unsorted nodes exist."""
+    """Sort the nodes topologically. ONNX Runtime takes them in any order, so files with unsorted nodes exist."""
     try:
         order = list(graphlib.TopologicalSorter(dict(enumerate(needs))).static_order())
     except graphlib.CycleError:

@@ -12,7 +12,7 @@ MAX_ELEMENTS = 1 << 22
 
 
 def make_constant(graph: onnx.GraphProto, name: str, given: Value) -> None:
-    """One number fills the whole input, and a list gives its elements in order."""
+    """Turn an input into an initializer. One number fills the whole input, and a list gives its elements in order."""
     (declared,) = (value for value in graph.input if value.name == name)
     tensor = onnx.numpy_helper.from_array(_array(name, declared.type.tensor_type, given), name)
     graph.input.remove(declared)

@@ -34,8 +34,10 @@ class Window:
 
     @property
     def count(self) -> int:
-        """One that would begin in the padding is left out."""
-        return self.steps - (self.rounds_up and (self.steps - 1) * self.stride >= self.before + self.size)
+        """How many windows are computed. One that would begin in the padding is left out."""
+        if self.rounds_up and (self.steps - 1) * self.stride >= self.before + self.size:
+            return self.steps - 1
+        return self.steps
 
     @property
     def reach(self) -> int:
@@ -44,33 +46,44 @@ class Window:
 
 
 def windows(node: ir.Node, shape: list[int], kernel_shape: Sequence[int] = ()) -> list[Window]:
-    """Of a pool or a Conv whose input has this shape. A Conv need not state its `kernel_shape`."""
-    count, mode, found = len(shape) - 2, attribute(node, "auto_pad", "NOTSET"), []
+    """The window on each spatial axis of a pool or a Conv, for this input shape. A Conv may omit `kernel_shape`."""
+    count = len(shape) - 2
+    mode = attribute(node, "auto_pad", "NOTSET")
     pads = attribute(node, "pads", [0] * 2 * count) if mode == "NOTSET" else [0] * 2 * count
-    steps = (attribute(node, name, [1] * count) for name in ("strides", "dilations"))
-    settings = (attribute(node, "kernel_shape", kernel_shape), *steps)
-    for axis, (size, kernel, stride, dilation) in enumerate(zip(shape[2:], *settings, strict=False)):
+    kernels = attribute(node, "kernel_shape", kernel_shape)
+    strides = attribute(node, "strides", [1] * count)
+    dilations = attribute(node, "dilations", [1] * count)
+    rounds_up = bool(attribute(node, "ceil_mode", 0))
+    by_axis = []
+    for axis, (size, kernel, stride, dilation) in enumerate(zip(shape[2:], kernels, strides, dilations, strict=False)):
         before, after = pads[axis], pads[axis + count]
         if mode.startswith("SAME"):
-            total = max(0, (-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size)
-            after = total - (before := (total + (mode == "SAME_LOWER")) // 2)
-        found.append(Window(size, kernel, stride, dilation, before, after, bool(attribute(node, "ceil_mode", 0))))
-    return found
+            outputs = -(-size // stride)
+            total = max(0, (outputs - 1) * stride + (kernel - 1) * dilation + 1 - size)
+            before = (total + 1) // 2 if mode == "SAME_LOWER" else total // 2
+            after = total - before
+        by_axis.append(Window(size, kernel, stride, dilation, before, after, rounds_up))
+    return by_axis
 
 
 def resized(size: int, scale: float) -> int:
-    """In float32, 10 × 0.7 is 7. ONNX's inference takes it for 6.99…, and so for 6."""
+    """An axis's size after a Resize. In float32, 10 × 0.7 is 7. ONNX's inference takes it for 6.99…, and so for 6."""
     return int(np.float32(size) * np.float32(scale))
 
 
 def nearest(size: int, count: int, scale: float, frame: str, rounding: str) -> Array:
     """The places that a nearest Resize reads."""
-    at, scale = np.arange(count, dtype=np.float32), float(np.float32(scale))
+    at = np.arange(count, dtype=np.float32)
+    scale = float(np.float32(scale))
     if frame == "align_corners":
         source: Array = at * (size - 1) / max(count - 1, 1)
+    elif frame == "asymmetric":
+        source = at / scale
     else:
-        source = at / scale if frame == "asymmetric" else (at + 0.5) / scale - 0.5
-    source = source * (count > 1 or frame != "pytorch_half_pixel")
+        source = (at + 0.5) / scale - 0.5
+    if frame == "pytorch_half_pixel" and count <= 1:
+        source = source * 0
     shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
-    rounded = (np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor)(source + shift)
+    to_whole = np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor
+    rounded = to_whole(source + shift)
     return np.asarray(rounded.clip(0, size - 1), np.int64)

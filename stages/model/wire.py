@@ -22,10 +22,19 @@ ROUTES: Mapping[str, Mapping[int, str]] = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
-DATA_TYPE, FLOAT_DATA, RAW_DATA, EXTERNAL_DATA, DATA_LOCATION = 2, 4, 9, 13, 14
+# Field numbers of TensorProto.
+DATA_TYPE = 2
+FLOAT_DATA = 4
+RAW_DATA = 9
+EXTERNAL_DATA = 13
+DATA_LOCATION = 14
 IS_FLOAT = bytes([DATA_TYPE << 3, 1])
 IS_EXTERNAL = bytes([DATA_LOCATION << 3, 1])
-VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+# Protobuf's wire types.
+VARINT = 0
+FIXED64 = 1
+DELIMITED = 2
+FIXED32 = 5
 MAX_DEPTH = 100  # Protobuf's own parsers stop there.
 
 LARGE = 1024
@@ -100,7 +109,10 @@ def splice(graph: bytes, data_for: Callable[[str], Parts]) -> Parts:
         kept: Parts = [data for field, data in fields.items() if field.number not in (EXTERNAL_DATA, DATA_LOCATION)]
         return [*kept, *data_for(graph[location.payload : location.end].decode())]
 
-    return _edit(graph, 0, len(graph), "model", lambda _, f: graph.find(b"location", f.payload, f.end) >= 0, replace)
+    def mentions_a_location(message: str, field: Field) -> bool:
+        return graph.find(b"location", field.payload, field.end) >= 0
+
+    return _edit(graph, 0, len(graph), "model", mentions_a_location, replace)
 
 
 def inline(span: Span) -> Parts:

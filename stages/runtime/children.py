@@ -87,9 +87,8 @@ class Child:
         last_words = log.decode(errors="replace").strip().rpartition("\n")[2]
         how = f" ({signal.strsignal(-status)})" if status < 0 else ""
         is_outside_cause = status in KILLED or any(sign in last_words for sign in OUT_OF_RESOURCES)
-        raise (Crashed if is_outside_cause else Died)(
-            one_line(f"a child process died with status {status}{how}. {last_words}")
-        )
+        kind = Crashed if is_outside_cause else Died
+        raise kind(one_line(f"a child process died with status {status}{how}. {last_words}"))
 
     def stop(self) -> None:
         self._process.kill()
@@ -102,7 +101,7 @@ _idle: defaultdict[tuple[str, str], list[Child]] = defaultdict(list)
 
 @functools.cache
 def _starter(pid: int) -> ThreadPoolExecutor:
-    """On Linux a child dies with the thread that started it, so that thread lasts as long as this process."""
+    """The thread that starts children. On Linux a child dies with that thread, so it lasts as long as this process."""
     return ThreadPoolExecutor(1)
 
 
@@ -122,12 +121,14 @@ def warm_up(python: str, module: str) -> None:
 
 
 def call(python: str, function: str, arguments: Mapping[str, object], timeout: float, alone: bool = False) -> Any:
-    """Call `module:name` with JSON arguments, in an idle child or else a new one. With `alone`, it does no other."""
+    """Call `module:name` with JSON arguments, in an idle child or else a new one. With `alone`, in a single-use one."""
     module = function.partition(":")[0]
     idle = [] if alone else _idle[python, module]
     try:
-        while not (child := idle.pop()).alive:
+        child = idle.pop()
+        while not child.alive:
             _everyone.discard(child)
+            child = idle.pop()
     except IndexError:
         child = _start(python, module)
     try:
@@ -135,7 +136,10 @@ def call(python: str, function: str, arguments: Mapping[str, object], timeout: f
     except BaseException:
         _dismiss(child)
         raise
-    (_dismiss if alone else idle.append)(child)
+    if alone:
+        _dismiss(child)
+    else:
+        idle.append(child)
     if "trouble" in reply:
         raise Crashed(one_line(reply["trouble"]))
     if "error" in reply:

@@ -41,7 +41,8 @@ def call(workspace: Workspace, function: str, **arguments: object) -> Any:
 def written_by(workspace: Workspace, function: str, model: onnx.ModelProto, **arguments: object) -> onnx.ModelProto:
     """The model that a child's function makes of another."""
     with on_disk(workspace, model) as files:
-        call(workspace, function, **files, out=(out := files["model"].with_name("out.onnx")), **arguments)
+        out = files["model"].with_name("out.onnx")
+        call(workspace, function, **files, out=out, **arguments)
         return onnx.ModelProto.FromString(out.read_bytes())
 
 
@@ -80,7 +81,8 @@ def with_onnx_shapes(workspace: Workspace, model: onnx.ModelProto) -> onnx.Model
 
 def declare_shapes(workspace: Workspace, model: onnx.ModelProto) -> None:
     """Give each tensor of the main graph the type and shape that ONNX Runtime infers. It tells only an output's."""
-    graph, exposed = model.graph, copy.deepcopy(model)
+    graph = model.graph
+    exposed = copy.deepcopy(model)
 
     def ask() -> Any:
         with on_disk(workspace, exposed) as files:
@@ -100,17 +102,18 @@ def declare_shapes(workspace: Workspace, model: onnx.ModelProto) -> None:
         kind, shape = types[name]
         is_ranked = bool(shape) or types.get(f"@shape {name}", (None, None))[1] == [0]
         value = outputs[name] if name in outputs else graph.value_info.add(name=name)
-        value.type.CopyFrom(_type(kind, shape if is_ranked else None))
+        value.type.CopyFrom(_parse_type(kind, shape if is_ranked else None))
 
 
-def _type(kind: str, shape: list[int | str | None] | None) -> onnx.TypeProto:
-    """From ONNX Runtime's spelling, such as `seq(tensor(float))`."""
+def _parse_type(kind: str, shape: list[int | str | None] | None) -> onnx.TypeProto:
+    """Parse ONNX Runtime's spelling of a type, such as `seq(tensor(float))`."""
     if "map(" in kind:
         return onnx.TypeProto(opaque_type={"name": kind})
     *wrappers, element = re.findall(r"\w+", kind)
     made = onnx.helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(element.upper()), shape)
     for wrapper in reversed(wrappers[:-1]):
-        made = (
-            onnx.helper.make_optional_type_proto if wrapper == "optional" else onnx.helper.make_sequence_type_proto
-        )(made)
+        if wrapper == "optional":
+            made = onnx.helper.make_optional_type_proto(made)
+        else:
+            made = onnx.helper.make_sequence_type_proto(made)
     return made

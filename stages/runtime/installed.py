@@ -6,7 +6,7 @@ from importlib import metadata
 
 
 def versions(packages: Iterable[str]) -> dict[str, str]:
-    return {package: found for package in packages if (found := _version(package))}
+    return {package: version for package in packages if (version := _version(package))}
 
 
 @functools.cache

@@ -37,21 +37,24 @@ def place(
     trace: dict[str, Any] | None,
     trial: Trial | None,
 ) -> dict[str, Any]:
-    """`trace` has the fields of the back end's `Trace`, if it has one."""
-    folder, wrong = Path(model).parent, None
+    """Compile a model and report where its nodes go. `trace` has the fields of the back end's `Trace`, if any."""
+    folder = Path(model).parent
+    wrong = None
     if trace:
         tracing = {key: text.format(folder=folder) for key, text in trace["options"].items()}
         provider["options"] = {**provider["options"], **tracing}
     try:
-        session = _compiled(model, weights, level, provider, room, intra_op_num_threads=1)
-        parts, error = session.get_provider_graph_assignment_info(), None
+        session = _compile(model, weights, level, provider, room, intra_op_num_threads=1)
+        parts = session.get_provider_graph_assignment_info()
+        error = None
         left = [node.name for part in parts if part.ep_name != provider["name"] for node in part.get_nodes()]
         if trial and all(name.startswith(trial["spared"]) for name in left):
             wrong = fault(session, model, weights, trial)
     except Exception as failure:
         if isinstance(failure, MemoryError) or re.search("bad_alloc|bad allocation", str(failure)):
             raise
-        parts, error = [], str(failure)
+        parts = []
+        error = str(failure)
     nodes = [(part.ep_name == provider["name"], node.name) for part in parts for node in part.get_nodes()]
     return {
         "partitions": sum(part.ep_name == provider["name"] for part in parts),
@@ -72,8 +75,9 @@ def _reasons(folder: Path, trace: Mapping[str, str]) -> dict[str, str]:
 def run(
     model: str, weights: str, provider: Provider, level: str, room: int, samples: Sequence[str], simulates: bool
 ) -> tuple[str, list[str | None]]:
-    """What ran the model, and what `feed` returns."""
-    session, name = _compiled(model, weights, level, provider, room), provider["name"]
+    """Run the samples. Returns what ran them (cpu, simulator or hardware), and what `feed` returns."""
+    session = _compile(model, weights, level, provider, room)
+    name = provider["name"]
     if all(part.ep_name != name for part in session.get_provider_graph_assignment_info()):
         return "cpu", feed(session, samples)
     # A plug-in that finds none of its devices offers the CPU in their place.
@@ -82,7 +86,7 @@ def run(
 
 
 def write_contexts(models: Sequence[str], weights: str, provider: Provider, room: int, share: bool) -> None:
-    """Each goes beside its model, with the suffix .ctx.onnx. With `share`, there is one binary for all."""
+    """Write each model's context beside it, with the suffix .ctx.onnx. With `share`, there is one binary for all."""
     # A graph is named by a hash of this folder's path. It must be alike on any machine, and differ within a binary.
     os.chdir(weights)
     sessions = []
@@ -90,17 +94,18 @@ def write_contexts(models: Sequence[str], weights: str, provider: Provider, room
         config = {"ep.context_enable": "1", "ep.context_embed_mode": "0", "ep.context_file_path": f"{model}.ctx.onnx"}
         if share:
             config |= {"ep.share_ep_contexts": "1", "ep.stop_share_ep_contexts": str(int(model == models[-1]))}
-        sessions.append(_compiled(model, "./" * place + ".", "basic", provider, room, config))
+        sessions.append(_compile(model, "./" * place + ".", "basic", provider, room, config))
 
 
 def seconds_to_open(model: str, weights: str, provider: Provider, room: int) -> float:
-    began, session = time.perf_counter(), _compiled(model, weights, "all", provider, room)
+    began = time.perf_counter()
+    session = _compile(model, weights, "all", provider, room)
     seconds = time.perf_counter() - began
     del session
     return seconds
 
 
-def _compiled(
+def _compile(
     model: str,
     weights: str,
     level: str,

@@ -48,7 +48,8 @@ def open_session(
     **settings: object,
 ) -> ort.InferenceSession:
     """Every session is opened here. `settings` are attributes of `SessionOptions`, and `config` its entries."""
-    options, name = ort.SessionOptions(), provider["name"]
+    options = ort.SessionOptions()
+    name = provider["name"]
     for attribute, value in {"log_severity_level": 4, "graph_optimization_level": LEVELS[level], **settings}.items():
         setattr(options, attribute, value)
     # Prepacking would read and copy every weight, and embed the weights in a saved model.
@@ -59,7 +60,8 @@ def open_session(
     if name in BUILT_IN:
         built_in = [(name, {**provider["device_options"], **provider["options"]})]
     elif provider["plugin"]:
-        plugin, kind = _register(name, provider["plugin"]), provider["hardware"]
+        plugin = _register(name, provider["plugin"])
+        kind = provider["hardware"]
         paths = {option: getattr(plugin, function)() for option, function in provider["plugin_paths"].items()}
         devices = [
             each for each in ort.get_ep_devices() if each.ep_name == name and kind in (None, each.device.type.name)
@@ -94,8 +96,10 @@ def output_types(model: str, weights: str) -> dict[str, tuple[str, list[int | st
 
 
 def run(model: str, weights: str, level: str, samples: Sequence[str]) -> list[str | None]:
-    """An arena would keep its peak, and this process lives on. In the file's order, tensors go as early as they can."""
-    config, in_order = {"session.intra_op.allow_spinning": "0"}, ort.ExecutionOrder.PRIORITY_BASED
+    """Run the samples on the CPU with little memory. Returns what `feed` does."""
+    config = {"session.intra_op.allow_spinning": "0"}
+    # In the file's order, tensors are freed as early as they can be. An arena would keep its peak after this call.
+    in_order = ort.ExecutionOrder.PRIORITY_BASED
     session = open_session(model, weights, level, CPU, config, enable_cpu_mem_arena=False, execution_order=in_order)
     return feed(session, samples)
 
@@ -119,7 +123,8 @@ def feed(session: ort.InferenceSession, samples: Sequence[str]) -> list[str | No
 def milliseconds(model: str, weights: str, level: str, samples: Sequence[str], runs: int) -> list[float]:
     """The time of each run, after two to warm up, in a session such as an application would open."""
     session = open_session(model, weights, level, CPU, {"session.disable_prepacking": "0"})
-    inputs, times = decode(Path(samples[0]).read_bytes()), []
+    inputs = decode(Path(samples[0]).read_bytes())
+    times = []
     for _ in range(2 + runs):
         start = time.perf_counter()
         session.run(None, inputs)

@@ -26,7 +26,7 @@ class Trial(TypedDict):
     is_sized_by_values: bool
     """Its shapes depend on its inputs' values, so a sample counts only if it gives those that the model declares."""
     spared: str
-    """How the names begin of the nodes that may be on the CPU. With any other there, nothing is run."""
+    """The name prefix of the nodes that may be on the CPU. With any other there, nothing is run."""
 
 
 def fault(session: ort.InferenceSession, model: str, weights: str, trial: Trial) -> str | None:
@@ -49,8 +49,8 @@ def fault(session: ort.InferenceSession, model: str, weights: str, trial: Trial)
                 raise
             return "It compiles, and then its runs fail."
         for want, got in zip(expected, actual, strict=True):
-            if isinstance(want, np.ndarray) and (found := _difference(want, got, *trial["grid"])):
-                return found
+            if isinstance(want, np.ndarray) and (difference := _difference(want, got, *trial["grid"])):
+                return difference
     return None
 
 
@@ -64,12 +64,14 @@ def _has_declared_shapes(reference: ort.InferenceSession, results: list[Any]) ->
 def _difference(want: Any, got: Any, step: float, zero: float) -> str | None:
     if want.shape != got.shape:
         return "It runs, and gives another shape than the CPU does."
-    if (kind := want.dtype.kind) not in "biuf" or (step and (kind == "b" or want.itemsize == 8)):
+    kind = want.dtype.kind
+    if kind not in "biuf" or (step and (kind == "b" or want.itemsize == 8)):
         return None  # Quantized values tie too often to compare what is chosen among them.
-    counts = np.abs(want.astype(float)) <= LARGEST.get(kind, 1)
-    a, b = want[counts].astype(float), got[counts].astype(float)
+    is_compared = np.abs(want.astype(float)) <= LARGEST.get(kind, 1)
+    a, b = want[is_compared].astype(float), got[is_compared].astype(float)
     if kind == "f" or step:
-        a, b = (a, b) if kind == "f" else ((a - zero) * step, (b - zero) * step)
+        if kind != "f":
+            a, b = (a - zero) * step, (b - zero) * step
         allowed = np.square(a).sum() / 10 ** (LEAST_DB / 10)
         is_right = (abs(a - b) <= max(NOTHING, 2 * step)).all() or np.square(a - b).sum() <= allowed
     else:

@@ -27,7 +27,8 @@ def encode(sample: Mapping[str, Any]) -> bytes:
             return value
         if value.dtype.kind in "OU":
             return {"strings": value.ravel().tolist(), "shape": value.shape}
-        at, padding = size, bytes(-value.nbytes % ALIGNMENT)
+        at = size
+        padding = bytes(-value.nbytes % ALIGNMENT)
         data.extend([np.ascontiguousarray(value).reshape(-1).view(np.uint8).data, padding])
         size += value.nbytes + len(padding)
         return {"dtype": value.dtype.str, "shape": value.shape, "at": at, "count": value.size}
