@@ -42,16 +42,19 @@ class Piece:
 def partition(workspace: Workspace, structure: Blob, granularity: str) -> Partition:
     net = Network(read(workspace, structure).graph)
     pieces = _pieces(net, granularity == "sublayer")
-    totals, seen = Counter(KINDS[piece.kind][0] for piece in pieces), Counter[str]()
+    totals = Counter(KINDS[piece.kind][0] for piece in pieces)
+    seen = Counter[str]()
     blocks = []
     for piece in pieces:
         stem = KINDS[piece.kind][0]
         name = f"{stem}_{seen[stem]}" if totals[stem] > 1 else stem
         seen[stem] += 1
-        parts = [part for nodes in _split(net, piece.nodes) if (part := enclose(net, nodes))[0]]
+        enclosed = (enclose(net, nodes) for nodes in _split(net, piece.nodes))
+        parts = [(nodes, starts, ends) for nodes, starts, ends in enclosed if nodes]
         for number, (nodes, starts, ends) in enumerate(parts, 1):
-            suffix, share = (f"_part{number}", f", part {number} of {len(parts)}") if len(parts) > 1 else ("", "")
-            description = f"{KINDS[piece.kind][1]}{share}{_module(net, nodes)}: {_contents(net, nodes)}"
+            suffix = f"_part{number}" if len(parts) > 1 else ""
+            share = f", part {number} of {len(parts)}" if len(parts) > 1 else ""
+            description = f"{KINDS[piece.kind][1]}{share}{_shared_module(net, nodes)}: {_describe_contents(net, nodes)}"
             start_names, end_names = (tuple(net.names[i] for i in side) for side in (starts, ends))
             blocks.append(Block(name + suffix, piece.kind, description, start_names, end_names, tuple(nodes)))
     unwritable = naming_fault(net) or (None if blocks else "the model has no node that can bound a block")
@@ -71,7 +74,7 @@ def notes(net: Network, blocks: list[Block]) -> tuple[str, ...]:
     lines = []
     grouped = {i for block in blocks for i in block.nodes}
     if left := Counter(op for i, op in enumerate(net.ops) if i not in grouped):
-        lines.append(f"In no block: {_listing(left)}")
+        lines.append(f"In no block: {_list_counts(left)}")
     if large := [block.name for block in blocks if len(block.nodes) > MAX_SHARE * len(net)]:
         lines.append(f"above {MAX_SHARE:.0%} of the nodes, which Quark's validator refuses: {', '.join(large)}")
     return tuple(lines)
@@ -128,7 +131,9 @@ def _kind(net: Network, nodes: list[int], is_first: bool, is_last: bool, in_neck
         inside = set(nodes)
         scales = {i for node in nodes if net.ops[node] in CONVS for i in net.before[node] if i not in inside}
         pools = any(landmarks.is_global_pool(net, i) or net.ops[i] == "Gemm" for i in nodes)
-        return "DetectionHead" if len(scales) > 1 else "ClassificationHead" if pools and ops & COMPUTE else "Head"
+        if len(scales) > 1:
+            return "DetectionHead"
+        return "ClassificationHead" if pools and ops & COMPUTE else "Head"
     if any(net.ops[i] == "Gather" and net.after[i] and not net.before[i] for i in nodes) and not convolves:
         return "Embedding"
     if not convolves:
@@ -146,18 +151,19 @@ def _kind(net: Network, nodes: list[int], is_first: bool, is_last: bool, in_neck
 
 def _split(net: Network, nodes: list[int]) -> list[list[int]]:
     """Halve a piece where the fewest features cross, until its parts are small enough."""
-    done, pending = [], [sorted(nodes)]
+    done = []
+    pending = [sorted(nodes)]
     while pending:
         part = pending.pop()
         if is_too_large(net, enclose(net, part)[0]):
-            place = _waist(net, part)
+            place = _best_split_point(net, part)
             pending += [part[place:], part[:place]]
         else:
             done.append(part)
     return done
 
 
-def _waist(net: Network, nodes: list[int]) -> int:
+def _best_split_point(net: Network, nodes: list[int]) -> int:
     count = len(nodes)
     places = {node: place for place, node in enumerate(nodes)}
     change = [0] * (count + 1)
@@ -177,7 +183,7 @@ def _waist(net: Network, nodes: list[int]) -> int:
     return min(range(1, count), key=cost)
 
 
-def _module(net: Network, nodes: list[int]) -> str:
+def _shared_module(net: Network, nodes: list[int]) -> str:
     """The module that the compute nodes share, by their tags or their names. It only adorns the description."""
     paths = []
     for node in (net.nodes[i] for i in nodes if net.ops[i] in COMPUTE):
@@ -190,10 +196,10 @@ def _module(net: Network, nodes: list[int]) -> str:
     return f" ({module})" if module else ""
 
 
-def _contents(net: Network, nodes: list[int]) -> str:
+def _describe_contents(net: Network, nodes: list[int]) -> str:
     ops = Counter(net.ops[i] for i in nodes if net.ops[i] not in NO_BOUNDARY)
-    return _listing(Counter({op: count for op, count in ops.items() if op in COMPUTE}) or ops)
+    return _list_counts(Counter({op: count for op, count in ops.items() if op in COMPUTE}) or ops)
 
 
-def _listing(ops: Counter[str]) -> str:
+def _list_counts(ops: Counter[str]) -> str:
     return ", ".join(f"{count:,} {op}" for op, count in ops.most_common(4)) + (", …" if len(ops) > 4 else "")

@@ -27,7 +27,8 @@ class Residual:
 
 def walk(edges: list[list[int]], start: int, net: Network, depths: range) -> Iterator[int]:
     """The nodes near `start`, nearest first, as long as their depth is in `depths`."""
-    order, seen = [start], {start}
+    order = [start]
+    seen = {start}
     for node in order:
         yield node
         fresh = [i for i in edges[node][:REACH] if i not in seen and net.depth[i] in depths]
@@ -45,7 +46,7 @@ def is_attention(net: Network, node: int) -> bool:
 def residuals(net: Network) -> list[Residual]:
     """Each `x + f(x)` in which f computes, with the norm or activation that follows it on the trunk."""
     attention = {i for i in range(len(net)) if is_attention(net, i)}
-    found: dict[int, Residual] = {}
+    by_join: dict[int, Residual] = {}
     for join, op in enumerate(net.ops):
         if op not in JOINS or len(net.before[join]) != 2:
             continue
@@ -63,20 +64,20 @@ def residuals(net: Network) -> list[Residual]:
                 branch.add(i)
         branch.remove(skip)
         # A skip over whole layers is no layer.
-        if not any(found[i].attends for i in branch if i in found):
+        if not any(by_join[i].attends for i in branch if i in by_join):
             convolves = any(net.ops[i] in CONVS for i in branch)
-            found[join] = Residual(skip, join, not attention.isdisjoint(branch), convolves)
+            by_join[join] = Residual(skip, join, not attention.isdisjoint(branch), convolves)
             for i in branch:
-                found.pop(i, None)
-    _extend(net, list(found.values()))
-    return list(found.values())
+                by_join.pop(i, None)
+    _extend_residuals(net, list(by_join.values()))
+    return list(by_join.values())
 
 
-def _extend(net: Network, found: list[Residual]) -> None:
-    """A residual lasts until the next begins. The last of a stack ends as the one before it did."""
-    sources = {residual.source for residual in found}
+def _extend_residuals(net: Network, stack: list[Residual]) -> None:
+    """Move each residual's end to where the next begins. The last of a stack ends as the one before it did."""
+    sources = {residual.source for residual in stack}
     previous: list[str] = []
-    for residual in found:
+    for residual in stack:
         depth = net.depth[residual.end]
         tail = sorted(walk(net.after, residual.end, net, range(depth, depth + 1)))
         ops = [net.ops[i] for i in tail]
@@ -133,7 +134,7 @@ def _conv_behind(net: Network, node: int | None) -> int | None:
 
 
 def _stage_input(net: Network, node: int) -> int | None:
-    """A bottleneck that strides in its second convolution begins at its first."""
+    """The node that feeds the stage of `node`. A bottleneck that strides in its second Conv begins at its first."""
     feeder = net.feeder(node)
     first = _conv_behind(net, feeder) if net.ops[node] in CONVS else None
     if first is not None and set(net.ints(first, "kernel_shape")) <= {1} and net.ops[first] in CONVS:
@@ -157,7 +158,11 @@ def spatial_cuts(net: Network, excitations: bool) -> set[int]:
         if is_upsample(net, node):
             turns.append(net.feeder(node))
         elif is_downsample(net, node) and net.depth[node] > 1:
-            (turns.append if turns else cuts.add)(_stage_input(net, node))
+            stage_input = _stage_input(net, node)
+            if turns:
+                turns.append(stage_input)
+            else:
+                cuts.add(stage_input)
         elif is_pyramid(net, node) and (conv := _conv_behind(net, node)) is not None:
             cuts |= {net.feeder(conv), last_at(net, node, net.depth[node] + 1)}
         elif excitations and (gate := excitation(net, node)) is not None:
@@ -193,7 +198,10 @@ def find_cuts(net: Network, sublayers: bool) -> tuple[list[int], dict[int, str]]
             kinds[layer[0].end] = "TransformerLayer"
         elif sublayers or len(layer) == 1:
             for part in layer:
-                kinds[part.end] = "SelfAttentionBlock" if part.attends else "Block" if part.convolves else "FFNBlock"
+                if part.attends:
+                    kinds[part.end] = "SelfAttentionBlock"
+                else:
+                    kinds[part.end] = "Block" if part.convolves else "FFNBlock"
             if len(layer) > 1 and not layer[-1].attends:
                 kinds[layer[-1].end] = "FFNBlock"
         else:
@@ -202,6 +210,7 @@ def find_cuts(net: Network, sublayers: bool) -> tuple[list[int], dict[int, str]]
 
 
 def _is_self_attention(net: Network, residual: Residual) -> bool:
-    """Cross-attention has projections that do not depend on the residual's source."""
-    own = set(walk(net.after, residual.source, net, range(net.depth[residual.end] + 1)))
-    return not any(i not in own for node in own if net.ops[node] in PRODUCTS | ATTENTIONS for i in net.before[node])
+    """Whether all its products depend only on the residual's source. In cross-attention some projections do not."""
+    downstream = set(walk(net.after, residual.source, net, range(net.depth[residual.end] + 1)))
+    products = (node for node in downstream if net.ops[node] in PRODUCTS | ATTENTIONS)
+    return all(downstream.issuperset(net.before[node]) for node in products)

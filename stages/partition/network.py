@@ -39,7 +39,8 @@ class Network:
         self.weighted: list[bool] = []
         """Whether it is a compute node with a weight, unlike the products inside attention."""
         variable = set(required_inputs(graph))
-        data, features = set(variable), set[ir.Value]()
+        data = set(variable)
+        features: set[ir.Value] = set()
         for node, op in zip(self.nodes, self.ops, strict=True):
             read = reads(node)
             is_variable = not variable.isdisjoint(read)

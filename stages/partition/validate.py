@@ -48,16 +48,17 @@ def validate(workspace: Workspace, structure: Blob, file: File) -> Validation:
     owners: dict[int, str] = {}
     blocks = []
     for entry in entries:
-        name, start_names, end_names = entry["name"], tuple(entry["start_nodes"]), tuple(entry["end_nodes"])
+        name = entry["name"]
+        start_names, end_names = tuple(entry["start_nodes"]), tuple(entry["end_nodes"])
         starts, ends = ([places[n] for n in names if n in places] for names in (start_names, end_names))
         reached = resolve(net, starts, set(ends))
-        found = [f"the model has no node {n!r}" for n in (*start_names, *end_names) if n not in places]
-        found += _block_faults(net, starts, ends, reached)
+        block_faults = [f"the model has no node {n!r}" for n in (*start_names, *end_names) if n not in places]
+        block_faults += _block_faults(net, starts, ends, reached)
         if (layers := len(reached & layer_ends)) > 1:
-            found.append(f"holds the ends of {layers} layers; each layer must be a block of its own")
+            block_faults.append(f"holds the ends of {layers} layers; each layer must be a block of its own")
         if shared := Counter(owners[i] for i in sorted(reached) if i in owners):
-            found += [f"overlaps {other!r} on {count:,} nodes" for other, count in shared.items()]
-        faults += [f"block {name!r}: {fault}" for fault in found]
+            block_faults += [f"overlaps {other!r} on {count:,} nodes" for other, count in shared.items()]
+        faults += [f"block {name!r}: {fault}" for fault in block_faults]
         nodes = tuple(sorted(i for i in reached if i not in owners))
         owners.update(dict.fromkeys(nodes, name))
         blocks.append(Block(name, "Block", entry["description"], start_names, end_names, nodes))

@@ -29,7 +29,8 @@ def single(node: ir.Node) -> Match:
 def decomposed(softmax: ir.Node) -> Match | None:
     if (before := _scores(operand(softmax, 0), MAX_STEPS)) is None:
         return None
-    nodes, weights = [*before, softmax], softmax.outputs[0]
+    nodes = [*before, softmax]
+    weights = softmax.outputs[0]
     while (mix := consumer(weights, "MatMul")) is None:
         if guard := nan_guard(weights):
             nodes += guard
@@ -49,8 +50,10 @@ def decomposed(softmax: ir.Node) -> Match | None:
         elif factor := with_scalar(node):
             scale *= factor[1]
     opset = softmax.graph.opset_imports.get("", 13) if softmax.graph is not None else 13
-    axis, dimensions = attribute(softmax, "axis", -1 if opset >= 13 else 1), rank(weights)
-    is_last = axis == -1 or (axis == dimensions - 1 if dimensions else axis in (2, 3))
+    axis = attribute(softmax, "axis", -1 if opset >= 13 else 1)
+    dimensions = rank(weights)
+    last_axes = (-1, dimensions - 1) if dimensions else (-1, 2, 3)
+    is_last = axis in last_axes
     reason = None if is_last else f"the Softmax is over axis {axis}, not the last"
     values = {name: value for name, value in named.items() if value is not None}
     return Match("attention", "decomposed", (*nodes, mix), values, {"scale": scale}, reason)
@@ -65,14 +68,14 @@ def nan_guard(value: ir.Value) -> tuple[ir.Node, ir.Node] | None:
 
 def mask_nodes(scores: ir.Value | None) -> list[ir.Node]:
     """The nodes that make these scores and their masks, back to the product of queries and keys."""
-    found: dict[ir.Node, None] = {}
+    makers: dict[ir.Node, None] = {}
     pending = [scores]
     while pending:
         node = producer(pending.pop(), "ConstantOfShape", "Div", *IN_MASKS)
-        if node and node not in found:
-            found[node] = None
+        if node and node not in makers:
+            makers[node] = None
             pending += node.inputs
-    return [*found]
+    return [*makers]
 
 
 def _scores(value: ir.Value | None, steps: int) -> list[ir.Node] | None:
@@ -83,7 +86,12 @@ def _scores(value: ir.Value | None, steps: int) -> list[ir.Node] | None:
     if node is None or not steps:
         return None
     if node.op_type in ("Mul", "Div"):
-        sources = [scaled[0]] if (scaled := with_scalar(node)) else []
+        scaled = with_scalar(node)
+        sources = [scaled[0]] if scaled else []
     else:
-        sources = [source for source in node.inputs[node.op_type == "Where" :] if source is not None]
-    return next(([*chain, node] for source in sources if (chain := _scores(source, steps - 1))), None)
+        operands = node.inputs[1:] if node.op_type == "Where" else node.inputs
+        sources = [source for source in operands if source is not None]
+    for source in sources:
+        if chain := _scores(source, steps - 1):
+            return [*chain, node]
+    return None

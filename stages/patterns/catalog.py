@@ -46,20 +46,24 @@ def find(model: ir.Model, kinds: Collection[str] | None = None) -> list[Match]:
 
 def with_near_misses(model: ir.Model, kinds: Collection[str] | None = None) -> list[Match]:
     """The true matches, and after them the places with a pattern's topology but a wrong constant or axis."""
-    found = (match for match in _candidates(model, kinds) if match.reason or _is_closed(match))
-    return sorted(found, key=lambda match: match.reason is not None)
+    matches = (match for match in _candidates(model, kinds) if match.reason or _is_closed(match))
+    return sorted(matches, key=lambda match: match.reason is not None)
 
 
 def fused_norms(model: ir.Model, fused: Collection[str]) -> list[Match]:
     """The written-out norms that a provider runs as one operator. `fused` is its entry's field of that name."""
-    found = find(model, ["layer_norm", "rms_norm"]) if fused else []
-    words = ({match.kind, *match.values, *(node.op_type for node in match.nodes)} for match in found)
-    return [match for match, own in zip(found, words, strict=True) if any(own >= set(each.split()) for each in fused)]
+    matches = find(model, ["layer_norm", "rms_norm"]) if fused else []
+
+    def is_fused(match: Match) -> bool:
+        words = {match.kind, *match.values, *(node.op_type for node in match.nodes)}
+        return any(words.issuperset(required.split()) for required in fused)
+
+    return [match for match in matches if is_fused(match)]
 
 
 def _candidates(model: ir.Model, kinds: Collection[str] | None) -> Iterator[Match]:
     wanted = set(KINDS if kinds is None else kinds)
-    finders = {anchor: finder for anchor, (finder, found) in ANCHORS.items() if wanted.intersection(found)}
+    finders = {anchor: finder for anchor, (finder, its_kinds) in ANCHORS.items() if wanted.intersection(its_kinds)}
     place = {node: index for index, node in enumerate(all_nodes(model))}
     for node in place:
         if node.op_type in finders and is_op(node, node.op_type) and node.inputs and node.outputs:
@@ -69,7 +73,7 @@ def _candidates(model: ir.Model, kinds: Collection[str] | None) -> Iterator[Matc
 
 
 def _is_closed(match: Match) -> bool:
-    """A body's use of an outer value is a use by a node of that body, so captures count too."""
+    """Whether nothing outside a match reads its inner values. A body's capture is a use by a node, so it counts too."""
     interior = [output for node in match.nodes[:-1] if not is_op(node, "DequantizeLinear") for output in node.outputs]
     return not any(
         value.is_graph_output() or any(use.node not in match.nodes for use in value.uses()) for value in interior

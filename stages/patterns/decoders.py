@@ -29,12 +29,14 @@ class Decoding:
 
 
 def decoding(graph: ir.Graph) -> Decoding:
-    """Raises `Declined` for any other model."""
+    """A decoder's inputs, outputs and caches. Raises `Declined` for any other model."""
     caches = [cache for value in required_inputs(graph) if (cache := _cache(value))]
     need(caches, "no input grows into an output, by a Concat or a GroupQueryAttention; export it with its past")
-    pasts, presents = {each.past for each in caches}, {each.present for each in caches}
+    pasts = {cache.past for cache in caches}
+    presents = {cache.present for cache in caches}
     rest = [value for value in required_inputs(graph) if value not in pasts]
-    mask, positions = (next((v for v in rest if word in str(v.name).lower()), None) for word in ("mask", "position"))
+    mask = next((value for value in rest if "mask" in str(value.name).lower()), None)
+    positions = next((value for value in rest if "position" in str(value.name).lower()), None)
     if mask is None or rank(mask) != 2:
         raise Declined("it has no attention mask of rank 2, by which to hide the unused part of a cache")
     rest = [value for value in rest if value not in (mask, positions)]
@@ -52,9 +54,11 @@ def decoding(graph: ir.Graph) -> Decoding:
 def _cache(past: ir.Value) -> Cache | None:
     for node, place in (use for value in _copies(past) for use in value.uses()):
         if is_op(node, "Concat") and place == 0 and len(node.inputs) == 2 and (shape := sizes(past.shape)):
-            grown, axis = node.outputs[0], attribute(node, "axis") % len(shape)
+            grown = node.outputs[0]
+            axis = attribute(node, "axis") % len(shape)
         elif node.op_type == GROUPED and place in (3, 4) and len(node.outputs) > 2 and rank(past) == 4:
-            grown, axis = node.outputs[place - 2], 2
+            grown = node.outputs[place - 2]
+            axis = 2
         else:
             continue
         if present := next((value for value in _copies(grown) if value.is_graph_output()), None):
@@ -63,15 +67,17 @@ def _cache(past: ir.Value) -> Cache | None:
 
 
 def _copies(value: ir.Value) -> list[ir.Value]:
-    found = [value]
-    for each in found:
-        found += [use.node.outputs[0] for use in each.uses() if is_op(use.node, "Identity")]
-    return found
+    copies = [value]
+    for copy in copies:
+        copies += [use.node.outputs[0] for use in copy.uses() if is_op(use.node, "Identity")]
+    return copies
 
 
 def head_size(node: ir.Node) -> int | None:
-    """Of a GroupQueryAttention, whose query may have the key and the value packed behind it."""
-    query, heads = operand(node, 0), attribute(node, "num_heads", 0)
-    heads += 0 if operand(node, 1) else 2 * attribute(node, "kv_num_heads", 0)
+    """The head size of a GroupQueryAttention, whose query may have the key and the value packed behind it."""
+    query = operand(node, 0)
+    heads = attribute(node, "num_heads", 0)
+    if not operand(node, 1):
+        heads += 2 * attribute(node, "kv_num_heads", 0)
     width = (sizes(query.shape) or [None])[-1] if query else None
     return width // heads if isinstance(width, int) and heads else None

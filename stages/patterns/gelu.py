@@ -24,7 +24,7 @@ MAX_DEPTH = 5
 
 
 def gelu(curve: ir.Node) -> Match | None:
-    """If x is itself a product, the nodes can be read in two ways. A true reading wins."""
+    """The GELU around an Erf or a Tanh. If x is itself a product, there are two readings, and a true match wins."""
     return min(_readings(curve), key=lambda match: match.reason is not None, default=None)
 
 

@@ -20,19 +20,26 @@ def norm(root: ir.Node) -> Match | None:
     square = spread and producer(operand(spread, 0), "Pow", "Mul")
     if not spread or not square or (squared := operand(square, 0)) is None:
         return None
-    power = scalar(operand(square, 1)) if square.op_type == "Pow" else 2 if other(square, squared) is squared else None
+    power: float | None = None
+    if square.op_type == "Pow":
+        power = scalar(operand(square, 1))
+    elif other(square, squared) is squared:
+        power = 2
     if power is None or (division := _division(root.outputs[0])) is None:
         return None
     x, one, dividing = division
-    nodes, means = [square, spread, add, root, *dividing], [spread]
+    nodes = [square, spread, add, root, *dividing]
+    means = [spread]
     # Exporters cast to float before squaring. The division takes one type, so here that changed nothing.
     if squared is not x and (cast := producer(squared, "Cast")):
-        nodes += [cast] * all(use.node is square for use in squared.uses())
+        if all(use.node is square for use in squared.uses()):
+            nodes.append(cast)
         squared = operand(cast, 0)
     center, twin = producer(x, "Sub"), producer(squared, "Sub")
     mean = center and producer(operand(center, 1), "ReduceMean")
     if center and twin and mean and center.inputs == twin.inputs and (raw := operand(mean, 0)) is operand(center, 0):
-        kind, x = "layer_norm", raw or x
+        kind = "layer_norm"
+        x = raw or x
         nodes += [mean, center, twin]
         means.append(mean)
     elif squared is x:
@@ -47,12 +54,15 @@ def norm(root: ir.Node) -> Match | None:
         or (None if one == 1 else f"the reciprocal's numerator is {one:g}, not 1")
         or widening(nodes, x)
     )
-    values, result = {"x": x}, dividing[-1].outputs[0]
-    for name, op_type in (("scale", "Mul"), ("bias", "Add"))[: 2 if kind == "layer_norm" else 1]:
+    values = {"x": x}
+    result = dividing[-1].outputs[0]
+    affine_steps = [("scale", "Mul"), ("bias", "Add")] if kind == "layer_norm" else [("scale", "Mul")]
+    for name, op_type in affine_steps:
         node = consumer(result, op_type) if len(result.uses()) == 1 and not result.is_graph_output() else None
         if node is None or (weight := other(node, result)) is None or not _spans(weight, x, len(axes[0])):
             break
-        values[name], result = weight, node.outputs[0]
+        values[name] = weight
+        result = node.outputs[0]
         nodes.append(node)
     numbers = {"epsilon": shifted[1], "axis": -len(axes[0])}
     return Match(kind, square.op_type.lower(), tuple(nodes), values, numbers, reason)
@@ -67,7 +77,9 @@ def _division(root: ir.Value) -> tuple[ir.Value, float, list[ir.Node]] | None:
     if one is None:
         return dividend, 1, [node]
     product = consumer(node.outputs[0], "Mul")
-    return (x, one, [node, product]) if product and (x := other(product, node.outputs[0])) else None
+    if product and (x := other(product, node.outputs[0])):
+        return x, one, [node, product]
+    return None
 
 
 def _from_end(axes: list[int] | None, dimensions: int | None) -> list[int]:
@@ -92,4 +104,6 @@ def _spans(weight: ir.Value, x: ir.Value, count: int) -> bool:
     if weight.producer() is not None and constant(weight) is None:
         return False
     sizes = list(x.shape)[-count:] if x.shape is not None and len(x.shape) >= count else [None] * count
-    return all(own == size if isinstance(size, int) else own != 1 for own, size in zip(shape, sizes, strict=True))
+    return all(
+        length == size if isinstance(size, int) else length != 1 for length, size in zip(shape, sizes, strict=True)
+    )

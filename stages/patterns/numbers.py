@@ -40,24 +40,26 @@ def lower_bound(node: ir.Node | None) -> tuple[ir.Value, float] | None:
 def tiny_epsilon(value: ir.Value | None) -> tuple[ir.Value, float] | None:
     """Read a value as x + ε or max(x, ε), with an ε that half precision loses."""
     node = producer(value, "Add", "Clip", "Max")
-    found = with_scalar(node) if node and is_op(node, "Add") else lower_bound(node)
-    return found if found and 0 < found[1] < SMALLEST_NORMAL else None
+    reading = with_scalar(node) if node and is_op(node, "Add") else lower_bound(node)
+    return reading if reading and 0 < reading[1] < SMALLEST_NORMAL else None
 
 
 def mismatch(nodes: list[ir.Node], expected: dict[str, tuple[float, float]]) -> str | None:
-    """Name the first of some (found, ideal) numbers that rounding to the type of these nodes does not explain."""
+    """Name the first of some (actual, ideal) numbers that rounding to the type of these nodes does not explain."""
     types = [ir.DataType.from_numpy(array.dtype) for array in _scalars(nodes)]
     rounding = max((ROUNDING.get(t, FLOAT_ROUNDING) for t in types if t.is_floating_point()), default=0.0)
-    for name, (found, ideal) in expected.items():
-        if not math.isclose(found, ideal, rel_tol=rounding):
-            return f"{name} is {found:.7g}, not {ideal:.7g}"
+    for name, (actual, ideal) in expected.items():
+        if not math.isclose(actual, ideal, rel_tol=rounding):
+            return f"{name} is {actual:.7g}, not {ideal:.7g}"
     return None
 
 
 def widening(nodes: list[ir.Node], x: ir.Value) -> str | None:
-    """A constant of shape [1,1,1] is one number, yet gives the result three dimensions."""
-    highest, known = max((array.ndim for array in _scalars(nodes)), default=0), rank(x)
-    return f"a constant of rank {highest} may add dimensions" if highest > (1 if known is None else known) else None
+    """Why a scalar may raise the result's rank, if one may: shape [1,1,1] is one number, yet has three dimensions."""
+    highest = max((array.ndim for array in _scalars(nodes)), default=0)
+    known = rank(x)
+    allowed = 1 if known is None else known
+    return f"a constant of rank {highest} may add dimensions" if highest > allowed else None
 
 
 def _scalars(nodes: list[ir.Node]) -> list[Array]:

@@ -14,10 +14,12 @@ from .match import Match
 
 
 def quantized(quantize: ir.Node) -> Match | None:
-    last = x.producer() if (x := operand(quantize, 0)) else None
-    before = x.producer() if last and last.op_type in ("Relu", "Clip") and (x := operand(last, 0)) else None
-    if nodes := next((each for node in (last, before) if node and quantize in (each := group(node) or ())), None):
-        return _match("group", *nodes) if nodes[-1] is quantize else None
+    last = _source(quantize)
+    before = _source(last) if last and last.op_type in ("Relu", "Clip") else None
+    for core in (last, before):
+        nodes = group(core) if core else None
+        if nodes and quantize in nodes:
+            return _match("group", *nodes) if nodes[-1] is quantize else None
     back = consumer(quantize.outputs[0], "DequantizeLinear")
     return _match("pair", quantize, back) if back else None
 
@@ -25,6 +27,12 @@ def quantized(quantize: ir.Node) -> Match | None:
 def weight(dequantize: ir.Node) -> Match | None:
     is_alone = constant(operand(dequantize, 0)) is not None and not any(map(group, dequantize.outputs[0].consumers()))
     return _match("weight", dequantize) if is_alone else None
+
+
+def _source(node: ir.Node) -> ir.Node | None:
+    """The node that produces the first input."""
+    x = operand(node, 0)
+    return x.producer() if x else None
 
 
 def _match(form: str, *nodes: ir.Node) -> Match | None:

@@ -32,14 +32,14 @@ def squares(value: ir.Value | None) -> Squares | None:
     if (node := producer(value, "ReduceSumSquare")) and (x := operand(node, 0)):
         return Squares(x, node, (node,))
     node = producer(value, "ReduceMean", "ReduceSum")
-    x = _squared(operand(node, 0)) if node else None
+    x = _base_of_square(operand(node, 0)) if node else None
     square = node and producer(operand(node, 0), "Pow", "Mul")
     return Squares(x, node, (square, node)) if node and square and x else None
 
 
 def _added_squares(value: ir.Value | None) -> Squares | None:
     """Read a value as a square, or as a sum of several."""
-    if (x := _squared(value)) and (square := producer(value, "Pow", "Mul")):
+    if (x := _base_of_square(value)) and (square := producer(value, "Pow", "Mul")):
         return Squares(x, None, (square,))
     if not (node := producer(value, "Add")):
         return None
@@ -49,7 +49,7 @@ def _added_squares(value: ir.Value | None) -> Squares | None:
     return Squares(left.x, None, (*left.nodes, *right.nodes, node), others=(*left.others, right.x, *right.others))
 
 
-def _squared(value: ir.Value | None) -> ir.Value | None:
+def _base_of_square(value: ir.Value | None) -> ir.Value | None:
     """What a value is the square of, unless that has been scaled already."""
     square = producer(value, "Pow", "Mul")
     if not square or not (x := operand(square, 0)):
@@ -63,15 +63,15 @@ def root(value: ir.Value | None) -> Squares | None:
     if (node := producer(value, "ReduceL2")) and (x := operand(node, 0)):
         return Squares(x, node, (node,))
     node = producer(value, "Sqrt", "Pow")
-    return _under(node) if node and (is_op(node, "Sqrt") or scalar(operand(node, 1)) == 0.5) else None
+    return _squares_under_root(node) if node and (is_op(node, "Sqrt") or scalar(operand(node, 1)) == 0.5) else None
 
 
 def reciprocal_root(value: ir.Value | None) -> Squares | None:
     node = producer(value, "Reciprocal", "Div", "Pow")
     if node and is_op(node, "Pow"):
-        return _under(node) if scalar(operand(node, 1)) == -0.5 else None
-    found = root(node.inputs[-1]) if node and (is_op(node, "Reciprocal") or scalar(operand(node, 0)) == 1) else None
-    return replace(found, nodes=(*found.nodes, node)) if found and node else None
+        return _squares_under_root(node) if scalar(operand(node, 1)) == -0.5 else None
+    inner = root(node.inputs[-1]) if node and (is_op(node, "Reciprocal") or scalar(operand(node, 0)) == 1) else None
+    return replace(inner, nodes=(*inner.nodes, node)) if inner and node else None
 
 
 def without_casts(value: ir.Value | None) -> ir.Value | None:
@@ -81,15 +81,23 @@ def without_casts(value: ir.Value | None) -> ir.Value | None:
     return value
 
 
-def _under(last: ir.Node) -> Squares | None:
-    value, factor, epsilon, nodes = operand(last, 0), 1.0, 0.0, [last]
-    floor, bound = 0.0, producer(value, "Clip", "Max")
-    if bound and (found := lower_bound(bound)) and found[1] >= 0 and not _has_upper_bound(bound):
-        value, floor = found
+def _squares_under_root(last: ir.Node) -> Squares | None:
+    value = operand(last, 0)
+    nodes = [last]
+    floor = 0.0
+    bound = producer(value, "Clip", "Max")
+    if bound and (bounded := lower_bound(bound)) and bounded[1] >= 0 and not _has_upper_bound(bound):
+        value, floor = bounded
         nodes.insert(0, bound)
-    while (step := producer(value, "Add", "Mul", "Div")) and (found := with_scalar(step)) and len(nodes) <= MAX_STEPS:
-        value, nodes = found[0], [step, *nodes]
-        factor, epsilon = (factor, epsilon + factor * found[1]) if is_op(step, "Add") else (factor * found[1], epsilon)
+    factor = 1.0
+    epsilon = 0.0
+    while (step := producer(value, "Add", "Mul", "Div")) and (reading := with_scalar(step)) and len(nodes) <= MAX_STEPS:
+        value, number = reading
+        nodes.insert(0, step)
+        if is_op(step, "Add"):
+            epsilon += factor * number
+        else:
+            factor *= number
     inner = (squares(value) or _added_squares(value)) if factor > 0 and epsilon >= 0 else None
     return inner and replace(inner, nodes=(*inner.nodes, *nodes), factor=factor, epsilon=epsilon, floor=floor)
 
@@ -99,6 +107,6 @@ def _has_upper_bound(node: ir.Node) -> bool:
 
 
 def _is_scaled(x: ir.Value) -> bool:
-    """It has been divided by its own bounded size already."""
+    """Whether `x` has been divided by its own bounded size already."""
     division = producer(x, "Div")
     return bool(division and producer(operand(division, 1), "Clip"))
