@@ -19,28 +19,37 @@ FILES = ("rules/qnn-npu.json",)
 
 
 def file_names(target: Target) -> list[str]:
-    """For its chip, for its device, and for all of a provider's devices."""
-    chip = [f"{target.provider}-{target.device}-{'-'.join(target.options.values())}.json"] * bool(target.options)
-    return [*chip, f"{target.provider}-{target.device}.json", f"{target.provider}.json"]
+    """The names that a target's rule file may have: for its chip, for its device, and for all devices."""
+    names = [f"{target.provider}-{target.device}.json", f"{target.provider}.json"]
+    if target.options:
+        names.insert(0, f"{target.provider}-{target.device}-{'-'.join(target.options.values())}.json")
+    return names
 
 
 def find(target: Target, folders: Sequence[Path | None] = (SHIPPED,)) -> Path | None:
     """The target's rule file in the first folder that has one. Rules from one chip say nothing of another."""
     paths = (folder / name for folder in folders if folder for name in file_names(target))
-    return next((p for p in paths if p.is_file() and (not target.options or read(p).options == target.options)), None)
+    for path in paths:
+        if path.is_file() and (not target.options or read(path).options == target.options):
+            return path
+    return None
 
 
 def in_use(target: Target, folder: Path | None) -> Path | None:
-    """Its own, or else the shipped one of a chip with the same architecture."""
+    """The target's own rule file, or else the shipped one of a chip with the same architecture."""
     alike = replace(target, options=target.backend.chip_with_rules_for(target.chip).options) if target.chip else target
     return find(target, [folder, SHIPPED]) or find(alike)
 
 
 def place_for(target: Target, folder: Path) -> Path:
     """Where a new book goes, which is never over another chip's."""
-    own, plain = (folder / name for name in (file_names(target)[0], file_names(target)[-2]))
-    is_usual = target.options == target.backend.usual_options and not plain.exists()
-    return (find(target, [folder]) if target.options else None) or (plain if is_usual else own)
+    names = file_names(target)
+    most_specific = folder / names[0]
+    for_device = folder / names[-2]
+    is_usual = target.options == target.backend.usual_options and not for_device.exists()
+    if target.options and (existing := find(target, [folder])):
+        return existing
+    return for_device if is_usual else most_specific
 
 
 def updated(old: RuleBook, new: RuleBook) -> RuleBook:
@@ -61,7 +70,7 @@ def read(path: Path) -> RuleBook:
     if f"rules/{book.differs_from}" not in FILES:
         raise BadInput(f"{path}: not a rule file: onnxfit has no rules called {one_line(book.differs_from)}")
     usual = read(SHIPPED / book.differs_from)
-    rules = {subject: book.rules.get(subject, []) + own for subject, own in usual.rules.items()}
+    rules = {subject: book.rules.get(subject, []) + usual_rules for subject, usual_rules in usual.rules.items()}
     return replace(book, rules=book.rules | rules, differs_from=None)
 
 

@@ -30,19 +30,21 @@ def condense(observations: Sequence[Observation]) -> list[Rule]:
     answers: dict[tuple[str, ...], Answer] = {}
     for seen in observations:
         values = tuple(seen.features.get(name, "none") for name in names)
-        answers[values] = _merged(answers.get(values, seen.answer), seen.answer)
+        answers[values] = _merge_answers(answers.get(values, seen.answer), seen.answer)
     rows = [Observation(dict(zip(names, values, strict=True)), answer) for values, answer in answers.items()]
     right = [row.features for row in rows if row.answer.outcome == "takes"]
     wrong = [row for row in rows if row.answer.outcome == "miscomputes"]
-    rules = _placing(
-        [row for row in rows if row.answer.outcome not in COMPILED], [*right, *(r.features for r in wrong)], names
-    )
+    uncompiled = [row for row in rows if row.answer.outcome not in COMPILED]
+    compiled = [*right, *(row.features for row in wrong)]
+    rules = _rules_for_uncompiled(uncompiled, compiled, names)
     rules += boxes(wrong, right)
-    return rules + [Rule("takes", {name: in_order({row[name] for row in right}) for name in names})] * bool(right)
+    if right:
+        rules.append(Rule("takes", {name: in_order({row[name] for row in right}) for name in names}))
+    return rules
 
 
-def _merged(first: Answer, second: Answer) -> Answer:
-    """Where nodes with the same features fare differently, something decides that the rules cannot see."""
+def _merge_answers(first: Answer, second: Answer) -> Answer:
+    """One answer for two nodes with the same features. If they differ, something decides that the rules cannot see."""
     outcomes = {first.outcome, second.outcome}
     if "miscomputes" in outcomes:
         return first if first.outcome == "miscomputes" else second
@@ -51,7 +53,7 @@ def _merged(first: Answer, second: Answer) -> Answer:
     return DOUBT if "takes" in outcomes and len(outcomes) > 1 else first
 
 
-def _placing(rows: list[Observation], taken: list[Features], names: list[str]) -> list[Rule]:
+def _rules_for_uncompiled(rows: list[Observation], taken: list[Features], names: list[str]) -> list[Rule]:
     """The rules for what does not compile."""
     refused = [row.features for row in rows if row.answer.outcome == "refuses"]
 
@@ -61,22 +63,22 @@ def _placing(rows: list[Observation], taken: list[Features], names: list[str]) -
     left = [row for row in rows if not any(rule.matches(row.features) for rule in rules)]
     for rule, support in _cover(left, taken, names):
         if support == 1 and len(rule.when) >= 4:
-            continue  # One probe that only so many features set apart was refused for its values.
-        if rule.outcome == "fails" and any(
-            rule.matches(row) and not any(r.matches(row) for r in rules) for row in refused
-        ):
+            continue  # It takes this many features to set one probe apart, so its values were the cause.
+        uncovered_refusals = (row for row in refused if not any(earlier.matches(row) for earlier in rules))
+        if rule.outcome == "fails" and any(map(rule.matches, uncovered_refusals)):
             rule = replace(rule, outcome="refuses", reason="")
-        rules.append(_open_ended(rule, taken))
+        rules.append(_invert_if_open_ended(rule, taken))
     # A node that is refused never reaches the compiler, so what is always refused goes before what fails.
     failed = [row.features for row in rows if row.answer.outcome == "fails"]
     return sorted(rules, key=lambda rule: any(map(rule.matches, failed)))
 
 
-def _open_ended(rule: Rule, taken: list[Features]) -> Rule:
+def _invert_if_open_ended(rule: Rule, taken: list[Features]) -> Rule:
     """Where a feature has endless values and nearly all that were tried are refused, list those that are not."""
     if len(rule.when) == 1:
         ((name, refused),) = rule.when.items()
-        if len(refused) >= OPEN_ENDED * len(accepted := {row[name] for row in taken}) > OPEN_ENDED:
+        accepted = {row[name] for row in taken}
+        if len(accepted) > 1 and len(refused) >= OPEN_ENDED * len(accepted):
             return replace(rule, when={}, unless={name: in_order(accepted)})
     return rule
 
@@ -86,7 +88,7 @@ def _cover(rows: list[Observation], others: list[Features], names: list[str]) ->
 
     Rows with the same reason from the vendor have the same cause, so each rule is fitted to one reason.
     """
-    found = []
+    cover = []
     while rows:
         candidates = []
         for answer in dict.fromkeys(row.answer for row in rows):
@@ -96,15 +98,16 @@ def _cover(rows: list[Observation], others: list[Features], names: list[str]) ->
             candidates.append((rule, sum(row.answer == answer and rule.matches(row.features) for row in rows)))
         rule, _ = max(candidates, key=lambda each: (-len(each[0].when), each[1]))
         rest = [row for row in rows if not rule.matches(row.features)]
-        found.append((rule, len(rows) - len(rest)))
+        cover.append((rule, len(rows) - len(rest)))
         rows = rest
-    return found
+    return cover
 
 
 def _separate(wanted: list[Features], others: list[Features], names: list[str]) -> Conditions:
     """Conditions that hold for many of `wanted` and for none of `others`."""
     conditions: Conditions = {}
-    inside, intruders = wanted, others
+    inside = wanted
+    intruders = others
     while intruders:
         hits = Counter(item for row in inside for item in row.items() if item[0] not in conditions)
         misses = Counter(item for row in intruders for item in row.items())
@@ -116,7 +119,8 @@ def _separate(wanted: list[Features], others: list[Features], names: list[str]) 
         conditions[name] = {value}
         inside, intruders = _matching(inside, conditions), _matching(intruders, conditions)
     for name in reversed(list(conditions)):
-        if not _matching(others, rest := _without(conditions, name)):
+        rest = _without(conditions, name)
+        if not _matching(others, rest):
             conditions = rest
     # Widen each condition to the other values that act alike, unless something else in their rows is to blame.
     innocent = {item for row in others for item in row.items()}

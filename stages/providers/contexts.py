@@ -38,12 +38,12 @@ def contexts(workspace: Workspace, models: tuple[Model, ...], provider: Installa
             raise DoesNotFit(f"{provider.target} compiles none of its nodes, so there is no context to write")
         name = functools.cache(lambda old: workspace.blobs.put_chunks(read_chunks(folder / old)).digest + BINARY)
         return tuple(
-            store_proto(workspace, _tidied(path, proto, name)) for path, proto in zip(made, plain, strict=True)
+            store_proto(workspace, _read_context(path, proto, name)) for path, proto in zip(made, plain, strict=True)
         )
 
 
-def _tidied(path: Path, plain: onnx.ModelProto, name: Callable[[str], str]) -> onnx.ModelProto:
-    """ONNX Runtime writes its own newest IR version, and every domain that it knows."""
+def _read_context(path: Path, plain: onnx.ModelProto, name: Callable[[str], str]) -> onnx.ModelProto:
+    """Read and normalize a context model. ONNX Runtime writes its newest IR version, and every domain that it knows."""
     proto = onnx.ModelProto.FromString(path.read_bytes())
     used = {"", *(node.domain for node in protos.nodes(proto))}
     imports = [(entry.domain, entry.version) for entry in proto.opset_import if entry.domain in used]

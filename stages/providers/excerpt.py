@@ -49,8 +49,9 @@ def runnable(structure: bytes) -> onnx.ModelProto:
     model = onnx.ModelProto.FromString(structure)
     for _, tensor in protos.constants(model):
         if protos.is_external(tensor):
-            one = np.ones(8, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
-            pattern, size = onnx.numpy_helper.from_array(one).raw_data, protos.byte_count(tensor)
+            ones = np.ones(8, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
+            pattern = onnx.numpy_helper.from_array(ones).raw_data
+            size = protos.byte_count(tensor)
             protos.set_data(tensor, (pattern * (size // len(pattern) + 1))[:size])
     return model
 
@@ -63,14 +64,16 @@ def _declare(value: ir.Value) -> onnx.ValueInfoProto:
 
 
 def _rename(model: onnx.ModelProto) -> None:
-    names, dimensions = {"": ""}, dict[str, str]()
+    names = {"": ""}
+    dimensions: dict[str, str] = {}
 
     def short(name: str) -> str:
         return names.setdefault(name, f"t{len(names)}")
 
     for place, node in enumerate(protos.nodes(model)):
         node.name = f"{NEIGHBOUR if node.name.startswith(NEIGHBOUR) else 'n'}{place}"
-        node.input[:], node.output[:] = [short(name) for name in node.input], [short(name) for name in node.output]
+        node.input[:] = [short(name) for name in node.input]
+        node.output[:] = [short(name) for name in node.output]
         node.ClearField("metadata_props")
     for graph in protos.scopes(model):
         assert isinstance(graph, onnx.GraphProto)

@@ -36,37 +36,41 @@ UNSEEN_ATTRIBUTES = {
 
 def features(unit: Unit, opsets: Mapping[str, int]) -> Features:
     values = [value for node in unit.nodes for value in (*node.inputs, *node.outputs) if value and value.name]
-    found = {"shapes": _shapes(values), "rank": max(map(_rank, values), default="none")}
+    seen = {"shapes": _shapes(values), "rank": max(map(_rank, values), default="none")}
     if unit.is_pattern:
         x = unit.core.outputs[0]
         is_quantized = any(node.op_type in QUANTIZERS for node in unit.nodes)
-        found["operators"] = " ".join(sorted({node.op_type for node in unit.nodes}.difference(QUANTIZERS)))
-        found |= {"form": unit.form, "quantized": flag(is_quantized), "type": _type(x), "core rank": _rank(x)}
-        return found | particulars(unit)
+        seen["operators"] = " ".join(sorted({node.op_type for node in unit.nodes}.difference(QUANTIZERS)))
+        seen |= {"form": unit.form, "quantized": flag(is_quantized), "type": _type(x), "core rank": _rank(x)}
+        return seen | particulars(unit)
 
-    node, schema = unit.core, schema_of(unit.core, opsets)
+    node = unit.core
+    schema = schema_of(node, opsets)
     inputs = node.inputs[: len(schema.inputs) + 1] if schema else node.inputs  # Two stand for a variadic list.
     for place, value in enumerate(inputs):
         if value is not None:
             quantizer = value.producer() if value.producer() in unit.nodes else None
             stored = (quantizer.inputs[0] if quantizer else None) or value
-            found[f"in{place}.type"] = (
-                _quantized(quantizer, stored) if quantizer and not is_setting(node, place) else _type(value)
+            seen[f"in{place}.type"] = (
+                _quantized_type(quantizer, stored) if quantizer and not is_setting(node, place) else _type(value)
             )
-            found[f"in{place}.rank"] = _rank(value)
-            found[f"in{place}.kind"] = "raw integers" if quantizer and kind(stored) == "computed" else kind(stored)
+            seen[f"in{place}.rank"] = _rank(value)
+            seen[f"in{place}.kind"] = "raw integers" if quantizer and kind(stored) == "computed" else kind(stored)
     outputs = [value for value in node.outputs if value.name]
     last = unit.nodes[-1]
-    found["out.type"] = _type(outputs[0] if outputs else None) if last is node else _quantized(last, last.outputs[0])
-    found["out.rank"] = _rank(outputs[0]) if outputs else "none"
-    found["out.kind"] = "output" if any(value.is_graph_output() for value in last.outputs) else "inner"
-    found["outputs"] = str(len(outputs)) if len(outputs) < 3 else "many"
+    seen["out.type"] = (
+        _type(outputs[0] if outputs else None) if last is node else _quantized_type(last, last.outputs[0])
+    )
+    seen["out.rank"] = _rank(outputs[0]) if outputs else "none"
+    seen["out.kind"] = "output" if any(value.is_graph_output() for value in last.outputs) else "inner"
+    seen["outputs"] = str(len(outputs)) if len(outputs) < 3 else "many"
     defaults = reading.defaults(schema)
     for name in sorted({*defaults, *node.attributes} - UNSEEN_ATTRIBUTES):
-        found[name] = _attribute(node, node.attributes.get(name) or defaults[name], defaults.get(name))
-    found["opset"] = str(schema.since_version) if schema else "none"
-    found |= {"model opset": "below 7"} if reading.opset(opsets) < 7 else {}
-    return found | particulars(unit)
+        seen[name] = _describe_attribute(node, node.attributes.get(name) or defaults[name], defaults.get(name))
+    seen["opset"] = str(schema.since_version) if schema else "none"
+    if reading.opset(opsets) < 7:
+        seen["model opset"] = "below 7"
+    return seen | particulars(unit)
 
 
 def schema_of(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -93,24 +97,33 @@ def _type(value: ir.Value | None) -> str:
     return str(value.type.dtype).lower()
 
 
-def _quantized(quantizer: ir.Node, stored: ir.Value) -> str:
+def _quantized_type(quantizer: ir.Node, stored: ir.Value) -> str:
     scale = known_dims(quantizer.inputs[1]) if len(quantizer.inputs) > 1 else []
-    grain = " per block" if len(scale) > 1 else " per channel" if scale and scale != [1] else ""
-    return f"quantized {_type(stored)}{grain}"
+    if len(scale) > 1:
+        return f"quantized {_type(stored)} per block"
+    if scale and scale != [1]:
+        return f"quantized {_type(stored)} per channel"
+    return f"quantized {_type(stored)}"
 
 
-def _attribute(node: ir.Node, attribute: ir.Attr, default: ir.Attr | None) -> str:
+def _describe_attribute(node: ir.Node, attribute: ir.Attr, default: ir.Attr | None) -> str:
     value = attribute.value
     match attribute.type:
         case ir.AttributeType.INT if attribute.name == "axis":
             rank = len(known_dims(node.inputs[0])) if node.inputs else 0
-            return "last" if value in (-1, rank - 1) else "first" if value in (0, -rank) else "inner"
+            if value in (-1, rank - 1):
+                return "last"
+            return "first" if value in (0, -rank) else "inner"
         case ir.AttributeType.INT:
-            return "negative" if value < 0 else str(value) if value < 2 else "more"
+            if value < 0:
+                return "negative"
+            return str(value) if value < 2 else "more"
         case ir.AttributeType.FLOAT:
             return "default" if default and abs(default.value - value) < 1e-7 else "other"
         case ir.AttributeType.INTS:
-            return "zeros" if not any(value) else "ones" if set(value) == {1} else "other"
+            if not any(value):
+                return "zeros"
+            return "ones" if set(value) == {1} else "other"
         case ir.AttributeType.STRING:
             return str(value)
         case ir.AttributeType.STRINGS:

@@ -27,7 +27,7 @@ MAX_ELEMENTS = 1 << 22
 
 
 def feeds(model: onnx.ModelProto, negative: bool) -> Iterator[Sample]:
-    """The CPU may refuse some of them. Only with `negative` are indices and dividends below 0."""
+    """Samples for a model, of which the CPU may refuse some. Only with `negative` are indices and dividends below 0."""
     inputs = {value.name: value.type.tensor_type for value in model.graph.input}
     if not all(each.elem_type for each in inputs.values()):
         return
@@ -35,13 +35,14 @@ def feeds(model: onnx.ModelProto, negative: bool) -> Iterator[Sample]:
     if sum(map(math.prod, shapes.values())) > MAX_ELEMENTS:
         return
     types = {name: onnx.helper.tensor_dtype_to_np_dtype(each.elem_type) for name, each in inputs.items()}
-    grids = _grids(model.graph)
+    grids = _quantization_parameters(model.graph)
     steps = _steps_ahead(model.graph, grids)
     for style in _styles(model.graph):
         random = np.random.default_rng(get_args(Style).index(style))
-        placed, sample = _indices(model.graph, shapes, negative and style == "signed"), {}
+        placed = _valid_indices(model.graph, shapes, negative and style == "signed")
+        sample = {}
         for name, dtype in types.items():
-            drawn = _numbers(np.dtype(float) if name in grids else dtype, shapes[name], style, random)
+            drawn = _draw_numbers(np.dtype(float) if name in grids else dtype, shapes[name], style, random)
             values = placed.get(name, drawn)
             if name in grids:
                 scale, zero = grids[name]
@@ -49,12 +50,12 @@ def feeds(model: onnx.ModelProto, negative: bool) -> Iterator[Sample]:
             elif step := steps.get(name):
                 values = (np.round(values / step) + BETWEEN_STEPS) * step
             is_unsigned = dtype.kind == "i" and not negative and not grids
-            sample[name] = np.asarray(_in_domain(values, model.graph, is_unsigned)).astype(dtype)
+            sample[name] = np.asarray(_restrict_to_domain(values, model.graph, is_unsigned)).astype(dtype)
         yield sample
 
 
-def _in_domain(values: Any, graph: onnx.GraphProto, is_unsigned: bool) -> Any:
-    """Without the values of which a difference is no fault, such as those that a Cast's new type has no place for."""
+def _restrict_to_domain(values: Any, graph: onnx.GraphProto, is_unsigned: bool) -> Any:
+    """Avoid values on which a provider may rightly differ, such as those that a Cast's new type cannot hold."""
     op_types = {node.op_type for node in graph.node}
     if op_types.isdisjoint(("Cast", "CastLike")):
         return abs(values) if is_unsigned and "Div" in op_types else values
@@ -65,11 +66,12 @@ def _in_domain(values: Any, graph: onnx.GraphProto, is_unsigned: bool) -> Any:
 
 
 def _styles(graph: onnx.GraphProto) -> tuple[Style, ...]:
-    """None where results cannot be compared: they are random, or in no order, or the scales inside are made up."""
-    own = [node for node in graph.node if not node.name.startswith(NEIGHBOUR)]
-    op_types, quantized = {n.op_type for n in own}, {n.output[0] for n in own if n.op_type == "QuantizeLinear"}
-    is_unsorted = any(each.name == "sorted" and not each.i for node in own for each in node.attribute)
-    if is_unsorted or any(node.op_type.startswith(RANDOM) or quantized.intersection(node.input) for node in own):
+    """The styles of input to try. Empty if results are random or unordered, or the scales inside are made up."""
+    probed = [node for node in graph.node if not node.name.startswith(NEIGHBOUR)]
+    op_types = {node.op_type for node in probed}
+    quantized = {node.output[0] for node in probed if node.op_type == "QuantizeLinear"}
+    is_unsorted = any(each.name == "sorted" and not each.i for node in probed for each in node.attribute)
+    if is_unsorted or any(node.op_type.startswith(RANDOM) or quantized.intersection(node.input) for node in probed):
         return ()
     # A quantizer hides the NaN of a value outside a domain, and a lone one may not be meant for negative values.
     if (quantized and not op_types.isdisjoint(PARTIAL)) or op_types.issubset(QUANTIZERS):
@@ -80,12 +82,16 @@ def _styles(graph: onnx.GraphProto) -> tuple[Style, ...]:
     return (*usual, "flat") if "ReduceLogSumExp" in op_types else usual
 
 
-def _grids(graph: onnx.GraphProto) -> dict[str, tuple[Array, Array]]:
+def _quantization_parameters(graph: onnx.GraphProto) -> dict[str, tuple[Array, Array]]:
     """The scale and zero point of each 8-bit or 16-bit tensor that has one of each."""
     single = {tensor.name: to_array(tensor).reshape(()) for tensor in graph.initializer if math.prod(tensor.dims) == 1}
     readers = (node.input for node in graph.node if node.op_type == "DequantizeLinear" and len(node.input) == 3)
-    found = {x: (single[scale], single[zero]) for x, scale, zero in readers if single.keys() >= {scale, zero}}
-    return {x: (s.astype(float), z) for x, (s, z) in found.items() if z.dtype.kind in "iu" and z.itemsize < 4 and s > 0}
+    pairs = {x: (single[scale], single[zero]) for x, scale, zero in readers if single.keys() >= {scale, zero}}
+    return {
+        x: (scale.astype(float), zero)
+        for x, (scale, zero) in pairs.items()
+        if zero.dtype.kind in "iu" and zero.itemsize < 4 and scale > 0
+    }
 
 
 def _steps_ahead(graph: onnx.GraphProto, grids: dict[str, tuple[Array, Array]]) -> dict[str, Array]:
@@ -98,8 +104,9 @@ def _steps_ahead(graph: onnx.GraphProto, grids: dict[str, tuple[Array, Array]]) 
 
 
 def with_seeded_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """An excerpt's stand-ins are too large for a sum, and do not keep a bias's scales in step with the weight's."""
-    random, tensors = np.random.default_rng(0), {tensor.name: tensor for tensor in model.graph.initializer}
+    """Replace an excerpt's stand-ins, which are too large for a sum and whose bias and weight scales do not agree."""
+    random = np.random.default_rng(0)
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
 
     def fill(tensor: onnx.TensorProto, values: Any) -> None:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
@@ -107,10 +114,9 @@ def with_seeded_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 
     for tensor in tensors.values():
         if len(tensor.dims) > 1 and tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
-            fill(
-                tensor,
-                random.uniform(0.1, 1, tensor.dims) * random.choice([-1, 1], tensor.dims) / max(tensor.dims) ** 0.5,
-            )
+            magnitudes = random.uniform(0.1, 1, tensor.dims)
+            signs = random.choice([-1, 1], tensor.dims)
+            fill(tensor, magnitudes * signs / max(tensor.dims) ** 0.5)
     scales = [tensors.get(node.input[1]) for node in model.graph.node if node.op_type == "DequantizeLinear"]
     for scale in (each for each in scales if each and math.prod(each.dims) > 1):
         fill(scale, 2.0**-10)
@@ -131,11 +137,11 @@ def result_grid(model: onnx.ModelProto) -> tuple[float, float]:
         if node.op_type == "QuantizeLinear" and node.input[1] in largest
     )
     is_quantized = any("Quantize" in node.op_type or "QLinear" in node.op_type for node in model.graph.node)
-    return max(grids, default=(SOME_SCALE * is_quantized, 0))
+    return max(grids, default=(SOME_SCALE if is_quantized else 0.0, 0))
 
 
 def is_sized_by_values(model: onnx.ModelProto) -> bool:
-    """It selects boxes, or has an input that may be a list of axes or sizes."""
+    """Whether shapes may depend on input values: it selects boxes, or an input may be a list of axes or sizes."""
     shapes = (_shape(value.type.tensor_type) for value in model.graph.input)
     has_settings = any(len(shape) == 1 and shape[0] <= MAX_SETTINGS for shape in shapes)
     return has_settings or any(node.op_type == "NonMaxSuppression" for node in model.graph.node)
@@ -154,14 +160,15 @@ def _shape(tensor: onnx.TypeProto.Tensor) -> list[int]:
     return [dim.dim_value if dim.HasField("dim_value") else 2 for dim in tensor.shape.dim]
 
 
-def _numbers(dtype: np.dtype[Any], shape: list[int], style: Style, random: "np.random.Generator") -> Any:
+def _draw_numbers(dtype: np.dtype[Any], shape: list[int], style: Style, random: "np.random.Generator") -> Any:
     if dtype.kind == "b":
         return random.random(shape) < 0.6
     if dtype.kind in "iu":  # A few integers may well be sizes, which must stay small.
-        limits, is_large = np.iinfo(dtype), style == "large" and math.prod(shape) > 8
+        limits = np.iinfo(dtype)
+        is_large = style == "large" and math.prod(shape) > 8
         low, high = (-5000, 5000) if is_large else {"signed": (-3, 3), "ties": (0, 1)}.get(style, (1, 3))
         return random.integers(max(low, limits.min), min(high, limits.max) + 1, shape)
-    if style == "distinct":  # Along any axis of up to a prime's length. Which of two equal floats is first is no fault.
+    if style == "distinct":  # No ties along an axis of up to 2039, a prime: providers may order equal floats freely.
         return np.indices(shape).sum(0) * 787 % 2039 / 256 - 4
     if style == "flat":
         return np.ones(shape)
@@ -172,28 +179,31 @@ def _numbers(dtype: np.dtype[Any], shape: list[int], style: Style, random: "np.r
 
 
 def _between_pixels(image: list[int], shape: list[int], align_corners: int) -> Array:
-    """A grid whose every point is a tie."""
+    """A grid for GridSample whose every point lies halfway between two pixels."""
     sizes = np.array(image[:1:-1])
     pixels = np.random.default_rng(0).integers(-1, sizes, shape) + 0.5
     return np.asarray((2 * pixels + 1 - align_corners) / (sizes - align_corners).clip(1) - 1)
 
 
-def _indices(graph: onnx.GraphProto, shapes: dict[str, list[int]], negative: bool) -> Sample:
+def _valid_indices(graph: onnx.GraphProto, shapes: dict[str, list[int]], negative: bool) -> Sample:
     sources = {node.output[0]: node.input[0] for node in graph.node if node.name.startswith(NEIGHBOUR)}
     known = {value.name: _shape(value.type.tensor_type) for value in (*graph.input, *graph.value_info)}
     known |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     for node in (node for node in graph.node if node.op_type in (*INDEXED, *LOSSES, "GridSample", "OneHot")):
-        given = node.input[node.op_type != "OneHot"]
-        if (name := sources.get(given, given)) not in shapes:
+        given = node.input[0 if node.op_type == "OneHot" else 1]
+        name = sources.get(given, given)
+        if name not in shapes:
             continue
         if node.op_type in (*LOSSES, "OneHot"):
-            return {name: positions([2], shapes[name], 0)[0] - 2 * negative}
-        attributes, data = {each.name: each.i for each in node.attribute}, known.get(node.input[0], [])
+            classes, _ = positions([2], shapes[name], 0)
+            return {name: classes - (2 if negative else 0)}
+        attributes = {each.name: each.i for each in node.attribute}
+        data = known.get(node.input[0], [])
         if node.op_type == "GridSample":
             is_nearest = any(each.s == b"nearest" for each in node.attribute) and len(data) == shapes[name][-1] + 2
             return {name: _between_pixels(data, shapes[name], attributes.get("align_corners", 0))} if is_nearest else {}
         axis = None if node.op_type.endswith("ND") else attributes.get("axis", 0)
         if -len(data) <= (axis or 0) < len(data) and 0 not in data and 0 not in shapes[name]:
             places, lengths = positions(data[attributes.get("batch_dims", 0) :], shapes[name], axis)
-            return {name: places - lengths * negative}
+            return {name: places - lengths if negative else places}
     return {}

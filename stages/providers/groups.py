@@ -14,7 +14,7 @@ KINDS = ("gelu", "layer_norm", "rms_norm", "reshape_transpose_reshape")
 
 
 def groups(model: ir.Model) -> Iterator[Unit]:
-    """Node names must be unique."""
+    """The patterns in a model, as units. Node names must be unique."""
     nodes = {node.name: node for node in all_nodes(model)}
     is_quantized = any(node.op_type == "QuantizeLinear" for node in nodes.values())
     bare = without_quantizers(model) if is_quantized else model
@@ -23,17 +23,18 @@ def groups(model: ir.Model) -> Iterator[Unit]:
         members = [nodes[node.name] for node in match.nodes]
         core = next((node for node in members if node.op_type == "Transpose"), members[0])
         form = f"near miss of {match.form}" if match.reason else match.form
-        yield Unit(f"pattern:{match.kind}", core, _around(members) if is_quantized else tuple(members), form)
+        yield Unit(f"pattern:{match.kind}", core, _with_quantizers(members) if is_quantized else tuple(members), form)
     for node in nodes.values():
         if node.op_type in FINDERS and (unit := FINDERS[node.op_type](node)):
             yield unit
 
 
-def _unfolded(gather: ir.Node) -> Unit | None:
+def _find_unfold(gather: ir.Node) -> Unit | None:
     """What PyTorch makes of `unfold`: a Gather of windows, then a Transpose and a Reshape."""
     transpose = consumer(gather.outputs[0], "Transpose")
     reshape = consumer(transpose.outputs[0], "Reshape") if transpose else None
-    table = constant(indices) if (indices := operand(gather, 1)) else None
+    indices = operand(gather, 1)
+    table = constant(indices) if indices else None
     if not (transpose and reshape) or table is None or len(table.shape) != 2 or isinstance(table, ir.ExternalTensor):
         return None
     tiles = any(list(order.flat) == list(range(table.size)) for order in (table.numpy(), table.numpy().T))
@@ -42,7 +43,7 @@ def _unfolded(gather: ir.Node) -> Unit | None:
     return Unit("pattern:unfold", gather, (gather, transpose, reshape), form)
 
 
-def _dynamically_quantized(product: ir.Node) -> Unit | None:
+def _find_dynamic_quantization(product: ir.Node) -> Unit | None:
     """What ONNX Runtime's dynamic quantizer makes of a MatMul or Conv: quantize, multiply, cast, rescale."""
     quantize = producer(operand(product, 0), "DynamicQuantizeLinear")
     cast = consumer(product.outputs[0], "Cast")
@@ -55,11 +56,15 @@ def _dynamically_quantized(product: ir.Node) -> Unit | None:
     return Unit("pattern:dynamic_quantization", quantize, (quantize, scale, product, cast, rescale), form)
 
 
-FINDERS = {"Gather": _unfolded, "MatMulInteger": _dynamically_quantized, "ConvInteger": _dynamically_quantized}
+FINDERS = {
+    "Gather": _find_unfold,
+    "MatMulInteger": _find_dynamic_quantization,
+    "ConvInteger": _find_dynamic_quantization,
+}
 
 
-def _around(members: list[ir.Node]) -> tuple[ir.Node, ...]:
-    found: list[ir.Node | None] = []
+def _with_quantizers(members: list[ir.Node]) -> tuple[ir.Node, ...]:
+    nodes: list[ir.Node | None] = []
     for node in members:
-        found += [*map(dequantizer, node.inputs), node, *quantizer(node.outputs[0])]
-    return tuple(dict.fromkeys(node for node in found if node))
+        nodes += [*map(dequantizer, node.inputs), node, *quantizer(node.outputs[0])]
+    return tuple(dict.fromkeys(node for node in nodes if node))

@@ -11,17 +11,20 @@ ANY_RANK = 64
 
 
 def limits(workspace: Workspace, candidates: tuple[File, ...]) -> Limits:
-    """Those of the first rule file that has any, or a rewrite that is named for a GPU would have nothing to do."""
+    """The limits of the first rule file that has any. Else a rewrite that is named for a GPU would do nothing."""
     for file in candidates:
-        rules = books.read(file.path).rules
-        taken = {op_type: own for op_type, own in rules.items() if any(rule.outcome == "takes" for rule in own)}
-        found = Limits({op_type: (_highest(own, True), _highest(own, False)) for op_type, own in taken.items()})
-        if 0 < found.rank("Reshape", is_float=True) < ANY_RANK:
-            return found
+        ranks = {
+            op_type: (_highest_rank(rules, is_float=True), _highest_rank(rules, is_float=False))
+            for op_type, rules in books.read(file.path).rules.items()
+            if any(rule.outcome == "takes" for rule in rules)
+        }
+        file_limits = Limits(ranks)
+        if 0 < file_limits.rank("Reshape", is_float=True) < ANY_RANK:
+            return file_limits
     return NO_LIMITS
 
 
-def _highest(rules: list[Rule], is_float: bool) -> int:
+def _highest_rank(rules: list[Rule], is_float: bool) -> int:
     """The highest rank that is taken, and at which no rule for this kind of type refuses anything."""
     taken = {int(rank) for rule in rules if rule.outcome == "takes" for rank in _ranks(rule, "rank") or RANKS}
     for rule in rules:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import onnx
 
 NEIGHBOUR = "neighbour"
-"""How the name of a node begins that a probe does not ask about."""
+"""The name prefix of the nodes that a probe does not ask about."""
 
 
 def surround(model: onnx.ModelProto, inside: Collection[str], unquantized: Collection[str] = ()) -> None:
@@ -28,7 +28,8 @@ def surround(model: onnx.ModelProto, inside: Collection[str], unquantized: Colle
 
     def extend(value: onnx.ValueInfoProto, op_type: str, is_input: bool) -> onnx.NodeProto:
         graph.value_info.append(value)
-        inner, value.name = value.name, f"{value.name}_outside"
+        inner = value.name
+        value.name = f"{inner}_outside"
         source, result = (value.name, inner) if is_input else (inner, value.name)
         node = onnx.helper.make_node(op_type, [source], [result], f"{NEIGHBOUR}_of_{inner}")
         nodes.insert(0 if is_input else len(nodes), node)
@@ -47,17 +48,20 @@ def surround(model: onnx.ModelProto, inside: Collection[str], unquantized: Colle
         if graph.input:
             extend(value, "Identity", is_input)
         else:  # A compiler rejects a graph without inputs, which the real model is not.
-            extend(value, "Add", is_input).input.append(graph.input.add(name="variable", type=value.type).name)
+            add = extend(value, "Add", is_input)
+            variable = graph.input.add(name="variable", type=value.type)
+            add.input.append(variable.name)
     del graph.node[:]
     graph.node.extend(nodes)
 
 
 def lengthened(model: onnx.ModelProto, count: int) -> onnx.ModelProto:
-    """With so many more neighbours after its first output, so that a provider does not refuse it for being tiny."""
+    """A copy with `count` more neighbours after its first output, so that no provider refuses it for being tiny."""
     longer = onnx.ModelProto.FromString(model.SerializeToString())
     for value in [*longer.graph.output[:1]] * count:
         longer.graph.value_info.append(value)
-        inner, value.name = value.name, f"{value.name}_further"
+        inner = value.name
+        value.name = f"{inner}_further"
         longer.graph.node.add(op_type="Identity", input=[inner], output=[value.name], name=f"{NEIGHBOUR}_after_{inner}")
     return longer
 
@@ -66,7 +70,8 @@ def apart(model: onnx.ModelProto, neighbours: bool) -> onnx.ModelProto:
     """Only the neighbours of a surrounded model, or only the nodes that it asks about."""
     graph = model.graph
     nodes = [node for node in graph.node if node.name.startswith(NEIGHBOUR) == neighbours]
-    read, made = {name for n in nodes for name in n.input}, {name for n in nodes for name in n.output}
+    read = {name for node in nodes for name in node.input}
+    made = {name for node in nodes for name in node.output}
     values = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}.values()
     part = onnx.GraphProto(
         name=graph.name,

@@ -41,7 +41,7 @@ def probe(workspace: Workspace, signature: Blob, provider: Installation) -> Answ
 
 
 def ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool = False) -> Answer:
-    """With `negative`, it is given indices that count from the end, and dividends below 0."""
+    """Ask whether a provider takes a model. With `negative`, it gets negative indices and dividends."""
     answer = _ask(workspace, model, provider, negative)
     neighbours = apart(model, neighbours=True) if answer.outcome in ("fails", "miscomputes") else None
     if neighbours and neighbours.graph.node:
@@ -57,27 +57,35 @@ def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, n
     samples = () if provider.target.is_reference else feeds(model, negative)
     # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
     placement = place(workspace, model, provider, "disable", samples)
-    reasons = [_general(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)]
+    reasons = [
+        _generalize_message(reason) for name, reason in placement.reasons.items() if not name.startswith(NEIGHBOUR)
+    ]
     if any(not name.startswith(NEIGHBOUR) for name in placement.left) or lacks_kernel(placement.error):
         return Answer("refuses", next(iter(reasons), ""))
     if placement.error is None:
         return Answer("miscomputes", placement.wrong) if placement.wrong else Answer("takes")
     if NOT_A_MODEL.search(placement.error):
-        return Answer("unknown", f"ONNX Runtime does not load it: {_general(placement.error)}")
-    return Answer("fails", _general(placement.error))
+        return Answer("unknown", f"ONNX Runtime does not load it: {_generalize_message(placement.error)}")
+    return Answer("fails", _generalize_message(placement.error))
 
 
 def place(
     workspace: Workspace, model: onnx.ModelProto, provider: Installation, level: str, samples: Iterable[Sample] = ()
 ) -> Placement:
-    """It is run too, if there are `samples`."""
+    """Compile a model to see where its nodes go. It is run too, if there are `samples`."""
     with on_disk(workspace, model) as files:
         paths: list[Path] = []
         for sample in samples:
             paths.append(files["model"].with_name(f"sample{len(paths)}"))
             paths[-1].write_bytes(encode(sample))
-        rest = {"grid": result_grid(model), "is_sized_by_values": is_sized_by_values(model)} if paths else None
-        trial = rest and {"samples": paths, "spared": NEIGHBOUR, **rest}
+        trial = None
+        if paths:
+            trial = {
+                "samples": paths,
+                "spared": NEIGHBOUR,
+                "grid": result_grid(model),
+                "is_sized_by_values": is_sized_by_values(model),
+            }
         trace = provider.target.backend.messages.trace
         settings = {"level": level, "room": room(model), "trace": trace and asdict(trace), "trial": trial}
         return Placement(**call(workspace, provider, "place", **files, **settings))
@@ -90,7 +98,8 @@ def room(model: onnx.ModelProto) -> int:
 
 def call(workspace: Workspace, provider: Installation, function: str, **arguments: object) -> Any:
     """Call a function of runtime/placements.py where the provider is, once it is known to work there."""
-    target, python = provider.target, provider.python or sys.executable
+    target = provider.target
+    python = provider.python or sys.executable
     backend = target.backend
     given = {
         "name": backend.runtime_name,
@@ -101,7 +110,7 @@ def call(workspace: Workspace, provider: Installation, function: str, **argument
         "hardware": target.hardware,
         "doubtful_out_of_memory": backend.messages.doubtful_out_of_memory,
     }
-    trivial = _trivial(target.takes_floats)
+    trivial = _trivial_model(target.takes_floats)
     try:
         children.call(python, "runtime.placements:start", {"provider": given, "trivial": trivial}, workspace.timeout)
     except children.Refused as error:
@@ -115,13 +124,13 @@ def lacks_kernel(error: str | None) -> bool:
     return any(sign in (error or "") for sign in NO_KERNEL)
 
 
-def _general(message: str) -> str:
-    """Without the names that only one probe has, so that equal causes read alike."""
+def _generalize_message(message: str) -> str:
+    """Remove the names that only one probe has, so that equal causes read alike."""
     return re.sub(r"\b([ntxy]\d+|core|\w+ExecutionProvider_)\w*|\S+->\S+", "…", readable(message))
 
 
 @functools.cache
-def _trivial(is_float: bool) -> str:
+def _trivial_model(is_float: bool) -> str:
     quantized = """<float s = {0.1}, uint8 z = {128}> { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
         t = Add(d, d) r = QuantizeLinear(t, s, z) y = DequantizeLinear(r, s, z) }"""
     body = "{ t = Tanh(x) y = Add(t, x) }" if is_float else quantized

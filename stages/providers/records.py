@@ -28,7 +28,7 @@ class Target:
 
     @property
     def takes_edges(self) -> bool:
-        """It was told to take the Q and DQ at a model's inputs and outputs."""
+        """Whether it was told to take the Q and DQ at a model's inputs and outputs."""
         needed = self.backend.quantizing.edge_options
         return bool(needed) and needed.items() <= self.settings.items()
 
@@ -80,7 +80,7 @@ class Target:
 
     @property
     def is_reference(self) -> bool:
-        """Its results are those that all others are compared with."""
+        """Whether its results are those that all others are compared with."""
         return self.provider == "cpu"
 
     def __str__(self) -> str:
@@ -163,17 +163,18 @@ class RuleBook:
     """In the file of another chip than the usual one: these rules go before those of that shipped file."""
 
     def rule_for(self, subject: str, seen: Features) -> Rule | None:
-        """A measured pass lists every feature that the grid had, so any other is an attribute or input never tried."""
+        """The first rule that matches, unless it is a measured pass and the node has a feature that was never tried."""
         rule = next((rule for rule in self.rules.get(subject, ()) if rule.matches(seen)), None)
-        is_untried = (
-            rule and rule.outcome == "takes" and self.source == "measured" and rule.when and seen.keys() - rule.when
-        )
+        if rule is None or rule.outcome != "takes" or self.source != "measured":
+            return rule
+        is_untried = rule.when and seen.keys() - rule.when  # A measured pass lists every feature that the grid had.
         return None if is_untried else rule
 
     def takes(self, subject: str, seen: Features) -> bool:
-        return (rule := self.rule_for(subject, seen)) is not None and rule.outcome == "takes"
+        rule = self.rule_for(subject, seen)
+        return rule is not None and rule.outcome == "takes"
 
     def knows_quantized(self, subject: str) -> bool:
-        """Most vendors' tables list operators one by one, and say nothing of QDQ groups."""
+        """Whether a subject's rules mention quantized types. Most vendors' tables say nothing of QDQ groups."""
         listed = (value for rule in self.rules.get(subject, []) for values in rule.when.values() for value in values)
         return any(value.startswith("quantized ") for value in listed)

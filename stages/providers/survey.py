@@ -31,19 +31,22 @@ def subjects(workspace: Workspace) -> tuple[str, ...]:
 
 
 def survey(workspace: Workspace, subject: str, provider: Installation, one_in: int = 1) -> list[Observation]:
-    """With `one_in`, over a seeded sample of it."""
-    observations, asked = list[Observation](), set[str]()
+    """Probe a subject over its grid or, with `one_in`, over a seeded sample of it."""
+    observations: list[Observation] = []
+    asked: set[str] = set()
     for model, resized, is_new in _models(subject, one_in):
-        if (seen := _features(model, subject)) is None or (str(seen) in asked and not is_new):
+        seen = _features(model, subject)
+        if seen is None or (str(seen) in asked and not is_new):
             continue
         asked.add(str(seen))
-        found = _observed(workspace, model, seen, provider)
+        of_model = _observe(workspace, model, seen, provider)
         # Only what is taken can be wrong at another size.
-        is_taken = found and found[0].answer.outcome == "takes"
-        for other in resized if is_taken and not provider.target.is_reference else ():
-            more = _observed(workspace, other, _features(other, subject) or seen, provider)
-            found += [each for each in more if each.answer.outcome in COMPILED]
-        observations += found
+        is_taken = of_model and of_model[0].answer.outcome == "takes"
+        if is_taken and not provider.target.is_reference:
+            for other in resized:
+                more = _observe(workspace, other, _features(other, subject) or seen, provider)
+                of_model += [each for each in more if each.answer.outcome in COMPILED]
+        observations += of_model
         if len(observations) == 3 and all(_lacks_the_operator(each, subject, provider) for each in observations):
             break
     return observations
@@ -55,18 +58,16 @@ def _lacks_the_operator(observation: Observation, subject: str, provider: Instal
     return words is not None and f"`{subject.rpartition('.')[2]}` {words}" in observation.answer.reason
 
 
-def _observed(
-    workspace: Workspace, model: onnx.ModelProto, seen: Features, provider: Installation
-) -> list[Observation]:
-    """A node whose integers may be negative also shows what would become of one whose integers cannot."""
+def _observe(workspace: Workspace, model: onnx.ModelProto, seen: Features, provider: Installation) -> list[Observation]:
+    """Probe one model. If its integers may be negative, it is also probed as a node whose integers cannot be."""
     unsigned = {name: "no" for name in NEGATIVE if seen.get(name) == "possible"}
     cases = [(seen | unsigned, False), (seen, True)] if unsigned else [(seen, False)]
-    found = [Observation(own, _ask(workspace, model, provider, negative)) for own, negative in cases]
-    return [each for each in found if each.answer.outcome != "unknown"]
+    observations = [Observation(case, _ask(workspace, model, provider, negative)) for case, negative in cases]
+    return [each for each in observations if each.answer.outcome != "unknown"]
 
 
 def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
-    """One crash says nothing, but a sample that kills a fresh process too has its answer."""
+    """Ask, and retry after a crash. Only a sample that kills a fresh process too counts as failing."""
     # A heap that an earlier sample has damaged can look like a want of memory.
     for excused in (Crashed, Died):
         with suppress(excused):
@@ -74,23 +75,26 @@ def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, n
     return Answer("fails", "The compiler crashes.")
 
 
-def _sampled(items: Iterable[T], one_in: int) -> Iterator[T]:
-    """The first is the plainest, and is always among them."""
+def _subsample(items: Iterable[T], one_in: int) -> Iterator[T]:
+    """A seeded sample of about one item in `one_in`. The first is the plainest, and is always among them."""
     dice = random.Random(0)
     return (item for place, item in enumerate(items) if not place or dice.random() * one_in < 1)
 
 
 def _models(subject: str, one_in: int) -> Iterator[tuple[onnx.ModelProto, Iterable[onnx.ModelProto], bool]]:
-    """Each with itself at other sizes, and whether to ask even if another had the same features."""
+    """A subject's models, each with its resized copies and whether to ask even if another had the same features."""
     if subject not in composites.subjects():
         valid = [seed for seed in seeds()[subject] if sample.build(seed)]
-        for each in _sampled(variations.grid(valid), one_in) if valid else ():
-            if model := sample.build(each):
-                yield model, filter(None, map(sample.build, variations.sizes(each))), False
-        yield from ((model, (), True) for model in filter(None, map(sample.build, _sampled(corners(subject), one_in))))
+        varied = _subsample(variations.grid(valid), one_in) if valid else ()
+        for variant in varied:
+            if model := sample.build(variant):
+                yield model, filter(None, map(sample.build, variations.sizes(variant))), False
+        yield from (
+            (model, (), True) for model in filter(None, map(sample.build, _subsample(corners(subject), one_in)))
+        )
         return
     is_pattern = subject.startswith("pattern:")  # Patterns vary in ways that their features do not show.
-    for model in _sampled(composites.composites(subject), one_in):
+    for model in _subsample(composites.composites(subject), one_in):
         for place, node in enumerate(protos.nodes(model)):
             node.name = node.name or f"{'n' if is_pattern or subject == 'If' else NEIGHBOUR}{place}"
         try:

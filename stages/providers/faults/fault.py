@@ -34,11 +34,14 @@ class Fault:
         return bool(self.of_group and self.of_group(group)) and self._is_at_boundary(group, is_on_provider)
 
     def _is_at_boundary(self, group: Group, is_on_provider: IsOnProvider) -> bool:
-        """A quantizer at the model's edge counts as the CPU's, since an option of the session decides that."""
+        """Whether the integers cross to or from the CPU as `boundary` asks.
+
+        A quantizer at the model's edge counts as the CPU's, since an option of the session decides that.
+        """
         if self.boundary == "inputs":
-            return any(each and _enters(each.integers, is_on_provider) for each in group.inputs)
+            return any(each and _comes_from_cpu(each.integers, is_on_provider) for each in group.inputs)
         if self.boundary == "result":
-            return group.result is not None and _leaves(group.result.integers, is_on_provider)
+            return group.result is not None and _goes_to_cpu(group.result.integers, is_on_provider)
         return True
 
 
@@ -46,13 +49,13 @@ def first_fault(faults: Iterable[Fault], node: ir.Node, is_on_provider: IsOnProv
     return next((each for each in faults if node.op_type in each.op_types and each.applies(node, is_on_provider)), None)
 
 
-def _enters(integers: ir.Value, is_on_provider: IsOnProvider) -> bool:
+def _comes_from_cpu(integers: ir.Value, is_on_provider: IsOnProvider) -> bool:
     if (source := integers.producer()) is None:
         return integers.is_graph_input()
     return not is_on_provider(source) or any(each and each.is_graph_input() for each in source.inputs[:1])
 
 
-def _leaves(integers: ir.Value, is_on_provider: IsOnProvider) -> bool:
+def _goes_to_cpu(integers: ir.Value, is_on_provider: IsOnProvider) -> bool:
     readers = integers.consumers()
     results = (integers, *(reader.outputs[0] for reader in readers))
     if any(each.is_graph_output() for each in results) or not all(map(is_on_provider, readers)):
@@ -60,4 +63,4 @@ def _leaves(integers: ir.Value, is_on_provider: IsOnProvider) -> bool:
     # A node that only moves them hands the same integers on.
     movers = (node for value in results for node in value.consumers() if is_op(node, "Transpose", *RESHAPES))
     groups = map(read_group, movers)
-    return any(each and each.result and _leaves(each.result.integers, is_on_provider) for each in groups)
+    return any(each and each.result and _goes_to_cpu(each.result.integers, is_on_provider) for each in groups)

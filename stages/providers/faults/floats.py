@@ -34,7 +34,8 @@ def is_padded_beyond_a_row(conv: ir.Node) -> bool:
 
 def widens_a_dilated_signal(conv: ir.Node) -> bool:
     """From few channels to many, with a result so large that the compiler cuts it into tiles."""
-    kernel, result = static(operand(conv, 1)) or [], static(conv.outputs[0]) or []
+    kernel = static(operand(conv, 1)) or []
+    result = static(conv.outputs[0]) or []
     if len(kernel) != 3 or max(attribute(conv, "dilations", [1])) == 1 or attribute(conv, "group", 1) != 1:
         return False
     return kernel[1] < 64 and kernel[0] > SOUND_CHANNELS and math.prod(result[1:]) > 400_000
@@ -92,7 +93,8 @@ def has_a_window_wider_than_the_plane(pool: ir.Node) -> bool:
 
 def skips_columns(pool: ir.Node) -> bool:
     """Its window is one column of several rows, and it has strides along the rows."""
-    kernel, strides = attribute(pool, "kernel_shape"), attribute(pool, "strides", [1, 1])
+    kernel = attribute(pool, "kernel_shape")
+    strides = attribute(pool, "strides", [1, 1])
     return len(kernel) == 2 and kernel[0] > 1 and kernel[1] == 1 and strides[1] > 1
 
 
@@ -109,7 +111,8 @@ def has_stride_4_and_padding_2(conv: ir.Node) -> bool:
 
 def is_depthwise_with_an_odd_stride(conv: ir.Node) -> bool:
     """A kernel of 3 with strides of 4, or of 1 with strides of 3, on more than 32 channels."""
-    kernel, strides = static(operand(conv, 1)) or [], attribute(conv, "strides", [1, 1])
+    kernel = static(operand(conv, 1)) or []
+    strides = attribute(conv, "strides", [1, 1])
     if len(kernel) != 4 or kernel[:2] != [attribute(conv, "group", 1), 1] or kernel[0] <= 32:
         return False
     return any(form in ((3, 4), (1, 3)) for form in zip(kernel[2:], strides, strict=True))
@@ -143,21 +146,23 @@ def pads_only_the_ends(pad: ir.Node) -> bool:
 
 def is_undone(cast: ir.Node) -> bool:
     """A Cast from floats to integers, whose result is cast back with nothing done to it."""
-    x, to = cast.inputs[0], ir.DataType(attribute(cast, "to"))
+    x = cast.inputs[0]
+    to = ir.DataType(attribute(cast, "to"))
     if not x or not x.dtype or not x.dtype.is_floating_point() or to.bitwidth < 32 or not to.is_integer():
         return False
     pending = [cast.outputs[0]]
     while pending:
-        for reader in (value := pending.pop()).consumers():
+        value = pending.pop()
+        for reader in value.consumers():
             if is_op(reader, "Cast") and ir.DataType(attribute(reader, "to")).is_floating_point():
                 return not is_whole(x)
-            if _passes_on(reader, value):
+            if _is_no_op(reader, value):
                 pending.append(reader.outputs[0])
     return False
 
 
-def _passes_on(node: ir.Node, value: ir.Value) -> bool:
-    """ONNX Runtime or the compiler removes it."""
+def _is_no_op(node: ir.Node, value: ir.Value) -> bool:
+    """Whether a node leaves `value` unchanged, so that ONNX Runtime or the compiler removes it."""
     if is_op(node, *IDLE_OPERANDS):
         return any(scalar(each) == IDLE_OPERANDS[node.op_type] for each in node.inputs if each is not value)
     if is_op(node, "Cast"):
@@ -167,7 +172,8 @@ def _passes_on(node: ir.Node, value: ir.Value) -> bool:
 
 def gathers_rows_by_an_input(gather: ir.Node) -> bool:
     """Along the last axis but one, in several matrices, by indices that the caller gives as int32."""
-    shape, indices = static(gather.inputs[0]), gather.inputs[1]
+    shape = static(gather.inputs[0])
+    indices = gather.inputs[1]
     if not shape or attribute(gather, "axis", 0) % len(shape) != len(shape) - 2 or math.prod(shape[:-2]) == 1:
         return False
     while move := producer(indices, *MOVES):
@@ -196,8 +202,11 @@ def scales_square_planes(mul: ir.Node) -> bool:
 
 
 def is_along_square_planes(vector: ir.Value | None, x: ir.Value | None) -> bool:
-    shape, own = static(x) or [], static(vector) or []
-    return len(shape) == 5 and 0 < len(own) < 5 and shape[-2] == shape[-1] == own[-1] == math.prod(own) > 1
+    shape = static(x) or []
+    vector_shape = static(vector) or []
+    if len(shape) != 5 or not 0 < len(vector_shape) < 5:
+        return False
+    return shape[-2] == shape[-1] == vector_shape[-1] == math.prod(vector_shape) > 1
 
 
 def is_between_reshapes(product: ir.Node) -> bool:
@@ -205,7 +214,8 @@ def is_between_reshapes(product: ir.Node) -> bool:
 
     The compiler then drops both, as if the rows had stayed the same.
     """
-    before, result = producer(product.inputs[0], *RESHAPES), product.outputs[0]
+    before = producer(product.inputs[0], *RESHAPES)
+    result = product.outputs[0]
     if before is None or rank(product.inputs[1]) != 2:
         return False
     is_reshaped = is_op(before, "Reshape")
@@ -215,7 +225,9 @@ def is_between_reshapes(product: ir.Node) -> bool:
         result = bias.outputs[0]
     if (after := consumer(result, *RESHAPES)) is None:
         return False
-    first, rows, last = static(before.inputs[0]), static(product.inputs[0]), static(after.outputs[0])
+    first = static(before.inputs[0])
+    rows = static(product.inputs[0])
+    last = static(after.outputs[0])
     if not (first and rows and last) or max(len(first), len(last)) > 4:
         return False
     return first[-1] != rows[-1] and _at_rank_4(first)[:-1] == _at_rank_4(last)[:-1]
@@ -250,7 +262,8 @@ def is_inner_or_batched(norm: ir.Node) -> bool:
 
 def is_scaled_bias(add: ir.Node) -> bool:
     """(x + c) · k, where the compiler takes the first value of c for all. It does so on rows shorter than 32."""
-    shape, bias = static(add.outputs[0]) or [], constant(add.inputs[1])
+    shape = static(add.outputs[0]) or []
+    bias = constant(add.inputs[1])
     if not shape or shape[-1] >= 32 or bias is None or bias.size == 1 or not bias.dtype.is_floating_point():
         return False
     products = (reader for reader in add.outputs[0].consumers() if is_op(reader, "Mul"))
@@ -310,7 +323,7 @@ def is_skipped_quantizer(quantize: ir.Node) -> bool:
 
 
 def _reads_floats(node: ir.Node) -> bool:
-    """An 8-bit Relu whose input has no negative steps is dropped too."""
+    """Whether a node is outside any QDQ group, or is an 8-bit Relu that is dropped as its input is never negative."""
     group = read_group(node)
     if group is None:
         return node.op_type not in QUANTIZERS
@@ -320,7 +333,8 @@ def _reads_floats(node: ir.Node) -> bool:
 
 def stands_for_a_relu(quantize: ir.Node) -> bool:
     """A skipped quantizer that has no step below 0."""
-    dtype, (_, zero) = quantize.outputs[0].dtype, parameters(quantize)
+    dtype = quantize.outputs[0].dtype
+    _, zero = parameters(quantize)
     has_no_negative_step = dtype is not None and dtype.is_integer() and zero == dtype.min
     x = quantize.inputs[0]
     return (

@@ -28,6 +28,6 @@ def is_in_norm(node: ir.Node) -> bool:
         if reader is None:
             return False
         value = reader.outputs[0]
-        if found := roots.root(value) or roots.reciprocal_root(value):
-            return found.nodes[0] is node and found.reduction is not None and is_op(found.reduction, "ReduceMean")
+        if squares := roots.root(value) or roots.reciprocal_root(value):
+            return squares.nodes[0] is node and squares.reduction is not None and is_op(squares.reduction, "ReduceMean")
     return False

@@ -25,7 +25,7 @@ LEAST_EXPONENT = -88
 """Below this, an exponential gives garbage, and not 0."""
 LARGEST_HALF = 65504
 MOST_TERMS = 2**15
-"""So many 16-bit values fill the 32 bits of a sum."""
+"""This many 16-bit values fill the 32 bits of a sum."""
 
 
 def _bits(group: Group) -> int:
@@ -34,7 +34,7 @@ def _bits(group: Group) -> int:
 
 
 def _terms(node: ir.Node) -> float:
-    """How many values a reduction makes one of."""
+    """How many input values a reduction combines into each result."""
     return math.prod(static(node.inputs[0]) or [0]) / math.prod(static(node.outputs[0]) or [1])
 
 
@@ -51,7 +51,7 @@ def has_own_scale(group: Group) -> bool:
 
 
 def has_a_far_coarser_input(group: Group) -> bool:
-    """As a bias of zeros is, which ONNX Runtime's quantizer gives a scale of 1."""
+    """An input's scale is far above the result's. ONNX Runtime's quantizer gives a bias of zeros a scale of 1."""
     bits = _bits(group)
     if not (group.result and group.result.scale) or group.core.op_type not in GAIN_MATTERS.get(bits, ()):
         return False
@@ -63,9 +63,9 @@ def shared_constants(group: Group) -> list[Quantization]:
     return [each for each in group.inputs if each and constant(each.integers) is not None and _is_read_otherwise(each)]
 
 
-def _is_read_otherwise(own: Quantization) -> bool:
+def _is_read_otherwise(quantization: Quantization) -> bool:
     readings: list[Quantization] = []
-    pending = [past_identities(own.integers)]
+    pending = [past_identities(quantization.integers)]
     while pending:
         value = pending.pop()
         for reader in value.consumers() if value else ():
@@ -73,7 +73,7 @@ def _is_read_otherwise(own: Quantization) -> bool:
                 pending.append(reader.outputs[0])
             elif reader.op_type == "DequantizeLinear" and reader.inputs[0] is value:
                 readings.append(Quantization.of(reader))
-    return not all(map(own.is_like, readings))
+    return not all(map(quantization.is_like, readings))
 
 
 def is_bias_of_a_convtranspose(group: Group) -> bool:
@@ -109,7 +109,8 @@ def adds_to_square_planes(group: Group) -> bool:
 
 def is_idle_and_widens(group: Group) -> bool:
     """A Clip or a Relu whose input's range does the clipping. The compiler drops it, and keeps the result's range."""
-    clip, given, result = group.core, group.inputs[0], group.result
+    clip = group.core
+    given, result = group.inputs[0], group.result
     if not (given and result and given.bounds and result.bounds and result.scale):
         return False
     low, high = (0.0, math.inf) if is_op(clip, "Relu") else clip_bounds(clip)
@@ -119,13 +120,13 @@ def is_idle_and_widens(group: Group) -> bool:
 
 
 def overflows_its_squares(group: Group) -> bool:
-    """It sums them in half precision."""
+    """The squares of a ReduceL2 can overflow, since QNN sums them in half precision."""
     bounds = group.result.bounds if group.result else None
     return bounds is not None and bounds[1] ** 2 > LARGEST_HALF
 
 
 def casts_its_steps(group: Group) -> bool:
-    """It gives the stored integers, and not the values that they stand for."""
+    """An 8-bit Cast to 8-bit integers, for which QNN gives the stored integers and not the values they stand for."""
     return _bits(group) == 8 and attribute(group.core, "to") in (ir.DataType.INT8, ir.DataType.UINT8)
 
 
@@ -149,8 +150,9 @@ def is_signed_of_rank_5(group: Group) -> bool:
 
 
 def pads_int8_by_default(group: Group) -> bool:
-    """It fills with the integer 0, and not with the zero point."""
-    pad, given = group.core, group.inputs[0]
+    """An int8 Pad with the default filler, for which QNN takes the integer 0 and not the zero point."""
+    pad = group.core
+    given = group.inputs[0]
     is_default = attribute(pad, "mode", "constant") == "constant" and operand(pad, 2) is None
     return is_default and given is not None and given.dtype == ir.DataType.INT8 and given.zero != 0
 

@@ -28,7 +28,7 @@ def repair_for(editor: Editor, faults: Sequence[Fault], node: ir.Node, is_on_pro
     if (group := read_group(node)) is None:
         return None
     if fault.name == "two scales":
-        return lambda node, op: _with_own_constants(editor, group, op)
+        return lambda node, op: _copy_shared_constants(editor, group, op)
     return in_floats
 
 
@@ -38,24 +38,25 @@ def spacer(value: ir.Value | None, op: Draft) -> ir.Value:
 
 
 def spacer_before(node: ir.Node, value: ir.Value | None, op: Draft) -> ir.Value:
-    """The compiler would fuse the second Mul into a Softmax, wrongly."""
+    """A `spacer` for an input of `node`. Before a Softmax it ends in a Div, as the compiler fuses a Mul wrongly."""
     return op.Div(op.Mul(-1.0, value), -1.0) if is_op(node, "Softmax") else spacer(value, op)
 
 
 def saturate_first(quantize: ir.Node, op: Draft) -> Replacement:
-    """A Clip does what the compiler leaves out."""
+    """Put a Clip before a QuantizeLinear, to do the saturation that the compiler leaves out."""
     bounds = Quantization.of(quantize).bounds
     need(bounds, "it has no single range")
     low, high = bounds or (0.0, 0.0)
     return op.like(quantize, op.Clip(quantize.inputs[0], low, high), *quantize.inputs[1:])
 
 
-def _with_own_constants(editor: Editor, group: Group, op: Draft) -> Replacement:
-    inputs, shared = list(group.core.inputs), qdq.shared_constants(group)
-    for place, each in enumerate(group.inputs):
-        if each and each in shared and (tensor := constant(each.integers)) is not None:
-            own = editor.new_weight(f"{each.integers.name}_copy", copy.copy(tensor))
-            (inputs[place],) = op.like(each.node, own, *each.node.inputs[1:])
+def _copy_shared_constants(editor: Editor, group: Group, op: Draft) -> Replacement:
+    inputs = list(group.core.inputs)
+    shared = qdq.shared_constants(group)
+    for place, source in enumerate(group.inputs):
+        if source and source in shared and (tensor := constant(source.integers)) is not None:
+            duplicate = editor.new_weight(f"{source.integers.name}_copy", copy.copy(tensor))
+            (inputs[place],) = op.like(source.node, duplicate, *source.node.inputs[1:])
     return op.like(group.core, *inputs)
 
 
@@ -63,16 +64,17 @@ def in_floats(node: ir.Node, op: Draft) -> Replacement:
     if (group := read_group(node)) is None:
         return None
     inputs = list(group.core.inputs)
-    for place, each in enumerate(group.inputs):
-        if each:
-            is_weight = constant(each.integers) is not None
-            inputs[place] = _dequantized(each, op) if is_weight else spacer_before(node, inputs[place], op)
+    for place, source in enumerate(group.inputs):
+        if source:
+            is_weight = constant(source.integers) is not None
+            inputs[place] = _dequantize_weight(source, op) if is_weight else spacer_before(node, inputs[place], op)
     return op.like(group.core, *inputs)
 
 
-def _dequantized(weight: Quantization, op: Draft) -> ir.Value:
-    """As arithmetic on constants, which a runtime folds. It would leave a DequantizeLinear."""
-    node, scale = weight.node, given(weight.node.inputs[1])
+def _dequantize_weight(weight: Quantization, op: Draft) -> ir.Value:
+    """Dequantize with arithmetic on constants, which a runtime folds. It would not fold a DequantizeLinear."""
+    node = weight.node
+    scale = given(node.inputs[1])
     need(not attribute(node, "block_size", 0), "its weights are quantized in blocks")
 
     def along_axis(value: ir.Value) -> ir.Value:

@@ -117,7 +117,7 @@ def composites(subject: str) -> Iterator[onnx.ModelProto]:
         for opset in (17, 11, 13, 19, 21, 23) if is_standard_operator else (17,):
             yield _model(body, shape, dtype, opset)
         if subject in ("pattern:gelu", "pattern:layer_norm") and dtype == "float":
-            yield _model(_quantized(body), shape, dtype, 17)
+            yield _model(_quantize_template(body), shape, dtype, 17)
 
 
 def _reshuffles() -> Iterator[onnx.ModelProto]:
@@ -155,7 +155,7 @@ def _unfoldings() -> Iterator[onnx.ModelProto]:
 GENERATED = {"pattern:reshape_transpose_reshape": _reshuffles, "pattern:unfold": _unfoldings}
 
 
-def _quantized(body: str) -> str:
+def _quantize_template(body: str) -> str:
     """Put every tensor of a pattern behind a QuantizeLinear and a DequantizeLinear of its own."""
     lines = ["[neighbour_x] x_q = QuantizeLinear(x, eps, zero_uint8)"]
     for result, operator, operands in re.findall(r"(\w+) = ([^(]+)\(([^)]*)\)", body):

@@ -1,7 +1,7 @@
 """Samples that are asked about as they are. They lie densely where results depend on sizes and on several settings."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,12 @@ ROUNDINGS = ("floor", "round_prefer_floor", "round_prefer_ceil", "ceil")
 
 
 def corners(op_type: str) -> Iterator[Sample]:
-    yield from _pools(op_type) if op_type in POOLS else ()
-    yield from _upconvolutions() if op_type == "ConvTranspose" else ()
-    yield from _resizes() if op_type == "Resize" else ()
+    if op_type in POOLS:
+        yield from _pools(op_type)
+    elif op_type == "ConvTranspose":
+        yield from _upconvolutions()
+    elif op_type == "Resize":
+        yield from _resizes()
     for case in (each for each in onnx_cases() if each.op_type == op_type):
         yield from _as_models(case)
 
@@ -30,10 +33,13 @@ def _as_models(case: Sample) -> Iterator[Sample]:
     def is_setting(value: Input) -> bool:
         return value.array.ndim < 2 and value.array.size <= 8
 
+    def constant_inputs(choose: Callable[[Input], bool]) -> tuple[bool, ...]:
+        return tuple(bool(place > 0 and value and choose(value)) for place, value in enumerate(case.inputs))
+
     choices = (lambda _: False, is_setting, lambda value: is_setting(value) or value.array.dtype == "int64", bool)
-    found = {tuple(bool(at and each and choose(each)) for at, each in enumerate(case.inputs)): 0 for choose in choices}
+    distinct_choices = dict.fromkeys(constant_inputs(choose) for choose in choices)
     older = [at_opset(case, opset) for opset in schemas(case.op_type) if opset <= NEWEST < case.opset][-1:]
-    for sample, constants in itertools.product(filter(None, [case, *older]), found):
+    for sample, constants in itertools.product(filter(None, [case, *older]), distinct_choices):
         inputs = (
             each and replace(each, constant=is_fixed) for each, is_fixed in zip(sample.inputs, constants, strict=False)
         )
@@ -44,7 +50,7 @@ def _pools(op_type: str) -> Iterator[Sample]:
     more: dict[str, Any] = {"count_include_pad": (0, 1)} if op_type == "AveragePool" else {}
     for count, kernel, stride, channels in itertools.product((2, 1, 3), (1, 2, 3, 5), (1, 2, 3), (1, 3, 40)):
         half = (kernel - 1) // 2
-        for size in (5, 8, 13) if count == 2 else (5,) if count == 3 else (8,):
+        for size in {1: (8,), 2: (5, 8, 13), 3: (5,)}[count]:
             x = data(1, channels, *[size] * count)
             window: dict[str, Any] = {"kernel_shape": [kernel] * count, "strides": [stride] * count}
             for before, after in itertools.product({0, half, kernel - 1}, repeat=2):

@@ -152,37 +152,34 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
         graph.initializer.append(numpy_helper.from_array(zero, f"{result}_zero"))
         node = graph.node.add(op_type=op_type, input=[source, f"{result}_scale", f"{result}_zero"], output=[result])
         node.name = f"make_{result}"
-        node.attribute.extend([helper.make_attribute("axis", axis)] if scale.ndim else [])
+        if scale.ndim:
+            node.attribute.append(helper.make_attribute("axis", axis))
 
     def requantize(value: onnx.ValueInfoProto) -> None:
         graph.value_info.add(name=f"{value.name}_float", type=value.type)
         value.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(scheme.activations))
 
-    inputs, weights = {v.name: v for v in graph.input}, {t.name: t for t in graph.initializer}
+    inputs = {value.name: value for value in graph.input}
+    weights = {tensor.name: tensor for tensor in graph.initializer}
     has_bias = core.op_type in ("Conv", "ConvTranspose", "Gemm") or core.op_type.endswith("Normalization")
     for place, name in enumerate(core.input[:1] if core.op_type in FLOAT_SETTINGS else core.input):
         if name in inputs and inputs[name].type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
             quantizer("DequantizeLinear", name, f"{name}_float", scheme.activations, _step(scheme.activations))
             requantize(inputs[name])
         elif name in weights and weights[name].data_type == onnx.TensorProto.FLOAT:
-            dtype, dims = scheme.bias if has_bias and place == 2 else scheme.weights, list(weights[name].dims)
-            transposed = any(attribute.name == "transB" and attribute.i for attribute in core.attribute)
-            columns = core.op_type in ("MatMul", "Gemm") and not transposed
-            axis = len(dims) - 1 if columns else int(core.op_type == "ConvTranspose" and place == 1)
-            axis = int(not axis) if scheme.across and len(dims) > 1 else axis
+            dtype = scheme.bias if has_bias and place == 2 else scheme.weights
+            dims = list(weights[name].dims)
+            axis = _output_channel_axis(core, place, len(dims))
+            if scheme.across and len(dims) > 1:
+                axis = 1 if axis == 0 else 0
             grain = 1 + np.arange(dims[axis]) % 3 if place in scheme.per_channel and dims else 1
             # A bias has the scale of the sums that it is added to.
-            scale = np.asarray(
-                grain * (_step(scheme.activations) * _step(scheme.weights) if dtype == "int32" else _step(dtype))
-            )
-            steps = numpy_helper.to_array(weights[name]) / scale.reshape(
-                scale.shape + (1,) * (len(dims) - axis - 1) * scale.ndim
-            )
-            stored = (
-                np.nan_to_num(steps + _zero(dtype))
-                .round()
-                .clip(ir.DataType[dtype.upper()].min, ir.DataType[dtype.upper()].max)
-            )
+            base_step = _step(scheme.activations) * _step(scheme.weights) if dtype == "int32" else _step(dtype)
+            scale = np.asarray(grain * base_step)
+            trailing_axes = (1,) * (len(dims) - axis - 1) if scale.ndim else ()
+            steps = numpy_helper.to_array(weights[name]) / scale.reshape(scale.shape + trailing_axes)
+            integers = ir.DataType[dtype.upper()]
+            stored = np.nan_to_num(steps + _zero(dtype)).round().clip(integers.min, integers.max)
             weights[name].CopyFrom(numpy_helper.from_array(np.asarray(stored).astype(dtype), name))
             quantizer("DequantizeLinear", name, f"{name}_float", dtype, scale, axis)
             graph.value_info.append(helper.make_tensor_value_info(f"{name}_float", onnx.TensorProto.FLOAT, dims))
@@ -201,8 +198,16 @@ def _quantize(graph: onnx.GraphProto, scheme: Quantization) -> None:
         requantize(value)
 
 
+def _output_channel_axis(core: onnx.NodeProto, place: int, rank: int) -> int:
+    """The axis along which the weight at input `place` has the node's output channels."""
+    transposed = any(attribute.name == "transB" and attribute.i for attribute in core.attribute)
+    if core.op_type in ("MatMul", "Gemm") and not transposed:
+        return rank - 1
+    return 1 if core.op_type == "ConvTranspose" and place == 1 else 0
+
+
 def _step(dtype: str) -> NDArray[Any]:
-    """So that the type holds -8 to 8."""
+    """The scale at which the type holds -8 to 8."""
     return np.array(16 / 2 ** ir.DataType[dtype.upper()].bitwidth)
 
 

@@ -107,7 +107,8 @@ def elementwise(rank: int) -> Iterator[Sample]:
     yield from use("Unsqueeze", x, axes=([0], [0, 1]))
     yield from use("Squeeze", data(1, *shape), axes=([0], None))
     for dtype in ("uint8", "int8", "uint16", "int16", "int32"):
-        zero, stored = Input(np.zeros((), dtype), True), Input(np.ones(shape, dtype), False)
+        zero = Input(np.zeros((), dtype), True)
+        stored = Input(np.ones(shape, dtype), False)
         uses = [use("QuantizeLinear", x, weight(), zero), use("DequantizeLinear", stored, weight(), zero)]
         if rank:
             zeros = Input(np.zeros(shape[0], dtype), True)
@@ -118,7 +119,8 @@ def elementwise(rank: int) -> Iterator[Sample]:
 
 def along_axes(rank: int) -> Iterator[Sample]:
     shape = dims(rank)
-    x, axes = data(*shape), tuple(dict.fromkeys([rank - 1, 0, rank // 2]))
+    x = data(*shape)
+    axes = tuple(dict.fromkeys([rank - 1, 0, rank // 2]))
     for op_type in ALONG_AN_AXIS.split():
         yield from use(op_type, x, axis=axes)
     for reduction in REDUCTIONS.split():
@@ -146,7 +148,8 @@ def along_axes(rank: int) -> Iterator[Sample]:
     for indices in (index(3), literal(0), literal(-1), literal([0, 1]), index(2, 3), index(1, 2, 3), index(1, 1, 2, 3)):
         yield from use("Gather", x, indices, axis=axes)
     places_for_rank_5 = index(*[2] * (6 - rank))
-    yield from use("Gather", data(1, *shape[1:]), places_for_rank_5, axis=axes) if rank < 6 else ()
+    if rank < 6:
+        yield from use("Gather", data(1, *shape[1:]), places_for_rank_5, axis=axes)
     yield from use("Gather", weight(*shape), index(2, 3))
     for axis in axes:
         yield from use("GatherElements", x, places(x, shape, axis), axis=axis)
@@ -173,7 +176,10 @@ def along_axes(rank: int) -> Iterator[Sample]:
 
 
 def spatial(count: int) -> Iterator[Sample]:
-    x, ones, twos, kernel = data(1, 4, *[8] * count), [1] * count, [2] * count, [3] * count
+    x = data(1, 4, *[8] * count)
+    ones = [1] * count
+    twos = [2] * count
+    kernel = [3] * count
     windows: list[dict[str, Any]] = [
         {"pads": (ones * 2, [0] * 2 * count, twos * 2, None), "strides": (ones, twos, None), "dilations": (ones, None)},
         {"dilations": twos, "strides": (ones, twos)},
@@ -202,7 +208,8 @@ def spatial(count: int) -> Iterator[Sample]:
     yield from use("LRN", x, size=3)
     yield from use("DepthToSpace", x, blocksize=2, mode=("DCR", "CRD"))
     yield from use("SpaceToDepth", x, blocksize=2)
-    modes, grid = ("linear", "nearest", "cubic"), data(1, *[4] * count, count)
+    modes = ("linear", "nearest", "cubic")
+    grid = data(1, *[4] * count, count)
     yield from use("GridSample", x, grid, mode=modes, padding_mode=("zeros", "border", "reflection"))
     yield from use("Upsample", x, scales=[1.0, 1.0] + [2.0] * count, mode=modes[:2])
     frames = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
@@ -248,16 +255,16 @@ def layers() -> Iterator[Sample]:
 
 @functools.cache
 def seeds() -> dict[str, list[Sample]]:
-    found = defaultdict(list)
+    by_operator = defaultdict(list)
     for sample in itertools.chain(
         *map(elementwise, RANKS),
         *map(along_axes, filter(None, RANKS)),
         *map(spatial, (2, 1, 3)),
         layers(),
-        map(_usual, onnx_cases()),
+        map(_at_usual_opset, onnx_cases()),
     ):
-        found[sample.op_type].append(sample)
-    return dict(sorted(found.items()))
+        by_operator[sample.op_type].append(sample)
+    return dict(sorted(by_operator.items()))
 
 
 def _contractions() -> Iterator[str]:
@@ -265,8 +272,9 @@ def _contractions() -> Iterator[str]:
     chance = random.Random(0)
     for _ in range(200):
         shared = "ab"[: chance.randrange(3)]
-        own = ["cd"[: chance.randint(1, 3 - len(shared))], "ef"[: chance.randint(1, 3 - len(shared))]]
-        terms = (shared + own[0] + "z", shared + own[1] + "z", shared + "".join(own))
+        left = "cd"[: chance.randint(1, 3 - len(shared))]
+        right = "ef"[: chance.randint(1, 3 - len(shared))]
+        terms = (shared + left + "z", shared + right + "z", shared + left + right)
         yield "{},{}->{}".format(*("".join(chance.sample(term, len(term))) for term in terms))
 
 
@@ -280,7 +288,7 @@ def _with_allowed_types(sample: Sample) -> Sample:
     return Sample(sample.op_type, sample.opset, inputs, sample.attributes, sample.outputs)
 
 
-def _usual(sample: Sample) -> Sample:
+def _at_usual_opset(sample: Sample) -> Sample:
     versions = [version for version in schemas(sample.op_type) if version <= max(sample.opset, 7)]
     sample = replace(sample, opset=max(versions), declared=())
     return at_opset(sample, max((each for each in versions if each <= USUAL_OPSET), default=min(versions))) or sample
@@ -288,15 +296,17 @@ def _usual(sample: Sample) -> Sample:
 
 @functools.cache
 def onnx_cases() -> list[Sample]:
-    """Each in its own opset."""
+    """ONNX's own test cases of one node, each in its own opset."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases, found = collect_testcases(), []
+        cases = collect_testcases()
+    samples = []
     for case in cases:
         if not case.model or not case.data_sets or len(case.model.graph.node) != 1:
             continue
-        node, opset = case.model.graph.node[0], case.model.opset_import[0].version
+        node = case.model.graph.node[0]
+        opset = case.model.opset_import[0].version
         arrays = dict(zip((value.name for value in case.model.graph.input), case.data_sets[0][0], strict=True))
         is_small = all(isinstance(array, np.ndarray | np.generic) and array.size < 100_000 for array in arrays.values())
         versions = [version for version in schemas(node.op_type) if version <= max(opset, 7)]
@@ -315,5 +325,5 @@ def onnx_cases() -> list[Sample]:
         declared = tuple(np.shape(each) for each in case.data_sets[0][1] if isinstance(each, np.ndarray))
         omitted = tuple(place for place, name in enumerate(node.output) if not name)
         plain = Sample(node.op_type, min(opset, max(versions)), inputs, attributes, len(node.output))
-        found.append(replace(plain, declared=declared, omitted=omitted))
-    return found
+        samples.append(replace(plain, declared=declared, omitted=omitted))
+    return samples

@@ -48,7 +48,8 @@ def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
         yield from axis(seeds[0])
     for seed in seeds:
         yield in_half_precision(seed)
-        yield from quantized(seed, NORM_SCHEMES) if seed.op_type.endswith("Normalization") else ()
+        if seed.op_type.endswith("Normalization"):
+            yield from quantized(seed, NORM_SCHEMES)
     for typed in (*types(seeds[0]), *quantized(seeds[0], SCHEMES[:1])):
         yield from (*edges(typed), replace(typed, requantized=False))
     for seed in seeds:
@@ -68,11 +69,14 @@ def grid(seeds: Sequence[Sample]) -> Iterator[Sample]:
         sample = chance.choice(seeds)
         for axis in chance.sample(CROSSED_AXES, k=3):
             # Each step is asked about, so that a refusal has a close neighbour to be told apart from.
-            yield (sample := chance.choice(list(axis(sample)) or [sample]))
+            sample = chance.choice(list(axis(sample)) or [sample])
+            yield sample
 
 
 def types(sample: Sample, choices: Sequence[str] = TYPES) -> Iterator[Sample]:
-    for constraint in sample.schema.type_constraints if sample.quantization is None else ():
+    if sample.quantization is not None:
+        return
+    for constraint in sample.schema.type_constraints:
         for name in choices:
             if f"tensor({name})" in constraint.allowed_type_strs:
                 dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name.upper()))
@@ -119,7 +123,7 @@ def edges(sample: Sample) -> Iterator[Sample]:
 
 
 def at_edges(sample: Sample) -> Sample:
-    """As a model of its own."""
+    """The sample with all its inputs and outputs at the model's edge."""
     return replace(sample, inputs=tuple(each and replace(each, at_edge=True) for each in sample.inputs), at_edge=True)
 
 
@@ -159,9 +163,11 @@ def attributes(sample: Sample) -> Iterator[Sample]:
 
 
 def quantized(sample: Sample, schemes: Sequence[Quantization] = SCHEMES) -> Iterator[Sample]:
-    """With no float input there is no QDQ group."""
+    """The sample as a QDQ group in each scheme. With no float input there is no such group."""
     has_floats = any(value and value.array.dtype == np.float32 for value in sample.inputs)
-    for scheme in schemes if has_floats and sample.op_type not in ("QuantizeLinear", "DequantizeLinear") else ():
+    if not has_floats or sample.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        return
+    for scheme in schemes:
         opset = max(opset for opset in (0, *schemas(sample.op_type)) if opset <= max(scheme.opset, sample.opset))
         if opset and (moved := at_opset(sample, opset)):
             yield replace(moved, quantization=scheme)
@@ -188,7 +194,8 @@ def arrange(
     schema: onnx.defs.OpSchema, opset: int, leading: Sequence[Input | None], named: dict[str, Any], outputs: int
 ) -> Sample | None:
     """Put each named argument where this version of the operator wants it. None if it has no place for one."""
-    inputs, attributes = dict(enumerate(leading)), {}
+    inputs = dict(enumerate(leading))
+    attributes = {}
     places = {formal.name.lower(): place for place, formal in enumerate(schema.inputs)}
     for name, value in named.items():
         if name.lower() in places:

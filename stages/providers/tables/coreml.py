@@ -76,12 +76,12 @@ def read(target: Target, text: str) -> Rules:
     for domain, name, note in re.findall(r"^\|(ai\.onnx|com\.microsoft):(\w+)\|(.*)\|", text, re.MULTILINE):
         name = spelled.get(name.lower(), name)
         features = terms.data_features(name)
-        found = [never("rank", "6 7", "rank 5 at most"), never("rank", "?", "needs a known rank", "unknown")]
-        found.append(never("shapes", "empty", "few operators take empty tensors", "unknown"))
+        checks = [never("rank", "6 7", "rank 5 at most"), never("rank", "?", "needs a known rank", "unknown")]
+        checks.append(never("shapes", "empty", "few operators take empty tensors", "unknown"))
         # The table gives no types. These are what the builders take unless they say otherwise.
         types = ["bool"] if name == "And" else ["float", "float16", "int64"]
-        found += [terms.typed(feature, types, "unknown") for feature in features]
-        found += terms.limited(name, terms.sentences(note), LIMITS)
-        rules[name if domain == "ai.onnx" else f"{domain}.{name}"] = terms.decided([*found, terms.takes(features)])
+        checks += [terms.typed(feature, types, "unknown") for feature in features]
+        checks += terms.limited(name, terms.sentences(note), LIMITS)
+        rules[name if domain == "ai.onnx" else f"{domain}.{name}"] = terms.decided([*checks, terms.takes(features)])
     doubt = [Rule("unknown", reason="the provider takes some forms of it, but its table does not say which")]
     return dict.fromkeys(UNDOCUMENTED, doubt) | rules if rules else {}

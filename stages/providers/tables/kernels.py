@@ -18,13 +18,17 @@ Parameter = tuple[str, str, str]
 def read(target: Target, text: str) -> Rules:
     section = text.partition(f"implemented by {target.backend.runtime_name}")[2].partition("\n## ")[0]
     kernels: dict[str, dict[str, Kernel]] = defaultdict(dict)
-    prefix, name, signatures = None, "", ""
+    prefix = None
+    name = signatures = ""
     for line in section.splitlines():
         if domain := re.search(r"Operator Domain:\*\* \*([\w.]+)", line):
             prefix = DOMAINS.get(domain[1])
-        elif prefix is not None and len(row := cells(line)) == 4 and re.search(r"\d", row[2]):
+            continue
+        row = cells(line)
+        if prefix is not None and len(row) == 4 and re.search(r"\d", row[2]):
             if row[0]:
-                name, signatures = prefix + row[0], row[1]
+                name = prefix + row[0]
+                signatures = row[1]
             listed = re.findall(r"\*\*(\w+)\*\* = ([^<]*)", row[3])
             constraints = {variable: type_names(types.strip().split(", ")) for variable, types in listed}
             for opset, parameters in _definitions(name, row[2], signatures, set(constraints)).items():
@@ -39,24 +43,25 @@ def read(target: Target, text: str) -> Rules:
 def _definitions(name: str, versions: str, signatures: str, variables: set[str]) -> dict[str, list[Parameter]]:
     """The parameters of each definition that a row covers. `13+` covers the one of opset 13 and no later one."""
     bounds = [int(number) for number in re.findall(r"\d+", versions)]
-    schemas, found = history().get(name, ()), {}
+    schemas = history().get(name, ())
+    by_opset = {}
     if not schemas or bounds[0] < schemas[0].since_version:  # ONNX Runtime's own, such as LayerNormalization-1
         forms = [_parameters(signature) for signature in signatures.split("<br>or<br>")]
-        found["none"] = max(forms, key=lambda form: len(variables & {variable for *_, variable in form}))
+        by_opset["none"] = max(forms, key=lambda form: len(variables & {variable for *_, variable in form}))
     for schema in schemas:
         if bounds[0] <= schema.since_version <= bounds[-1]:
             inputs = [(f"in{place}.type", each.name, each.type_str) for place, each in enumerate(schema.inputs)]
-            found[str(schema.since_version)] = [
+            by_opset[str(schema.since_version)] = [
                 *inputs,
                 ("out.type", schema.outputs[0].name, schema.outputs[0].type_str),
             ]
-    return found
+    return by_opset
 
 
 def _parameters(signature: str) -> list[Parameter]:
     inputs, outputs = (re.findall(rf"\*{side}\* ([^:]+):\*\*([^*]+)", signature) for side in ("in", "out"))
-    found = [(f"in{place}.type", name, variable) for place, (name, variable) in enumerate(inputs)]
-    return found + [("out.type", name, variable) for name, variable in outputs[:1]]
+    parameters = [(f"in{place}.type", name, variable) for place, (name, variable) in enumerate(inputs)]
+    return parameters + [("out.type", name, variable) for name, variable in outputs[:1]]
 
 
 def _rules(name: str, kernels: dict[str, Kernel]) -> list[Rule]:

@@ -71,7 +71,7 @@ LIMITS: Limits = (
 def read(target: Target, text: str) -> Rules:
     rules = {}
     for block in re.split(r"^\+[-=+]+\s*$", text, flags=re.MULTILINE):
-        lines = [row for line in block.splitlines() if len(row := terms.cells(line)) == 4]
+        lines = [row for row in map(terms.cells, block.splitlines()) if len(row) == 4]
         if not lines:
             continue
         name, mark, cell, note = (" ".join(column).strip() for column in zip(*lines, strict=True))
@@ -79,9 +79,10 @@ def read(target: Target, text: str) -> Rules:
         if mark == "❌":
             rules[terms.subject(name)] = [Rule("refuses", reason="MIGraphX does not import it")]
         elif mark == "✅":
-            types, features = terms.listed_types(cell, fp8="float8e4m3fnuz"), terms.data_features(name)
+            types = terms.listed_types(cell, fp8="float8e4m3fnuz")
+            features = terms.data_features(name)
             # The table says that an operator may take more types than it lists.
-            found = [terms.typed(feature, types, "unknown") for feature in features if cell != "Any"]
-            found += terms.limited(name, [note], LIMITS) + terms.too_new(name, text, r"up to Opset (\d+)")
-            rules[terms.subject(name)] = terms.decided([*found, terms.takes(features)])
+            checks = [terms.typed(feature, types, "unknown") for feature in features if cell != "Any"]
+            checks += terms.limited(name, [note], LIMITS) + terms.too_new(name, text, r"up to Opset (\d+)")
+            rules[terms.subject(name)] = terms.decided([*checks, terms.takes(features)])
     return rules

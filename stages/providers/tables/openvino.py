@@ -33,8 +33,8 @@ LIMITS: Limits = (
 def read(target: Target, text: str) -> Rules:
     text = re.sub(r"//.*", "", text)
     device = "GPU" if target.device == "gpu" else "CPU"  # For the NPU, capability.cc asks with the CPU's lists.
-    names = _listed(text.partition("supported_op_mode = {")[2].partition("};")[0], "", device)
-    take_scalars = _listed(text, r"no_dimension_supported_\.push_back\(", device)
+    names = _listed_operators(text.partition("supported_op_mode = {")[2].partition("};")[0], "", device)
+    take_scalars = _listed_operators(text, r"no_dimension_supported_\.push_back\(", device)
     types = re.findall(rf"supported_types_{device.lower()}_\.insert\([^;]*TensorProto_DataType_(\w+)", text)
     types = sorted({*map(str.lower, types), "int16", "uint16"})  # These two pass before any list is read.
     checked = re.findall(r'op_list_\.insert\(\{"(\w+)"', text)
@@ -44,25 +44,29 @@ def read(target: Target, text: str) -> Rules:
     for name in names:
         if name not in terms.history() and name.lower() in standard:
             continue  # A misspelling such as "HardMax" matches no node.
-        for subject in [terms.subject(name), *[f"com.microsoft.{name}"] * (name in ALSO_CONTRIB)]:
+        subjects = [terms.subject(name)]
+        if name in ALSO_CONTRIB:
+            subjects.append(f"com.microsoft.{name}")
+        for subject in subjects:
             schema = terms.history().get(subject, [None])[-1]
-            found = _types(schema, types) + terms.limited(subject, [name] * (subject in checked), LIMITS)
+            notes = [name] if subject in checked else []
+            checks = _type_rules(schema, types) + terms.limited(subject, notes, LIMITS)
             if name not in take_scalars:
-                found += _scalars(name, len(schema.inputs) if schema else 1)
+                checks += _scalar_rules(name, len(schema.inputs) if schema else 1)
             if name not in TAKE_EMPTY:
-                found.append(never("shapes", "empty", "no empty tensors"))
+                checks.append(never("shapes", "empty", "no empty tensors"))
             if target.device == "npu":
-                found.append(never("shapes", "dynamic", "the NPU compiles for fixed shapes", "unknown"))
-            rules[subject] = terms.decided([*found, terms.takes(["in0.type", "out.type"])])
+                checks.append(never("shapes", "dynamic", "the NPU compiles for fixed shapes", "unknown"))
+            rules[subject] = terms.decided([*checks, terms.takes(["in0.type", "out.type"])])
     return rules
 
 
-def _listed(text: str, before: str, device: str) -> list[str]:
+def _listed_operators(text: str, before: str, device: str) -> list[str]:
     entries = re.findall(before + r'\{"(\w+)", V_\w+, \{([^}]*)\}', text)
     return sorted({name for name, devices in entries if f'"{device}"' in devices or '"All"' in devices})
 
 
-def _types(schema: onnx.defs.OpSchema | None, types: list[str]) -> list[Rule]:
+def _type_rules(schema: onnx.defs.OpSchema | None, types: list[str]) -> list[Rule]:
     """One list holds for every tensor. A rule names what the operator allows beyond it, once for each type variable."""
     if schema is None:
         return [terms.typed("in0.type", types)]
@@ -74,7 +78,7 @@ def _types(schema: onnx.defs.OpSchema | None, types: list[str]) -> list[Rule]:
     ]
 
 
-def _scalars(name: str, inputs: int) -> list[Rule]:
+def _scalar_rules(name: str, inputs: int) -> list[Rule]:
     reason = "no scalars, except constants"
     if name == "Size":
         return [Rule("refuses", reason=reason)]

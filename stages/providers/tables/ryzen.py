@@ -47,8 +47,12 @@ def _rules(name: str, marked: set[str]) -> list[Rule]:
     for bits, schemes in WIDTHS.items():
         types = [f"{'' if name in ON_INTEGERS else 'quantized '}{sign}int{bits}" for sign in ("", "u")]
         missing = [scheme for scheme in schemes if scheme not in marked]
-        outcome: Outcome = "takes" if not missing else "refuses" if len(missing) == len(schemes) else "unknown"
-        rules.append(Rule(outcome, {feature: types}, reason=f"not listed for {' or '.join(missing)}" * bool(missing)))
+        outcome: Outcome = "takes"
+        reason = ""
+        if missing:
+            outcome = "refuses" if len(missing) == len(schemes) else "unknown"
+            reason = f"not listed for {' or '.join(missing)}"
+        rules.append(Rule(outcome, {feature: types}, reason=reason))
     if name in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
         weights = {"in1.type": [*EIGHT_BITS, "bfloat16", "float"]}
         rules.append(Rule("unknown", {"in1.kind": ["constant"]}, weights, "no scheme has weights of this type"))

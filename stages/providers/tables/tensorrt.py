@@ -68,9 +68,11 @@ def read(target: Target, text: str) -> Rules:
         if mark == "N":
             rules[terms.subject(name)] = [Rule("refuses", reason="TensorRT does not import it")]
         elif mark == "Y" and len(cell) > 1:
-            types, features = terms.listed_types(cell, fp8="float8e4m3fn"), terms.data_features(name)
-            types += ["double"] * ("float" in types)  # TensorRT narrows it to float.
-            found = [terms.typed(feature, types) for feature in features]
-            found += terms.limited(name, terms.sentences(note), LIMITS) + terms.too_new(name, text, r"to opset (\d+)")
-            rules[terms.subject(name)] = terms.decided([*found, terms.takes(features)])
+            types = terms.listed_types(cell, fp8="float8e4m3fn")
+            if "float" in types:
+                types.append("double")  # TensorRT narrows it to float.
+            features = terms.data_features(name)
+            checks = [terms.typed(feature, types) for feature in features]
+            checks += terms.limited(name, terms.sentences(note), LIMITS) + terms.too_new(name, text, r"to opset (\d+)")
+            rules[terms.subject(name)] = terms.decided([*checks, terms.takes(features)])
     return rules

@@ -26,14 +26,14 @@ SPELLINGS = {"FP16": "float16", "BF16": "bfloat16", "FP32": "float", "FP64": "do
 @functools.cache
 def history() -> Mapping[str, Sequence[onnx.defs.OpSchema]]:
     """The definitions of each subject, oldest first."""
-    found: dict[str, list[onnx.defs.OpSchema]] = {}
+    by_subject: dict[str, list[onnx.defs.OpSchema]] = {}
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
-        found.setdefault(f"{schema.domain}.{schema.name}".lstrip("."), []).append(schema)
-    return found
+        by_subject.setdefault(f"{schema.domain}.{schema.name}".lstrip("."), []).append(schema)
+    return by_subject
 
 
 def subject(name: str) -> str:
-    """For tables that give no domain."""
+    """An operator's subject, for tables that give no domain."""
     return name if name in history() or name in DOMAINLESS else f"com.microsoft.{name}"
 
 
@@ -56,7 +56,7 @@ def data_features(name: str) -> list[str]:
 
 
 def only(feature: str, values: str, reason: str, otherwise: Outcome = "refuses") -> Rule:
-    """`values` has spaces between them. A node that lacks the feature passes."""
+    """A rule against all but these `values`, which have spaces between them. A node that lacks the feature passes."""
     return Rule(otherwise, unless={feature: [*values.split(), "none"]}, reason=reason)
 
 
@@ -65,7 +65,7 @@ def never(feature: str, values: str, reason: str, outcome: Outcome = "refuses") 
 
 
 def typed(feature: str, types: Iterable[str], otherwise: Outcome = "refuses") -> Rule:
-    """A type that could not be inferred passes here, and then matches no `takes`."""
+    """A rule against all but these types. One that could not be inferred passes here, and then matches no `takes`."""
     return Rule(otherwise, unless={feature: [*types, "none", "unknown"]}, reason=f"{feature} is not a listed type")
 
 
@@ -79,26 +79,33 @@ def constant(what: str, *places: int) -> list[Rule]:
 
 
 def foldable(what: str, *places: int) -> list[Rule]:
-    """For a compiler that works out for itself whatever follows from shapes and constants."""
+    """Rules that inputs be known at compile time, for a compiler that folds what follows from shapes and constants."""
     reason = f"{what} must be known when the model is compiled"
     cases: list[tuple[str, Outcome]] = [("input", "refuses"), ("computed quantized", "unknown")]
     return [never(f"in{place}.kind", kinds, reason, outcome) for kinds, outcome in cases for place in places]
 
 
 def limited(name: str, notes: Iterable[str], limits: Limits) -> list[Rule]:
-    """A note that has no known cue is a restriction nobody has translated yet, so it must not end in a pass."""
+    """The rules for an operator's notes. A note with no known cue is an untranslated restriction, so it is no pass."""
     notes = [note.lower() for note in notes if note.strip()]
-    own = [(cue, rules) for names, cue, rules in limits if name in names.split()]
-    found = [rule for cue, rules in own if not cue or any(cue in note for note in notes) for rule in rules]
-    if not all(any(cue and cue in note for cue, _ in own) for note in notes):
-        found.append(Rule("unknown", reason="the vendor's table has a restriction that no rule expresses"))
-    return found
+    entries = [(cue, rules) for names, cue, rules in limits if name in names.split()]
+    checks: list[Rule] = []
+    for cue, rules in entries:
+        if not cue or any(cue in note for note in notes):
+            checks += rules
+    cues = [cue for cue, _ in entries if cue]
+    if not all(any(cue in note for cue in cues) for note in notes):
+        checks.append(Rule("unknown", reason="the vendor's table has a restriction that no rule expresses"))
+    return checks
 
 
 def decided(rules: Iterable[Rule]) -> list[Rule]:
-    """Refusals first, so that a doubt hides none, and nothing after a rule that matches every node."""
+    """Sort refusals first, so that no doubt hides one, and drop what follows a rule that matches every node."""
     rules = sorted(rules, key=lambda rule: ("refuses", "unknown", "takes").index(rule.outcome))
-    return rules[: next((i + 1 for i, rule in enumerate(rules) if not rule.when and not rule.unless), None)]
+    for place, rule in enumerate(rules):
+        if not rule.when and not rule.unless:
+            return rules[: place + 1]
+    return rules
 
 
 def sentences(note: str) -> list[str]:
