@@ -75,7 +75,7 @@ def aggregate(
 
 @dataclass(frozen=True)
 class UserModel:
-    """The model as the user wrote it. Its nodes go by their places, since their names may be empty or the same."""
+    """The model as the user wrote it. Its nodes are identified by index, since names may be empty or repeated."""
 
     resolved: Resolved
     patterns: Patterns
@@ -122,7 +122,12 @@ class UserModel:
     def node_verdicts(self, findings: Findings) -> tuple[NodeVerdict, ...]:
         """Each node gets the worst verdict among the resolved nodes that it became."""
         obstructions = findings.obstructions
-        cause_of = {name: at for at, each in enumerate(obstructions) if not each.is_risk for name in each.nodes}
+        cause_of = {
+            name: index
+            for index, obstruction in enumerate(obstructions)
+            if not obstruction.is_risk
+            for name in obstruction.nodes
+        }
         verdicts: dict[int, tuple[Verdict, int | None]] = {}
         for name, verdict in findings.verdicts.items():
             for place in self.resolved.origins[name]:
@@ -135,7 +140,8 @@ class UserModel:
         nodes = []
         for place, (name, op_type) in enumerate(zip(self.patterns.names, self.patterns.op_types, strict=True)):
             verdict, cause = verdicts.get(place, (removed, None))
-            reason, module = self.with_names(verdict.reason), self.patterns.modules.get(place)
+            reason = self.with_names(verdict.reason)
+            module = self.patterns.modules.get(place)
             nodes.append(NodeVerdict(name, op_type, verdict.level, verdict.source, reason, module, cause))
         return tuple(nodes)
 
@@ -183,11 +189,12 @@ def _lint(nodes: Sequence[NodeVerdict], causes: Sequence[Cause]) -> Lint:
 def _information(
     model: UserModel, findings: Findings, suggestions: Suggestions, advice: Advice, causes: Sequence[Cause]
 ) -> Iterator[Information]:
-    for each in (*advice.information, *findings.information):
-        yield Information(each.validator, model.with_names(each.message))
-    for name, value in suggestions.values.items() if findings.score.fallback else ():
-        pin = fixes.pin_argument("values", name, value)
-        yield Information("values", f"A branch or a shape depends on the input {name}. {pin} fixes it.")
+    for remark in (*advice.information, *findings.information):
+        yield Information(remark.validator, model.with_names(remark.message))
+    if findings.score.fallback:
+        for name, value in suggestions.values.items():
+            pin = fixes.pin_argument("values", name, value)
+            yield Information("values", f"A branch or a shape depends on the input {name}. {pin} fixes it.")
     needs_pins = any(cause.kind == CauseKind.DYNAMIC_INPUT for cause in causes)
     if needs_pins and suggestions.shapes and not suggestions.has_run:
         yield Information("shapes", "onnxfit found no sizes that it runs with. Each SIZE is yours to choose.")

@@ -1,4 +1,4 @@
-"""Replacing all that a model has learned or looks up, so that an excerpt of it can be handed to others.
+"""Anonymize an excerpt of a model by replacing its weights and lookup tables, so that it can be shared.
 
 Settings stay. Every other tensor, list and text is made up, in such a way that the node still runs and that the rules
 see the same features in it: types and shapes, whether an index is negative, and the magnitude of a lone number.
@@ -54,7 +54,7 @@ STUMPS = {"TreeEnsembleClassifier": STUMP, "TreeEnsembleRegressor": STUMP, "Tree
 
 
 def anonymize(model: onnx.ModelProto, unit: Unit) -> None:
-    """Edit the structure of the unit's excerpt. Its large weights have no values, and are left to `runnable`."""
+    """Anonymize the structure of the unit's excerpt in place. Large weights have no values; `runnable` fills them."""
     for graph in protos.scopes(model):
         assert isinstance(graph, onnx.GraphProto)
         graph.name = "graph"
@@ -88,7 +88,7 @@ def _replace_constants(graph: onnx.GraphProto, unit: Unit) -> None:
 
 
 def _constants(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
-    """The graph's own, by name. A Constant node that holds its value in any other form is given a tensor."""
+    """The graph's constants, by name. A Constant node that holds its value in any other form is given a tensor."""
     yield from ((tensor.name, tensor) for tensor in graph.initializer)
     for node in graph.node:
         if node.op_type == "Constant":
@@ -100,8 +100,11 @@ def _constants(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
 
 
 def _as_array(value: Any, attribute_name: str) -> Array:
-    dtype = np.float32 if "float" in attribute_name else np.int64 if "int" in attribute_name else object
-    return np.array(value, dtype)
+    if "float" in attribute_name:
+        return np.array(value, np.float32)
+    if "int" in attribute_name:
+        return np.array(value, np.int64)
+    return np.array(value, object)
 
 
 def _is_setting_of(node: onnx.NodeProto, name: str, values: Array) -> bool:
@@ -112,7 +115,7 @@ def _is_setting_of(node: onnx.NodeProto, name: str, values: Array) -> bool:
 
 
 def _defines_pattern(unit: Unit, values: Array) -> bool:
-    """A pattern is recognised by its lone numbers, as GELU is by the root of 2, and `unfold` by its regular indices."""
+    """Whether a pattern is recognised by this constant, as GELU is by √2 and `unfold` by its regular indices."""
     if unit.subject == "pattern:unfold" and values.ndim == 2 and values.dtype.kind == "i":
         return all(np.unique(np.diff(values, axis=axis)).size <= 1 for axis in (0, 1))
     return unit.is_pattern and values.size == 1
@@ -164,7 +167,7 @@ def _replace_attributes(node: onnx.NodeProto) -> None:
 
 
 def _made_up_list(attribute_type: int, length: int) -> Sequence[Any]:
-    """Its items all differ, since they may be the keys of a mapping."""
+    """A list of distinct items, since they may be the keys of a mapping."""
     return _words(length) if attribute_type == AttributeProto.STRINGS else range(2, length + 2)
 
 

@@ -21,7 +21,7 @@ MASK = 3
 
 
 def exposed(workspace: Workspace, structure: Blob, assumption: Assumption) -> dict[str, tuple[str, ...]]:
-    """The tensors of the original that the assumption is about, each with the tensors before it, nearest first.
+    """The original's tensors that the assumption is about, each with the tensors before it, nearest first.
 
     If there are none, the graph alone shows that it holds.
     """
@@ -29,12 +29,12 @@ def exposed(workspace: Workspace, structure: Blob, assumption: Assumption) -> di
     if model.functions:
         InlinePass()(model)
     Editor(model).infer()
-    found: dict[str, tuple[str, ...]] = {}
+    lineages: dict[str, tuple[str, ...]] = {}
     for node in model.graph.all_nodes():
         if is_op(node, *assumption.op_types):
-            for value in _at_stake(node, assumption):
-                found[str(value.name)] = _lineage(value)
-    return {name: lineage for name, lineage in found.items() if lineage}
+            for value in _affected_values(node, assumption):
+                lineages[str(value.name)] = _lineage(value)
+    return {name: lineage for name, lineage in lineages.items() if lineage}
 
 
 def breach(workspace: Workspace, tensors: dict[str, tuple[str, ...]], ranges: Ranges, kind: str) -> str | None:
@@ -43,13 +43,15 @@ def breach(workspace: Workspace, tensors: dict[str, tuple[str, ...]], ranges: Ra
         return f"the ranges could not be measured: {ranges.error}"
     measured = ranges.bounds | ranges.integers
     for name, lineage in tensors.items():
-        bounds = next((measured[each] for each in lineage if each in measured), (0, 0))  # A rewrite may skip a Reshape.
-        if abs(extreme := max(bounds, key=abs)) >= LIMITS[kind]:
+        # A rewrite may have skipped a Reshape, so the nearest measured tensor is used.
+        bounds = next((measured[each] for each in lineage if each in measured), (0, 0))
+        extreme = max(bounds, key=abs)
+        if abs(extreme) >= LIMITS[kind]:
             return f"{name} holds an infinity" if kind == "finite" else f"{name} reaches {extreme:.3g}"
     return None
 
 
-def _at_stake(node: ir.Node, assumption: Assumption) -> list[ir.Value]:
+def _affected_values(node: ir.Node, assumption: Assumption) -> list[ir.Value]:
     inputs = [
         value for place, value in enumerate(node.inputs) if value and (place, node.op_type) != (MASK, "Attention")
     ]
@@ -59,7 +61,7 @@ def _at_stake(node: ir.Node, assumption: Assumption) -> list[ir.Value]:
 
 
 def _lineage(value: ir.Value) -> tuple[str, ...]:
-    """Its name, then that of its producer's first input, and so on a few times. Empty for a constant."""
+    """The names of a value, of its producer's first input, and so on a few times. Empty for a constant."""
     names: list[str] = []
     current: ir.Value | None = value
     while current is not None and constant(current) is None and len(names) < MAX_LINEAGE:

@@ -12,7 +12,7 @@ from .partitions import Partitioner
 from .records import CauseKind, Obstruction, SupportLevel
 
 MAX_COSTED = 40
-"""Each cost is a walk over the graph, so only the causes with the most nodes get one."""
+"""Costing a cause takes a walk over the graph, so only this many of the largest causes are costed."""
 KINDS = {
     "refuses": CauseKind.OPERATOR,
     "fails": CauseKind.ERROR,
@@ -37,7 +37,10 @@ def obstructions(
     partitioner: Partitioner,
     copies: Counter[str],
 ) -> tuple[Obstruction, ...]:
-    """`victims` are refused only for a shape that is not fixed. `copies` counts the layers that a node stands for."""
+    """Group the rulings by root cause, with errors first and then by cost.
+
+    `victims` are refused only for a shape that is not fixed. `copies` counts the layers that a node stands for.
+    """
     members: defaultdict[RootCause, list[ir.Node]] = defaultdict(list)
     for node, ruling in rulings.items():
         if node in victims and ruling.outcome == "refuses":
@@ -55,7 +58,10 @@ def obstructions(
     for rank, cause in enumerate(largest_first):
         nodes = members[cause]
         ruling = rulings[nodes[0]]
-        cost = max(0, partitions - len(partitioner.groups({*taken, *nodes}))) if rank < MAX_COSTED else 0
+        cost = 0
+        if rank < MAX_COSTED:
+            partitions_if_fixed = len(partitioner.groups({*taken, *nodes}))
+            cost = max(0, partitions - partitions_if_fixed)
         obstruction = Obstruction(
             **cause._asdict(),
             nodes=tuple(node.name or "" for node in nodes),

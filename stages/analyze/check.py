@@ -28,7 +28,7 @@ from .judge import LEVELS, Judge, Ruling, Rulings, alone
 from .opened import resolved_graph
 from .partitions import Partitioner
 from .precompiled import of_context
-from .records import Findings, Resolved, Rules, Verdict
+from .records import Findings, Resolved, Rules, Source, Verdict
 from .unloadable import blame
 
 FAULT_REASONS = {
@@ -44,20 +44,27 @@ def check(
     answers: Mapping[str, Answer] | None = None,
     compiled: Placement | None = None,
 ) -> Findings:
-    """With `answers`, by signature digest, the findings also list the probes that are still wanted."""
-    model, target = resolved_graph(workspace, resolved.graph), rules.target
+    """Judge every node. With `answers`, by signature digest, the findings also list the probes still wanted."""
+    model = resolved_graph(workspace, resolved.graph)
+    target = rules.target
     no_rules = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", "probes alone", {})
     any_rank = target.backend.partitioning.infers_ranks and all(value.shape is not None for value in model.graph.inputs)
     judge = Judge(books.read(rules.book.path) if rules.book else no_rules, model.opset_imports, any_rank)
     patterns = [unit for unit in groups(model) if unit.subject in judge.book.rules or not rules.book]
-    partitioner, dynamism = Partitioner(list(model.graph), resolved.twins), Dynamism(model.graph)
+    partitioner = Partitioner(list(model.graph), resolved.twins)
+    dynamism = Dynamism(model.graph)
     questions: dict[Blob, None] = {}
 
     def decide(unit: Unit) -> Ruling:
         if ruling := of_context(unit.core, model, target):
             return ruling
-        ruling = _of_scales(unit) or _at_edge(unit, judge, target) or _of_floats(unit, target) or judge.rule(unit)
-        if ruling.outcome == "takes" and (doubt := _before_quantizer(unit, target)):
+        ruling = (
+            _check_scales(unit)
+            or _check_edge_quantizer(unit, judge, target)
+            or _check_floats(unit, target)
+            or judge.rule(unit)
+        )
+        if ruling.outcome == "takes" and (doubt := _check_before_quantizer(unit, target)):
             return doubt  # A probe would ask about the node alone.
         if ruling.outcome in FAULT_REASONS and group(unit.core):
             return replace(ruling, symptom="fault")  # In floats it may be right.
@@ -72,45 +79,58 @@ def check(
     rulings: Rulings = {}
     for unit in _units(model, judge, target.backend):
         rulings |= dict.fromkeys(unit.nodes, decide(unit))
-    for unit in patterns:  # A pattern that is refused says only that its nodes are on their own.
-        if (ruling := decide(unit)).outcome in (*COMPILED, "fails"):
+    for unit in patterns:  # If a pattern is refused, its nodes keep their own rulings.
+        ruling = decide(unit)
+        if ruling.outcome in (*COMPILED, "fails"):
             rulings |= dict.fromkeys(unit.nodes, ruling)
     rulings |= _known_faults(model, rulings, target)
     if not target.backend.partitioning.enters_bodies:
-        rulings |= _bound_to_bodies(model.graph, rulings)
+        rulings |= _rule_on_control_flow(model.graph, rulings)
     rulings |= _given_back(model.graph, rulings, partitioner, target.backend)
     if resolved.error:
         cpu = Judge(books.read(rules.cpu.path), judge.opsets)
         rulings |= dict(blame(resolved.error, resolved.breaks_at_load, rulings, cpu, dynamism))
     elif target.provider == "cpu":  # The real session has just opened it.
         rulings |= dict.fromkeys(rulings.keys() - _taken(rulings), Ruling("takes", "probe"))
-    for node in (node for node in rulings if node.name in resolved.misfused):
-        rulings[node] = Ruling(
-            "miscomputes", "probe", f"A false {node.op_type}", reason=resolved.misfused[str(node.name)]
-        )
-    predicted, rulings = rulings, overrule(rulings, compiled) if compiled else rulings
+    for node in rulings:
+        if node.name in resolved.misfused:
+            reason = resolved.misfused[str(node.name)]
+            rulings[node] = Ruling("miscomputes", "probe", f"A false {node.op_type}", reason=reason)
+    predicted = rulings
+    if compiled:
+        rulings = overrule(predicted, compiled)
 
     taken = _taken(rulings)
     offenders = {node: ruling for node, ruling in rulings.items() if ruling.outcome != "takes"}
-    victims, copies = _victims(offenders, patterns, judge, dynamism), resolved.copies
-    found = obstructions(model.graph, offenders, victims, taken, partitioner, copies)
-    feared = risks(model, taken, target) if target.is_half_precision else ()
-    reasons = {name: f"{cause.summary}. {cause.reason}".strip() for cause in found for name in cause.nodes}
+    victims = _dynamic_shape_victims(offenders, patterns, judge, dynamism)
+    copies = resolved.copies
+    causes = obstructions(model.graph, offenders, victims, taken, partitioner, copies)
+    range_risks = risks(model, taken, target) if target.is_half_precision else ()
+    counted_risks = [replace(risk, copies=sum(copies[name] for name in risk.nodes)) for risk in range_risks]
+    reasons = {name: f"{cause.summary}. {cause.reason}".strip() for cause in causes for name in cause.nodes}
+    verdicts = {
+        str(node.name): Verdict(LEVELS[ruling.outcome], ruling.source, reasons.get(str(node.name), ""))
+        for node, ruling in rulings.items()
+    }
+    overruled = {
+        str(node.name): LEVELS[prediction.outcome]
+        for node, prediction in predicted.items()
+        if prediction.outcome != rulings[node].outcome
+    }
+    source_of_rules: Source = judge.book.source if rules.book else "probe"
     return Findings(
-        source="compiled" if compiled else judge.book.source if rules.book else "probe",
+        source="compiled" if compiled else source_of_rules,
         basis=judge.book.basis,
-        verdicts={
-            str(n.name): Verdict(LEVELS[r.outcome], r.source, reasons.get(str(n.name), "")) for n, r in rulings.items()
-        },
+        verdicts=verdicts,
         partitions=compiled.partitions if compiled else len(partitioner.groups(taken)),
-        obstructions=(*found, *(replace(each, copies=sum(copies[name] for name in each.nodes)) for each in feared)),
+        obstructions=(*causes, *counted_risks),
         questions=tuple(questions),
-        overruled={str(n.name): LEVELS[r.outcome] for n, r in predicted.items() if r.outcome != rulings[n].outcome},
+        overruled=overruled,
     )
 
 
-def _of_scales(unit: Unit) -> Ruling | None:
-    """With an infinite scale the CPU gives NaN, and a compiler may fail outright."""
+def _check_scales(unit: Unit) -> Ruling | None:
+    """Flag a quantizer whose scale is not finite. With it the CPU gives NaN, and a compiler may fail outright."""
     scales = (parameters(node)[0] for node in unit.nodes if node.op_type in QUANTIZERS)
     if all(scale is None or math.isfinite(scale) for scale in scales):
         return None
@@ -118,15 +138,17 @@ def _of_scales(unit: Unit) -> Ruling | None:
     return Ruling("miscomputes", "measured", "A quantizer whose scale is not finite", "a finite range", reason)
 
 
-def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
-    """For the Q of a model's input and the DQ of its output, whose place is a matter of a provider option."""
+def _check_edge_quantizer(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
+    """Judge the Q of a model's input or the DQ of its output. A provider option decides where these run."""
     node = unit.core
     if node.op_type not in QUANTIZERS or not target.backend.quantizing.edge_options:
         return None
-    is_first = node.op_type == "QuantizeLinear"
-    if not any(v.is_graph_input() if is_first else v.is_graph_output() for v in (*node.inputs[:1], *node.outputs) if v):
+    is_quantize = node.op_type == "QuantizeLinear"
+    values = [value for value in (*node.inputs[:1], *node.outputs) if value]
+    if not any(value.is_graph_input() if is_quantize else value.is_graph_output() for value in values):
         return None
-    inside = judge.rule(unit, **({"in0.kind": "computed"} if is_first else {"out.kind": "inner"}))
+    as_if_inside = {"in0.kind": "computed"} if is_quantize else {"out.kind": "inner"}
+    inside = judge.rule(unit, **as_if_inside)
     if target.takes_edges or inside.outcome != "takes":
         return inside
     overrides = tuple(f"+ep.options.{name}={value}" for name, value in target.backend.quantizing.edge_options.items())
@@ -135,7 +157,7 @@ def _at_edge(unit: Unit, judge: Judge, target: Target) -> Ruling | None:
     return Ruling("refuses", inside.source, summary, " ".join(overrides), reason, "edge", overrides)
 
 
-def _of_floats(unit: Unit, target: Target) -> Ruling | None:
+def _check_floats(unit: Unit, target: Target) -> Ruling | None:
     if target.takes_floats or any(node.op_type in QUANTIZERS for node in unit.nodes):
         return None
     if not any(v and v.dtype and v.dtype.is_floating_point() for v in (*unit.core.inputs[:1], *unit.core.outputs)):
@@ -147,7 +169,7 @@ def _of_floats(unit: Unit, target: Target) -> Ruling | None:
     )
 
 
-def _before_quantizer(unit: Unit, target: Target) -> Ruling | None:
+def _check_before_quantizer(unit: Unit, target: Target) -> Ruling | None:
     node = unit.core
     if len(unit.nodes) > 1 or not is_quantized_next(node, *target.backend.quantizing.fails_before_quantizers):
         return None
@@ -158,10 +180,14 @@ def _before_quantizer(unit: Unit, target: Target) -> Ruling | None:
 
 
 def _known_faults(model: ir.Model, rulings: Rulings, target: Target) -> Rulings:
-    """A fault can show in a float node that the rules pass, and in any QDQ group, whose parts may be taken singly."""
-    faults, found = BY_PROVIDER.get(target.provider, ()), Rulings()
+    """The rulings on nodes with a known compiler fault.
+
+    A fault can show in a float node that the rules pass, and in any QDQ group, whose parts may be taken singly.
+    """
+    faults = BY_PROVIDER.get(target.provider, ())
     if not faults:
-        return found
+        return {}
+    faulty: Rulings = {}
     taken = _taken(rulings)
     fused = {node for match in fused_norms(model, target.backend.arithmetic.fused_norms) for node in match.nodes}
     for node, ruling in rulings.items():
@@ -171,8 +197,8 @@ def _known_faults(model: ir.Model, rulings: Rulings, target: Target) -> Rulings:
         if fault is None or not all(map(is_static, node.outputs)):
             continue
         if ruling.outcome != "refuses" or ruling.symptom == "edge" or fault.outcome == "fails" or group(node):
-            found[node] = Ruling(fault.outcome, "measured", fault.summary, "", FAULT_REASONS[fault.outcome], "fault")
-    return found
+            faulty[node] = Ruling(fault.outcome, "measured", fault.summary, "", FAULT_REASONS[fault.outcome], "fault")
+    return faulty
 
 
 def _taken(rulings: Rulings) -> set[ir.Node]:
@@ -187,10 +213,11 @@ def _units(model: ir.Model, judge: Judge, backend: Backend) -> Iterator[Unit]:
 
 
 def _given_back(graph: ir.Graph, rulings: Rulings, partitioner: Partitioner, backend: Backend) -> Rulings:
-    """What the provider could run, and does not think worth it."""
+    """The rulings on nodes that the provider could run, but leaves to the CPU as not worth a partition."""
     taken = _taken(rulings)
     if 0 < len(graph) <= TINY and graph[0].op_type in backend.partitioning.not_first and taken.issuperset(graph):
-        current, reason = f"A tiny model that begins with {graph[0].op_type}", "The provider takes it in a larger one."
+        current = f"A tiny model that begins with {graph[0].op_type}"
+        reason = "The provider takes it in a larger one."
         return {node: Ruling("refuses", rulings[node].source, current, reason=reason) for node in graph}
     reason = "The provider gives back a partition of this one node."
     return {
@@ -199,11 +226,12 @@ def _given_back(graph: ir.Graph, rulings: Rulings, partitioner: Partitioner, bac
     }
 
 
-def _bound_to_bodies(graph: ir.Graph, rulings: Rulings) -> Rulings:
-    """The provider takes an If, Loop or Scan with all that is in it, or else nothing that is in it."""
+def _rule_on_control_flow(graph: ir.Graph, rulings: Rulings) -> Rulings:
+    """Give an If, Loop or Scan and the nodes in its bodies one ruling, for a provider that takes all or none."""
     bound: Rulings = {}
     for owner in graph:
-        inner, ruling = [node for body in bodies(owner) for node in body.all_nodes()], rulings[owner]
+        inner = [node for body in bodies(owner) for node in body.all_nodes()]
+        ruling = rulings[owner]
         blocker = next((rulings[n] for n in inner if rulings[n].outcome != "takes" and n.op_type != "Constant"), None)
         if blocker and ruling.outcome == "takes":
             ruling = replace(blocker, current=f"{owner.op_type} around {blocker.current}")
@@ -211,7 +239,9 @@ def _bound_to_bodies(graph: ir.Graph, rulings: Rulings) -> Rulings:
     return bound
 
 
-def _victims(offenders: Rulings, patterns: list[Unit], judge: Judge, dynamism: Dynamism) -> dict[ir.Node, Root]:
+def _dynamic_shape_victims(
+    offenders: Rulings, patterns: list[Unit], judge: Judge, dynamism: Dynamism
+) -> dict[ir.Node, Root]:
     """The nodes that fall back only for want of known shapes."""
     roots = {node: dynamism.roots[node] for node in offenders if node in dynamism.roots}
     if not roots or not judge.book.rules:

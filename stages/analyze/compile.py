@@ -20,7 +20,7 @@ def compile_whole(workspace: Workspace, model: Model, provider: Installation) ->
 
 
 def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
-    """The compiler's word on each node, with the rules' explanation where the two agree."""
+    """Replace the rulings by the compiler's, and keep the rules' explanation where the two agree."""
     if compiled.error:  # It does not say which node, so all are to blame unless the rules know.
         failure = Ruling("fails", "compiled", "The model", reason=readable(compiled.error))
         known = {node: replace(failure, current=r.current) for node, r in rulings.items() if r.outcome == "fails"}
@@ -37,9 +37,9 @@ def overrule(rulings: Rulings, compiled: Placement) -> Rulings:
 
     def rule(node: ir.Node) -> Ruling:
         known = rulings[node] if rulings[node].outcome == "refuses" else Ruling("refuses", "compiled", node.op_type)
-        return replace(
-            known, source="compiled", reason=readable(compiled.reasons.get(str(node.name), "")) or known.reason
-        )
+        reason = readable(compiled.reasons.get(str(node.name), "")) or known.reason
+        return replace(known, source="compiled", reason=reason)
 
-    wrong = {node: ruling for node, ruling in rulings.items() if ruling.outcome == "miscomputes"}  # It runs nothing.
+    # Compiling runs nothing, so it cannot clear a node of giving wrong results.
+    wrong = {node: ruling for node, ruling in rulings.items() if ruling.outcome == "miscomputes"}
     return {node: rule(node) if node in left else wrong.get(node, Ruling("takes", "compiled")) for node in rulings}

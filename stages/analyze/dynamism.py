@@ -33,7 +33,7 @@ class Dynamism:
         self._walk(graph)
 
     def is_shape_arithmetic(self, node: ir.Node | None) -> bool:
-        """It would be folded away if all shapes were known."""
+        """Whether the node would be folded away if all shapes were known."""
         return node is not None and node in self.roots and self._from_data.isdisjoint(node.outputs)
 
     def _walk(self, graph: ir.Graph) -> None:
@@ -57,7 +57,12 @@ class Dynamism:
 
 
 def dynamic_names(graph: ir.Graph) -> list[str]:
-    """Of the inputs' dynamic dimensions. For one without a name, its input's."""
-    shapes = [(str(value.name), sizes(value.shape) or ()) for value in graph.inputs]
-    names = (name for own, shape in shapes for name in ([own] if None in shape else shape))
-    return list(dict.fromkeys(name for name in names if isinstance(name, str)))
+    """The names of the inputs' dynamic dimensions. An input that has an unnamed one is listed by its own name."""
+    names = []
+    for value in graph.inputs:
+        shape = sizes(value.shape) or ()
+        if None in shape:
+            names.append(str(value.name))
+        else:
+            names += [size for size in shape if isinstance(size, str)]
+    return list(dict.fromkeys(names))

@@ -1,4 +1,4 @@
-"""ONNX Runtime cannot open a model that reads a shape from external data. Once loaded here, no model does."""
+"""Find shapes that are stored as external data. ONNX Runtime cannot open such a model, until onnxfit has loaded it."""
 
 import re
 from contextlib import suppress
@@ -27,6 +27,6 @@ def external_shapes(workspace: Workspace, outline: Outline) -> tuple[str, ...]:
     }
     with suppress(Died, Refused):  # Analysis has more to say of such a model.
         path = workspace.blobs.path(outline.graph)
-        said = client.call(workspace, "inference:objections", model=path) if small else ""
-        return tuple(sorted(small.intersection(re.findall("into raw data for tensor: (.*)", said))))
+        objections = client.call(workspace, "inference:objections", model=path) if small else ""
+        return tuple(sorted(small.intersection(re.findall("into raw data for tensor: (.*)", objections))))
     return ()

@@ -12,7 +12,7 @@ FIXED_CACHE = "decoder.cache_length=512"
 
 
 def fix_for(place: int, findings: Findings, suggestions: Suggestions, advice: Advice | None) -> Fix:
-    """For the obstruction at that place in the findings."""
+    """The fix for the obstruction at index `place` in the findings."""
     obstruction = findings.obstructions[place]
     if obstruction.is_risk and not findings.has_ranges:  # Autoconf has nothing to judge a repair by.
         capabilities = tuple(name for name, each in REGISTRY.items() if obstruction.symptom in each.cures)[:1]
@@ -52,7 +52,7 @@ def arguments(fix: Fix) -> tuple[str, ...]:
 
 
 def pin_argument(key: str, name: str, value: object) -> str:
-    """`key` is "shapes" or "values". Hydra's grammar takes only plain names, and the flags take any."""
+    """The argument that pins one of "shapes" or "values". Hydra takes only plain names, so others need a flag."""
     text = json.dumps(value, separators=(",", ":")).replace("null", "SIZE" if key == "shapes" else "VALUE")
     if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         return f"+{key}.{name}={text}"

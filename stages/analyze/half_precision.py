@@ -38,9 +38,9 @@ Nodes = dict[ir.Node, None]
 def half_precision(
     workspace: Workspace, resolved: Resolved, findings: Findings, ranges: Ranges, target: Target
 ) -> Findings:
-    """The findings, with what the ranges show in the place of what was only feared."""
+    """The findings, with the risks of half precision replaced by what the measured ranges show."""
     if ranges.error:
-        return _unmeasured(findings, ranges.error)
+        return _mark_unmeasured(findings, ranges.error)
     model = resolved_graph(workspace, resolved.graph)
     taken = {n for n in model.graph.all_nodes() if findings.verdicts[str(n.name)].level == SupportLevel.SUPPORTED}
     nodes = _in_half_precision(model, taken, target)
@@ -66,7 +66,7 @@ def half_precision(
 
 
 def risks(model: ir.Model, taken: Container[ir.Node], target: Target) -> Iterator[Obstruction]:
-    """What can be seen without weights."""
+    """The risks of half precision that the graph shows without weights."""
     nodes = _in_half_precision(model, taken, target)
     advice = "Without analyze.ranges=false, onnxfit runs the model to find out."
     if norms := [root.nodes[0] for root in _roots(nodes)]:
@@ -82,11 +82,13 @@ def risks(model: ir.Model, taken: Container[ir.Node], target: Target) -> Iterato
     yield from _powers_in_norms(nodes, target)
 
 
-def _unmeasured(findings: Findings, error: str) -> Findings:
-    """What was feared stays open, so it is no pass."""
+def _mark_unmeasured(findings: Findings, error: str) -> Findings:
+    """Mark each risk as UNKNOWN, since without ranges it cannot pass."""
     reason = f"The model could not be run to find out: {error}"
     doubts = {
-        each: replace(each, level=SupportLevel.UNKNOWN, reason=reason) for each in findings.obstructions if each.is_risk
+        cause: replace(cause, level=SupportLevel.UNKNOWN, reason=reason)
+        for cause in findings.obstructions
+        if cause.is_risk
     }
     return replace(
         findings,
@@ -105,7 +107,7 @@ def _with_levels_of(causes: Iterable[Obstruction], verdicts: dict[str, Verdict])
 
 
 def _harmless_masks(nodes: Iterable[ir.Node], target: Target) -> tuple[Information, ...]:
-    """A remark on the first."""
+    """A remark on the first mask that is beyond half precision but did no harm."""
     mask = next(_huge_constants(nodes, target), None)
     if mask is None:
         return ()
@@ -113,7 +115,7 @@ def _harmless_masks(nodes: Iterable[ir.Node], target: Target) -> tuple[Informati
 
 
 def _powers_in_norms(nodes: Iterable[ir.Node], target: Target) -> Iterator[Obstruction]:
-    """Any other such Pow is a fault outright. A norm is run for its ranges, so its samples decide the level."""
+    """The risk of -0 in the Pow of a norm, whose level the samples decide. Any other such Pow is a fault outright."""
     powers = [node for node in nodes if turns_negative_zero(node) and is_in_norm(node)]
     if powers and "negative zero" in target.backend.arithmetic.quirks:
         reason = "The NPU makes -4 of it. That takes a negative value too small for half precision, which is rare."
@@ -121,7 +123,7 @@ def _powers_in_norms(nodes: Iterable[ir.Node], target: Target) -> Iterator[Obstr
 
 
 def _in_half_precision(model: ir.Model, taken: Container[ir.Node], target: Target) -> Nodes:
-    """Not those that are quantized, nor those inside a norm that the provider fuses, where its sums are wider."""
+    """The nodes that compute in half precision: not quantized ones, nor those in a fused norm, whose sums are wider."""
     everything = [*model.graph.all_nodes()]
     has_norms = any(node.op_type == "Sqrt" for node in everything)
     fused = fused_norms(model, target.backend.arithmetic.fused_norms) if has_norms else []
@@ -138,7 +140,7 @@ def _roots(nodes: Nodes) -> Iterator[roots.Squares]:
 
 
 def _huge_constants(nodes: Iterable[ir.Node], target: Target) -> Iterator[tuple[ir.Node, float]]:
-    """Infinity itself fits, unless the chip can make NaN of it."""
+    """The nodes with a scalar beyond half precision. Infinity counts only if the chip can make NaN of it."""
     for node in nodes:
         for value in node.inputs:
             tensor = constant(value)
@@ -152,13 +154,13 @@ def _describe_mask(node: ir.Node, value: float) -> str:
 
 
 def _faults(model: ir.Model, nodes: Nodes, ranges: Ranges, target: Target, headroom: int) -> Iterator[RangeFault]:
-    """With a `headroom` above 1, also what comes within that factor of a limit."""
+    """The faults that the ranges show. With a `headroom` above 1, also what comes within that factor of a limit."""
     arithmetic = target.backend.arithmetic
     overflows = Overflows(ranges, LARGEST / headroom, target.overflow)
     norms = [*_roots(nodes)]
     sums = filter(None, (roots.squares(node.outputs[0]) for node in nodes if node.op_type.startswith("Reduce")))
     squaring = {node for squares in (*norms, *sums) for node in squares.nodes}
-    masking = _masking(nodes) if target.overflow == "nan" else set()
+    masking = _masking_nodes(nodes) if target.overflow == "nan" else set()
 
     for node, value in overflows.harmful([*model.graph.all_nodes()]).items():
         if node in squaring and node in nodes:
@@ -171,14 +173,10 @@ def _faults(model: ir.Model, nodes: Nodes, ranges: Ranges, target: Target, headr
         yield from _faults_of_root(root, overflows, headroom, arithmetic.smallest_epsilon)
     for node in nodes:
         divisor = node.inputs[-1] if is_op(node, "Div", "Reciprocal") else None
-        if (
-            divisor
-            and divisor.producer()
-            and abs(overflows.reached(divisor)) > (arithmetic.largest_divisor or math.inf)
-        ):
-            yield RangeFault(
-                "square" if divisor.producer() in squaring else "divisor", node, overflows.reached(divisor)
-            )
+        if divisor and divisor.producer():
+            reached = overflows.reached(divisor)
+            if abs(reached) > (arithmetic.largest_divisor or math.inf):
+                yield RangeFault("square" if divisor.producer() in squaring else "divisor", node, reached)
         yield from _faults_of_attention(node, ranges, headroom)
         underflow = ranges.underflow
         if underflow and node.outputs[0].name in underflow.tensors and (underflow.snr_db < LEAST_DB or headroom > 1):
@@ -196,8 +194,8 @@ def _faults_of_attention(node: ir.Node, ranges: Ranges, headroom: int) -> Iterat
         yield RangeFault("value", node, largest_score)
 
 
-def _masking(nodes: Nodes) -> set[ir.Node]:
-    """Those that make or read a mask."""
+def _masking_nodes(nodes: Nodes) -> set[ir.Node]:
+    """The nodes that make or read a mask."""
     readers = [node for node in nodes if is_op(node, "Softmax", "Attention")]
     makers = (maker for node in readers for maker in mask_nodes(operand(node, MASKING[node.op_type])))
     return nodes.keys() & {*readers, *makers}

@@ -45,7 +45,9 @@ Rulings = dict[ir.Node, Ruling]
 class Judge:
     def __init__(self, book: RuleBook, opsets: Mapping[str, int], any_rank: bool = False) -> None:
         """With `any_rank`, a rank that is not known counts as one that is taken."""
-        self.book, self.opsets, self._any_rank = book, opsets, any_rank
+        self.book = book
+        self.opsets = opsets
+        self._any_rank = any_rank
         self._rulings: dict[tuple[str, ...], Ruling] = {}
 
     def rule(self, unit: Unit, **supposing: str) -> Ruling:
@@ -67,7 +69,9 @@ class Judge:
         return self._rulings[key]
 
     def _look_up(self, unit: Unit, seen: Features) -> Ruling:
-        source, subject, words = self.book.source, unit.subject, Wording(unit, self.opsets)
+        source = self.book.source
+        subject = unit.subject
+        words = Wording(unit, self.opsets)
         if subject not in self.book.rules and source == "measured" and unit.core.op_type in QUANTIZERS:
             subject = unit.core.op_type
         if not (rules := self.book.rules.get(subject, [])):
@@ -95,16 +99,21 @@ class Judge:
             name: [v for v in taken.get(name, ()) if v not in refused and v != "none"]
             for name, refused in refusal.when.items()
         }
-        for is_tried in (True, False):  # Failing a value that is enough by itself, one that lifts this refusal.
+        # Prefer a value that is enough by itself. Failing that, any value that lifts this refusal.
+        for must_suffice in (True, False):
             for name, values in options.items():
-                alike = [v for v in values if v.startswith("quantized ") == seen.get(name, "").startswith("quantized ")]
-                if found := [v for v in alike if not is_tried or self.book.takes(subject, seen | {name: v})]:
-                    return {name: found}
+                is_quantized = seen.get(name, "").startswith("quantized ")
+                candidates = [value for value in values if value.startswith("quantized ") == is_quantized]
+                if must_suffice:
+                    candidates = [value for value in candidates if self.book.takes(subject, seen | {name: value})]
+                if candidates:
+                    return {name: candidates}
         return refusal.unless
 
     def _takes_expansion(self, unit: Unit) -> bool:
-        """ONNX Runtime expands an operator that is defined as a function, and offers the provider its parts."""
-        node, schema = unit.core, schema_of(unit.core, self.opsets)
+        """Whether the provider takes all parts of an operator that ONNX Runtime expands as a function."""
+        node = unit.core
+        schema = schema_of(node, self.opsets)
         if not schema or not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
             return False
         model = runnable(excerpt([node], self.opsets, in_context=False))
@@ -134,8 +143,14 @@ class Wording:
         return f"{self._subject} with {', '.join(terms)}" if terms else self._subject
 
     def _name(self, feature: str) -> str:
-        if not (found := re.fullmatch(r"(?:in(\d+)|out)\.(\w+)", feature)):
+        match = re.fullmatch(r"(?:in(\d+)|out)\.(\w+)", feature)
+        if not match:
             return feature
-        place = int(found[1] or -1)
-        tensor = "a result" if place < 0 else self._inputs[place] if place < len(self._inputs) else f"input {place}"
-        return f"{tensor} of {found[2]}"
+        index, aspect = match.groups()
+        if index is None:
+            tensor = "a result"
+        elif int(index) < len(self._inputs):
+            tensor = self._inputs[int(index)]
+        else:
+            tensor = f"input {int(index)}"
+        return f"{tensor} of {aspect}"

@@ -4,6 +4,8 @@ Only a CPU session can be asked what it made of a model, and it adapts the graph
 float16 in float, and expands the operators that it has no kernel for. A provider sees the graph before that.
 """
 
+from collections.abc import Mapping, Sequence
+
 import onnx
 from onnx import TensorProto, numpy_helper
 
@@ -11,7 +13,7 @@ from ..model import protos
 
 HALF, FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
 EXPANDED = "_inlfunc_"
-"""How ONNX Runtime's names begin for the values inside an expanded operator. The nodes there have no names."""
+"""The prefix that ONNX Runtime gives to the values inside an expanded operator. The nodes there have no names."""
 
 
 def uses_half(model: onnx.ModelProto) -> bool:
@@ -35,22 +37,23 @@ def widen(model: onnx.ModelProto) -> None:
 
 def narrow(resolved: onnx.ModelProto, original: onnx.ModelProto) -> None:
     """Undo `widen`, given the original with its types inferred. A new tensor has the type of those around it."""
-    was = {value.name: value.type.tensor_type.elem_type for value in protos.declarations(original)}
-    was |= {name: tensor.data_type for name, tensor in protos.constants(original)}
+    old_types = {value.name: value.type.tensor_type.elem_type for value in protos.declarations(original)}
+    old_types |= {name: tensor.data_type for name, tensor in protos.constants(original)}
     nodes = list(protos.nodes(resolved))
     for node in (*nodes, *reversed(nodes)):
         names = [*node.input, *node.output]
-        if node.op_type != "Cast" and any(was.get(name) == HALF for name in names):
-            was |= {name: HALF for name in names if not was.get(name)}
+        if node.op_type != "Cast" and any(old_types.get(name) == HALF for name in names):
+            old_types |= {name: HALF for name in names if not old_types.get(name)}
     for value in protos.declarations(resolved):
-        if value.type.tensor_type.elem_type == FLOAT and was.get(value.name) == HALF:
+        if value.type.tensor_type.elem_type == FLOAT and old_types.get(value.name) == HALF:
             value.type.tensor_type.elem_type = HALF
     for name, tensor in protos.constants(resolved):
-        if tensor.data_type == FLOAT and was.get(name) == HALF:
+        if tensor.data_type == FLOAT and old_types.get(name) == HALF:
             _convert(tensor, HALF)
     for node in nodes:
         for attribute in _type_attributes(node):
-            attribute.i = HALF if attribute.i == FLOAT and was.get(node.output[0]) == HALF else attribute.i
+            was_half = attribute.i == FLOAT and old_types.get(node.output[0]) == HALF
+            attribute.i = HALF if was_half else attribute.i
 
 
 def restore_expanded(resolved: onnx.ModelProto, original: onnx.ModelProto) -> None:
@@ -60,12 +63,8 @@ def restore_expanded(resolved: onnx.ModelProto, original: onnx.ModelProto) -> No
         parts = {name: place for place, node in enumerate(scope.node) if not node.name for name in node.output}
         gone: set[int] = set()
         for operator in {makers[name].name: makers[name] for name in parts if name in makers}.values():
-            region, sources = set[int](), dict[str, None]()
-            pending = [name for name in reversed(operator.output) if name in parts]
-            while pending:
-                if (place := parts[pending.pop()]) not in region:
-                    region.add(place)
-                    pending += [name for name in scope.node[place].input if name in parts and EXPANDED in name]
+            region = _expansion_of(operator, scope.node, parts)
+            sources: dict[str, None] = {}
             for place in sorted(region):
                 sources |= dict.fromkeys(name for name in scope.node[place].input if name and EXPANDED not in name)
             # An input can have lost its name, to the Identity or the duplicate that was removed before it.
@@ -82,9 +81,22 @@ def restore_expanded(resolved: onnx.ModelProto, original: onnx.ModelProto) -> No
             scope.node.extend(kept)
 
 
+def _expansion_of(operator: onnx.NodeProto, nodes: Sequence[onnx.NodeProto], parts: Mapping[str, int]) -> set[int]:
+    """The indices of the nodes that an operator became. `parts` has the index of each unnamed node, by its outputs."""
+    region: set[int] = set()
+    pending = [name for name in reversed(operator.output) if name in parts]
+    while pending:
+        place = parts[pending.pop()]
+        if place not in region:
+            region.add(place)
+            pending += [name for name in nodes[place].input if name in parts and EXPANDED in name]
+    return region
+
+
 def _without_leftovers(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """An expansion may have parts that no output needs, or that only a body of its own reads."""
-    kept, read = [], set[str]()
+    """Drop the parts of an expansion that no output needs, or that only a body of its own reads."""
+    kept = []
+    read: set[str] = set()
     for node in reversed(nodes):
         if node.name or any(name in read or EXPANDED not in name for name in node.output):
             kept.append(node)

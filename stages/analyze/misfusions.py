@@ -14,17 +14,17 @@ NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
 
 
 def suspects(resolved: onnx.ModelProto, traced: Mapping[str, tuple[int, ...]]) -> list[onnx.NodeProto]:
-    """The nodes that were made of several."""
+    """The resolved Divs and norms that were fused from several nodes."""
     return [node for node in protos.nodes(resolved) if node.op_type in ("Div", *NORMS) and len(traced[node.name]) > 1]
 
 
 def misfused(
     nodes: list[onnx.NodeProto], traced: Mapping[str, tuple[int, ...]], model: ir.Model
 ) -> Iterator[tuple[str, str]]:
-    """Each with what is wrong. The model's nodes are named after their places."""
-    own = {place: node for node in all_nodes(model) for place in origins.places(node.name)}
+    """The name of each wrongly fused node, with what is wrong. The model's nodes are named after their places."""
+    by_place = {place: node for node in all_nodes(model) for place in origins.places(node.name)}
     for fused in nodes:
-        for part in (own[place] for place in traced[fused.name] if place in own):
+        for part in (by_place[place] for place in traced[fused.name] if place in by_place):
             if is_op(part, "Pow") and fused.op_type in NORMS and scalar(part.inputs[1]) not in (2, None):
                 yield (
                     fused.name,

@@ -19,7 +19,7 @@ from .records import Findings, Patterns, Resolved, SupportLevel, worst
 def offenders(
     workspace: Workspace, resolved: Resolved, patterns: Patterns, findings: Findings, levels: tuple[SupportLevel, ...]
 ) -> dict[str, Blob]:
-    """By file name. A node inside a body is saved with the node that owns the body, if that offends too."""
+    """The models, by file name. A node inside a body is saved with the body's owner, if that offends too."""
     model = resolved_graph(workspace, resolved.graph)
     saved: dict[str, Blob] = {}
     covered: set[object] = set()

@@ -18,7 +18,7 @@ _opening = threading.Lock()
 
 @functools.lru_cache(maxsize=4)
 def users_graph(workspace: Workspace, structure: Blob, repeats: tuple[Repeat, ...]) -> ir.Model:
-    """Its nodes are named after their places."""
+    """The user's graph, with its nodes named after their places."""
     return graphs.to_ir(workspace, origins.numbered(graphs.read_proto(workspace, structure), repeats))
 
 

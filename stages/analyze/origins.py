@@ -14,9 +14,10 @@ CALLER = "onnxfit.caller."
 
 
 def numbered(model: onnx.ModelProto, repeats: Sequence[Repeat] = ()) -> onnx.ModelProto:
-    """Each node is named after its place in the whole model, in a form that shows wherever it is repeated."""
-    own = layers.kept(len(model.graph.node), repeats) if repeats else itertools.count()
-    for node, place in zip(protos.nodes(model := layers.cut(model, repeats)), own, strict=False):
+    """Name each node `@index@`, by its index in the whole model. That can be found in any name made from it."""
+    indices = layers.kept(len(model.graph.node), repeats) if repeats else itertools.count()
+    model = layers.cut(model, repeats)
+    for node, place in zip(protos.nodes(model), indices, strict=False):
         node.name = f"@{place}@"
     return model
 
@@ -26,7 +27,7 @@ def places(name: str | None) -> list[int]:
 
 
 def as_loaded(model: onnx.ModelProto, repeats: Sequence[Repeat] = ()) -> onnx.ModelProto:
-    """Numbered, and with local functions inlined."""
+    """The model with its nodes numbered and its local functions inlined."""
     model = numbered(model, repeats)
     owners: list[onnx.NodeProto | onnx.OperatorSetIdProto] = [*protos.nodes(model), *model.opset_import]
     for owner in owners:
@@ -37,8 +38,8 @@ def as_loaded(model: onnx.ModelProto, repeats: Sequence[Repeat] = ()) -> onnx.Mo
             node.metadata_props.add(key=CALLER + node.name)
         model = graphs.serialize(InlinePass()(graphs.deserialize(model)).model)
         for count, node in enumerate(protos.nodes(model)):
-            node.name = "".join(sorted(e.key.removeprefix(CALLER) for e in node.metadata_props if CALLER in e.key))
-            node.name += f"#{count}"
+            callers = sorted(entry.key.removeprefix(CALLER) for entry in node.metadata_props if CALLER in entry.key)
+            node.name = "".join(callers) + f"#{count}"
     return model
 
 
@@ -46,26 +47,28 @@ def trace(loaded: onnx.ModelProto, resolved: onnx.ModelProto) -> dict[str, tuple
     """Give each resolved node a unique name, and say which of the user's nodes became it."""
     nodes = list(protos.nodes(resolved))
     alive = {name for node in nodes for name in (*node.input, *node.output)}
-    own = {node.name: node for node in protos.nodes(loaded)}
+    originals = {node.name: node for node in protos.nodes(loaded)}
     survivors = {node.name for node in nodes}
-    makers = {name: node for node in own.values() for name in node.output if name}
+    makers = {name: node for node in originals.values() for name in node.output if name}
     varying = _varying(loaded)
     origins: dict[str, tuple[int, ...]] = {}
     readers: dict[str, tuple[int, ...]] = {}
     for count, node in reversed(list(enumerate(nodes))):
-        found, absorbed = set(places(node.name)), set[str]()
+        sources = set(places(node.name))
+        absorbed: set[str] = set()
         # A fused node has a new name or takes over a later node's output. What lay between has become part of it.
         pending = [name for name in node.output if name in makers and makers[name].name != node.name]
         while pending:
             maker = makers[pending.pop()]
             if maker.name not in survivors and maker.name not in absorbed:
                 absorbed.add(maker.name)
-                found.update(places(maker.name) if maker.op_type not in ("Identity", "Dropout") else ())
+                if maker.op_type not in ("Identity", "Dropout"):
+                    sources.update(places(maker.name))
                 pending += [name for name in maker.input if name in makers and name in varying and name not in alive]
-        found = found or {place for name in node.output for place in readers.get(name, ())}
+        sources = sources or {place for name in node.output for place in readers.get(name, ())}
         if not node.name or node.name in origins:
             node.name += f"#{count}"
-        origins[node.name] = tuple(sorted(found))
+        origins[node.name] = tuple(sorted(sources))
         readers |= dict.fromkeys(node.input, origins[node.name])
     return {node.name: origins[node.name] for node in nodes}
 

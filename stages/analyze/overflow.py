@@ -6,22 +6,23 @@ On a chip where it may give NaN, none is harmless.
 """
 
 import math
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
 from ..model.constants import constant, scalar
-from ..model.reading import attribute, is_op
+from ..model.reading import attribute, is_op, operand
 from ..model.traits import PICK_FROM_ANY_INPUT
 from ..providers.records import OnOverflow
 from ..samples.records import Ranges
 
 LARGEST = 65504.0
 AS_GOOD = 100.0
-"""Beyond this, a Softmax, a Tanh and their kin give what they give for infinity."""
+"""Beyond this magnitude, Softmax, Tanh and other saturating functions give what they give for infinity."""
 SATURATING = ("Atan", "Erf", "HardSigmoid", "IsNaN", "Shape", "Sigmoid", "Sign", "Size", "Tanh")
 COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 MASKING = {"Softmax": 0, "Exp": 0, "Attention": 3}
-"""The input for which any very low value is as good."""
+"""For each operator, the input for which any very low value gives the same result."""
 
 Needs = tuple[float, float]
 """The magnitude that must remain of a very low value, and of a very high one."""
@@ -30,11 +31,13 @@ EXACT = (math.inf, math.inf)
 
 class Overflows:
     def __init__(self, ranges: Ranges, limit: float, on_overflow: OnOverflow) -> None:
-        self._ranges, self._limit, self._on_overflow = ranges, limit, on_overflow
+        self._ranges = ranges
+        self._limit = limit
+        self._on_overflow = on_overflow
         self._needs: dict[ir.Value, Needs] = {}
 
     def bounds(self, value: ir.Value | None) -> tuple[float, float] | None:
-        """Of a larger constant the graph has only a stand-in, but it shows in the results of its readers."""
+        """A value's range, if known. A constant that is no scalar has none, but shows in its readers' results."""
         if (tensor := constant(value)) is not None:
             number = scalar(value) if tensor.dtype.is_floating_point() else None
             return None if number is None else (number, number)
@@ -46,31 +49,39 @@ class Overflows:
 
     def harmful(self, nodes: list[ir.Node]) -> dict[ir.Node, float]:
         """Those of a graph's nodes whose overflow can change an output, each with the value that it reaches."""
-        found = {}
+        harmful = {}
         for node in reversed(nodes):
             for value in node.outputs:
-                each = [self._needed_by(reader, value) for reader in value.consumers()] or [(0.0, 0.0)]
-                self._needs[value] = (
-                    EXACT if value.is_graph_output() else (max(n[0] for n in each), max(n[1] for n in each))
-                )
-            given = {v: self._needed_by(node, v) for v in node.inputs if v and not v.producer() and self._is_beyond(v)}
-            needs = given | {value: self._needs[value] for value in node.outputs}
-            sides = (
-                side
-                for value, need in needs.items()
-                for side in zip((-1, 1), self.bounds(value) or (0, 0), need, strict=True)
-            )
-            if lost := [bound for sign, bound, need in sides if sign * bound > self._limit and need > LARGEST]:
-                found[node] = max(lost, key=abs)
-        return dict(reversed(found.items()))
+                self._needs[value] = self._needed_by_all(value)
+            huge_inputs = [value for value in node.inputs if value and not value.producer() and self._is_beyond(value)]
+            needs = {value: self._needed_by(node, value) for value in huge_inputs}
+            needs |= {value: self._needs[value] for value in node.outputs}
+            lost = [bound for value, need in needs.items() for bound in self._lost_bounds(value, need)]
+            if lost:
+                harmful[node] = max(lost, key=abs)
+        return dict(reversed(harmful.items()))
+
+    def _lost_bounds(self, value: ir.Value, needs: Needs) -> Iterator[float]:
+        """The ends of a value's range that overflow, where more of them is needed than half precision holds."""
+        low, high = self.bounds(value) or (0, 0)
+        needed_low, needed_high = needs
+        if low < -self._limit and needed_low > LARGEST:
+            yield low
+        if high > self._limit and needed_high > LARGEST:
+            yield high
 
     def _is_beyond(self, value: ir.Value | None) -> bool:
         return abs(self.reached(value)) > self._limit
 
+    def _needed_by_all(self, value: ir.Value) -> Needs:
+        if value.is_graph_output():
+            return EXACT
+        return _strictest([self._needed_by(reader, value) for reader in value.consumers()] or [(0.0, 0.0)])
+
     def _needed_by(self, node: ir.Node, value: ir.Value) -> Needs:
         other = next((each for each in node.inputs if each is not value), value)
-        onward = [self._needs.get(each, EXACT) for each in node.outputs]  # Inside a body it is not followed.
-        low, high = max(each[0] for each in onward), max(each[1] for each in onward)
+        # Values inside a body are not followed.
+        low, high = _strictest([self._needs.get(output, EXACT) for output in node.outputs])
         if self._on_overflow == "nan":
             is_clamp = is_op(node, "Clip", "Max", "Min") and not any(map(self._is_beyond, node.outputs))
             return (0.0, 0.0) if is_clamp and not value.producer() else EXACT
@@ -78,26 +89,47 @@ class Overflows:
             return AS_GOOD, AS_GOOD
         if is_op(node, *COMPARING):  # A mask is looked for by its own value, or by a lesser one.
             is_clear = not self._is_beyond(other) or constant(other) is not None or constant(value) is not None
-            return (min(abs(self.reached(other)), LARGEST),) * 2 if is_clear else EXACT
-        if is_op(node, *MASKING) and node.inputs[MASKING[node.op_type] :][:1] == (value,):
+            if not is_clear:
+                return EXACT
+            threshold = min(abs(self.reached(other)), LARGEST)
+            return threshold, threshold
+        if is_op(node, *MASKING) and operand(node, MASKING[node.op_type]) is value:
             return AS_GOOD, math.inf
         picks = is_op(node, *PICK_FROM_ANY_INPUT) and attribute(node, "reduction", "none") == "none"
         if picks or (is_op(node, "Cast") and self.bounds(node.outputs[0])):
             kept = [self.bounds(each) or (-math.inf, math.inf) for each in node.outputs]
-            keeps_low, keeps_high = min(k[0] for k in kept) < -AS_GOOD, max(k[1] for k in kept) > AS_GOOD
+            keeps_low = min(lowest for lowest, _ in kept) < -AS_GOOD
+            keeps_high = max(highest for _, highest in kept) > AS_GOOD
             if is_op(node, "Clip", "Max", "Min") and not any(map(self._is_beyond, node.outputs)):
                 return 0.0, 0.0
             return low if keeps_low else 0.0, high if keeps_high else 0.0
-        if is_op(node, "Add", "Sub", "Neg") and not (
-            is_op(node, "Sub") and self._is_beyond(other) and self._is_beyond(value)
-        ):
+        may_cancel = is_op(node, "Sub") and self._is_beyond(other) and self._is_beyond(value)
+        if is_op(node, "Add", "Sub", "Neg") and not may_cancel:
             return (high, low) if is_op(node, "Sub", "Neg") and node.inputs[-1] is value else (low, high)
         if is_op(node, "Mul") or (is_op(node, "Div") and node.inputs[0] is value and constant(other) is not None):
-            least, most = self.bounds(other) or (-1.0, 1.0)
-            if self._on_overflow == "infinity" and least <= 0 <= most:  # Infinity times 0 is no number.
-                return EXACT
-            size = max(-least, most)
-            factor = max(size, 1.0) if is_op(node, "Div") else 1 / min(size, 1.0) if size else 0.0
-            low, high = (low, high) if least >= 0 else (high, low) if most <= 0 else (max(low, high),) * 2
-            return (low * factor, high * factor) if factor else (0.0, 0.0)
+            return self._needed_by_product(node, other, (low, high))
         return EXACT
+
+    def _needed_by_product(self, node: ir.Node, other: ir.Value | None, onward: Needs) -> Needs:
+        """What a Mul or a Div by `other` needs of its operand, given what is needed of its result."""
+        least, most = self.bounds(other) or (-1.0, 1.0)
+        if self._on_overflow == "infinity" and least <= 0 <= most:  # Infinity times 0 is no number.
+            return EXACT
+        size = max(-least, most)
+        if is_op(node, "Div"):
+            factor = max(size, 1.0)
+        elif size:
+            factor = 1 / min(size, 1.0)
+        else:
+            return 0.0, 0.0
+        low, high = onward
+        if least >= 0:
+            return low * factor, high * factor
+        if most <= 0:
+            return high * factor, low * factor
+        either = max(low, high) * factor
+        return either, either
+
+
+def _strictest(needs: list[Needs]) -> Needs:
+    return max(low for low, _ in needs), max(high for _, high in needs)

@@ -13,12 +13,16 @@ Stretch = tuple[list[ir.Node], dict[ir.Node, ir.Node]]
 
 class Partitioner:
     def __init__(self, nodes: Sequence[ir.Node], twins: Sequence[Twins] = ()) -> None:
-        self._nodes, members = nodes, set(nodes)
-        self._sources = {node: [p for v in reads(node) if (p := v.producer()) and p in members] for node in nodes}
-        self._stretches = self._unrolled(twins)
+        self._nodes = nodes
+        members = set(nodes)
+        self._sources: dict[ir.Node, list[ir.Node]] = {}
+        for node in nodes:
+            producers = (value.producer() for value in reads(node))
+            self._sources[node] = [source for source in producers if source is not None and source in members]
+        self._stretches = self._unroll_layers(twins)
 
     def groups(self, taken: Container[ir.Node]) -> list[list[ir.Node]]:
-        """A partition grows until all that is left waits for a CPU node which itself waits for the partition."""
+        """The partitions. One grows until all that is left waits for a CPU node which itself waits for it."""
         turn: dict[ir.Node, int] = {}
         groups: dict[int | ir.Node, list[ir.Node]] = {}
         for nodes, heirs in self._stretches:
@@ -30,10 +34,11 @@ class Partitioner:
             turn |= {earlier: turn[later] for earlier, later in heirs.items()}
         return list(groups.values())
 
-    def _unrolled(self, twins: Sequence[Twins]) -> list[Stretch]:
-        """A layer is walked once more for each copy. Then it takes the place of the layer before, for the next."""
+    def _unroll_layers(self, twins: Sequence[Twins]) -> list[Stretch]:
+        """The runs of nodes to walk, with a layer repeated for each copy. It then stands in for the layer before."""
         stretches: list[Stretch] = []
-        named, rest = {node.name: node for node in self._nodes}, list(self._nodes)
+        named = {node.name: node for node in self._nodes}
+        rest = list(self._nodes)
         layers = [{named[earlier]: named[later] for earlier, later in each.nodes.items()} for each in twins]
         for number, heirs in enumerate(layers):
             waiting = {node for each in layers[number:] for node in each.values()}
@@ -41,7 +46,8 @@ class Partitioner:
                 if not waiting.isdisjoint(self._sources[node]):
                     waiting.add(node)
             stretches.append(([node for node in rest if node not in waiting], {}))
-            rest, layer = [node for node in rest if node in waiting], set(heirs.values())
+            rest = [node for node in rest if node in waiting]
+            layer = set(heirs.values())
             stretches += [([node for node in rest if node in layer], heirs)] * twins[number].copies
         return [*stretches, (rest, {})]
 

@@ -20,7 +20,7 @@ from . import origins
 from .opened import users_graph
 from .records import Found, Patterns
 
-# What a module's class name promises, and the operators one of which it must then hold.
+# For each kind of pattern: a word in its module's class name, and operators of which the module must hold one.
 MODULE_KINDS = {
     "gelu": ("gelu", {"Erf", "Tanh"}),
     "rms_norm": ("rmsnorm", {"ReduceMean"}),
@@ -36,37 +36,40 @@ class Sidecar(msgspec.Struct):
 def patterns(
     workspace: Workspace, structure: Blob, metadata: File | None, repeats: tuple[Repeat, ...] = ()
 ) -> Patterns:
-    nodes, tags = list(protos.nodes(read_proto(workspace, structure))), _read_sidecar(metadata)
-    names, op_types = tuple(node.name for node in nodes), tuple(node.op_type for node in nodes)
+    nodes = list(protos.nodes(read_proto(workspace, structure)))
+    tags = _read_sidecar(metadata)
+    names = tuple(node.name for node in nodes)
+    op_types = tuple(node.op_type for node in nodes)
     modules = {place: module for place, node in enumerate(nodes) if (module := _module(node, tags))}
     model = users_graph(workspace, structure, repeats)
-    found = [
+    matches = [
         Found(match.kind, match.form, tuple(origins.places(node.name)[0] for node in match.nodes), match.reason)
         for match in catalog.with_near_misses(model)
     ]
-    found = sorted((copy for each in found for copy in _copies(each, repeats)), key=_order)
-    found += _by_module(modules, op_types, found)
-    return Patterns(names, op_types, {place: path for place, (path, _) in modules.items()}, tuple(found))
+    matches = sorted((copy for match in matches for copy in _copies(match, repeats)), key=_sort_key)
+    matches += _match_by_module(modules, op_types, matches)
+    return Patterns(names, op_types, {place: path for place, (path, _) in modules.items()}, tuple(matches))
 
 
-def _copies(found: Found, repeats: tuple[Repeat, ...]) -> Iterator[Found]:
-    """Itself and its like in each layer that was left out. One that spans the gap begins in the last of those."""
-    for each in repeats:
-        if found.nodes[-1] in each.layer:
-            steps = range(0, len(each.left_out) + 1, each.length)
-            yield from (_moved(found, each.span, step) for step in steps)
+def _copies(match: Found, repeats: tuple[Repeat, ...]) -> Iterator[Found]:
+    """A match and its copy in each layer that was left out. One that spans the gap begins in the last of those."""
+    for repeat in repeats:
+        if match.nodes[-1] in repeat.layer:
+            steps = range(0, len(repeat.left_out) + 1, repeat.length)
+            yield from (_shift_match(match, repeat.span, step) for step in steps)
             return
-        if found.nodes[-1] >= each.left_out.stop:
-            found = _moved(found, each.layer, len(each.left_out))
-    yield found
+        if match.nodes[-1] >= repeat.left_out.stop:
+            match = _shift_match(match, repeat.layer, len(repeat.left_out))
+    yield match
 
 
-def _moved(found: Found, within: range, step: int) -> Found:
-    return Found(found.kind, found.form, tuple(place + step * (place in within) for place in found.nodes), found.reason)
+def _shift_match(match: Found, within: range, step: int) -> Found:
+    nodes = tuple(place + step if place in within else place for place in match.nodes)
+    return Found(match.kind, match.form, nodes, match.reason)
 
 
-def _order(found: Found) -> tuple[bool, int, tuple[int, ...]]:
-    return found.reason is not None, found.nodes[-1], found.nodes
+def _sort_key(match: Found) -> tuple[bool, int, tuple[int, ...]]:
+    return match.reason is not None, match.nodes[-1], match.nodes
 
 
 def _read_sidecar(metadata: File | None) -> dict[str, str]:
@@ -91,13 +94,15 @@ def _module(node: onnx.NodeProto, sidecar: dict[str, str]) -> tuple[str, str] | 
     return (paths[0], "".join(kinds).rpartition(".")[2]) if any(paths) else None
 
 
-def _by_module(modules: dict[int, tuple[str, str]], op_types: Sequence[str], found: list[Found]) -> Iterator[Found]:
+def _match_by_module(
+    modules: dict[int, tuple[str, str]], op_types: Sequence[str], matches: list[Found]
+) -> Iterator[Found]:
     """Where a module's class names a pattern that is written in a form the catalog lacks, the module is the match."""
     members = defaultdict(list)
     for place, module in modules.items():
         if op_types[place] != "Constant":
             members[module].append(place)
-    matched = {place for match in found if match.kind in MODULE_KINDS for place in match.nodes}
+    matched = {place for match in matches if match.kind in MODULE_KINDS for place in match.nodes}
     for (_, class_name), places in members.items():
         for kind, (word, telling) in MODULE_KINDS.items():
             cores = {place for place in places if op_types[place] in telling}

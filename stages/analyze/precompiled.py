@@ -17,14 +17,16 @@ def is_context(node: ir.Node) -> bool:
 def of_context(node: ir.Node, model: ir.Model, target: Target) -> Ruling | None:
     if not is_context(node):
         return None
-    maker, name = str(attribute(node, "source", "")), target.backend.runtime_name
+    maker = str(attribute(node, "source", ""))
+    name = target.backend.runtime_name
     remedy = "the model that it was compiled from"
     if maker.lower() not in (name.lower(), target.provider):
         return Ruling(
             "fails", "documented", f"A context of {maker or 'no provider'}", remedy, "Only its maker runs it."
         )
     option = target.backend.architecture_option
-    wanted, actual = target.options.get(option or ""), _architecture_of(model, target.backend)
+    wanted = target.options.get(option or "")
+    actual = _architecture_of(model, target.backend)
     if wanted and actual is not None and actual != wanted:
         reason = f"This chip has {option} {wanted}. Only the device can tell whether it loads."
         return Ruling("unknown", "documented", f"A context for {option} {actual}", remedy, reason)
@@ -32,7 +34,7 @@ def of_context(node: ir.Node, model: ir.Model, target: Target) -> Ruling | None:
 
 
 def _architecture_of(model: ir.Model, backend: Backend) -> str | None:
-    """The one that the provider says it compiled the model for."""
+    """The architecture that the provider says it compiled the model for."""
     fields = model.metadata_props.get(binaries.COMPATIBILITY + backend.runtime_name, "").split(":")
     place = backend.messages.architecture_field
     return fields[place] if place is not None and place < len(fields) else None

@@ -1,4 +1,4 @@
-"""Values that half precision can hold, and that a provider gets wrong all the same. Its entry names those it has."""
+"""Values that fit half precision, but that a provider gets wrong. A back end's entry lists the quirks that it has."""
 
 from collections.abc import Callable
 
@@ -52,7 +52,9 @@ def _saturation(node: ir.Node, ranges: Ranges) -> float | None:
         return None
     low, high = ranges.bounds.get(_first_input(node), (0, 0))
     margin = SATURATED * (held[1] - held[0])
-    return low if low < held[0] - margin else high if high > held[1] + margin else None
+    if low < held[0] - margin:
+        return low
+    return high if high > held[1] + margin else None
 
 
 def _probability(node: ir.Node, ranges: Ranges) -> float | None:
@@ -90,4 +92,4 @@ QUIRKS: dict[str, Quirk] = {
     "sign": _sign,
 }
 MILD = ("probability",)
-"""These are repaired, but fail nothing."""
+"""These quirks are repaired, but do not fail a model."""

@@ -13,7 +13,7 @@ class RangeFault(NamedTuple):
     """A key of `WORDINGS`."""
     node: ir.Node
     value: float
-    """The one that the node reaches."""
+    """The value that the node reaches."""
 
 
 class Wording(NamedTuple):
@@ -84,17 +84,17 @@ NEAR_MISSES = {
 
 
 def obstructions(faults: Iterable[RangeFault], level: SupportLevel) -> list[Obstruction]:
-    """One for each kind. A node counts under its first fault, and each names the node at which its trouble begins."""
+    """One obstruction for each kind of fault. A node counts only under its first fault."""
     first_of_each_node: dict[ir.Node, RangeFault] = {}
     for fault in faults:
         first_of_each_node.setdefault(fault.node, fault)
     by_kind: dict[str, list[RangeFault]] = {}
     for fault in first_of_each_node.values():
         by_kind.setdefault(fault.kind, []).append(fault)
-    return [_measured(each, level) for each in by_kind.values()]
+    return [_describe_faults(each, level) for each in by_kind.values()]
 
 
-def _measured(faults: Sequence[RangeFault], level: SupportLevel) -> Obstruction:
+def _describe_faults(faults: Sequence[RangeFault], level: SupportLevel) -> Obstruction:
     kind, node, value = faults[0]
     wording = WORDINGS[kind]
     values = [each.value for each in faults]
@@ -115,7 +115,7 @@ def obstruction(
     value: float | None = None,
     level: SupportLevel = SupportLevel.SUPPORTED,
 ) -> Obstruction:
-    """By default it is a mere risk."""
+    """An obstruction of half precision, which by default is a mere risk."""
     return Obstruction(
         kind=CauseKind.HALF_PRECISION,
         summary=summary,

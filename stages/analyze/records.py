@@ -13,7 +13,7 @@ Source = Literal["measured", "documented", "probe", "compiled"]
 
 
 class SupportLevel(StrEnum):
-    """From best to worst."""
+    """Where and whether a node runs, from best to worst."""
 
     SUPPORTED = "SUPPORTED"
     """It runs on the provider, or ONNX Runtime removes it at load."""
@@ -67,7 +67,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class Twins:
-    """The nodes of a layer that stands for `copies` more, each by its like in the layer before."""
+    """A layer that stands for `copies` more. `nodes` maps each node of the layer before to its counterpart here."""
 
     nodes: dict[str, str]
     copies: int
@@ -75,7 +75,7 @@ class Twins:
 
 @dataclass(frozen=True)
 class Resolved:
-    """The user's nodes go by their place in `protos.nodes`, since their names may be empty or the same."""
+    """The graph as ONNX Runtime loads it. The user's nodes are identified by their index in `protos.nodes`."""
 
     graph: Blob
     origins: dict[str, tuple[int, ...]]
@@ -89,7 +89,7 @@ class Resolved:
     breaks_at_load: bool = False
     """The error is the doing of ONNX Runtime's own optimizations."""
     twins: tuple[Twins, ...] = ()
-    """If `graph` is abridged. A node's origins then include its copies."""
+    """Set if repeated layers are left out of `graph`. A node's origins then include its copies."""
 
     @property
     def copies(self) -> Counter[str]:
@@ -155,7 +155,7 @@ class Obstruction:
 
     @property
     def id(self) -> CauseId:
-        """The same cause has the same one in every variant of a model."""
+        """An identifier that is the same for this cause in every variant of a model."""
         return self.kind, self.summary
 
     @property
@@ -176,10 +176,10 @@ class Score:
 
     errors: int = 0
     fallback: int = 0
-    """Those that are not known to run rightly on the provider, the errors among them."""
+    """The nodes that are not known to run correctly on the provider, including the errors."""
     partitions: int = 0
     risks: int = 0
-    """Those that half precision may break on other inputs."""
+    """The nodes that half precision may break on other inputs."""
 
 
 @dataclass(frozen=True)
@@ -274,7 +274,7 @@ class Cause:
     fix: tuple[str, ...]
     """The arguments to add to the command. Empty if onnxfit knows of no fix."""
     value: float | None = None
-    """Of half precision: the value that was reached."""
+    """For a cause of half precision, the value that was reached."""
     changes: Fix = field(default_factory=Fix)
     """The same fix, for a program to apply."""
 

@@ -19,16 +19,19 @@ from .twins import twins, widened
 
 
 def resolve(workspace: Workspace, structure: Blob, repeats: tuple[Repeat, ...] = ()) -> Resolved:
-    """Without the layers that `repeats` leave out, unless the others do not all come out alike."""
+    """Resolve the graph without the layers that `repeats` leave out, or whole if the layers come out differently."""
     model = read_proto(workspace, structure)
     duplicate_names = _duplicate_names(model)
-    loaded, error = origins.as_loaded(model, repeats), None
+    loaded = origins.as_loaded(model, repeats)
+    error = None
     try:
         resolved = _as_the_runtime_sees_it(workspace, loaded)
     except children.Refused as refusal:
-        resolved, error = client.with_onnx_shapes(workspace, loaded), client.readable(refusal)
+        resolved = client.with_onnx_shapes(workspace, loaded)
+        error = client.readable(refusal)
     traced = origins.trace(loaded, resolved)
-    if (alike := twins(resolved, traced, repeats) if repeats else ()) is None or (repeats and error):
+    alike = twins(resolved, traced, repeats) if repeats else ()
+    if alike is None or (repeats and error):
         return resolve(workspace, structure)
     fused = misfusions.suspects(resolved, traced)
     wrong = dict(misfusions.misfused(fused, traced, users_graph(workspace, structure, repeats))) if fused else {}
@@ -45,9 +48,11 @@ def _opens_unoptimized(workspace: Workspace, loaded: onnx.ModelProto) -> bool:
 
 
 def _as_the_runtime_sees_it(workspace: Workspace, loaded: onnx.ModelProto) -> onnx.ModelProto:
-    given, has_half = loaded, lowering.uses_half(loaded)
+    given = loaded
+    has_half = lowering.uses_half(loaded)
     if has_half:
-        lowering.widen(given := copy.deepcopy(loaded))
+        given = copy.deepcopy(loaded)
+        lowering.widen(given)
     resolved = client.optimized(workspace, given, "basic", ["CastElimination"] if has_half else [])
     lowering.restore_expanded(resolved, given)
     client.declare_shapes(workspace, resolved)
@@ -59,6 +64,12 @@ def _as_the_runtime_sees_it(workspace: Workspace, loaded: onnx.ModelProto) -> on
 
 
 def _duplicate_names(model: onnx.ModelProto) -> tuple[int, ...]:
-    first: dict[tuple[int, str], int] = {}
+    """The indices of the nodes that repeat the name of an earlier node in their scope."""
     named = ((scope, node.name) for scope, graph in enumerate(protos.scopes(model)) for node in graph.node)
-    return tuple(place for place, key in enumerate(named) if key[1] and first.setdefault(key, place) != place)
+    seen = set()
+    duplicates = []
+    for place, (scope, name) in enumerate(named):
+        if name and (scope, name) in seen:
+            duplicates.append(place)
+        seen.add((scope, name))
+    return tuple(duplicates)

@@ -29,7 +29,7 @@ SHAPE_ARITHMETIC = {
 }
 """The inputs through which a constant can become part of a shape."""
 WITH_PARAMETERS = ("Clip", "Dropout", "NonMaxSuppression", "Pow", *QUANTIZERS)
-"""Their later inputs are bounds, exponents or scales. Each is a setting if it is one number, and not one a channel."""
+"""Their later inputs are bounds, exponents or scales. Each is a setting if it is one number, not one per channel."""
 
 INTEGER_LISTS = {
     *("axes", "border", "consumed_inputs", "dilations", "directions", "ends", "image_size", "inputdimensions"),

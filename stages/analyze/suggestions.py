@@ -33,16 +33,16 @@ USUAL_SIZES = {"batch": 1, "channel": 3, "height": 224, "width": 224}
 USUAL_LENGTH = 128
 OTHER_LENGTHS = (224, 256, 384, 512, 640, 1024, 3000, 64, 32, 16, 1)
 MAX_BYTES_TO_RUN = 2 << 30
-"""Of weights. A larger model would take too long, so its sizes are left to the user."""
+"""A model with more bytes of weights would take too long to run, so its sizes are left to the user."""
 SMALL = 8
-"""The most elements of an input that is a setting, and not data."""
+"""An input with at most this many elements may be a setting rather than data."""
 
 
 def suggest(workspace: Workspace, structure: Blob) -> Suggestions:
     proto = graphs.read_proto(workspace, structure)
     shapes = [value.type.tensor_type.shape.dim for value in proto.graph.input]
     if all(all(dim.dim_value > 0 for dim in dims) and math.prod(d.dim_value for d in dims) > SMALL for dims in shapes):
-        return Suggestions()  # As most are, and it spares reading the graph.
+        return Suggestions()  # Most models are static, and this spares reading the graph.
     model = graphs.to_ir(workspace, proto)
     with suppress(Declined):
         cache = decoding(model.graph).caches[0]
@@ -57,10 +57,11 @@ def suggest(workspace: Workspace, structure: Blob) -> Suggestions:
 def _first_that_runs(
     workspace: Workspace, proto: onnx.ModelProto, model: ir.Model, values: dict[str, Value | None]
 ) -> Pins | None:
-    """The runs are on stand-ins for the weights. Sizes that the graph contradicts are not even tried."""
+    """The first pins that the model runs with, on stand-in weights. Sizes that the graph contradicts are skipped."""
     if sum(protos.byte_count(tensor) for _, tensor in protos.constants(proto)) > MAX_BYTES_TO_RUN:
         return None
-    known_misfits, tried = misfits(graphs.to_ir(workspace, proto)).keys(), []
+    known_misfits = misfits(graphs.to_ir(workspace, proto)).keys()
+    tried = []
     for pins in _candidates(model):
         if pins in tried:
             continue
@@ -88,14 +89,17 @@ def _candidates(model: ir.Model) -> Iterator[Pins]:
     usual = _pins(model, None)
     free = [name for name, size in usual.items() if size == USUAL_LENGTH]
     yield usual | {name: USUAL_LENGTH * (len(free) - 1) for name in free if "total" in name and len(free) > 2}
-    for name in free if 1 < len(free) < 5 else ():  # A step of one token, or a mask for the past and the new ones.
-        yield from (usual | {name: size} for size in (1, USUAL_LENGTH * (len(free) - 1)))
+    if 1 < len(free) < 5:
+        for name in free:  # A step of one token, or a mask for the past and the new ones.
+            yield from (usual | {name: size} for size in (1, USUAL_LENGTH * (len(free) - 1)))
     for length, inner_batch in itertools.product((None, *OTHER_LENGTHS), (True, False)):
         yield _pins(model, length, inner_batch)
 
 
 def _pins(model: ir.Model, length: int | None, inner_batch: bool = False) -> Pins:
-    """A dimension without a name is pinned through its input's shape. One that is a formula follows from its parts.
+    """A size for each dynamic dimension of the inputs.
+
+    A dimension without a name is pinned through its input's shape. One that is a formula follows from its parts.
 
     With `inner_batch`, the second axis is the batch where the first is fixed and above 1, as in an RNN's state.
     """
@@ -104,13 +108,17 @@ def _pins(model: ir.Model, length: int | None, inner_batch: bool = False) -> Pin
     for value in model.graph.inputs:
         if not isinstance(value.type, ir.TensorType) or is_static(value) or (shape := sizes(value.shape)) is None:
             continue
-        channels, chosen = role_of(value, model).channels, []
-        batch_axis = int(inner_batch and len(shape) > 2 and isinstance(shape[0], int) and shape[0] > 1)
+        channels = role_of(value, model).channels
+        has_inner_batch = inner_batch and len(shape) > 2 and isinstance(shape[0], int) and shape[0] > 1
+        batch_axis = 1 if has_inner_batch else 0
+        chosen = []
         for axis, size in enumerate(shape):
-            by_name = (n for word, n in USUAL_SIZES.items() if word in str(size).lower())
-            usual = next(by_name, 1 if axis == batch_axis else None)
-            usual = channels if axis == 1 and channels else usual if usual in (1, 3) else length or usual
-            chosen.append(size if isinstance(size, int) else usual or USUAL_LENGTH)
+            if isinstance(size, int):
+                chosen.append(size)
+            elif axis == 1 and channels:
+                chosen.append(channels)
+            else:
+                chosen.append(_guess_size(str(size), axis == batch_axis, length))
         if None in shape:
             pins[str(value.name)] = chosen
             continue
@@ -120,16 +128,26 @@ def _pins(model: ir.Model, length: int | None, inner_batch: bool = False) -> Pin
     return pins
 
 
+def _guess_size(name: str, is_batch: bool, length: int | None) -> int:
+    """The usual size for a dimension of that name. `length` replaces any but a batch size or a count of channels."""
+    by_name = (size for word, size in USUAL_SIZES.items() if word in name.lower())
+    usual = next(by_name, 1 if is_batch else USUAL_LENGTH)
+    if usual in (1, 3):
+        return usual
+    return length or usual
+
+
 def _settings(model: ir.Model) -> dict[str, Value | None]:
     """The small inputs that alone decide an If or a shape, each with a value that the model compares it with."""
     inputs = required_inputs(model.graph)
     small = [value for value in inputs if (shape := static(value)) is not None and math.prod(shape) <= SMALL]
-    sources, deciding = {value: {value} for value in inputs}, set[ir.Value]()
+    sources = {value: {value} for value in inputs}
+    deciding: set[ir.Value] = set()
     for node in all_nodes(model) if small else ():
         read = node.inputs[slice(1) if node.op_type == "If" else SIZED_BY_DATA.get(node.op_type, slice(0))]
-        own = {source for value in read if value for source in sources.get(value, ())}
-        if own.issubset(small) and len(small) < len(inputs):
-            deciding |= own
+        deciders = {source for value in read if value for source in sources.get(value, ())}
+        if deciders.issubset(small) and len(small) < len(inputs):
+            deciding |= deciders
         if node.op_type not in ("Shape", "Size"):
             reached = {source for value in node.inputs if value for source in sources.get(value, ())}
             sources |= dict.fromkeys(node.outputs, reached)
@@ -139,5 +157,6 @@ def _settings(model: ir.Model) -> dict[str, Value | None]:
 def _compared_with(value: ir.Value) -> Value | None:
     if value.dtype == ir.DataType.BOOL:
         return True
-    number = scalar(other(node, value)) if (node := consumer(value, "Equal")) else None
+    comparison = consumer(value, "Equal")
+    number = scalar(other(comparison, value)) if comparison else None
     return int(number) if number is not None and number.is_integer() else number

@@ -19,7 +19,7 @@ from .precompiled import is_context
 from .records import Information, Patterns, Resolved
 
 SHOWN = 5
-"""Of the places that have the same fault."""
+"""The most places that are listed for one kind of fault."""
 
 
 @dataclass(frozen=True)
@@ -33,26 +33,29 @@ class Subject:
     """The layers that `model` lacks."""
 
     def count(self, node: ir.Node) -> int:
-        """Of the user's nodes that one of `model` stands for."""
+        """How many of the user's nodes a node of `model` stands for."""
         return 1 + sum(each.copies for each in self.repeats if origins.places(node.name)[0] in each.layer)
 
 
 def inform(
     workspace: Workspace, structure: Blob, resolved: Resolved, patterns: Patterns, repeats: tuple[Repeat, ...] = ()
 ) -> tuple[Information, ...]:
-    model, loaded = users_graph(workspace, structure, repeats), resolved_graph(workspace, resolved.graph)
+    model = users_graph(workspace, structure, repeats)
+    loaded = resolved_graph(workspace, resolved.graph)
     subject = Subject(model, loaded, resolved, patterns, repeats)
-    return tuple(Information(each.__name__, message) for each in VALIDATORS for message in each(subject))
+    return tuple(Information(validator.__name__, message) for validator in VALIDATORS for message in validator(subject))
 
 
 def constant_folding(subject: Subject) -> Iterator[str]:
-    known, foldable = set[ir.Value](), Counter[str]()
+    known: set[ir.Value] = set()
+    foldable = Counter[str]()
     for node in all_nodes(subject.model):
         is_known = all(v is None or v in known or (v.is_initializer() and not v.is_graph_input()) for v in node.inputs)
         if is_known and not node.op_type.startswith(("Random", "DequantizeLinear")) and not bodies(node):
             known.update(node.outputs)
-            foldable[node.op_type] += subject.count(node) * (node.op_type != "Constant")
-    if foldable := +foldable:
+            if node.op_type != "Constant":
+                foldable[node.op_type] += subject.count(node)
+    if foldable:
         kinds = ", ".join(f"{count} {op_type}" for op_type, count in foldable.most_common(SHOWN))
         yield f"{foldable.total()} of the nodes compute from constants alone ({kinds}); see constant-folding."
 
@@ -66,13 +69,14 @@ def dynamic_input(subject: Subject) -> Iterator[str]:
 
 def pattern_matching(subject: Subject) -> Iterator[str]:
     patterns = subject.patterns
-    odd = [found for found in patterns.found if found.reason or found.form == "by_module"]
-    for found in odd[:SHOWN]:
-        where = patterns.modules.get(found.nodes[0]) or patterns.names[found.nodes[0]] or f"node {found.nodes[0]}"
-        if found.reason:
-            yield f"{where} looks like {found.kind} but is not: {found.reason}. A provider may take it for one."
+    odd = [match for match in patterns.found if match.reason or match.form == "by_module"]
+    for match in odd[:SHOWN]:
+        first = match.nodes[0]
+        where = patterns.modules.get(first) or patterns.names[first] or f"node {first}"
+        if match.reason:
+            yield f"{where} looks like {match.kind} but is not: {match.reason}. A provider may take it for one."
         else:
-            yield f"{where} is {found.kind} by its module, in a form that no rewrite matches."
+            yield f"{where} is {match.kind} by its module, in a form that no rewrite matches."
     if len(odd) > SHOWN:
         yield f"{len(odd) - SHOWN} more places are like those."
 
@@ -80,7 +84,8 @@ def pattern_matching(subject: Subject) -> Iterator[str]:
 def qdq(subject: Subject) -> Iterator[str]:
     quantizers = (node for node in all_nodes(subject.model) if node.op_type in QUANTIZERS)
     faults = {fault: subject.count(node) for node in quantizers for fault in _faults(node)}
-    yield from (shown := [*faults][:SHOWN])
+    shown = [*faults][:SHOWN]
+    yield from shown
     if more := sum(faults.values()) - len(shown):
         yield f"{more} more quantizers have such faults."
 
@@ -112,7 +117,8 @@ def shape_inference(subject: Subject) -> Iterator[str]:
     results = ((value, str(node.name)) for node in graph if node.op_type != "Constant" for value in node.outputs)
     unknown = {value.name: maker for value, maker in results if value.name and not is_static(value)}
     if unknown and all(map(is_static, graph.inputs)):
-        count = len(unknown) + sum(map(subject.resolved.copies.__getitem__, unknown.values()))
+        copies = subject.resolved.copies
+        count = len(unknown) + sum(copies[maker] for maker in unknown.values())
         yield f"The inputs are static, yet {count} tensors have no known shape at load, from {next(iter(unknown))} on."
 
 
