@@ -63,7 +63,8 @@ def on_matches(kind: str, forms: Collection[str], rewrite: Callable[[Match, Draf
 
 
 def matches(editor: Editor, kind: str) -> list[Match]:
-    if (key := (matches, kind)) not in editor.memo:
+    key = (matches, kind)
+    if key not in editor.memo:
         editor.infer()
         editor.memo[key] = catalog.find(editor.model, [kind])
     return list(editor.memo[key])
@@ -88,14 +89,16 @@ def apply(
     opened = graphs.to_ir(workspace, proto)
     if inlines_functions and opened.functions:
         InlinePass()(opened)
-    editor, changes, declines = Editor(opened, limits), Counter[str](), []
-    for name, each in passes:
-        if not editor.op_types.isdisjoint(each.op_types):
-            choose = each.start(editor)
-            if each.where_needed and book:
-                choose = _spared(choose, editor, book)
-            if each.where_faulty:
-                choose = _in_faulty_groups(choose, editor, book)
+    editor = Editor(opened, limits)
+    changes = Counter[str]()
+    declines = []
+    for name, graph_pass in passes:
+        if not editor.op_types.isdisjoint(graph_pass.op_types):
+            choose = graph_pass.start(editor)
+            if graph_pass.where_needed and book:
+                choose = _only_where_needed(choose, editor, book)
+            if graph_pass.where_faulty:
+                choose = _only_in_faulty_groups(choose, editor, book)
             count, declined = editor.rewrite(choose)
             changes[name] += count
             first = {reason: node.name or node.op_type for node, reason in reversed(declined.items())}
@@ -104,8 +107,8 @@ def apply(
     return Step(result, dict(+changes), declined=tuple(declines))
 
 
-def _spared(choose: Choice, editor: Editor, book: RuleBook) -> Choice:
-    """A QDQ group is spared too, since what took its place would not be quantized."""
+def _only_where_needed(choose: Choice, editor: Editor, book: RuleBook) -> Choice:
+    """Skip nodes that the provider takes or that fold at load. Skip QDQ groups, whose rewrite would be in floats."""
     moving = varying(editor.model.graph)
 
     def spared(node: ir.Node) -> Rewrite | None:
@@ -118,7 +121,7 @@ def _spared(choose: Choice, editor: Editor, book: RuleBook) -> Choice:
     return spared
 
 
-def _in_faulty_groups(choose: Choice, editor: Editor, book: RuleBook | None) -> Choice:
+def _only_in_faulty_groups(choose: Choice, editor: Editor, book: RuleBook | None) -> Choice:
     editor.infer()
 
     def in_faulty_group(node: ir.Node) -> Rewrite | None:

@@ -27,7 +27,8 @@ class Edit:
 
 def for_runtime(proto: onnx.ModelProto, exposed: Iterable[ir.Value] = ()) -> onnx.ModelProto:
     """A copy to optimize or run. What is `exposed` is a graph output in it, and so keeps its name and meaning."""
-    graph = (view := copy.deepcopy(proto)).graph
+    view = copy.deepcopy(proto)
+    graph = view.graph
     if any(dim.dim_value <= 0 for value in graph.input for dim in value.type.tensor_type.shape.dim):
         # People make an input dynamic and leave the old sizes behind, which ONNX Runtime would believe.
         del graph.value_info[:]
@@ -44,9 +45,14 @@ def captured(model: ir.Model) -> list[ir.Value]:
 
 
 def differences(editor: Editor, baseline: ir.Model, proposal: ir.Model) -> Iterator[Edit]:
-    """`baseline` is what the optimizer makes of the model when asked for nothing: what differs there is lowering."""
-    before, version = baseline.graph.initializers, opset(editor.model.opset_imports)
-    known, unlowered = {_identity(node, version) for node in baseline.graph}, set(map(_wires, baseline.graph))
+    """The edits by which the proposal differs from the baseline.
+
+    `baseline` is the optimizer's output with no transformer on. Edits of nodes that it lowered are dropped.
+    """
+    version = opset(editor.model.opset_imports)
+    known = {_identity(node, version) for node in baseline.graph}
+    unlowered = set(map(_wires, baseline.graph))
+    before = baseline.graph.initializers
     after = proposal.graph.initializers.items()
     tensors = {value for name, value in after if name not in before or _numbers(before[name]) != _numbers(value)}
     changed = [n for n in proposal.graph if _identity(n, version) not in known or not tensors.isdisjoint(n.inputs)]
@@ -58,27 +64,33 @@ def differences(editor: Editor, baseline: ir.Model, proposal: ir.Model) -> Itera
 
 
 def edits(editor: Editor, proposal: ir.Model, changed: Sequence[ir.Node], tensors: set[ir.Value]) -> Iterator[Edit]:
-    """`changed` has the proposal's new nodes, in order, and `tensors` the weights that it made or changed in place."""
+    """Cut a proposal into independent edits.
+
+    `changed` has the proposal's new nodes, in order, and `tensors` the weights that it made or changed in place.
+    """
     graph = editor.model.graph
-    own = {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs))}
-    own.pop("", None)
+    computed = (value for node in graph for value in node.outputs)
+    originals = {value.name: value for value in (*graph.inputs, *graph.initializers.values(), *computed)}
+    originals.pop("", None)
     nodes = {node.name: node for node in graph}
     read = (value for node in upstream(proposal.graph.outputs) for value in reads(node))
-    alive = {own[value.name] for value in (*read, *proposal.graph.outputs) if value.name in own}
+    alive = {originals[value.name] for value in (*read, *proposal.graph.outputs) if value.name in originals}
     weights: dict[ir.Value, ir.Value] = {}
-    for group in _connected(changed, own):
+    for group in _connected(changed, originals):
         made: dict[ir.Value, ir.Value] = {}
         inside = set(group)
         sources = dict.fromkeys(v for node in group for v in node.inputs if v and v.producer() not in inside)
         for value in sources:
-            if value.const_value is not None and (value in tensors or value.name not in own):
-                made[value] = weights[value] = weights.get(value) or editor.new_value(value.name, value.const_value)
-            elif value.name in own:
-                made[value] = own[value.name]
-        results = [value for node in group for value in node.outputs if value.name in own]
-        if results and len(made) == len(sources) and all(own[value.name].producer() for value in results):
+            if value.const_value is not None and (value in tensors or value.name not in originals):
+                if value not in weights:
+                    weights[value] = editor.new_value(value.name, value.const_value)
+                made[value] = weights[value]
+            elif value.name in originals:
+                made[value] = originals[value.name]
+        results = [value for node in group for value in node.outputs if value.name in originals]
+        if results and len(made) == len(sources) and all(originals[value.name].producer() for value in results):
             new = [_copy(editor, node, made, nodes.get(node.name)) for node in group]
-            successors = {own[value.name]: made[value] for value in results}
+            successors = {originals[value.name]: made[value] for value in results}
             makers = [node for value in successors if (node := value.producer())]
             vanished = upstream((value for node in makers for value in reads(node)), alive)
             yield Edit(list(dict.fromkeys([*vanished, *makers])), new, successors)
@@ -89,7 +101,8 @@ def apply(editor: Editor, accepted: Sequence[Edit]) -> None:
         last = next(reversed(edit.successors)).producer()
         if last is not None and last.graph is not None:
             for node in edit.old:
-                if any(bodies(node) == bodies(new) != [] for new in edit.new):  # Or pruning would empty them.
+                shares_bodies = bodies(node) and any(bodies(node) == bodies(new) for new in edit.new)
+                if shares_bodies:  # Or pruning would empty them.
                     node.attributes.clear()
             editor.replace(last, edit.new, edit.successors, editor.model.opset_imports)
     editor.prune_all()
@@ -97,7 +110,7 @@ def apply(editor: Editor, accepted: Sequence[Edit]) -> None:
 
 
 def _copy(editor: Editor, node: ir.Node, made: dict[ir.Value, ir.Value], twin: ir.Node | None) -> ir.Node:
-    """A node that the model has too, by name, keeps its own bodies, tags and description."""
+    """Copy a proposal's node. If the model has a `twin` of that name, its bodies, tags and description are kept."""
     source = twin if twin and bodies(twin) else node
     inputs = [value and made[value] for value in node.inputs]
     made |= {value: editor.new_value(value.name) for value in node.outputs}
@@ -112,7 +125,7 @@ def _copy(editor: Editor, node: ir.Node, made: dict[ir.Value, ir.Value], twin: i
 
 
 def _connected(nodes: Sequence[ir.Node], shared: dict[str | None, ir.Value]) -> list[list[ir.Node]]:
-    """The groups that tensors of the proposal's own hold together, each in order."""
+    """Group the nodes that are connected by tensors which only the proposal has, by union-find. Order is kept."""
     leader = {node: node for node in nodes}
 
     def find(node: ir.Node) -> ir.Node:
@@ -139,6 +152,6 @@ def _wires(node: ir.Node) -> tuple[object, ...]:
 
 
 def _identity(node: ir.Node, version: int) -> tuple[object, ...]:
-    """ONNX Runtime spells out default attributes in a graph that it changed, and only there."""
+    """A key to compare nodes by. It includes default attributes, which ONNX Runtime adds to a graph it changed."""
     usual = {name: repr(each.value) for name, each in defaults(schema(node.op_type, version, node.domain)).items()}
     return *_wires(node), *sorted((usual | settings(node)).items())

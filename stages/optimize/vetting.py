@@ -1,6 +1,6 @@
-"""ONNX Runtime's optimizers match loosely, so no edit is taken on trust.
+"""Check ONNX Runtime's edits by running them, since its optimizers match loosely.
 
-The new nodes are hung beside the old ones, and the model is run on generated inputs as far as they reach.
+The new nodes are added beside the old ones, and the model is run on generated inputs as far as they reach.
 Edits that are alike, as those of a model's layers are, are vetted once, by the first of them.
 """
 
@@ -42,7 +42,8 @@ class Vetting:
     def __init__(self, workspace: Workspace, original: Model) -> None:
         self._workspace, self._original = workspace, original
         self.editor = Editor(graphs.read(workspace, original.graph))
-        self.changes, self.notes = Counter[str](), list[str]()
+        self.changes = Counter[str]()
+        self.notes: list[str] = []
 
     def step(self) -> Step:
         model = graphs.store(self._workspace, self.editor.finish()) if self.changes else self._original
@@ -50,10 +51,11 @@ class Vetting:
 
     def consider(self, capability: Capability, edits: Iterable[Edit]) -> None:
         """Make those edits that keep the values."""
-        edits, version = list(edits), opset(self.editor.model.opset_imports)
-        wanted = [
-            e for e in edits if not _hides_layer_norm(e) and (not capability.portable or _is_standard(e, version))
-        ]
+        edits = list(edits)
+        version = opset(self.editor.model.opset_imports)
+        wanted = [edit for edit in edits if not _hides_layer_norm(edit)]
+        if capability.portable:
+            wanted = [edit for edit in wanted if _is_standard(edit, version)]
         accepted = self._confirmed(capability, wanted) if wanted else []
         discard(node for edit in set(edits).difference(accepted) for node in edit.new)
         if any(node.op_type == ONLY_IN_RUNTIME for edit in accepted for node in edit.new):
@@ -65,8 +67,8 @@ class Vetting:
     @functools.cached_property
     def _feeds(self) -> list[Sample] | str:
         try:
-            found = generate(self._workspace, self.editor.model, 0, SAMPLES)
-            return found if isinstance(found, str) else list(found)
+            generated = generate(self._workspace, self.editor.model, 0, SAMPLES)
+            return generated if isinstance(generated, str) else list(generated)
         except BadInput as too_large:
             return str(too_large)
 
@@ -82,9 +84,8 @@ class Vetting:
         firsts = {kinds[edit]: edit for edit in reversed(edits)}
         is_sound = dict(zip(firsts, self._vet(list(firsts.values()), capability.exact, self._feeds), strict=True))
         if refused := [edit for edit in edits if not is_sound[kinds[edit]]]:
-            where = (
-                f"{len(refused)} of its {len(edits)} matches, the first at {next(iter(refused[0].successors)).name!r}"
-            )
+            first_result = next(iter(refused[0].successors))
+            where = f"{len(refused)} of its {len(edits)} matches, the first at {first_result.name!r}"
             self.notes.append(f"{capability.name}: left alone {where}, since a run did not confirm them")
         return [edit for edit in edits if is_sound[kinds[edit]]]
 
@@ -102,8 +103,8 @@ class Vetting:
 
                 def agree(*pair: ir.Value) -> bool:
                     old, new = ([sample[str(value.name)] for sample in samples] for value in pair)
-                    found = difference(old, new, tolerance)
-                    return not found.fault and bool(found.compared or not found.values)
+                    comparison = difference(old, new, tolerance)
+                    return not comparison.fault and bool(comparison.compared or not comparison.values)
 
                 return [all(agree(*pair) for pair in edit.successors.items()) for edit in batch]
         if len(batch) == 1:
@@ -118,13 +119,13 @@ def _is_standard(edit: Edit, version: int) -> bool:
 
 
 def _hides_layer_norm(edit: Edit) -> bool:
-    """The second half of a layer norm is an RMS norm, but fusing it as one would hide the whole."""
+    """Whether the edit fuses the second half of a layer norm as an RMS norm, which would hide the whole."""
     centres = (producer(operand(node, 0), "Sub") for node in edit.new if node.op_type == ONLY_IN_RUNTIME)
     return any(centre and producer(operand(centre, 1), "ReduceMean") for centre in centres)
 
 
 def _kinds(model: ir.Model, edits: list[Edit]) -> dict[Edit, tuple[object, ...]]:
-    """Edits are alike if all but their names and weights are. One with a shape that is not known is like no other."""
+    """A key for each edit, equal if edits differ only in names and weights. An unknown shape makes a key unique."""
     try:
         graph = onnx.shape_inference.infer_shapes(graphs.serialize(model)).graph
     except onnx.shape_inference.InferenceError:
@@ -140,7 +141,8 @@ def _kinds(model: ir.Model, edits: list[Edit]) -> dict[Edit, tuple[object, ...]]
         return fingerprint(tensor)[: 2 if isinstance(tensor, ir.ExternalTensor) else None]
 
     def kind(edit: Edit) -> tuple[object, ...]:
-        nodes, numbers = dict.fromkeys((*edit.old, *edit.new)), dict[ir.Value | None, int]()
+        nodes = dict.fromkeys((*edit.old, *edit.new))
+        numbers: dict[ir.Value | None, int] = {}
         return tuple(
             (
                 *(node.op_type, *settings(node).items()),

@@ -1,4 +1,4 @@
-"""Self-attention as ONNX Runtime's matcher likes to see it.
+"""Simplify self-attention so that ONNX Runtime's matcher recognizes it.
 
 It knows a few exports node by node, and constant folding alone is enough to hide one from it. So it is shown
 Softmax(Q·K / scale) with no mask, and the mask is then given to the fused node as an additive bias.
@@ -31,11 +31,11 @@ class SelfAttention:
 
 
 def simplify(view: ir.Model) -> dict[str | None, str | None]:
-    """Edit each attention. Returns the name of its bias, if it has one, by that of the tensor that a fusion gives."""
+    """Simplify each attention in place. Returns the names of their biases, by the name of each attention's output."""
     editor = Editor(view)
     biases = {}
     for matmul in [node for node in view.graph if node.op_type == "MatMul"]:
-        if attention := _ending_in(matmul):
+        if attention := _match_attention(matmul):
             _strip(editor, attention)
             biases[attention.merge_heads.outputs[0].name] = attention.bias.name if attention.bias else None
     editor.prune_all()
@@ -47,18 +47,19 @@ def restore(proposal: ir.Model, fused: Sequence[ir.Node], biases: dict[str | Non
     editor = Editor(proposal)
     for node in fused:
         if bias := biases.get(node.outputs[0].name):
-            square_bias = _expanded_to_a_square(editor, node, ir.Value(name=bias))
+            square_bias = _expand_bias_to_square(editor, node, ir.Value(name=bias))
             node.resize_inputs(REQUIRED_INPUTS)
             node.resize_inputs(ATTENTION_BIAS + 1)
             node.replace_input_with(ATTENTION_BIAS, square_bias)
 
 
-def _ending_in(weighted_sum: ir.Node) -> SelfAttention | None:
+def _match_attention(weighted_sum: ir.Node) -> SelfAttention | None:
     nan_guard = producer(weighted_sum.inputs[0], "Where")
     softmax = producer(nan_guard.inputs[2] if nan_guard else weighted_sum.inputs[0], "Softmax")
     if softmax is None:
         return None
-    scores, bias = softmax.inputs[0], None
+    scores = softmax.inputs[0]
+    bias = None
     if add := producer(scores, "Add"):
         scores, bias = add.inputs if producer(_unscaled(add.inputs[0]), "MatMul") else reversed(add.inputs)
     product = producer(_unscaled(scores), "MatMul")
@@ -83,7 +84,7 @@ def _strip(editor: Editor, attention: SelfAttention) -> None:
     attention.weighted_sum.replace_input_with(0, softmax.outputs[0])
 
 
-def _expanded_to_a_square(editor: Editor, attention: ir.Node, bias: ir.Value) -> ir.Value:
+def _expand_bias_to_square(editor: Editor, attention: ir.Node, bias: ir.Value) -> ir.Value:
     """The last two dimensions of the bias must both be the sequence's length, which is axis 1 of the input."""
     stem = attention.outputs[0].name
 

@@ -32,18 +32,22 @@ def fusion(workspace: Workspace, model: Model, capabilities: tuple[str, ...]) ->
     for capability in map(REGISTRY.__getitem__, capabilities):
         try:
             for is_simplified in (False, True) if capability.name == "attention-fusion" else (False,):
-                vetting.consider(capability, _proposed(workspace, vetting.editor, capability, is_simplified))
+                vetting.consider(capability, _propose_edits(workspace, vetting.editor, capability, is_simplified))
         except Refused as error:
             vetting.notes.append(f"{capability.name} was left out, since ONNX Runtime failed: {one_line(error, 200)}")
     return vetting.step()
 
 
-def _proposed(
+def _propose_edits(
     workspace: Workspace, editor: Editor, capability: Capability, is_simplified: bool
 ) -> Iterable[proposals.Edit]:
-    model = shown = editor.model
-    if is_simplified and not (biases := attention_view.simplify(shown := model.clone())):
-        return ()
+    model = editor.model
+    shown = model
+    if is_simplified:
+        shown = model.clone()
+        biases = attention_view.simplify(shown)
+        if not biases:
+            return ()
     view = proposals.for_runtime(graphs.serialize(shown), proposals.captured(shown))
     fused = client.written_by(workspace, "fusions:fuse", view, fusions=capability.transformers)
     known = {node.SerializeToString() for node in view.graph.node}
@@ -57,12 +61,14 @@ def _proposed(
     if is_simplified:
         attention_view.restore(proposal, wanted, biases)
     # Only the fused nodes and their new helpers are taken: a fusion may also remove a node that others still read.
-    own = {value for node in set(proposal.graph).difference(wanted) for value in node.outputs if value.name in computed}
-    return proposals.edits(editor, proposal, upstream((node.outputs[0] for node in wanted), own), set())
+    unfused = set(proposal.graph).difference(wanted)
+    existing = {value for node in unfused for value in node.outputs if value.name in computed}
+    new_nodes = upstream((node.outputs[0] for node in wanted), existing)
+    return proposals.edits(editor, proposal, new_nodes, set())
 
 
 def _restore_names(model: ir.Model, fused: list[ir.Node], computed: set[str | None]) -> None:
-    """Some fusions give their result a new name, and rewire its readers."""
+    """Give fused results their original names back. Some fusions rename their result and rewire its readers."""
     originals = {node.name: node for node in model.graph}
     for value in (value for node in fused for value in node.outputs if value.name not in computed):
         for reader, place in value.uses():

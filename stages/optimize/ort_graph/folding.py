@@ -17,8 +17,10 @@ from ..proposals import captured, for_runtime
 from .transformers import transformed
 
 LIMITS = (256 << 10, 4 << 10, 256)
-"""On the bytes of one result. A lower one is tried when the model would grow by more than it may."""
-MIN_ALLOWANCE, ALLOWED_SHARE, BYTES_PER_NODE = 32 << 10, 0.01, 64
+"""Limits on the bytes of one folded result. A lower one is tried when the model would grow too much."""
+MIN_ALLOWANCE = 32 << 10
+ALLOWED_SHARE = 0.01
+BYTES_PER_NODE = 64
 QUANTIZED = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT4, ir.DataType.UINT4}
 MOVES = ("Transpose", "Reshape", "Identity", "Unsqueeze", "Squeeze")
 Tensors = dict[ir.Value, ir.TensorProtocol]
@@ -29,8 +31,11 @@ def fold(workspace: Workspace, original: Model) -> tuple[Model, int]:
     proto = graphs.read_proto(workspace, original.graph)
     if _has_nothing_to_fold(proto.graph):
         return original, 0
-    editor = Editor(model := graphs.to_ir(workspace, proto))
-    before, is_structure, imports = set(model.graph), graphs.has_stand_ins(model), proto.opset_import
+    model = graphs.to_ir(workspace, proto)
+    editor = Editor(model)
+    before = set(model.graph)
+    is_structure = graphs.has_stand_ins(model)
+    imports = proto.opset_import
     size = sum(tensor.nbytes for tensor in graphs.tensors(model) if tensor is not None)
     room = max(MIN_ALLOWANCE, ALLOWED_SHARE * size, BYTES_PER_NODE * len(before))
 
@@ -40,12 +45,13 @@ def fold(workspace: Workspace, original: Model) -> tuple[Model, int]:
         editor.prune(node for value in tensors if (node := value.producer()))
 
     while True:
-        held, ifs = _held(model.graph), [node for node in model.graph if is_op(node, "If")]
+        held = _values_to_keep(model.graph)
+        ifs = [node for node in model.graph if is_op(node, "If")]
         view = for_runtime(proto, [*captured(model), *(value for node in ifs for value in node.inputs if value)])
         # To ONNX Runtime an initializer that is also an input is no constant.
         view.graph.input.extend(_as_input(v) for v in model.graph.initializers.values() if v in held and constant(v))
         for limit in LIMITS:
-            tensors, growth = _needed(model.graph, _values(workspace, view, limit), held)
+            tensors, growth = _needed_tensors(model.graph, _folded_values(workspace, view, limit), held)
             if growth <= room:
                 take(tensors)
                 editor.prune_all()
@@ -57,15 +63,17 @@ def fold(workspace: Workspace, original: Model) -> tuple[Model, int]:
         proto = graphs.serialize(editor.finish())
 
     # One at a time, the large results that take the place of their inputs, such as a transposed weight.
-    held = _held(model.graph)
+    held = _values_to_keep(model.graph)
     for node in list(model.graph):
-        if node.graph and (freed := _freed(node, held)) > LIMITS[-1]:
+        if node.graph and (freed := _freed_bytes(node, held)) > LIMITS[-1]:
             results = [value for value in node.outputs if value.name]
-            values = _values(workspace, graphs.part(model, results, ()), freed)
+            values = _folded_values(workspace, graphs.part(model, results, ()), freed)
             if all(value.name in values for value in results):
                 take({value: values[str(value.name)] for value in results})
     count = sum(node.graph is None for node in before)
-    return graphs.store(workspace, editor.finish(), imports) if count else original, count
+    if not count:
+        return original, 0
+    return graphs.store(workspace, editor.finish(), imports), count
 
 
 def _has_nothing_to_fold(graph: onnx.GraphProto) -> bool:
@@ -82,17 +90,18 @@ def _as_input(weight: ir.Value) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(weight.name, weight.const_value.dtype, weight.const_value.shape.numpy())
 
 
-def _values(workspace: Workspace, view: onnx.ModelProto, limit: int) -> dict[str, ir.TensorProtocol]:
+def _folded_values(workspace: Workspace, view: onnx.ModelProto, limit: int) -> dict[str, ir.TensorProtocol]:
     config = {"optimization.constant_folding_max_output_size_in_bytes": str(limit)}
     saved = transformed(workspace, view, ["ConstantFolding"], "basic", config)
     folder = graphs.weights_folder(workspace, view)
     return {tensor.name: ir.serde.deserialize_tensor(tensor, folder) for tensor in saved.graph.initializer}
 
 
-def _needed(graph: ir.Graph, values: dict[str, ir.TensorProtocol], held: set[ir.Value]) -> tuple[Tensors, int]:
+def _needed_tensors(graph: ir.Graph, values: dict[str, ir.TensorProtocol], held: set[ir.Value]) -> tuple[Tensors, int]:
     """Those of the values that the remaining nodes read, and by how many bytes the model would grow with them."""
     tensors: Tensors = {}
-    wanted, growth = set(graph.outputs), 0
+    wanted = set(graph.outputs)
+    growth = 0
     for node in reversed(graph):
         needed = [value for value in node.outputs if value in wanted]
         if all(value.name in values and (value not in held or is_op(node, "Constant")) for value in needed):
@@ -105,14 +114,15 @@ def _needed(graph: ir.Graph, values: dict[str, ir.TensorProtocol], held: set[ir.
     return dict(reversed(tensors.items())), growth
 
 
-def _held(graph: ir.Graph) -> set[ir.Value]:
-    """Narrow weights that a Cast widens, and whatever comes of such a Cast or of a quantizer."""
+def _values_to_keep(graph: ir.Graph) -> set[ir.Value]:
+    """The values not to fold: narrow weights that a Cast widens, and all that follows such a Cast or a quantizer."""
     held: set[ir.Value] = set()
     for node in graph:
         weight = operand(node, 0) if is_op(node, "Cast") else None
         while move := producer(weight, *MOVES):
             weight = move.inputs[0]
-        tensor, to = (weight.const_value or constant(weight)) if weight else None, attribute(node, "to")
+        tensor = (weight.const_value or constant(weight)) if weight else None
+        to = attribute(node, "to")
         if weight and tensor is not None and tensor.shape and ir.DataType(to).is_floating_point():
             if tensor.dtype in QUANTIZED or (tensor.nbytes > 64 and tensor.dtype.bitwidth < ir.DataType(to).bitwidth):
                 held.update([weight, *node.outputs])
@@ -121,7 +131,7 @@ def _held(graph: ir.Graph) -> set[ir.Value]:
     return held
 
 
-def _freed(node: ir.Node, held: set[ir.Value]) -> int:
+def _freed_bytes(node: ir.Node, held: set[ir.Value]) -> int:
     """The bytes of the weights that only this node reads, if it reads nothing but weights."""
     inputs = dict.fromkeys(value for value in node.inputs if value is not None)
     is_free = all(v.is_initializer() and not (v in held or v.is_graph_input() or v.is_graph_output()) for v in inputs)

@@ -23,19 +23,23 @@ def may_differ(graph: onnx.GraphProto) -> bool:
 
 
 def pool(node: ir.Node, op: Draft) -> Replacement:
-    """The window that would begin in the padding loses that padding, and any data that no window reads."""
-    x, axes = given(node.inputs[0]), windows(node, dims(node.inputs[0]))
-    if op.opset >= 22 or len(node.outputs) > 1 or all(each.count == each.steps for each in axes):
+    """Drop the last window where it would begin in the padding, by removing that padding and any unread data."""
+    x = given(node.inputs[0])
+    axes = windows(node, dims(x))
+    if op.opset >= 22 or len(node.outputs) > 1 or all(window.count == window.steps for window in axes):
         return None
-    for axis, each in enumerate(axes, 2):
-        x = op.Slice(x, [0], [each.reach], [axis]) if each.count < each.steps and each.reach < 0 else x
-    after = [max(each.reach, 0) if each.count < each.steps else each.after for each in axes]
-    return op.like(node, x, pads=[each.before for each in axes] + after)
+    for axis, window in enumerate(axes, 2):
+        if window.count < window.steps and window.reach < 0:
+            x = op.Slice(x, [0], [window.reach], [axis])
+    before = [window.before for window in axes]
+    after = [max(window.reach, 0) if window.count < window.steps else window.after for window in axes]
+    return op.like(node, x, pads=before + after)
 
 
 def resize(node: ir.Node, op: Draft) -> Replacement:
-    """A scale that is a hair too small becomes the next float."""
-    place, shape = 1 if op.opset < 11 else 2, dims(node.inputs[0])
+    """Raise a scale to the next float where rounding would make the inferred size too small."""
+    place = 1 if op.opset < 11 else 2
+    shape = dims(node.inputs[0])
     if (scales := op.known(operand(node, place))) is None or not scales.size:
         return None
     sizes = [shape[axis] for axis in attribute(node, "axes", range(len(shape)))]

@@ -13,34 +13,39 @@ from .fit.axes import cast, padded
 
 
 def additive_mask(node: ir.Node, op: Draft) -> Replacement:
-    """A query that may see no key gives zeros. An NPU has no infinity to tell it by, so it is multiplied by 0."""
+    """Replace a boolean mask by an additive one.
+
+    A query that may see no key must give zeros. An NPU has no infinity to tell it by, so its row is multiplied by 0.
+    """
     if (mask := operand(node, 3)) is None or dtype(mask) != ir.DataType.BOOL:
         return None
     need(operand(node, 6) is None and _window(node) == [-1, -1], "it has a window, or its cache is padded")
-    query, key, data_type = given(node.inputs[0]), given(node.inputs[1]), dtype(node.inputs[0])
+    query, key = given(node.inputs[0]), given(node.inputs[1])
+    data_type = dtype(query)
     y, *others = op.like(node, *node.inputs[:3], _as_bias(mask, data_type, op), *node.inputs[4:])
-    keys = (
-        _length(key, op) if operand(node, 4) is None else op.Add(_length(key, op), _length(given(node.inputs[4]), op))
-    )
-    visible = functools.reduce(op.And, _visible(node, _length(query, op), keys, op), mask)
+    key_count = _sequence_length(key, op)
+    if operand(node, 4) is not None:
+        key_count = op.Add(key_count, _sequence_length(given(node.inputs[4]), op))
+    conditions = _visibility_conditions(node, _sequence_length(query, op), key_count, op)
+    visible = functools.reduce(op.And, conditions, mask)
     sees = op.reduce("ReduceMax", op.Cast(visible, to=data_type), [-1])
     if others[2:] and attribute(node, "qk_matmul_output_mode", 0) == 3:
         others[2] = op.Mul(others[2], sees)
     if rank(query) == 4:
         return op.Mul(y, sees), *others
-    heads = _split_heads(
-        y, attribute(node, "q_num_heads"), op, _size(given(node.inputs[2]), 2) // attribute(node, "kv_num_heads")
-    )
-    return _packed(op.Mul(heads, sees), op), *others
+    value_head_size = _size(given(node.inputs[2]), 2) // attribute(node, "kv_num_heads")
+    heads = _split_heads(y, attribute(node, "q_num_heads"), op, value_head_size)
+    return _merge_heads(op.Mul(heads, sees), op), *others
 
 
 def expanded(match: Match, op: Draft) -> Replacement:
-    """Batch and sequence lengths may be dynamic."""
+    """Write Attention out as MatMuls and a Softmax. Batch and sequence lengths may be dynamic."""
     node = match.nodes[-1]
     if match.form != "single" or has_references(node):
         return None
     query, key, value = (given(operand(node, index)) for index in range(3))
-    data_type, is_packed = dtype(query), rank(query) == 3
+    data_type = dtype(query)
+    is_packed = rank(query) == 3
     if is_packed:
         query = _split_heads(query, attribute(node, "q_num_heads"), op)
         key, value = (_split_heads(x, attribute(node, "kv_num_heads"), op) for x in (key, value))
@@ -57,7 +62,8 @@ def expanded(match: Match, op: Draft) -> Replacement:
     scores = op.MatMul(op.Mul(query, scale**0.5), op.Mul(op.Transpose(key, perm=[0, 1, 3, 2]), scale**0.5))
     cap = attribute(node, "softcap", 0.0)
     capped = op.Mul(op.Tanh(op.Div(scores, cap)), cap) if cap > 0 else scores
-    visible, mask = _visible(node, _length(query, op), _length(key, op), op), operand(node, 3)
+    visible = _visibility_conditions(node, _sequence_length(query, op), _sequence_length(key, op), op)
+    mask = operand(node, 3)
     biases = [_as_bias(functools.reduce(op.And, visible), data_type, op)] if visible else []
     if mask is not None:
         bias = _as_bias(mask, data_type, op) if dtype(mask) == ir.DataType.BOOL else mask
@@ -79,9 +85,14 @@ def expanded(match: Match, op: Draft) -> Replacement:
     precision = attribute(node, "softmax_precision", data_type)
     precision = data_type if precision == ir.DataType.DOUBLE else ir.DataType(precision)
     weights = cast(op.Softmax(cast(logits, precision, op), axis=-1), data_type, op)
-    y, weights = (op.Where(sees, each, 0.0) if sees else each for each in (op.MatMul(weights, value), weights))
+    y = op.MatMul(weights, value)
+    if sees:
+        y = op.Where(sees, y, 0.0)
+        weights = op.Where(sees, weights, 0.0)
     shown = (scores, capped, biased, weights)[attribute(node, "qk_matmul_output_mode", 0)]
-    return _packed(y, op) if is_packed else y, *present, shown
+    if is_packed:
+        y = _merge_heads(y, op)
+    return y, *present, shown
 
 
 def _as_bias(mask: ir.Value, data_type: ir.DataType, op: Draft) -> ir.Value:
@@ -90,22 +101,24 @@ def _as_bias(mask: ir.Value, data_type: ir.DataType, op: Draft) -> ir.Value:
 
 
 def _size(value: ir.Value, axis: int) -> int:
-    if value.shape is None or not isinstance(size := value.shape[axis], int):
+    size = None if value.shape is None else value.shape[axis]
+    if not isinstance(size, int):
         raise Declined("the number or size of its heads is not fixed")
     return size
 
 
-def _length(x: ir.Value, op: Draft) -> ir.Value:
-    """Of its sequence, whether its heads are packed or not."""
+def _sequence_length(x: ir.Value, op: Draft) -> ir.Value:
+    """The length of the sequence, whether the heads are packed or not."""
     size = op.Gather(op.Shape(x), -2)
-    return size if (known := op.known(size)) is None else op.constant(known)
+    known = op.known(size)
+    return size if known is None else op.constant(known)
 
 
 def _split_heads(x: ir.Value, heads: int, op: Draft, size: int | None = None) -> ir.Value:
     return op.Transpose(op.Reshape(x, [0, 0, heads, size or _size(x, 2) // heads]), perm=[0, 2, 1, 3])
 
 
-def _packed(x: ir.Value, op: Draft) -> ir.Value:
+def _merge_heads(x: ir.Value, op: Draft) -> ir.Value:
     return op.Reshape(op.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, -1])
 
 
@@ -113,15 +126,26 @@ def _window(node: ir.Node) -> list[int]:
     return [attribute(node, f"{side}_window_size", -1) for side in ("left", "right")]
 
 
-def _visible(node: ir.Node, queries: ir.Value, keys: ir.Value, op: Draft) -> list[ir.Value]:
+def _visibility_conditions(node: ir.Node, queries: ir.Value, keys: ir.Value, op: Draft) -> list[ir.Value]:
     """The conditions, beside the mask, on which a query sees a key. The queries come after what is cached."""
-    (left, right), past, filled = _window(node), operand(node, 4), operand(node, 6)
-    right = 0 if attribute(node, "is_causal", 0) else right
-    own, other, found = op.Reshape(op.Range(0, queries, 1), [-1, 1]), op.Range(0, keys, 1), []
+    left, right = _window(node)
+    if attribute(node, "is_causal", 0):
+        right = 0
+    past = operand(node, 4)
+    filled = operand(node, 6)
+    query_positions = op.Reshape(op.Range(0, queries, 1), [-1, 1])
+    key_positions = op.Range(0, keys, 1)
+    conditions = []
     if filled:
-        found.append(op.Less(other, ends := op.Reshape(filled, [-1, 1, 1, 1])))
-        own = op.Add(own, op.Sub(ends, queries))
+        ends = op.Reshape(filled, [-1, 1, 1, 1])
+        conditions.append(op.Less(key_positions, ends))
+        query_positions = op.Add(query_positions, op.Sub(ends, queries))
     elif past:
-        own = op.Add(own, _length(past, op))
-    found += [op.LessOrEqual(other, op.Add(own, right) if right else own)] if right >= 0 else []
-    return found + ([op.LessOrEqual(op.Sub(own, left), other)] if left >= 0 else [])
+        query_positions = op.Add(query_positions, _sequence_length(past, op))
+    if right >= 0:
+        last_visible = op.Add(query_positions, right) if right else query_positions
+        conditions.append(op.LessOrEqual(key_positions, last_visible))
+    if left >= 0:
+        first_visible = op.Sub(query_positions, left)
+        conditions.append(op.LessOrEqual(first_visible, key_positions))
+    return conditions

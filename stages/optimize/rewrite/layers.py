@@ -11,7 +11,8 @@ from .fit.ranks import transposed
 
 
 def single_norm(op_type: str, match: Match, op: Draft) -> Replacement:
-    x, axis = match.values["x"], int(match.numbers["axis"])
+    x = match.values["x"]
+    axis = int(match.numbers["axis"])
     need(x.dtype != ir.DataType.DOUBLE, "the operator keeps its statistics in float, not double")
     if (scale := match.values.get("scale")) is None:
         need(x.shape is not None and ir.Shape(x.shape[axis:]).is_static(), "its width is not fixed")
@@ -32,18 +33,19 @@ def _from_rows(y: ir.Value, match: Match, op: Draft) -> ir.Value:
     """The result of a linear layer in its own shape. A dynamic size may be 0, which Reshape reads in its own way."""
     if (shape := static(match.output)) is not None and 0 not in shape:
         return op.reshape(y, shape)
-    x, width = match.values["x"], dims(match.values["weight"])[1]
+    x = match.values["x"]
+    width = dims(match.values["weight"])[1]
     wanted = op.Concat(op.Slice(op.Shape(x), [0], [-1]), [width], axis=0)
     return op.Reshape(y, wanted, allowzero=1) if _may_be_empty(x) else op.Reshape(y, wanted)
 
 
 def _may_be_empty(x: ir.Value) -> bool:
-    """Along another axis than the first and the last."""
+    """Whether an axis other than the first and the last may have size 0."""
     return x.shape is None or not all(isinstance(size, int) and size for size in x.shape[1:-1])
 
 
 def conv(dimensions: int, match: Match, op: Draft) -> Replacement:
-    """The weight is transposed by a node, which a runtime folds at load, so it is neither read nor stored again."""
+    """A linear layer as a 1×1 Conv. A node transposes the weight, so it is neither read nor stored again."""
     x, weight, bias = (match.values[name] for name in ("x", "weight", "bias"))
     if rank(x) != dimensions:
         return None

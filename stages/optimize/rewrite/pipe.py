@@ -77,9 +77,13 @@ def rewrite(
     limits: Limits = NO_LIMITS,
     book: File | None = None,
 ) -> Step:
-    """A user's rules go first, since they were written for the graph as it comes. `book` has the provider's rules."""
+    """Apply the chosen passes, after the user's `rules`, which were written for the graph as it comes.
+
+    `book` has the provider's rules.
+    """
     chosen = [(name, each) for name, each in PASSES.items() if name in capabilities]
-    if avoids_faults := AVOID_FAULTS in capabilities:
+    avoids_faults = AVOID_FAULTS in capabilities
+    if avoids_faults:
         # A node that leaves its QDQ group may need another pass, and any pass may write a node that has a fault.
         groups, nodes = (AVOID_FAULTS, faults.OF_GROUPS), (AVOID_FAULTS, faults.OF_NODES)
         chosen = [groups, (AVOID_FAULTS, faults.OF_RULED_GROUPS), *chosen, groups, nodes, nodes]

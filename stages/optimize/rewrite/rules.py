@@ -17,7 +17,7 @@ from ...patterns.match import Match
 from ..passes import Pass, on_matches
 from . import attention, layers, text
 
-# Each with the pattern that it starts from.
+# Each builder, with the kind of pattern that it rewrites.
 BUILDERS: dict[str, tuple[str, Callable[[Match, Draft], Replacement]]] = {
     "singlelayernorm": ("layer_norm", functools.partial(layers.single_norm, "LayerNormalization")),
     "singlermsnorm": ("rms_norm", functools.partial(layers.single_norm, "RMSNormalization")),
@@ -71,7 +71,8 @@ def to_pass(rule: Rule) -> Pass:
         result = on_matches(source.pattern, source.forms, from_match)
     else:
         wanted = text.parse(source, "source")
-        offered, result = text.names(wanted), text.on_source(wanted, functools.partial(text.build, graph))
+        offered = text.names(wanted)
+        result = text.on_source(wanted, functools.partial(text.build, graph))
     for name in sorted(text.names(graph)):
         _require_known("name in the source", name, sorted(offered))
     return result

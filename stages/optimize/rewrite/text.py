@@ -121,17 +121,22 @@ def _is_replaceable(source: ir.Graph, bindings: Bindings, last: ir.Node) -> bool
         return False
     highest = max((rank(value) or 1 for value in bound(source.inputs)), default=1)
     constants = [value for value in (*source.initializers.values(), *results) if value.const_value is not None]
-    fits = all((rank(found) or 0) <= max(highest, rank(own) or 0) for own in constants for found in bound([own]))
+    fits = all(
+        (rank(actual) or 0) <= max(highest, rank(wanted) or 0) for wanted in constants for actual in bound([wanted])
+    )
     return fits and all(node and node.graph is last.graph for node in nodes)
 
 
 def _matches(wanted: ir.Value | None, value: ir.Value | None, bindings: Bindings, op: Draft) -> Iterator[Bindings]:
     """Each way in which `value` is what the rule's `wanted` describes."""
     if wanted is None or value is None:
-        yield from [bindings] * (wanted is value)
+        if wanted is value:
+            yield bindings
         return
-    if (name := str(wanted.name)) in bindings:
-        yield from [bindings] * (bindings[name] is value or _is_constant(wanted, value, op))
+    name = str(wanted.name)
+    if name in bindings:
+        if bindings[name] is value or _is_constant(wanted, value, op):
+            yield bindings
         return
     bindings = {**bindings, name: value}
     pattern, node = wanted.producer(), value.producer()
@@ -139,32 +144,36 @@ def _matches(wanted: ir.Value | None, value: ir.Value | None, bindings: Bindings
         if wanted.const_value is None or _is_constant(wanted, value, op):
             yield bindings
     elif node and value.index() == 0 and (node.domain, node.op_type) == (pattern.domain, pattern.op_type):
-        found = _attributes(pattern, node, bindings, op.opset)
-        if found is not None and len(node.inputs) == len(pattern.inputs):
-            swaps = node.op_type in COMMUTATIVE and len(node.inputs) == 2
-            for inputs in (node.inputs, node.inputs[::-1])[: 1 + swaps]:
-                ways = [found]
-                for each, actual in zip(pattern.inputs, inputs, strict=True):
-                    ways = [further for way in ways for further in _matches(each, actual, way, op)]
+        with_attributes = _match_attributes(pattern, node, bindings, op.opset)
+        if with_attributes is not None and len(node.inputs) == len(pattern.inputs):
+            input_orders = [node.inputs]
+            if node.op_type in COMMUTATIVE and len(node.inputs) == 2:
+                input_orders.append(node.inputs[::-1])
+            for inputs in input_orders:
+                ways = [with_attributes]
+                for expected, actual in zip(pattern.inputs, inputs, strict=True):
+                    ways = [further for way in ways for further in _matches(expected, actual, way, op)]
                 yield from ways
 
 
 def _is_constant(wanted: ir.Value, value: ir.Value, op: Draft) -> bool:
-    if wanted.const_value is None or (found := op.known(value)) is None:
+    if wanted.const_value is None or (actual := op.known(value)) is None:
         return False
-    ideal, data_type = wanted.const_value.numpy(), ir.DataType.from_numpy(found.dtype)
-    if found.shape != ideal.shape and not (ideal.ndim == 0 and found.size == 1):
+    ideal = wanted.const_value.numpy()
+    data_type = ir.DataType.from_numpy(actual.dtype)
+    if actual.shape != ideal.shape and not (ideal.ndim == 0 and actual.size == 1):
         return False
     rounding = ROUNDING.get(data_type, FLOAT_ROUNDING) if data_type.is_floating_point() else 0
-    return bool(np.isclose(found.astype(np.float64), ideal, rtol=rounding, atol=0).all())
+    return bool(np.isclose(actual.astype(np.float64), ideal, rtol=rounding, atol=0).all())
 
 
-def _attributes(pattern: ir.Node, node: ir.Node, bindings: Bindings, opset: int) -> Bindings | None:
-    """An attribute that is left out, on either side, has its default."""
+def _match_attributes(pattern: ir.Node, node: ir.Node, bindings: Bindings, opset: int) -> Bindings | None:
+    """The bindings with the node's attributes added, or None if they do not match. An absent one has its default."""
     usual = {name: each.value for name, each in defaults(schema(node.op_type, opset, node.domain)).items()}
     if has_references(node):
         return None
-    actual, bound = usual | {a.name: a.value for a in node.attributes.values()}, dict(bindings)
+    actual = usual | {a.name: a.value for a in node.attributes.values()}
+    bound = dict(bindings)
     for name in (*actual, *pattern.attributes):
         wanted = pattern.attributes.get(name)
         if wanted is not None and wanted.is_ref():

@@ -18,7 +18,7 @@ LARGEST_TANGENT = 16000.0
 
 
 def bound_exponent(node: ir.Node, op: Draft) -> Replacement:
-    """What was exactly 0 stays so, since a mask's may be counted on."""
+    """Clamp the input from below. Lower inputs give exactly 0, since a mask may rely on that."""
     if (bound := producer(node.inputs[0], "Max")) and scalar(bound.inputs[-1]) == LEAST_EXPONENT:
         return None
     (result,) = op.like(node, op.Max(node.inputs[0], LEAST_EXPONENT))
@@ -31,9 +31,9 @@ def bound_tangent(node: ir.Node, op: Draft) -> Replacement:
 
 def guard_logarithm(node: ir.Node, op: Draft) -> Replacement:
     """In Log(x + ε) and Log(max(x, ε)), half precision loses a small ε. Where it decides, its logarithm is put in."""
-    if not (found := tiny_epsilon(node.inputs[0])):
+    if not (guarded := tiny_epsilon(node.inputs[0])):
         return None
-    x, epsilon = found
+    x, epsilon = guarded
     is_bare = op.Equal(x, 0.0) if producer(node.inputs[0], "Add") else op.Not(op.Greater(x, epsilon))
     return op.Where(is_bare, math.log(epsilon), op.Log(node.inputs[0]))
 

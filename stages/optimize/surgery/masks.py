@@ -38,7 +38,7 @@ def _floats(value: ir.Value | None) -> Array | None:
 
 
 def _clamped(array: Array | None, limit: float) -> Array | None:
-    """Infinity itself fits float16, and a guard may count on it, so it stays."""
+    """The array with its huge values set to ±limit, or None if it has none. Infinity stays, as a guard may need it."""
     if array is None:
         return None
     wide = array.astype(np.float64)
@@ -70,22 +70,24 @@ class Bounds:
 
 def _bounds(value: ir.Value, op: Draft, depth: int) -> Bounds:
     """Bounds that hold for all inputs whose attention scores are finite and moderate."""
-    data_type, node = dtype(value), value.producer()
+    data_type = dtype(value)
+    node = value.producer()
     if (array := _floats(value)) is not None:
-        found = Bounds(float(array.min()), float(array.max()))
+        bounds = Bounds(float(array.min()), float(array.max()))
     elif not data_type.is_floating_point():
         return Bounds(0, 1) if data_type == ir.DataType.BOOL else Bounds(float(data_type.min), float(data_type.max))
     elif node is None or node.op_type in SCORING:
-        found = Bounds(-math.sqrt(data_type.max), math.sqrt(data_type.max), 1)
+        bounds = Bounds(-math.sqrt(data_type.max), math.sqrt(data_type.max), 1)
     elif depth and is_op(node, "Cast", "Gather", *MOVING):
-        found = _bounds(given(node.inputs[0]), op, depth - 1)
+        bounds = _bounds(given(node.inputs[0]), op, depth - 1)
     elif depth and is_op(node, "Add", "Concat", "Div", "Mul", "Sub", "Where"):
-        operands = [_bounds(given(each), op, depth - 1) for each in node.inputs[node.op_type == "Where" :]]
-        found = _combined(node.op_type, operands)
+        inputs = node.inputs[1:] if node.op_type == "Where" else node.inputs
+        operands = [_bounds(given(each), op, depth - 1) for each in inputs]
+        bounds = _combined(node.op_type, operands)
     else:
         raise Declined(UNBOUNDED)
-    need(float(data_type.min) <= found.low and found.high <= float(data_type.max), UNBOUNDED)
-    return found
+    need(float(data_type.min) <= bounds.low and bounds.high <= float(data_type.max), UNBOUNDED)
+    return bounds
 
 
 def _combined(op_type: str, operands: list[Bounds]) -> Bounds:
@@ -99,12 +101,14 @@ def _combined(op_type: str, operands: list[Bounds]) -> Bounds:
 
 
 def remove_guard(choice: ir.Node, op: Draft) -> Replacement:
-    """Softmax gives NaN only for a row with an infinity in it, so with finite masks the guard never acts."""
+    """Remove the NaN guard after a Softmax whose masks are finite. Only a row with an infinity gives NaN."""
     weights = given(choice.inputs[2])
-    guard, softmax = nan_guard(weights), producer(weights, "Softmax")
+    guard = nan_guard(weights)
+    softmax = producer(weights, "Softmax")
     if guard is None or guard[1] is not choice or softmax is None:
         return None
-    logits, filler = given(softmax.inputs[0]), op.known(choice.inputs[1])
+    logits = given(softmax.inputs[0])
+    filler = op.known(choice.inputs[1])
     need(
         filler is not None and filler.size == 1 and filler.ndim <= len(weights.shape or [None]),
         "its filler is no scalar",
@@ -121,13 +125,17 @@ CLAMPS: dict[str, Rewrite] = {**dict.fromkeys(CLAMPED_IN, clamp_inputs), "Consta
 
 
 def level_masked(softmax: ir.Node, op: Draft) -> Replacement:
-    """-3.4e38 swallows the scores, so a row that is all masked is even. A smaller mask needs a floor for that."""
-    scores, lowest = given(softmax.inputs[0]), _mask_values(softmax.inputs[0])
+    """Put a floor under the scores, so that a fully masked row stays uniform.
+
+    A mask of -3.4e38 absorbs the scores, which makes such a row uniform. A smaller mask does not.
+    """
+    scores = given(softmax.inputs[0])
+    lowest = _mask_values(scores)
     return op.like(softmax, op.Max(scores, FLOOR)) if lowest and -math.inf not in lowest else None
 
 
 def zero_masked_attention(node: ir.Node, op: Draft) -> Replacement:
-    """A row that is all -inf gives zeros, by Attention's own rule. An NPU has no infinity to tell it by."""
+    """Zero the fully masked rows of an Attention explicitly, since an NPU has no infinity to detect them by."""
     mask = operand(node, 3)
     if mask is None or not dtype(mask).is_floating_point() or len(node.outputs) > 1:
         return None
@@ -137,13 +145,16 @@ def zero_masked_attention(node: ir.Node, op: Draft) -> Replacement:
 
 
 def zero_masked_guard(choice: ir.Node, op: Draft) -> Replacement:
-    """So it does by a guard against NaN, and an NPU makes no NaN."""
-    guard, softmax = nan_guard(weights := given(choice.inputs[2])), producer(weights, "Softmax")
+    """Zero the fully masked rows of a Softmax explicitly, in place of a NaN guard, since an NPU makes no NaN."""
+    weights = given(choice.inputs[2])
+    guard = nan_guard(weights)
+    softmax = producer(weights, "Softmax")
     if not guard or guard[1] is not choice or not softmax or _mask_values(softmax.inputs[0]) != {-math.inf}:
         return None
     is_last_axis = attribute(softmax, "axis", -1) in (-1, len(dims(weights)) - 1)
     need(is_last_axis and scalar(choice.inputs[1]) == 0, "it is no usual guard")
-    (result,) = op.like(softmax, op.Max(scores := given(softmax.inputs[0]), -MASKING))
+    scores = given(softmax.inputs[0])
+    (result,) = op.like(softmax, op.Max(scores, -MASKING))
     return _zero_where_masked(scores, result, op)
 
 
@@ -181,7 +192,8 @@ def _mask_values(scores: ir.Value | None) -> set[float]:
     arrays = [filler.numpy() for filler in fillers if filler is not None]
     given_to_nodes = (value for node in nodes for value in node.inputs)
     arrays += [array for array in map(_floats, (scores, *given_to_nodes)) if array is not None]
-    return {lowest for array in arrays if (lowest := float(array.min())) <= -NEARLY_INFINITE}
+    minima = {float(array.min()) for array in arrays}
+    return {lowest for lowest in minima if lowest <= -NEARLY_INFINITE}
 
 
 ROWS: dict[str, Rewrite] = {"Softmax": level_masked, "Where": zero_masked_guard, "Attention": zero_masked_attention}

@@ -22,27 +22,34 @@ LARGEST_FOR_MEAN = 16.0
 
 def divided(node: ir.Node, op: Draft) -> Replacement:
     """x / root, or x · (1 / root)."""
-    for x, divisor in [node.inputs] if is_op(node, "Div") else (node.inputs, node.inputs[::-1]):
-        found = (roots.root if is_op(node, "Div") else roots.reciprocal_root)(divisor)
+    if is_op(node, "Div"):
+        input_orders = [node.inputs]
+        match_root = roots.root
+    else:
+        input_orders = [node.inputs, node.inputs[::-1]]
+        match_root = roots.reciprocal_root
+    for x, divisor in input_orders:
+        squares = match_root(divisor)
         if (
-            found
-            and found.reduction
-            and not found.floor
-            and roots.without_casts(found.x) is roots.without_casts(x)
-            and attribute(found.reduction, "keepdims", 1)
+            squares
+            and squares.reduction
+            and not squares.floor
+            and roots.without_casts(squares.x) is roots.without_casts(x)
+            and attribute(squares.reduction, "keepdims", 1)
         ):
-            unit, _, total = _scaled(found, op)
+            unit, _, total = _scale_squares(squares, op)
             return op.Div(unit, op.Sqrt(total))
     return None
 
 
 def rooted(node: ir.Node, op: Draft) -> Replacement:
-    """A root that serves for something else, as a deviation does."""
-    found = roots.root(node.outputs[0])
-    inverse = None if found else roots.reciprocal_root(node.outputs[0])
-    if not (squares := found or inverse):
+    """A root of squares that does not divide x itself, such as a standard deviation."""
+    direct = roots.root(node.outputs[0])
+    inverse = None if direct else roots.reciprocal_root(node.outputs[0])
+    squares = direct or inverse
+    if not squares:
         return None
-    _, size, total = _scaled(squares, op)
+    _, size, total = _scale_squares(squares, op)
     if inverse and not squares.floor:
         return op.Div(op.Div(1.0, op.Sqrt(total)), size)
     root = op.Mul(op.Sqrt(total), size)
@@ -52,34 +59,35 @@ def rooted(node: ir.Node, op: Draft) -> Replacement:
 
 def summed(node: ir.Node, op: Draft) -> Replacement:
     """A variance, which may fit where its squares do not."""
-    if (found := roots.squares(node.outputs[0])) is None:
+    if (squares := roots.squares(node.outputs[0])) is None:
         return None
-    _, size, total = _scaled(found, op)
+    _, size, total = _scale_squares(squares, op)
     return op.Mul(op.Mul(total, size), size)
 
 
-def _scaled(found: roots.Squares, op: Draft) -> tuple[ir.Value, ir.Value, ir.Value]:
+def _scale_squares(squares: roots.Squares, op: Draft) -> tuple[ir.Value, ir.Value, ir.Value]:
     """u, s in the shape of the root, and what is under the root."""
-    need(dtype(found.x) in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "it is not of float or float16")
-    is_mean = found.reduction is not None and is_op(found.reduction, "ReduceMean")
+    need(dtype(squares.x) in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "it is not of float or float16")
+    is_mean = squares.reduction is not None and is_op(squares.reduction, "ReduceMean")
     largest = LARGEST_FOR_MEAN if is_mean else 1.0
-    least = max(SIZES[0], math.sqrt(found.epsilon) / largest)
-    if found.reduction is None:
-        terms = (found.x, *found.others)
+    least = max(SIZES[0], math.sqrt(squares.epsilon) / largest)
+    if squares.reduction is None:
+        terms = (squares.x, *squares.others)
         size = _clipped(functools.reduce(op.Max, map(op.Abs, terms)), least, op)
         unit, *more = (op.Div(term, size) for term in terms)
         total = functools.reduce(op.Add, (op.Mul(each, each) for each in (unit, *more)))
     else:
-        axes, keepdims = op.axes(found.reduction), attribute(found.reduction, "keepdims", 1)
-        top = op.reduce("ReduceMax", op.Abs(found.x), axes)
+        axes = op.axes(squares.reduction)
+        keepdims = attribute(squares.reduction, "keepdims", 1)
+        top = op.reduce("ReduceMax", op.Abs(squares.x), axes)
         size = _clipped(op.Mul(top, 1 / largest) if is_mean else top, least, op)
-        unit = op.Div(found.x, size)
+        unit = op.Div(squares.x, size)
         total = op.reduce("ReduceMean" if is_mean else "ReduceSum", op.Mul(unit, unit), axes, keepdims)
         size = size if keepdims else op.reduce("ReduceMax", size, axes, keepdims=0)
-    total = total if found.factor == 1 else op.Mul(total, found.factor)
-    if found.epsilon:
+    total = total if squares.factor == 1 else op.Mul(total, squares.factor)
+    if squares.epsilon:
         share = op.Div(least, size)
-        total = op.Add(total, op.Mul(op.Mul(share, share), found.epsilon / least**2))
+        total = op.Add(total, op.Mul(op.Mul(share, share), squares.epsilon / least**2))
     return unit, size, total
 
 

@@ -39,14 +39,16 @@ PASSES = (
 
 
 def surgery(workspace: Workspace, model: Model, capabilities: tuple[str, ...], fused: tuple[str, ...] = ()) -> Step:
-    """`fused` has the forms of norm that the provider runs as one operator. They cannot overflow, and stay."""
+    """Apply the chosen repairs. Norms of a form in `fused` run as one operator and cannot overflow, so they stay."""
     chosen = [(name, each) for name, each in PASSES if name in capabilities]
-    spared = [(name, _sparing(fused, each) if name == "scale-before-squaring" else each) for name, each in chosen]
+    spared = [
+        (name, _skip_fused_norms(fused, each) if name == "scale-before-squaring" else each) for name, each in chosen
+    ]
     is_repair = any(REGISTRY[name].category == "half_precision" for name in capabilities)
     return apply(workspace, model, spared, inlines_functions=is_repair)
 
 
-def _sparing(fused: tuple[str, ...], original: Pass) -> Pass:
+def _skip_fused_norms(fused: tuple[str, ...], original: Pass) -> Pass:
     def start(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
         editor.infer()
         spared = {node for match in fused_norms(editor.model, fused) for node in match.nodes}

@@ -1,4 +1,4 @@
-"""A residual stream at a smaller scale. A norm gives the same for it, and a power of two changes no digit.
+"""Scale down the residual stream. A norm gives the same result for it, and a power of two changes no digit.
 
 Each node that adds to the stream is redone at that scale, and followed by a Mul that restores it. The next such node,
 and each norm, reads past that Mul, so it remains only where something else needs the true value.
@@ -25,7 +25,7 @@ PRODUCTS = {"MatMul": (0,), "Gemm": (0, 2), "Conv": (0, 2)}
 def stream(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
     written = {match.nodes[-1]: match for kind in ("layer_norm", "rms_norm") for match in matches(editor, kind)}
     fused = {n for n in all_nodes(editor.model) if is_op(n, *NORMS) and len(n.outputs) == 1 and not has_references(n)}
-    members = _members([*(match.values["x"] for match in written.values()), *(node.inputs[0] for node in fused)])
+    members = _stream_members([*(match.values["x"] for match in written.values()), *(node.inputs[0] for node in fused)])
     smaller: dict[ir.Value | None, ir.Value] = {}
 
     def scaled(value: ir.Value | None, op: Draft) -> ir.Value:
@@ -34,7 +34,8 @@ def stream(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
     def member(node: ir.Node, op: Draft) -> Replacement:
         places = members[node]
         (result,) = op.like(node, *(scaled(v, op) if v and at in places else v for at, v in enumerate(node.inputs)))
-        smaller[restored := op.Mul(result, SHRINK)] = result
+        restored = op.Mul(result, SHRINK)
+        smaller[restored] = result
         return restored
 
     def fused_norm(node: ir.Node, op: Draft) -> Replacement:
@@ -44,23 +45,31 @@ def stream(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
 
     def written_norm(node: ir.Node, op: Draft) -> Replacement:
         x = editor.successors.get(written[node].values["x"])
-        return _redone(written[node], x, smaller[x], op) if x in smaller else None
+        return _rebuild_norm(written[node], x, smaller[x], op) if x in smaller else None
 
-    return lambda n: written_norm if n in written else fused_norm if n in fused else member if n in members else None
+    def choose(node: ir.Node) -> Rewrite | None:
+        if node in written:
+            return written_norm
+        if node in fused:
+            return fused_norm
+        return member if node in members else None
+
+    return choose
 
 
-def _members(pending: list[ir.Value | None]) -> dict[ir.Node, tuple[int, ...]]:
+def _stream_members(pending: list[ir.Value | None]) -> dict[ir.Node, tuple[int, ...]]:
     """The nodes that are redone, each with the places of its inputs that are scaled."""
     members: dict[ir.Node, tuple[int, ...]] = {}
     while pending:
-        node = producer(value := pending.pop(), *SUMS, *PRODUCTS)
+        value = pending.pop()
+        node = producer(value, *SUMS, *PRODUCTS)
         if not node or node in members or has_references(node) or not _is_float(value) or not _is_float(node.inputs[0]):
             continue
         members[node] = (SUMS | PRODUCTS)[node.op_type]
         if node.op_type in SUMS:
             pending += [operand(node, place) for place in members[node]]
         elif gate := producer(node.inputs[0], "Mul"):  # The product of a gated layer can overflow before its MatMul.
-            members[gate] = (int(constant(gate.inputs[1]) is None),)
+            members[gate] = (1,) if constant(gate.inputs[1]) is None else (0,)
     return members
 
 
@@ -68,13 +77,18 @@ def _is_float(value: ir.Value | None) -> bool:
     return value is not None and value.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
-def _redone(norm: Match, x: ir.Value | None, scaled: ir.Value, op: Draft) -> ir.Value:
-    """The same nodes for a smaller x, and so with a smaller epsilon."""
+def _rebuild_norm(norm: Match, x: ir.Value | None, scaled: ir.Value, op: Draft) -> ir.Value:
+    """Rebuild a written-out norm for a smaller x, and so with a smaller epsilon."""
     new: dict[ir.Value | None, ir.Value] = {x: scaled}
+
+    def new_input(value: ir.Value | None) -> ir.Value | None:
+        if value in new:
+            return new[value]
+        cast = producer(value, "Cast")
+        return scaled if cast and cast.inputs[0] is x else value
+
     for node in norm.nodes:
-        inputs: list[object] = [
-            new.get(v) or (scaled if (c := producer(v, "Cast")) and c.inputs[0] is x else v) for v in node.inputs
-        ]
+        inputs: list[object] = [new_input(value) for value in node.inputs]
         if is_op(node, "Add") and any(is_op(reader, "Sqrt") for reader in node.outputs[0].consumers()):
             inputs = [new.get(value) or float(scalar(value) or 0) / SHRINK**2 for value in node.inputs]
         (new[node.outputs[0]],) = op.like(node, *inputs)

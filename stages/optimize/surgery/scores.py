@@ -16,25 +16,25 @@ from .masks import NEARLY_INFINITE
 
 
 def center_keys(editor: Editor) -> Choice:
-    found = {match.nodes[0]: match for match in matches(editor, "attention")}
+    attentions = {match.nodes[0]: match for match in matches(editor, "attention")}
 
     def rewrite(node: ir.Node, op: Draft) -> Replacement:
-        return _of_operator(node, op) if found[node].form == "single" else _of_product(found[node], op)
+        match = attentions[node]
+        return _center_operator_keys(node, op) if match.form == "single" else _center_matmul_keys(match, op)
 
-    return lambda node: rewrite if node in found else None
+    return lambda node: rewrite if node in attentions else None
 
 
-def _of_operator(node: ir.Node, op: Draft) -> Replacement:
+def _center_operator_keys(node: ir.Node, op: Draft) -> Replacement:
     need(not attribute(node, "softcap", 0.0), "its scores are capped")
-    need(
-        not operand(node, 4) and not any(each.name for each in node.outputs[1:]), "it has a cache, or gives its scores"
-    )
+    has_other_outputs = any(output.name for output in node.outputs[1:])
+    need(not operand(node, 4) and not has_other_outputs, "it has a cache, or gives its scores")
     need(not operand(node, 6), "a part of its keys may be unfilled")
     return op.like(node, node.inputs[0], _centered(given(node.inputs[1]), -2, op), *node.inputs[2:])
 
 
-def _of_product(match: Match, op: Draft) -> Replacement:
-    """Its keys are transposed, so they lie along the last axis."""
+def _center_matmul_keys(match: Match, op: Draft) -> Replacement:
+    """Center the keys of a written-out attention. They are transposed, so they lie along the last axis."""
     product, *later = match.nodes
     softmax = next(node for node in later if is_op(node, "Softmax"))
     for choice in (node for node in later[: later.index(softmax)] if is_op(node, "Where")):

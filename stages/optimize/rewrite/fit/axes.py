@@ -13,7 +13,7 @@ MAX_RANK = 4
 
 
 def view(x: ir.Value | None, axis: int, op: Draft, last: int | None = None) -> ir.Value:
-    """As [before, the axis, after]; or, with `last`, a run of axes in the middle."""
+    """Reshape x to [before, axis, after]. With `last`, the axes from `axis` to `last` are merged in the middle."""
     shape = dims(x)
     start = axis % len(shape)
     stop = (start if last is None else last) + 1
@@ -25,52 +25,70 @@ def with_size(shape: list[int], axis: int, size: int) -> list[int]:
     return [size if at == axis % len(shape) else each for at, each in enumerate(shape)]
 
 
+def _at_low_rank(x: ir.Value | None, axis: int, op: Draft) -> tuple[ir.Value, int]:
+    """x, reshaped if its rank is above `MAX_RANK`, and the position of `axis` in it."""
+    if len(dims(x)) <= MAX_RANK:
+        return given(x), axis
+    return view(x, axis, op), 1
+
+
 def sliced(x: ir.Value | None, axis: int, start: int, count: int, op: Draft, step: int = 1) -> ir.Value:
-    if (start, count) == (0, (shape := dims(x))[axis]):
+    shape = dims(x)
+    if (start, count) == (0, shape[axis]):
         return given(x)
-    low, at = (given(x), axis) if len(shape) <= MAX_RANK else (view(x, axis, op), 1)
+    low, at = _at_low_rank(x, axis, op)
     end = start + (count - 1) * step + 1
-    part = op.Slice(low, [start], [end], [at], [step]) if op.opset >= 10 else None
-    return op.reshape(part or op.Gather(low, [*range(start, end, step)], axis=at), with_size(shape, axis, count))
+    if op.opset >= 10:
+        part = op.Slice(low, [start], [end], [at], [step])
+    else:
+        part = op.Gather(low, [*range(start, end, step)], axis=at)
+    return op.reshape(part, with_size(shape, axis, count))
 
 
 def gathered(x: ir.Value | None, axis: int, places: object, op: Draft) -> ir.Value:
-    """`places` is a list."""
-    low, at = (given(x), axis) if len(dims(x)) <= MAX_RANK else (view(x, axis, op), 1)
+    """Gather along one axis. `places` is one-dimensional."""
+    low, at = _at_low_rank(x, axis, op)
     result = op.Gather(low, places, axis=at)
     return op.reshape(result, with_size(dims(x), axis, dims(result)[at]))
 
 
 def padded(x: ir.Value | None, axis: int, before: int, after: int, filler: ir.Value | float, op: Draft) -> ir.Value:
-    """A negative amount crops. It is a Concat, since ONNX Runtime would fuse a Pad back into a pool."""
+    """Pad one axis, or crop it by a negative amount. It uses Concat, since ONNX Runtime fuses a Pad into a pool."""
     x = sliced(x, axis, max(-before, 0), dims(x)[axis] + min(before, 0) + min(after, 0), op)
     if before <= 0 and after <= 0:
         return x
-    low, at = (x, axis) if len(dims(x)) <= MAX_RANK else (view(x, axis, op), 1)
+    low, at = _at_low_rank(x, axis, op)
     one = op.reshape(filler if isinstance(filler, ir.Value) else op.constant(filler, dtype(x)), [1])
-    ends = [[op.Expand(one, with_size(dims(low), at, n))] if n > 0 else [] for n in (before, after)]
-    result = op.Concat(*ends[0], low, *ends[1], axis=at)
+    parts = [low]
+    if before > 0:
+        parts.insert(0, op.Expand(one, with_size(dims(low), at, before)))
+    if after > 0:
+        parts.append(op.Expand(one, with_size(dims(low), at, after)))
+    result = op.Concat(*parts, axis=at)
     return op.reshape(result, with_size(dims(x), axis, dims(result)[at]))
 
 
 def counting(count: int, op: Draft, ones: int = 0) -> ir.Value:
-    """0, 1, 2, … along an axis that has so many axes of size 1 after it."""
+    """The integers 0 to count - 1, with `ones` trailing axes of size 1."""
     numbers = op.Range(0, count, 1) if op.opset >= 11 else op.constant([*range(count)], ir.DataType.INT64)
     return op.reshape(numbers, [count, *[1] * ones])
 
 
 def identity(size: int, op: Draft) -> ir.Value:
-    """The matrix, in float. What a linear operator makes of it is that operator's own matrix."""
+    """The identity matrix, in float. Applying a linear operator to it gives that operator's matrix."""
     return op.Cast(op.Equal(counting(size, op, 1), counting(size, op)), to=ir.DataType.FLOAT)
 
 
 def multiplied(x: ir.Value, axis: int, matrix: ir.Value, op: Draft) -> ir.Value:
-    """Each line along the axis, times a matrix of floats."""
-    shape, matrix = dims(x), cast(matrix, dtype(x), op)
-    if axis % len(shape) == len(shape) - 1:
-        product = op.MatMul(x if 1 < len(shape) <= MAX_RANK else view(x, axis, op), matrix)
+    """Multiply each vector along the axis by a matrix of floats."""
+    shape = dims(x)
+    matrix = cast(matrix, dtype(x), op)
+    rank = len(shape)
+    if axis % rank == rank - 1:
+        product = op.MatMul(x if 1 < rank <= MAX_RANK else view(x, axis, op), matrix)
     else:
-        product = op.MatMul(op.Transpose(matrix), x if axis % len(shape) == len(shape) - 2 <= 2 else view(x, axis, op))
+        is_in_place = axis % rank == rank - 2 and rank <= MAX_RANK
+        product = op.MatMul(op.Transpose(matrix), x if is_in_place else view(x, axis, op))
     return op.reshape(product, with_size(shape, axis, dims(matrix)[1]))
 
 

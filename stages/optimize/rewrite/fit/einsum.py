@@ -24,10 +24,10 @@ def einsum(node: ir.Node, op: Draft) -> Replacement:
         for label, length in zip(term, dims(value), strict=True):
             need(length == 1 or size.setdefault(label, length) == length, "an axis has two lengths")
     # An axis of length 1 is as good as absent, which also covers broadcasting.
-    terms = ["".join(c for c, n in zip(t, dims(v), strict=True) if n > 1) for t, v in zip(terms, values, strict=True)]
+    terms = [_without_unit_axes(term, dims(value)) for term, value in zip(terms, values, strict=True)]
 
     def arranged(x: ir.Value, labels: str, *groups: str) -> ir.Value:
-        """With one axis for each group of labels, and summed over the labels that are in none."""
+        """Rearrange x to one axis for each group of labels, and sum over the labels that are in no group."""
         summed = "".join(label for label in labels if label not in "".join(groups))
         x = op.reshape(x, [size[label] for label in labels])
         x = transposed(x, [labels.index(label) for label in "".join(groups) + summed], op)
@@ -39,8 +39,10 @@ def einsum(node: ir.Node, op: Draft) -> Replacement:
     x, left = values[0], terms[0]
     for index, (y, right) in enumerate(zip(values[1:], terms[1:], strict=True), 2):
         later = result + "".join(terms[index:])
-        batch, inner = ("".join(c for c in left if c in right and (c in later) == stays) for stays in (True, False))
-        rows, columns = ("".join(c for c in a if c in later and c not in b) for a, b in ((left, right), (right, left)))
+        batch = "".join(label for label in left if label in right and label in later)
+        inner = "".join(label for label in left if label in right and label not in later)
+        rows = "".join(label for label in left if label in later and label not in right)
+        columns = "".join(label for label in right if label in later and label not in left)
         multiply = op.MatMul if inner else op.Mul
         x = multiply(arranged(x, left, batch, rows, inner), arranged(y, right, batch, inner, columns))
         left = batch + rows + columns
@@ -48,12 +50,18 @@ def einsum(node: ir.Node, op: Draft) -> Replacement:
     return op.reshape(x, [size.get(label, 1) for label in result])
 
 
+def _without_unit_axes(term: str, shape: list[int]) -> str:
+    return "".join(label for label, length in zip(term, shape, strict=True) if length > 1)
+
+
 def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     """One label for each axis of each operand, and of the result."""
     written, arrow, result = equation.replace(" ", "").partition("->")
     need(written.count(",") + 1 == len(ranks), "its equation does not fit its inputs")
-    pairs = zip(written.split(","), ranks, strict=True)
-    terms = [term.replace("...", ELLIPSIS[len(ELLIPSIS) - (rank - len(term) + 3) :]) for term, rank in pairs]
+    terms = []
+    for term, rank in zip(written.split(","), ranks, strict=True):
+        unnamed_axes = rank - (len(term) - len("..."))
+        terms.append(term.replace("...", ELLIPSIS[len(ELLIPSIS) - unnamed_axes :]))
     counts = Counter("".join(terms))
     if not arrow:
         result = "..." + "".join(sorted(label for label in counts if counts[label] == 1 and label.isalpha()))

@@ -16,7 +16,9 @@ from .losses import log_of_sum
 from .ranks import transposed
 from .selections import bounded, one_hot
 
-BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
+BOOL = ir.DataType.BOOL
+INT32 = ir.DataType.INT32
+INT64 = ir.DataType.INT64
 MAX_FACTORS = 16
 NEAR = 0.25
 
@@ -38,7 +40,7 @@ def erf(node: ir.Node, op: Draft) -> Replacement:
 
 
 def lone_erfs(editor: Editor) -> Callable[[ir.Node], Rewrite | None]:
-    """An Erf inside a GELU is better served by the NPU's own GELU."""
+    """Expand each Erf that is not part of a GELU, for which the NPU has its own operator."""
     in_gelu = {node for match in matches(editor, "gelu") for node in match.nodes}
     choose = on_nodes({"Erf": erf}).start(editor)
     return lambda node: None if node in in_gelu else choose(node)
@@ -57,11 +59,12 @@ def _asin(x: ir.Value, op: Draft) -> ir.Value:
     return op.Mul(op.Atan(op.Div(x, op.Add(cosine, 1.0))), 2.0)
 
 
-def _odd(series: list[float], formula: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
-    """An odd function. The formula gets |x|, and near 0, where it would cancel, the series x + c₀x³ + … serves."""
+def _odd_function(series: list[float], formula: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
+    """An odd function, from a formula for |x|. Near 0, where that would cancel, it is the series x + c₀x³ + …"""
 
     def function(x: ir.Value, op: Draft) -> ir.Value:
-        near, size = op.Min(op.Max(x, -NEAR), NEAR), op.Abs(x)
+        near = op.Min(op.Max(x, -NEAR), NEAR)
+        size = op.Abs(x)
         total: ir.Value | float = series[-1]
         for coefficient in (*series[-2::-1], 1.0):
             total = op.Add(op.Mul(op.Mul(near, near), total), coefficient)
@@ -73,20 +76,31 @@ def _odd(series: list[float], formula: Callable[[ir.Value, Draft], ir.Value]) ->
 def _hyperbolic(size: ir.Value, sign: float, op: Draft) -> ir.Value:
     """(eˣ ± e⁻ˣ) / 2 from the root of eˣ, which fits where eˣ does not."""
     root = op.Exp(op.Mul(size, 0.5))
-    return op.Add(op.Mul(op.Mul(root, 0.5), root), op.Mul(op.Exp(op.Max(op.Neg(size), LEAST_EXPONENT)), sign / 2))
+    half_exp = op.Mul(op.Mul(root, 0.5), root)
+    inverse_exp = op.Exp(op.Max(op.Neg(size), LEAST_EXPONENT))
+    return op.Add(half_exp, op.Mul(inverse_exp, sign / 2))
 
 
 def _asinh(size: ir.Value, op: Draft) -> ir.Value:
-    """With the larger of |x| and 1 taken out of the root, so that no square overflows."""
+    """log(|x| + √(x² + 1)), with the larger of |x| and 1 taken out of the root so that no square overflows."""
     large, small = op.Max(size, 1.0), op.Min(size, 1.0)
     inverse = op.Div(1.0, large)
-    return op.Add(op.Log(large), op.Log(op.Add(small, op.Sqrt(op.Add(op.Mul(small, small), op.Mul(inverse, inverse))))))
+    log_of_large = op.Log(large)
+    root = op.Sqrt(op.Add(op.Mul(small, small), op.Mul(inverse, inverse)))
+    return op.Add(log_of_large, op.Log(op.Add(small, root)))
 
 
 def _acosh(x: ir.Value, op: Draft) -> ir.Value:
     near = op.Min(x, 8192.0)  # Beyond, the root is 1.
-    root = op.Sqrt(op.Mul(op.Div(op.Sub(near, 1.0), size := op.Max(near, 1.0)), op.Div(op.Add(near, 1.0), size)))
+    minus_one = op.Sub(near, 1.0)
+    size = op.Max(near, 1.0)
+    root = op.Sqrt(op.Mul(op.Div(minus_one, size), op.Div(op.Add(near, 1.0), size)))
     return op.Add(op.Log(x), op.Log(op.Add(root, 1.0)))
+
+
+def _mish(x: ir.Value, op: Draft) -> ir.Value:
+    bounded_x = op.Max(x, LEAST_EXPONENT)
+    return op.Mul(bounded_x, op.Tanh(op.Softplus(bounded_x)))
 
 
 def celu(node: ir.Node, op: Draft) -> Replacement:
@@ -95,20 +109,21 @@ def celu(node: ir.Node, op: Draft) -> Replacement:
 
 
 def shrink(node: ir.Node, op: Draft) -> Replacement:
-    x, limit = node.inputs[0], attribute(node, "lambd", 0.5)
+    x = node.inputs[0]
+    limit = attribute(node, "lambd", 0.5)
     need(limit >= 0, "its lambd is negative")
     return op.Where(op.Greater(op.Abs(x), limit), op.Sub(x, op.Mul(op.Sign(x), attribute(node, "bias", 0.0))), 0.0)
 
 
 def is_inf(node: ir.Node, op: Draft) -> Replacement:
-    """On an NPU, an infinity is neither more nor less than anything, and half of it is finite."""
-    x, half = node.inputs[0], op.Mul(node.inputs[0], 0.5)
-    sides = {"detect_positive": (op.Less, math.inf, op.Greater), "detect_negative": (op.Greater, -math.inf, op.Less)}
-    tests = [
-        has_sign(op.Where(is_within(x, end), 0.0, half), 0.0)
-        for name, (is_within, end, has_sign) in sides.items()
-        if attribute(node, name, 1)
-    ]
+    """IsInf by comparisons. On an NPU, an infinity is neither more nor less than anything, and half of it is finite."""
+    x = node.inputs[0]
+    half = op.Mul(x, 0.5)
+    tests = []
+    if attribute(node, "detect_positive", 1):
+        tests.append(op.Greater(op.Where(op.Less(x, math.inf), 0.0, half), 0.0))
+    if attribute(node, "detect_negative", 1):
+        tests.append(op.Less(op.Where(op.Greater(x, -math.inf), 0.0, half), 0.0))
     return functools.reduce(op.Or, tests) if tests else None
 
 
@@ -122,13 +137,14 @@ def dropout(node: ir.Node, op: Draft) -> Replacement:
 
 
 def clip(node: ir.Node, op: Draft) -> Replacement:
-    """With bounds that are computed."""
+    """A Clip whose bounds are computed at run time, as Max and Min."""
     return bounded(node, op) if any(bound and op.known(bound) is None for bound in node.inputs[1:]) else None
 
 
 def gemm(node: ir.Node, op: Draft) -> Replacement:
-    """With factors other than 1."""
-    alpha, beta, bias = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0), operand(node, 2)
+    """A Gemm whose alpha or beta is not 1, with those factors as Muls."""
+    alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
+    bias = operand(node, 2)
     if alpha == beta == 1:
         return None
     (y,) = op.like(node, *node.inputs[:2], alpha=1.0, beta=1.0)
@@ -136,7 +152,7 @@ def gemm(node: ir.Node, op: Draft) -> Replacement:
     return op.Add(y, op.Mul(bias, beta)) if bias and beta else y
 
 
-def _summing(before: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
+def _sum_of(before: Callable[[ir.Value, Draft], ir.Value]) -> Rewrite:
     def rewrite(node: ir.Node, op: Draft) -> Replacement:
         terms = before(given(node.inputs[0]), op)
         return op.reduce("ReduceSum", terms, op.axes(node), attribute(node, "keepdims", 1))
@@ -155,25 +171,28 @@ def reduce_prod(node: ir.Node, op: Draft) -> Replacement:
 
 
 def cumsum(node: ir.Node, op: Draft) -> Replacement:
-    """Exclusive or reversed."""
-    x, axis = given(node.inputs[0]), op.numbers(node.inputs[1])[0]
+    """An exclusive or reversed CumSum, as a plain one."""
+    x = given(node.inputs[0])
+    axis = op.numbers(node.inputs[1])[0]
     is_exclusive, is_reversed = attribute(node, "exclusive", 0), attribute(node, "reverse", 0)
     if not (is_exclusive or is_reversed):
         return None
     shape = dims(x)
-    length, shape[axis] = shape[axis], 1
+    length = shape[axis]
+    shape[axis] = 1
 
     def flipped(value: ir.Value) -> ir.Value:
         return op.Slice(value, [-1], [-length - 1], [axis], [-1]) if is_reversed else value
 
     x = flipped(x)
     if is_exclusive:
-        x = op.Slice(op.Concat(op.Expand(op.constant(0, dtype(x)), shape), x, axis=axis), [0], [length], [axis])
+        zeros = op.Expand(op.constant(0, dtype(x)), shape)
+        x = op.Slice(op.Concat(zeros, x, axis=axis), [0], [length], [axis])
     return flipped(op.CumSum(x, axis))
 
 
 def _of_type(data_types: tuple[ir.DataType, ...], rewrite: Rewrite, at_edge: bool = False) -> Rewrite:
-    """For values that are computed at run time; the others are folded at load. `at_edge` wants an output."""
+    """Limit a rewrite to these input types, and to nodes that do not fold. With `at_edge`, to graph outputs too."""
 
     def guarded(node: ir.Node, op: Draft) -> Replacement:
         is_meant = given(node.inputs[0]).dtype in data_types and (not at_edge or node.outputs[0].is_graph_output())
@@ -183,7 +202,7 @@ def _of_type(data_types: tuple[ir.DataType, ...], rewrite: Rewrite, at_edge: boo
 
 
 def power(node: ir.Node, op: Draft) -> Replacement:
-    """Of floats, with an exponent of integers."""
+    """A Pow of integers as a product, or a Pow of floats with its integer exponent cast to float."""
     x, exponent = node.inputs
     if not dtype(x).is_floating_point():
         return _integer(integer_power)(node, op)
@@ -198,7 +217,7 @@ def integer_power(node: ir.Node, op: Draft) -> Replacement:
 
 
 def integer_transpose(node: ir.Node, op: Draft) -> Replacement:
-    """It is refused only as an output. A Gather, in an order worked out at load, loses no large numbers."""
+    """An int64 Transpose as a Gather, which loses no large numbers. The Transpose is refused only as an output."""
     shape = dims(node.inputs[0])
     need(constant(node.inputs[0]) is None, "it is folded at load")
     positions = op.reshape(op.Range(0, math.prod(shape), 1), shape)
@@ -207,7 +226,7 @@ def integer_transpose(node: ir.Node, op: Draft) -> Replacement:
 
 
 def integer_gather(node: ir.Node, op: Draft) -> Replacement:
-    """With a scalar index it is refused as an output."""
+    """A Gather with a scalar index, which is refused as an output, as one with a list of one index."""
     if dims(node.inputs[1]):
         return None
     return op.reshape(op.like(node, node.inputs[0], op.reshape(node.inputs[1], [1]))[0], dims(node.outputs[0]))
@@ -219,7 +238,7 @@ def integer_sign(node: ir.Node, op: Draft) -> Replacement:
 
 
 def boolean_cast(node: ir.Node, op: Draft) -> Replacement:
-    """It is refused only as an output."""
+    """A Cast from bool to int64, which is refused as an output, by way of int32."""
     return op.Cast(op.Cast(node.inputs[0], to=INT32), to=INT64) if attribute(node, "to") == INT64 else None
 
 
@@ -231,8 +250,8 @@ ELEMENTWISE: dict[str, Rewrite] = {
     "Acos": _of_floats(lambda x, op: op.Sub(math.pi / 2, _asin(x, op))),
     "Acosh": _of_floats(_acosh),
     "Asin": _of_floats(_asin),
-    "Asinh": _odd([-1 / 6, 3 / 40, -15 / 336, 105 / 3456], _asinh),
-    "Atanh": _odd(
+    "Asinh": _odd_function([-1 / 6, 3 / 40, -15 / 336, 105 / 3456], _asinh),
+    "Atanh": _odd_function(
         [1 / 3, 1 / 5, 1 / 7, 1 / 9, 1 / 11], lambda x, op: op.Mul(op.Log(op.Div(op.Add(x, 1.0), op.Sub(1.0, x))), 0.5)
     ),
     "Celu": celu,
@@ -241,19 +260,19 @@ ELEMENTWISE: dict[str, Rewrite] = {
     "Dropout": dropout,
     "Gemm": gemm,
     "IsInf": is_inf,
-    "Mish": _of_floats(lambda x, op: op.Mul(low := op.Max(x, LEAST_EXPONENT), op.Tanh(op.Softplus(low)))),
+    "Mish": _of_floats(_mish),
     "Shrink": shrink,
-    "Sinh": _odd([1 / 6, 1 / 120, 1 / 5040], lambda x, op: _hyperbolic(x, -1, op)),
+    "Sinh": _odd_function([1 / 6, 1 / 120, 1 / 5040], lambda x, op: _hyperbolic(x, -1, op)),
     "Softsign": _of_floats(lambda x, op: op.Div(x, op.Add(op.Abs(x), 1.0))),
 }
 REDUCTIONS: dict[str, Rewrite] = {
     "CumSum": cumsum,
-    "ReduceL1": _summing(lambda x, op: op.Abs(x)),
+    "ReduceL1": _sum_of(lambda x, op: op.Abs(x)),
     "ReduceLogSum": lambda node, op: op.reshape(
         log_of_sum(given(node.inputs[0]), op.axes(node), op), dims(node.outputs[0])
     ),
     "ReduceProd": reduce_prod,
-    "ReduceSumSquare": _summing(lambda x, op: op.Mul(x, x)),
+    "ReduceSumSquare": _sum_of(lambda x, op: op.Mul(x, x)),
 }
 _integer = functools.partial(_of_type, (INT32, INT64))
 _boolean = functools.partial(_of_type, (BOOL,))

@@ -1,4 +1,4 @@
-"""The repairs of the nodes that providers/faults knows a compiler to get wrong. Each says the same in another way."""
+"""Repairs for the compiler faults that providers/faults lists. Each gives an equivalent that avoids the fault."""
 
 import functools
 import math
@@ -25,7 +25,8 @@ MAX_FACTORS = 8
 
 
 def without_pow(node: ir.Node, op: Draft) -> Replacement:
-    x, exponent = given(node.inputs[0]), scalar(node.inputs[1]) or 0
+    x = given(node.inputs[0])
+    exponent = scalar(node.inputs[1]) or 0
     need(dims(x) == dims(node.outputs[0]), "its exponent adds dimensions")
     if exponent == 0.5:
         return op.Sqrt(x)
@@ -37,7 +38,8 @@ def without_pow(node: ir.Node, op: Draft) -> Replacement:
 
 
 def padded_first(conv: ir.Node, op: Draft) -> Replacement:
-    x, axes = given(conv.inputs[0]), windows(conv, dims(conv.inputs[0]), dims(conv.inputs[1])[2:])
+    x = given(conv.inputs[0])
+    axes = windows(conv, dims(x), dims(conv.inputs[1])[2:])
     for axis, window in enumerate(axes, 2):
         x = padded(x, axis, window.before, window.after, 0.0, op)
     return op.like(conv, x, *conv.inputs[1:], auto_pad="NOTSET", pads=[0] * 2 * len(axes))
@@ -75,7 +77,7 @@ def columns_first(pool: ir.Node, op: Draft) -> Replacement:
 
 
 def last_axis_apart(pad: ir.Node, op: Draft) -> Replacement:
-    """The other axes keep their Pad, which ONNX Runtime may fuse into a Conv."""
+    """Pad the end of the last axis separately. The other axes keep their Pad, which may be fused into a Conv."""
     pads = op.numbers(pad.inputs[1]) if operand(pad, 1) else [*attribute(pad, "pads")]
     x = padded(pad.inputs[0], -1, 0, pads[-1], operand(pad, 2) or attribute(pad, "value", 0.0), op)
     pads[-1] = 0
@@ -87,8 +89,9 @@ def truncated_first(cast: ir.Node, op: Draft) -> Replacement:
 
 
 def by_computed_indices(gather: ir.Node, op: Draft) -> Replacement:
-    """No valid index is below minus the length."""
-    indices, length = given(gather.inputs[1]), dims(gather.inputs[0])[attribute(gather, "axis", 0)]
+    """Pass the indices through a Max, which changes no valid index: none is below minus the length."""
+    indices = given(gather.inputs[1])
+    length = dims(gather.inputs[0])[attribute(gather, "axis", 0)]
     return op.like(gather, gather.inputs[0], op.Max(op.Cast(indices, to=ir.DataType.INT64), -length))
 
 
@@ -132,7 +135,7 @@ def at_rank_3(node: ir.Node, op: Draft) -> Replacement:
 
 
 def divided_instead(softmax: ir.Node, op: Draft) -> Replacement:
-    """The compiler does not fuse a Div."""
+    """Replace the Mul before a Softmax by a Div, which the compiler does not fuse."""
     x, factor = floats.softmax_factor(softmax) or (None, 0.0)
     need(factor, "its factor is 0")
     return op.like(softmax, op.Div(x, 1 / factor))
@@ -147,8 +150,13 @@ def mish_by_sigmoid(node: ir.Node, op: Draft) -> Replacement:
 
 
 def by_instance_norm(norm: ir.Node, op: Draft) -> Replacement:
-    """As exporters write it for older opsets. Before opset 21 it has a scale for each group, and not each channel."""
-    x, shape, groups = given(norm.inputs[0]), dims(norm.inputs[0]), attribute(norm, "num_groups")
+    """GroupNormalization by way of InstanceNormalization, as exporters write it for older opsets.
+
+    Before opset 21 it has a scale for each group, and not for each channel.
+    """
+    x = given(norm.inputs[0])
+    shape = dims(x)
+    groups = attribute(norm, "num_groups")
     ones, zeros = (op.constant([number] * groups, dtype(x)) for number in (1, 0))
     rows = op.reshape(x, [shape[0], groups, math.prod(shape[1:]) // groups])
     y = op.InstanceNormalization(rows, ones, zeros, epsilon=attribute(norm, "epsilon", 1e-5))
@@ -199,7 +207,7 @@ def _repair_groups(editor: Editor) -> Choice:
 
 
 def _repair_nodes(editor: Editor) -> Choice:
-    """It also repairs the Pow in a norm, which is only a risk until the range check has seen -0 there."""
+    """Choose the repair of each float node. The Pow in a norm is repaired too, though it is only a risk."""
     editor.infer()
     fused = {node for match in fused_norms(editor.model, QNN.arithmetic.fused_norms) for node in match.nodes}
 

@@ -11,8 +11,9 @@ SHAPED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
 
 
 def fold(node: ir.Node, op: Draft) -> Replacement:
-    """Only what is small enough to be a shape, so the file does not grow; the rest folds at load from there."""
-    arrays = [array for value in node.outputs if (array := op.known(value)) is not None and array.size <= MAX_SHAPE]
+    """Fold a node whose results are small enough to be shapes, so the file does not grow. The rest folds at load."""
+    known = [op.known(value) for value in node.outputs]
+    arrays = [array for array in known if array is not None and array.size <= MAX_SHAPE]
     first = node.outputs[0]
     if len(arrays) < len(node.outputs) or (node.op_type == "Identity" and first.is_graph_output()):
         return None
@@ -21,19 +22,21 @@ def fold(node: ir.Node, op: Draft) -> Replacement:
 
 
 def known_places(node: ir.Node, op: Draft) -> Replacement:
-    """A NonZero of a constant, whatever its size: ONNX Runtime folds nothing whose shape it cannot tell beforehand."""
-    return None if (places := op.known(node.outputs[0])) is None else op.constant(places)
+    """Fold a NonZero of a constant, whatever its size. ONNX Runtime folds nothing whose shape it cannot infer."""
+    places = op.known(node.outputs[0])
+    return None if places is None else op.constant(places)
 
 
 def comparison(node: ir.Node, op: Draft) -> Replacement:
-    """Before opset 16, ONNX infers no shape for ≥ and ≤, nor therefore for anything after them."""
+    """Fold or write out ≥ and ≤. Before opset 16, ONNX infers no shape for them, nor for anything after them."""
     if op.opset >= 16:
         return fold(node, op)
     a, b = node.inputs if node.op_type == "GreaterOrEqual" else reversed(node.inputs)
     x, y = op.known(a), op.known(b)
     if x is not None and y is not None and x.size * y.size <= MAX_SHAPE:
         return op.constant(x >= y)
-    dims(a), dims(b)
+    dims(a)  # These decline the rewrite unless the shapes are fixed.
+    dims(b)
     return op.Not(op.Less(a, b)) if dtype(a).is_integer() else op.Or(op.Greater(a, b), op.Equal(a, b))
 
 
@@ -48,12 +51,18 @@ def _items(sequence: ir.Value | None, op: Draft) -> list[ir.Value]:
         return [*map(given, node.inputs), *appended]
     if (node := producer(sequence, "SplitToSequence")) is None:
         raise Declined("the length of the sequence is not fixed")
-    x, split, axis = node.inputs[0], operand(node, 1), attribute(node, "axis", 0)
-    shape, sizes = dims(x), op.numbers(split) if split else [1]
-    if is_even := split is None or not dims(split):
+    x = node.inputs[0]
+    split = operand(node, 1)
+    axis = attribute(node, "axis", 0)
+    shape = dims(x)
+    sizes = op.numbers(split) if split else [1]
+    is_even = split is None or not dims(split)
+    if is_even:
         sizes = [min(sizes[0], shape[axis] - start) for start in range(0, shape[axis], sizes[0])]
-    inputs, attributes = ((x, sizes), {}) if op.opset >= 13 else ((x,), {"split": sizes})
-    pieces = list(op.emit("Split", inputs, {"axis": axis, **attributes}, len(sizes)))
+    if op.opset >= 13:
+        pieces = list(op.emit("Split", (x, sizes), {"axis": axis}, len(sizes)))
+    else:
+        pieces = list(op.emit("Split", (x,), {"axis": axis, "split": sizes}, len(sizes)))
     if is_even and not attribute(node, "keepdims", 1):  # So ONNX Runtime does, though ONNX ignores it with a split.
         need(set(sizes) == {1}, "it drops an axis whose size is not 1")
         del shape[axis]
@@ -62,7 +71,8 @@ def _items(sequence: ir.Value | None, op: Draft) -> list[ir.Value]:
 
 
 def sequence_at(node: ir.Node, op: Draft) -> Replacement:
-    items, position = _items(node.inputs[0], op), op.numbers(node.inputs[1])[0]
+    items = _items(node.inputs[0], op)
+    position = op.numbers(node.inputs[1])[0]
     return items[position] if -len(items) <= position < len(items) else None
 
 
@@ -71,7 +81,8 @@ def sequence_length(node: ir.Node, op: Draft) -> Replacement:
 
 
 def concat_from_sequence(node: ir.Node, op: Draft) -> Replacement:
-    items, axis = _items(node.inputs[0], op), attribute(node, "axis")
+    items = _items(node.inputs[0], op)
+    axis = attribute(node, "axis")
     if attribute(node, "new_axis", 0):
         items = [op.Unsqueeze(item, [axis]) if op.opset >= 13 else op.Unsqueeze(item, axes=[axis]) for item in items]
     return op.Concat(*items, axis=axis)

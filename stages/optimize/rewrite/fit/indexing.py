@@ -15,9 +15,12 @@ from .axes import gathered, padded
 def gather_nd(node: ir.Node, op: Draft) -> Replacement:
     """Flatten the indexed axes, and turn each tuple of indices into one."""
     data, indices = node.inputs
-    shape, (*outer, depth), batch = dims(data), dims(indices), attribute(node, "batch_dims", 0)
+    shape = dims(data)
+    *outer, depth = dims(indices)
+    batch = attribute(node, "batch_dims", 0)
     sizes, rest = shape[batch : batch + depth], shape[batch + depth :]
-    batches, count = math.prod(shape[:batch]), math.prod(outer)
+    batches = math.prod(shape[:batch])
+    count = math.prod(outer)
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(depth)]
     offsets = np.arange(batches, dtype=np.int64).reshape(-1, 1) * math.prod(sizes)
     rows = batches * math.prod(sizes)
@@ -36,23 +39,29 @@ def gather_nd(node: ir.Node, op: Draft) -> Replacement:
         flat = op.reduce("ReduceSum", op.Mul(tuples, strides), [1], keepdims=0)
         if batches > 1:
             flat = op.reshape(op.Add(op.reshape(flat, [batches, count // batches]), offsets), [count])
-    return op.reshape(op.Gather(op.reshape(data, [rows, math.prod(rest)]), flat, axis=0), outer + rest)
+    table = op.reshape(data, [rows, math.prod(rest)])
+    return op.reshape(op.Gather(table, flat, axis=0), outer + rest)
 
 
 def trilu(node: ir.Node, op: Draft) -> Replacement:
-    """The triangle is computed from two ranges, at load, so it takes no room in the file."""
-    x, shift = given(node.inputs[0]), operand(node, 1)
+    """Trilu as a mask. The triangle is computed from two ranges, at load, so it takes no room in the file."""
+    x = given(node.inputs[0])
+    shift = operand(node, 1)
     need(op.known(x) is None and constant(x) is None, "it is folded at load")
     rows, columns = dims(x)[-2:]
     diagonal = op.Sub(op.Range(0, columns, 1), op.reshape(op.Range(0, rows, 1), [rows, 1]))
-    triangle = op.Not((op.Less if attribute(node, "upper", 1) else op.Greater)(diagonal, shift or 0))
+    is_outside = op.Less if attribute(node, "upper", 1) else op.Greater
+    triangle = op.Not(is_outside(diagonal, shift or 0))
     return op.And(triangle, x) if dtype(x) == ir.DataType.BOOL else op.Where(triangle, x, op.constant(0, dtype(x)))
 
 
 def pad(node: ir.Node, op: Draft) -> Replacement:
-    """All but the two forms that an NPU gets right: floats with a constant, or with their reflection."""
-    x, mode, axes = given(node.inputs[0]), attribute(node, "mode", "constant"), operand(node, 3)
-    shape, pads = dims(x), op.numbers(node.inputs[1]) if op.opset >= 11 else attribute(node, "pads")
+    """Pad as Concat or Gather, except for the forms that an NPU gets right: floats in constant or reflect mode."""
+    x = given(node.inputs[0])
+    mode = attribute(node, "mode", "constant")
+    axes = operand(node, 3)
+    shape = dims(x)
+    pads = op.numbers(node.inputs[1]) if op.opset >= 11 else attribute(node, "pads")
     listed = [axis % len(shape) for axis in op.numbers(axes)] if axes else range(len(shape))
     margins = {axis: (pads[index], pads[index + len(listed)]) for index, axis in enumerate(listed)}
     if dtype(x).is_floating_point() and (mode == "constant" or (mode == "reflect" and min(pads) >= 0)):
@@ -70,7 +79,7 @@ def pad(node: ir.Node, op: Draft) -> Replacement:
 
 
 def concat(node: ir.Node, op: Draft) -> Replacement:
-    """An empty cache, or an empty slice, adds nothing to a Concat."""
+    """Drop a Concat's empty inputs, such as an empty cache or an empty slice."""
     kept = [value for value in node.inputs if 0 not in (static(value) or ())]
     if not 0 < len(kept) < len(node.inputs):
         return None

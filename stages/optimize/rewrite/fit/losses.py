@@ -15,11 +15,12 @@ SMALL = 0.01
 
 
 def _log_softmax(x: ir.Value, op: Draft) -> ir.Value:
-    """Along axis 1. The largest class adds exactly 1 to the sum, and is left out of it."""
+    """LogSoftmax along axis 1, as log1p of the other classes' sum. The largest class adds exactly 1 to the whole."""
     shifted = op.Sub(x, op.reduce("ReduceMax", x, [1]))
     terms = op.Where(is_first_largest(x, op), 0.0, op.Exp(op.Max(shifted, LEAST_EXPONENT)))
     rest = op.reduce("ReduceSum", terms, [1])
-    series = op.Mul(small := op.Min(rest, SMALL), op.Add(op.Mul(small, op.Sub(op.Div(small, 3.0), 0.5)), 1.0))
+    small = op.Min(rest, SMALL)
+    series = op.Mul(small, op.Add(op.Mul(small, op.Sub(op.Div(small, 3.0), 0.5)), 1.0))
     return op.Sub(shifted, op.Where(op.Less(rest, SMALL), series, op.Log(op.Add(rest, 1.0))))
 
 
@@ -29,23 +30,27 @@ def log_softmax(node: ir.Node, op: Draft) -> Replacement:
 
 
 def log_of_sum(x: ir.Value, axes: list[int], op: Draft) -> ir.Value:
-    """By way of the mean, since the sum itself may not fit half precision."""
+    """The logarithm of a sum, by way of the mean, since the sum itself may not fit half precision."""
     count = math.prod(dims(x)[axis] for axis in axes)
     return op.Add(op.Log(op.reduce("ReduceMean", x, axes)), math.log(count))
 
 
 def log_sum_exp(node: ir.Node, op: Draft) -> Replacement:
-    x, axes = given(node.inputs[0]), op.axes(node)
-    top, largest = op.reduce("ReduceMax", x, axes), float(dtype(x).max)
+    x = given(node.inputs[0])
+    axes = op.axes(node)
+    top = op.reduce("ReduceMax", x, axes)
+    largest = float(dtype(x).max)
     finite = op.Min(op.Max(top, -largest), largest)
-    return op.reshape(
-        op.Add(log_of_sum(op.Exp(op.Max(op.Sub(x, finite), LEAST_EXPONENT)), axes, op), top), dims(node.outputs[0])
-    )
+    terms = op.Exp(op.Max(op.Sub(x, finite), LEAST_EXPONENT))
+    result = op.Add(log_of_sum(terms, axes, op), top)
+    return op.reshape(result, dims(node.outputs[0]))
 
 
 def loss(node: ir.Node, op: Draft) -> Replacement:
     """NegativeLogLikelihoodLoss, or SoftmaxCrossEntropyLoss. The label's class is chosen by a mask."""
-    x, labels, weights = view(node.inputs[0], 1, op), given(node.inputs[1]), operand(node, 2)
+    x = view(node.inputs[0], 1, op)
+    labels = given(node.inputs[1])
+    weights = operand(node, 2)
     batch, classes, *rest = dims(x)
     x = _log_softmax(x, op) if node.op_type.startswith("Softmax") else x
     wanted = op.reshape(labels, [batch, 1, *rest])
@@ -56,7 +61,8 @@ def loss(node: ir.Node, op: Draft) -> Replacement:
     share = op.reduce("ReduceSum", op.Where(is_hot, weight, 0.0), [1])
     result = op.Mul(op.Neg(op.reduce("ReduceSum", op.Where(is_hot, x, 0.0), [1])), share)
     every = [*range(len(dims(result)))]
-    if (reduction := attribute(node, "reduction", "mean")) == "sum":
+    reduction = attribute(node, "reduction", "mean")
+    if reduction == "sum":
         result = op.reduce("ReduceSum", result, every)
     elif reduction == "mean":
         result = op.Div(op.reduce("ReduceMean", result, every), op.reduce("ReduceMean", share, every))

@@ -14,18 +14,20 @@ NOT_ELEMENTWISE = "the updates are not an elementwise function of floats under t
 
 def masked_scatter(node: ir.Node, op: Draft) -> Replacement:
     data, indices, updates = map(given, node.inputs)
-    mask, shape = _mask(indices), dims(data)
+    mask = _mask(indices)
+    shape = dims(data)
     need(attribute(node, "reduction", "none") == "none", "it has a reduction")
     need(dims(mask) == shape[: len(dims(mask))], "the mask does not have the data's shape")
     # The older exporter cuts the updates to the length that they already have.
     if (cut := producer(updates, "Slice")) and op.numbers(operand(cut, 1)) == [0]:
         need(operand(cut, 4) is None or op.numbers(cut.inputs[4]) == [1], "the updates are strided")
         updates = given(cut.inputs[0])
-    everywhere = _everywhere(updates, mask, op, MAX_DEPTH)
+    everywhere = _compute_everywhere(updates, mask, op, MAX_DEPTH)
     need(dims(everywhere) == [] or dims(mask) == shape, "the mask chooses whole rows")
     is_signed = dtype(mask) in (ir.DataType.INT32, ir.DataType.INT64)  # An NPU casts what is negative to false.
     chosen = op.Not(op.Equal(mask, op.constant(0, dtype(mask)))) if is_signed else cast(mask, ir.DataType.BOOL, op)
-    return op.Where(op.reshape(chosen, dims(mask) + [1] * (len(shape) - len(dims(mask)))), everywhere, data)
+    condition = op.reshape(chosen, dims(mask) + [1] * (len(shape) - len(dims(mask))))
+    return op.Where(condition, everywhere, data)
 
 
 def _mask(indices: ir.Value | None) -> ir.Value:
@@ -40,7 +42,7 @@ def _mask(indices: ir.Value | None) -> ir.Value:
     return mask
 
 
-def _everywhere(value: ir.Value, mask: ir.Value, op: Draft, depth: int) -> ir.Value:
+def _compute_everywhere(value: ir.Value, mask: ir.Value, op: Draft, depth: int) -> ir.Value:
     """What `value` holds for the positions in the mask, computed for all positions."""
     if (shape := static(value)) is not None and set(shape) <= {1}:
         return op.reshape(value, [])
@@ -52,7 +54,7 @@ def _everywhere(value: ir.Value, mask: ir.Value, op: Draft, depth: int) -> ir.Va
         need(is_same and not attribute(node, "batch_dims", 0), NOT_ELEMENTWISE)
         return first
     if is_op(node, "Expand") or (is_op(node, "Reshape") and op.numbers(operand(node, 1)) == [-1]):
-        return _everywhere(first, mask, op, depth - 1)
+        return _compute_everywhere(first, mask, op, depth - 1)
     # Outside the mask a float can at worst become NaN, which the Where drops. An integer division could trap.
     need(is_op(node, *BROADCASTING.split(), *POINTWISE.split()) and dtype(value).is_floating_point(), NOT_ELEMENTWISE)
-    return op.like(node, *(each and _everywhere(each, mask, op, depth - 1) for each in node.inputs))[0]
+    return op.like(node, *(each and _compute_everywhere(each, mask, op, depth - 1) for each in node.inputs))[0]

@@ -22,24 +22,25 @@ def unsigned_scale(node: ir.Node, op: Draft) -> Replacement:
     stored = constant(source.inputs[0]) if source else None
     if source is None or stored is None or stored.dtype != ir.DataType.INT8:
         return None
-    zero = constant(given_zero) if (given_zero := operand(source, 2)) else None
+    zero = constant(operand(source, 2))
     need(zero is not None and stored.size <= MAX_SCALE, "it has no constant zero point")
     moved = [
         op.constant(np.asarray(each.numpy().astype(int) + 128, np.uint8)) for each in (stored, zero) if each is not None
     ]
-    return op.like(node, node.inputs[0], op.like(source, moved[0], source.inputs[1], moved[1])[0], *node.inputs[2:])
+    (scale,) = op.like(source, moved[0], source.inputs[1], moved[1])
+    return op.like(node, node.inputs[0], scale, *node.inputs[2:])
 
 
 def float_weights(node: ir.Node, op: Draft) -> Replacement:
-    """A vector with a scale for each element, which only a Conv or a Gemm can read, as the floats that it gives."""
-    floats = [_per_element(value) for value in node.inputs]
+    """Dequantize constant vectors that have a scale for each element, which only a Conv or a Gemm can read."""
+    floats = [_dequantize_vector(value) for value in node.inputs]
     if all(each is None for each in floats):
         return None
     inputs = (old if new is None else op.constant(new) for old, new in zip(node.inputs, floats, strict=True))
     return op.like(node, *inputs)
 
 
-def _per_element(value: ir.Value | None) -> Array | None:
+def _dequantize_vector(value: ir.Value | None) -> Array | None:
     source = dequantizer(past_identities(value))
     arrays = [small_array(each, MAX_SCALE) for each in source.inputs if each] if source else []
     known = [each for each in arrays if each is not None and each.ndim == 1 and each.size > 1]

@@ -29,19 +29,21 @@ POINTWISE = (
 SEPARABLE = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"
 
 
-def _highest(op_type: str, data: ir.Value, op: Draft) -> int:
+def _highest_rank(op_type: str, data: ir.Value, op: Draft) -> int:
     return max(LOW_RANK, op.limits.rank(op_type, is_float=data.dtype is not None and data.dtype.is_floating_point()))
 
 
 def transposed(x: ir.Value | None, perm: Sequence[int], op: Draft) -> ir.Value:
-    """Axes that stay neighbours move as one. While too many are left, one at a time is moved into place."""
-    x, shape = given(x), dims(x)
+    """Transpose x at a low rank. Axes that stay neighbours are merged; if too many remain, one moves at a time."""
+    x = given(x)
+    shape = dims(x)
     moving = [axis for axis in perm if shape[axis] > 1]
     place = {axis: index for index, axis in enumerate(sorted(moving))}
-    runs = [[axis for _, axis in run] for _, run in groupby(enumerate(moving), lambda pair: place[pair[1]] - pair[0])]
+    by_offset = groupby(enumerate(moving), lambda pair: place[pair[1]] - pair[0])
+    runs = [[axis for _, axis in run] for _, run in by_offset]
     sizes = [math.prod(shape[axis] for axis in run) for run in sorted(runs)]
     order = [sorted(runs).index(run) for run in runs]
-    if len(order) > _highest("Transpose", x, op):
+    if len(order) > _highest_rank("Transpose", x, op):
         to = next(index for index, axis in enumerate(order) if index != axis)
         at = order[to]
         four = [math.prod(sizes[:to]), math.prod(sizes[to:at]), sizes[at], math.prod(sizes[at + 1 :])]
@@ -53,9 +55,10 @@ def transposed(x: ir.Value | None, perm: Sequence[int], op: Draft) -> ir.Value:
     return op.reshape(x, [shape[axis] for axis in perm])
 
 
-def _along(x: ir.Value, axis: int, op: Draft, change: Callable[..., ir.Value], *operands: object) -> ir.Value:
+def _apply_along(x: ir.Value, axis: int, op: Draft, change: Callable[..., ir.Value], *operands: object) -> ir.Value:
     """Apply an operator that changes the size of one axis, which it is shown as axis 1."""
-    shape, y = dims(x), change(view(x, axis, op), *operands)
+    shape = dims(x)
+    y = change(view(x, axis, op), *operands)
     shape[axis] = dims(y)[1]
     return op.reshape(y, shape)
 
@@ -65,11 +68,11 @@ def _in_view(x: ir.Value, axis: int, number: int, others: int) -> list[int]:
     return [others, number, others][: 2 if axis == len(dims(x)) - 1 else 3]
 
 
-def _expanded(x: ir.Value, shape: list[int], op: Draft) -> ir.Value:
+def _expand_to(x: ir.Value, shape: list[int], op: Draft) -> ir.Value:
     x = op.reshape(x, [1] * (len(shape) - len(dims(x))) + dims(x))
     for axis, size in enumerate(shape):
         if dims(x)[axis] != size:
-            x = _along(x, axis, op, op.Expand, _in_view(x, axis, size, 1))
+            x = _apply_along(x, axis, op, op.Expand, _in_view(x, axis, size, 1))
     return x
 
 
@@ -86,10 +89,12 @@ def _broadcast(values: list[ir.Value], shape: list[int], kept: int, op: Draft) -
             at += 1
     split = len(shape) - kept
     if len(columns) + kept > LOW_RANK:
-        whole = [_expanded(value, shape[:split] + own[split:], op) for value, own in zip(values, aligned, strict=True)]
+        whole = [
+            _expand_to(value, shape[:split] + sizes[split:], op) for value, sizes in zip(values, aligned, strict=True)
+        ]
         return _broadcast(whole, shape, kept, op)
-    views = [[column[index] for column in columns] + own[split:] for index, own in enumerate(aligned)]
-    return [op.reshape(value, own) if dims(value) else value for value, own in zip(values, views, strict=True)]
+    views = [[column[index] for column in columns] + sizes[split:] for index, sizes in enumerate(aligned)]
+    return [op.reshape(value, sizes) if dims(value) else value for value, sizes in zip(values, views, strict=True)]
 
 
 def broadcasting(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
@@ -115,10 +120,10 @@ def transpose(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 
 def reshape(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    """It ends a chain of them, or else it goes with the operator beside it."""
-    return [given(node.inputs[0])] * (
-        len(dims(node.inputs[0])) > LOW_RANK and bool(producer(node.inputs[0], *RESHAPES))
-    )
+    """Collapse a chain of reshapes through a high rank. A lone one is removed with the operator beside it."""
+    x = given(node.inputs[0])
+    ends_a_chain = len(dims(x)) > LOW_RANK and producer(x, *RESHAPES)
+    return [x] if ends_a_chain else []
 
 
 def concat(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
@@ -138,8 +143,10 @@ def cumsum(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 
 def normalization(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    shape, axis = dims(node.inputs[0]), attribute(node, "axis", -1)
-    weights, size = [value for value in node.inputs[1:] if value], math.prod(shape[axis:])
+    shape = dims(node.inputs[0])
+    axis = attribute(node, "axis", -1)
+    weights = [value for value in node.inputs[1:] if value]
+    size = math.prod(shape[axis:])
     need(len(node.outputs) == 1, "it gives its statistics too")
     need(all(dims(weight) == shape[axis:] for weight in weights), "its weights are broadcast")
     x = op.reshape(node.inputs[0], [1, math.prod(shape[:axis]), size])
@@ -157,39 +164,43 @@ def reduction(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
 
 
 def expand(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    return [_expanded(given(node.inputs[0]), dims(node.outputs[0]), op)]
+    return [_expand_to(given(node.inputs[0]), dims(node.outputs[0]), op)]
 
 
 def tile(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
     x = given(node.inputs[0])
     for axis, repeats in enumerate(op.numbers(node.inputs[1])):
-        x = x if repeats == 1 else _along(x, axis, op, op.Tile, _in_view(x, axis, repeats, 1))
+        if repeats != 1:
+            x = _apply_along(x, axis, op, op.Tile, _in_view(x, axis, repeats, 1))
     return [x]
 
 
 def slice_(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    x, starts, ends = given(node.inputs[0]), op.numbers(operand(node, 1)), op.numbers(operand(node, 2))
+    x = given(node.inputs[0])
+    starts, ends = op.numbers(operand(node, 1)), op.numbers(operand(node, 2))
     axes = op.numbers(node.inputs[3]) if operand(node, 3) else range(len(starts))
     steps = op.numbers(node.inputs[4]) if operand(node, 4) else [1] * len(starts)
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
-        x = _along(x, axis, op, op.Slice, [start], [end], [1], [step])
+        x = _apply_along(x, axis, op, op.Slice, [start], [end], [1], [step])
     return [x]
 
 
 def pad(node: ir.Node, op: Draft) -> Sequence[ir.Value]:
-    x, pads = given(node.inputs[0]), op.numbers(operand(node, 1))
+    x = given(node.inputs[0])
+    pads = op.numbers(operand(node, 1))
     need(operand(node, 3) is None, "it lists its axes; see simplify-pad")
     for axis, margins in enumerate(zip(pads, pads[len(pads) // 2 :], strict=False)):
         if any(margins):
-            each = [number for margin in margins for number in _in_view(x, axis, margin, 0)]
-            x = _along(x, axis, op, lambda *inputs: op.like(node, *inputs)[0], each, operand(node, 2))
+            view_pads = [number for margin in margins for number in _in_view(x, axis, margin, 0)]
+            x = _apply_along(x, axis, op, lambda *inputs: op.like(node, *inputs)[0], view_pads, operand(node, 2))
     return [x]
 
 
-def _when_too_high(lower: Callable[[ir.Node, Draft], Sequence[ir.Value]]) -> Rewrite:
+def _if_rank_too_high(lower: Callable[[ir.Node, Draft], Sequence[ir.Value]]) -> Rewrite:
     def rewrite(node: ir.Node, op: Draft) -> Replacement:
         data = node.outputs[0] if node.op_type == "DequantizeLinear" else node.inputs[0]
-        if max(rank(value) or 0 for value in (*node.inputs, *node.outputs)) <= _highest(node.op_type, given(data), op):
+        node_rank = max(rank(value) or 0 for value in (*node.inputs, *node.outputs))
+        if node_rank <= _highest_rank(node.op_type, given(data), op):
             return None
         return [op.reshape(new, dims(old)) for new, old in zip(lower(node, op), node.outputs, strict=False)] or None
 
@@ -218,4 +229,4 @@ LOWERINGS: dict[str, Callable[[ir.Node, Draft], Sequence[ir.Value]]] = {
     "Tile": tile,
     "Transpose": transpose,
 }
-TOO_HIGH = {op_type: _when_too_high(lower) for op_type, lower in LOWERINGS.items()}
+TOO_HIGH = {op_type: _if_rank_too_high(lower) for op_type, lower in LOWERINGS.items()}

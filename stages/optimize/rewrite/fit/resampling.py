@@ -1,4 +1,4 @@
-"""Resize and its kin. The operator itself is applied to a constant, so its tables are just what ONNX Runtime means."""
+"""Resize and related operators. Their tables come from applying the operator to a constant, so they match exactly."""
 
 import math
 
@@ -16,7 +16,8 @@ MAX_MATRIX = 1 << 22
 
 def resize(node: ir.Node, op: Draft) -> Replacement:
     """One axis at a time: a Gather if it takes the nearest value, and otherwise a MatMul."""
-    x, before, after = given(node.inputs[0]), dims(node.inputs[0]), dims(node.outputs[0])
+    x = given(node.inputs[0])
+    before, after = dims(x), dims(node.outputs[0])
     axes = [axis % len(before) for axis in attribute(node, "axes", range(len(before)))]
     listed = operand(node, 1 if op.opset < 11 else 2)
     scales = dict(zip(axes, op.numbers(listed) if listed else attribute(node, "scales", ()), strict=False))
@@ -32,42 +33,46 @@ def resize(node: ir.Node, op: Draft) -> Replacement:
             continue
         settings = (after[axis], scales.get(axis), [0, 0, 0, start, 1, 1, 1, end] if is_crop else None)
         if attribute(node, "mode", "nearest") == "nearest" and not is_crop:
-            places = _on_rows(
-                node, op.Cast(op.reshape(counting(before[axis], op), [1, before[axis]]), to=FLOAT), *settings, op
-            )
+            positions = op.Cast(op.reshape(counting(before[axis], op), [1, before[axis]]), to=FLOAT)
+            places = _resize_rows(node, positions, *settings, op)
             x = gathered(x, axis, op.Cast(op.reshape(places, [after[axis]]), to=ir.DataType.INT64), op)
         else:
             need(dtype(x).is_floating_point(), "it is not of floats")
             need(before[axis] * max(before[axis], after[axis]) <= MAX_MATRIX, "its matrix would be too large")
-            matrix = _on_rows(node, identity(before[axis], op), *settings, op)
-            x, inside = multiplied(x, axis, matrix, op), multiplied(inside, axis, matrix, op)
+            matrix = _resize_rows(node, identity(before[axis], op), *settings, op)
+            x = multiplied(x, axis, matrix, op)
+            inside = multiplied(inside, axis, matrix, op)
     outside = attribute(node, "extrapolation_value", 0.0) * is_crop
-    return op.Add(x, cast(op.Mul(op.Sub(1.0, inside), outside), dtype(x), op)) if outside else x
+    if not outside:
+        return x
+    extrapolated = op.Mul(op.Sub(1.0, inside), outside)
+    return op.Add(x, cast(extrapolated, dtype(x), op))
 
 
-def _on_rows(
+def _resize_rows(
     node: ir.Node, rows: ir.Value, size: int, scale: float | None, region: list[float] | None, op: Draft
 ) -> ir.Value:
-    """The node's own resizing, of each row of a matrix."""
-    x, shape = op.reshape(rows, [1, 1, *dims(rows)]), [1, 1, dims(rows)[0], size]
+    """Resize each row of a matrix, with the node's own attributes."""
+    x = op.reshape(rows, [1, 1, *dims(rows)])
+    shape = [1, 1, dims(rows)[0], size]
     scales = None if scale is None else op.constant([1, 1, 1, scale], FLOAT)
     dropped = ("axes", "extrapolation_value", "keep_aspect_ratio_policy", "scales")
     attributes: dict[str, object] = {name: each for name, each in node.attributes.items() if name not in dropped}
     if "scales" in node.attributes:
-        inputs, attributes["scales"] = [x], [1.0, 1.0, 1.0, scale]
+        inputs = [x]
+        attributes["scales"] = [1.0, 1.0, 1.0, scale]
     elif op.opset < 11:
         inputs = [x, given(scales)]
     else:
         nothing = op.constant([], FLOAT) if op.opset < 13 else None
         given_region = op.constant(region, FLOAT) if region else nothing
-        return op.reshape(
-            op.Resize(x, given_region, scales or nothing, None if scales else shape, **attributes), shape[2:]
-        )
+        resized = op.Resize(x, given_region, scales or nothing, None if scales else shape, **attributes)
+        return op.reshape(resized, shape[2:])
     return op.reshape(op.emit(node.op_type, inputs, attributes)[0], shape[2:])
 
 
 def grid_sample(node: ir.Node, op: Draft) -> Replacement:
-    """The nearest pixel, where an NPU breaks ties in its own way. Between whole pixels a linear one has none."""
+    """Nearest sampling as linear sampling at rounded positions, since an NPU breaks ties in its own way."""
     if attribute(node, "mode") != "nearest":
         return None
     x, grid = node.inputs
@@ -81,8 +86,10 @@ def grid_sample(node: ir.Node, op: Draft) -> Replacement:
 
 
 def affine_grid(node: ir.Node, op: Draft) -> Replacement:
-    theta, shape = given(node.inputs[0]), op.numbers(node.inputs[1])
-    count, points = len(shape) - 2, math.prod(shape[2:])
+    theta = given(node.inputs[0])
+    shape = op.numbers(node.inputs[1])
+    count = len(shape) - 2
+    points = math.prod(shape[2:])
     unmoved = op.constant(np.eye(count, count + 1)[None], FLOAT)
     (plain,) = op.like(node, unmoved, [1, *shape[1:]])
     rows = op.Concat(op.reshape(plain, [points, count]), op.Expand(op.constant(1, FLOAT), [points, 1]), axis=1)

@@ -21,42 +21,47 @@ REDUCTIONS = {
 }
 
 
-def _from_start(node: ir.Node, op: Draft) -> ir.Value:
-    indices, shape = given(node.inputs[1]), dims(node.inputs[0])
+def _non_negative_indices(node: ir.Node, op: Draft) -> ir.Value:
+    indices = given(node.inputs[1])
+    shape = dims(node.inputs[0])
     if is_never_negative(indices):
         return indices
-    first, is_tuple = attribute(node, "batch_dims", 0), node.op_type.endswith("ND")
+    first = attribute(node, "batch_dims", 0)
+    is_tuple = node.op_type.endswith("ND")
     lengths = shape[first : first + dims(indices)[-1]] if is_tuple else shape[attribute(node, "axis", 0)]
     is_negative = op.Less(indices, op.constant(0, dtype(indices)))
     return op.Where(is_negative, op.Add(indices, op.constant(lengths, dtype(indices))), indices)
 
 
 def count_from_start(node: ir.Node, op: Draft) -> Replacement:
-    indices = _from_start(node, op)
+    indices = _non_negative_indices(node, op)
     return None if indices is node.inputs[1] else op.like(node, node.inputs[0], indices, *node.inputs[2:])
 
 
 def scatter(node: ir.Node, op: Draft) -> Replacement:
-    """With a reduction. Each update is spread over its line, and all are reduced at once."""
-    if (reduction := attribute(node, "reduction", "none")) == "none":
+    """A scatter with a reduction. Each update is spread along the scattered axis, and all are reduced at once."""
+    reduction = attribute(node, "reduction", "none")
+    if reduction == "none":
         return None
-    shape, indices = dims(node.inputs[0]), _from_start(node, op)
+    shape = dims(node.inputs[0])
+    indices = _non_negative_indices(node, op)
     need(dtype(node.inputs[0]).is_floating_point(), "it is not of floats")
     if node.op_type == "ScatterND":
         *outer, depth = dims(indices)
         strides = [math.prod(shape[axis + 1 : depth]) for axis in range(depth)]
         rows = op.reduce("ReduceSum", op.Mul(op.reshape(indices, [math.prod(outer), depth]), strides), [1])
-        before, count, length, after = 1, math.prod(outer), math.prod(shape[:depth]), math.prod(shape[depth:])
+        before = 1
+        count = math.prod(outer)
+        length = math.prod(shape[:depth])
+        after = math.prod(shape[depth:])
         places = op.reshape(rows, [1, count, 1, 1])
     else:
         axis = attribute(node, "axis", 0) % len(shape)
         need(with_size(dims(indices), axis, shape[axis]) == shape, "it writes only a corner of its other axes")
-        before, count, length, after = (
-            math.prod(shape[:axis]),
-            dims(indices)[axis],
-            shape[axis],
-            math.prod(shape[axis + 1 :]),
-        )
+        before = math.prod(shape[:axis])
+        count = dims(indices)[axis]
+        length = shape[axis]
+        after = math.prod(shape[axis + 1 :])
         places = op.reshape(indices, [before, count, 1, after])
     need(math.prod(shape) * count <= MAX_MASK, "its mask would be too large")
     combine, reduce, neutral = REDUCTIONS.get(reduction, ("Mul", None, 1.0))
@@ -70,27 +75,30 @@ def scatter(node: ir.Node, op: Draft) -> Replacement:
 
 def tensor_scatter(node: ir.Node, op: Draft) -> Replacement:
     """The write to a cache. Several new entries are put in their places by a MatMul."""
-    shape, axis = dims(node.inputs[0]), attribute(node, "axis", -2) % len(dims(node.inputs[0]))
-    batch, length, count = shape[0], shape[axis], dims(node.inputs[1])[axis]
+    shape = dims(node.inputs[0])
+    axis = attribute(node, "axis", -2) % len(shape)
+    batch = shape[0]
+    length = shape[axis]
+    count = dims(node.inputs[1])[axis]
     cache, new = (
         op.reshape(v, [batch, math.prod(shape[1:axis]), dims(v)[axis], math.prod(shape[axis + 1 :])])
         for v in node.inputs[:2]
     )
-    places = op.Add(
-        op.reshape(operand(node, 2) or op.constant(np.zeros(batch, np.int64)), [batch, 1, 1, 1]), counting(count, op)
-    )
+    starts = operand(node, 2) or op.constant(np.zeros(batch, np.int64))
+    places = op.Add(op.reshape(starts, [batch, 1, 1, 1]), counting(count, op))
     if attribute(node, "mode", "linear") == "circular":
         places = op.Sub(places, op.Mul(op.Div(op.Abs(places), length), length))
     is_hit = op.Equal(counting(length, op, 1), places)
     if count > 1:
         need(dtype(cache).is_floating_point(), "it is not of floats")
         hits = op.Cast(is_hit, to=dtype(cache))
-        is_hit, new = op.Greater(op.reduce("ReduceMax", hits, [3]), 0.0), op.MatMul(hits, new)
+        is_hit = op.Greater(op.reduce("ReduceMax", hits, [3]), 0.0)
+        new = op.MatMul(hits, new)
     return op.reshape(op.Where(is_hit, new, cache), shape)
 
 
 def max_unpool(node: ir.Node, op: Draft) -> Replacement:
-    """Its indices count through the whole result, and are never negative."""
+    """MaxUnpool as a flat ScatterElements. Its indices count through the whole result, and are never negative."""
     shape = op.numbers(node.inputs[2]) if operand(node, 2) else dims(node.outputs[0])
     x, places = (op.reshape(each, [math.prod(dims(each))]) for each in node.inputs[:2])
     zeros = op.Expand(op.constant(0, dtype(x)), [math.prod(shape)])

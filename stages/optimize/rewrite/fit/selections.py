@@ -21,13 +21,14 @@ def last_extreme(node: ir.Node, op: Draft) -> Replacement:
 
 
 def lines(node: ir.Node, op: Draft) -> ir.Value:
-    """The input of a Softmax or its kin, with the classes as axis 1. Before opset 13 all later axes count too."""
-    x, axis = node.inputs[0], attribute(node, "axis", -1 if op.opset >= 13 else 1)
+    """The input of an operator like Softmax, with the classes as axis 1. Before opset 13 all later axes count too."""
+    x = node.inputs[0]
+    axis = attribute(node, "axis", -1 if op.opset >= 13 else 1)
     return view(x, axis, op, None if op.opset >= 13 else len(dims(x)) - 1)
 
 
 def is_first_largest(x: ir.Value, op: Draft) -> ir.Value:
-    """Along axis 1."""
+    """A mask of the first largest element along axis 1."""
     return op.Equal(op.ArgMax(x, axis=1, keepdims=1), counting(dims(x)[1], op, len(dims(x)) - 2))
 
 
@@ -36,25 +37,28 @@ def hardmax(node: ir.Node, op: Draft) -> Replacement:
 
 
 def one_hot(node: ir.Node, op: Draft) -> Replacement:
-    """From opset 11, an index below zero counts from the end."""
-    depth, shape, values = int(op.numbers(node.inputs[1])[0]), dims(node.inputs[0]), node.inputs[2]
+    """OneHot as a comparison and a Where. From opset 11, an index below zero counts from the end."""
+    depth = int(op.numbers(node.inputs[1])[0])
+    shape = dims(node.inputs[0])
+    values = node.inputs[2]
     indices = given(node.inputs[0])
     indices = indices if dtype(indices) == ir.DataType.INT64 else cast(indices, ir.DataType.INT32, op)
     axis = attribute(node, "axis", -1) % (len(shape) + 1)
     classes = cast(counting(depth, op, len(shape) - axis), dtype(indices), op)
     x = op.reshape(indices, [*shape[:axis], 1, *shape[axis:]])
     is_hot = op.Equal(x, classes)
-    is_hot = op.Or(is_hot, op.Equal(x, op.Sub(classes, op.constant(depth, dtype(x))))) if op.opset >= 11 else is_hot
+    if op.opset >= 11:
+        classes_from_end = op.Sub(classes, op.constant(depth, dtype(x)))
+        is_hot = op.Or(is_hot, op.Equal(x, classes_from_end))
     return op.Where(is_hot, op.Gather(values, 1), op.Gather(values, 0))
 
 
 def bounded(node: ir.Node, op: Draft) -> Replacement:
     """Clip, whose upper bound wins if the two are crossed. Before opset 11 its bounds are attributes."""
     need(op.opset >= 8 and dtype(node.inputs[0]).is_floating_point(), "it is not of floats, or its opset is below 8")
-    x, low, high = (
-        operand(node, 0),
-        *(attribute(node, name, operand(node, at)) for at, name in ((1, "min"), (2, "max"))),
-    )
+    x = operand(node, 0)
+    low = attribute(node, "min", operand(node, 1))
+    high = attribute(node, "max", operand(node, 2))
     x = x if low is None else op.Max(x, low)
     return x if high is None else op.Min(x, high)
 
@@ -63,7 +67,8 @@ def of_any_number(node: ir.Node, op: Draft) -> Replacement:
     """Max, Min, Sum or Mean, two at a time."""
     if len(node.inputs) == 2:
         return None
-    total = functools.reduce({"Max": op.Max, "Min": op.Min}.get(node.op_type, op.Add), map(given, node.inputs))
+    combine = {"Max": op.Max, "Min": op.Min}.get(node.op_type, op.Add)
+    total = functools.reduce(combine, map(given, node.inputs))
     return op.Div(total, float(len(node.inputs))) if node.op_type == "Mean" and len(node.inputs) > 1 else total
 
 
@@ -73,8 +78,12 @@ def no_axes(node: ir.Node, op: Draft) -> Replacement:
 
 
 def suppression(node: ir.Node, op: Draft) -> Replacement:
-    """A provider fails if the model declares fewer boxes than the limit allows. It leaves an open count to the CPU."""
-    limit, (batches, classes, _) = operand(node, 2), dims(node.inputs[1])
+    """Leave the count of a NonMaxSuppression's boxes open, so that the provider leaves it to the CPU.
+
+    A provider fails if the model declares fewer boxes than the limit allows.
+    """
+    limit = operand(node, 2)
+    batches, classes, _ = dims(node.inputs[1])
     if limit is None or dims(node.outputs[0])[0] == batches * classes * op.numbers(limit)[0]:
         return None
     return op.Reshape(op.like(node, *node.inputs)[0], [-1, 3])
