@@ -45,14 +45,15 @@ class Blob:
 class Blobs:
     def __init__(self, folder: Path, index: Index, lease: Lease) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.lease = folder, lease
+        self.folder = folder
+        self.lease = lease
         self._index = index
         self._lock = FileLock(folder.with_suffix(".lock"))
         self._claimed: dict[Blob, str] = {}
 
     @contextmanager
     def temporary_folder(self) -> Iterator[Path]:
-        """If this process is killed, the next to open the store removes it."""
+        """A folder for temporary files. If this process is killed, the next to open the store removes it."""
         with (
             tempfile.TemporaryDirectory(dir=self.lease.scratch(), ignore_cleanup_errors=True) as folder,
             blaming(self.folder),
@@ -72,7 +73,8 @@ class Blobs:
     def put_chunks(self, chunks: Iterable[Bytes]) -> Blob:
         hasher = blake3()
         with self.temporary_folder() as folder:
-            with (partial := folder / "blob").open("wb") as file:
+            partial = folder / "blob"
+            with partial.open("wb") as file:
                 for chunk in chunks:
                     hasher.update(chunk)
                     file.write(chunk)
@@ -91,7 +93,8 @@ class Blobs:
     def claim(self, *blobs: Blob) -> bool:
         """Whether the blobs are here and whole. If so, they are safe from eviction while this process runs."""
         with suppress(FileNotFoundError):
-            if not (new := [blob for blob in blobs if self._stamp(blob) != self._claimed.get(blob)]):
+            new = [blob for blob in blobs if self._stamp(blob) != self._claimed.get(blob)]
+            if not new:
                 return True
             with self._lock.acquire(poll_interval=POLL):
                 stamps = {blob: self._stamp(blob) for blob in new}
@@ -112,9 +115,11 @@ class Blobs:
         return float(note["claimed"]) if note else self.noted_since()
 
     def noted_since(self) -> float:
-        """The notes from before are lost, as with a damaged index, so any blob may have been claimed until then."""
-        if (since := self._index.get("blob:since")) is None:
-            self._index.set("blob:since", since := time.time())
+        """When the index began to note claims. Earlier notes are lost, so any blob may have been claimed until then."""
+        since = self._index.get("blob:since")
+        if since is None:
+            since = time.time()
+            self._index.set("blob:since", since)
         return float(since)
 
     def evict(self, blob: Blob, unless_claimed_since: float) -> bool:
@@ -133,7 +138,7 @@ class Blobs:
                     yield Blob(path.name), path.stat().st_size
 
     def _stamp(self, blob: Blob) -> str:
-        return stamp(f"{self.folder}/{blob.digest}")  # Thousands of these make a Path too slow.
+        return stamp(f"{self.folder}/{blob.digest}")  # This is called thousands of times, and Path is too slow.
 
     def _note(self, whole_at: dict[Blob, str]) -> None:
         now = time.time()

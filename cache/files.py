@@ -54,9 +54,12 @@ def stamp(path: Path | str) -> str:
 
 
 def remove(path: Path) -> None:
-    """A file or a folder that is of no use any more, if it can be removed."""
+    """Remove a file or a folder, and ignore any failure."""
     with suppress(OSError):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def hidden_name(path: Path, suffix: str) -> Path:
@@ -93,7 +96,7 @@ def partial_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def blaming(path: Path, instead_of: Path | None = None) -> Iterator[None]:
-    """A failed write names no file, and the user must know which disk is full."""
+    """Put `path` in an OSError that names no file, as a failed write does. The user must know which disk is full."""
     try:
         yield
     except OSError as error:

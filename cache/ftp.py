@@ -33,7 +33,7 @@ class Ftp(FTPFileSystem):  # type: ignore[misc]
             self.ftp.retrbinary(f"RETR {rpath}", file.write, self.blocksize)
 
     def makedirs(self, path: str, exist_ok: bool = True) -> None:
-        """FTP has one reply for a folder that exists and one that is forbidden. Writing into it will tell which."""
+        """Create the folders and ignore refusals, since FTP has one reply for "exists" and "forbidden"."""
         for folder in [*reversed(PurePosixPath(path).parents), path]:
             with suppress(ftplib.error_perm):
                 self.ftp.mkd(str(folder))

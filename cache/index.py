@@ -50,7 +50,7 @@ class Table(diskcache.Cache):  # type: ignore[misc]
             raise
 
     def drop_tag_index(self) -> None:
-        """There is none, and this is the one step of opening that would not wait for another process's write."""
+        """Do nothing. There is no tag index, and this step of opening would not wait for another process's write."""
 
 
 class Index:
@@ -101,11 +101,11 @@ class Index:
 
     def _use(self, operation: Callable[[Table], T]) -> T:
         try:
-            return self._thread.submit(self._persist, operation).result()
+            return self._thread.submit(self._run_with_repair, operation).result()
         except DAMAGE as error:
             raise OSError(f"cannot use the cache index in {self._folder}: {error}") from error
 
-    def _persist(self, operation: Callable[[Table], T]) -> T:
+    def _run_with_repair(self, operation: Callable[[Table], T]) -> T:
         if self._table is not None:
             with suppress(*DAMAGE):
                 return operation(self._table)

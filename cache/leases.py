@@ -30,7 +30,7 @@ class Lease:
         return _began(self._scratch)
 
     def renew(self) -> None:
-        """For when the folder has been deleted."""
+        """Take the lease if its lock file is missing, as at first or after the folder has been deleted."""
         with self.others():
             if not self._scratch.with_suffix(".lock").exists():
                 self._lock.release()
@@ -38,7 +38,7 @@ class Lease:
                 self._lock.acquire()
 
     def scratch(self) -> Path:
-        """Made on first use, so that a cache on a full disk can still be opened and cleared."""
+        """This lease's folder. It is made on first use, so that a cache on a full disk can be opened and cleared."""
         self._scratch.mkdir(exist_ok=True)
         return self._scratch
 

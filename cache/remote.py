@@ -41,8 +41,8 @@ class Remote:
         self._is_down = False
         self._has_served = False
         self._bad: set[Blob] = set()
-        self._there: set[Blob] = set()
-        self._moving: defaultdict[Blob, threading.Lock] = defaultdict(threading.Lock)
+        self._uploaded: set[Blob] = set()
+        self._transfer_locks: defaultdict[Blob, threading.Lock] = defaultdict(threading.Lock)
         self._trouble: str | None = None
         self._suspicion: str | None = None
         """Why lookups may be missing. It no longer counts once a request has been served."""
@@ -63,10 +63,10 @@ class Remote:
         return self._trouble or (None if self._has_served else self._suspicion)
 
     def get(self, key: str) -> bytes | None:
-        """A result. The blobs that it refers to stay there until they are fetched."""
+        """The result under a key, or None. The blobs that it refers to stay at the remote until they are fetched."""
         try:
             if (digests := self._entry(f"ac/{key}")) is None:
-                if not (self._pushes or self._suspicion or self._is_there):
+                if not (self._pushes or self._suspicion or self._exists):
                     self._suspicion = "is empty or not there"
                 return None
             result, *others = map(Blob, digests)
@@ -74,20 +74,20 @@ class Remote:
                 self.fetch([result])
                 return self._blobs.read(result)
         except (ValueError, TypeError):
-            self._note("has a damaged entry")
+            self._note_trouble("has a damaged entry")
         except Lost:
             pass
         return None
 
     def fetch(self, blobs: Iterable[Blob]) -> None:
         for blob in blobs:
-            with self._moving[blob]:
+            with self._transfer_locks[blob]:
                 if not self._blobs.claim(blob) and not self._download(blob):
                     self._bad.add(blob)
                     raise Lost
 
     def put(self, key: str, blobs: Sequence[Blob]) -> None:
-        """The result's own blob comes first. All go up before the entry that names them."""
+        """Push a result, whose own blob comes first in `blobs`. All are uploaded before the entry that names them."""
         digests = [blob.digest for blob in blobs]
         if not self._may_push or (self._bad.isdisjoint(blobs) and self._entry(f"ac/{key}") == digests):
             return
@@ -97,7 +97,7 @@ class Remote:
             self._write(f"ac/{key}", json.dumps(digests).encode())
 
     def note(self, name: str, own: Any = None) -> Any:
-        """What a machine has noted under this name. If this one has its `own` to say, that is pushed instead."""
+        """Read the note of that name. If this machine has its `own` value, push and return that instead."""
         if not own:
             return self._entry(f"notes/{name}")
         with suppress(Unavailable):
@@ -110,8 +110,8 @@ class Remote:
         return self._pushes and not self.push_trouble and not self._is_down
 
     @functools.cached_property
-    def _is_there(self) -> bool:
-        """A folder that is not mounted looks like one that lacks every key."""
+    def _exists(self) -> bool:
+        """Whether the remote's folder exists. One that is not mounted would look like one that lacks every key."""
         with suppress(Unavailable, FileNotFoundError):
             return self._read(Transport.exists, "")
         return False
@@ -122,7 +122,7 @@ class Remote:
             self._has_served = True
             return json.loads(text)
         except (ValueError, RecursionError):
-            self._note("has a damaged entry")
+            self._note_trouble("has a damaged entry")
         except (FileNotFoundError, Unavailable):
             pass
         return None
@@ -133,23 +133,24 @@ class Remote:
             try:
                 self._read(functools.partial(Transport.download, to=copy), f"cas/{blob.digest}")
             except FileNotFoundError:
-                self._note("lacks a blob")
+                self._note_trouble("lacks a blob")
                 return False
             except Unavailable:
                 return False
             if not copy.is_file() or self._blobs.put_file(copy) != blob:  # Other bytes go under their own digest.
-                self._note("has a damaged blob")
+                self._note_trouble("has a damaged blob")
                 return False
         return True
 
     def _upload(self, blob: Blob) -> None:
-        name, path = f"cas/{blob.digest}", self._blobs.path(blob)
-        with self._moving[blob]:
-            if blob in self._there or not path.exists():  # Then it is of a result that came from there.
+        name = f"cas/{blob.digest}"
+        path = self._blobs.path(blob)
+        with self._transfer_locks[blob]:
+            if blob in self._uploaded or not path.exists():  # A blob that is not here came from the remote.
                 return
             if self._bad or self._size(name) != path.stat().st_size:  # Where one was damaged, others may be.
                 self._write(name, path)
-            self._there.add(blob)
+            self._uploaded.add(blob)
 
     def _size(self, name: str) -> int | None:
         try:
@@ -186,13 +187,14 @@ class Remote:
         self._has_served = True
 
     def _give_up(self, error: Exception) -> None:
-        """Ask it nothing more."""
+        """Mark the remote as down, so that it gets no more requests."""
         self._is_down = True
-        self._note(
-            f"gave no answer within {PATIENCE:g} s" if isinstance(error, Silent) else f"failed ({_describe(error)})"
-        )
+        if isinstance(error, Silent):
+            self._note_trouble(f"gave no answer within {PATIENCE:g} s")
+        else:
+            self._note_trouble(f"failed ({_describe(error)})")
 
-    def _note(self, trouble: str) -> None:
+    def _note_trouble(self, trouble: str) -> None:
         self._trouble = self._trouble or trouble
 
 

@@ -52,7 +52,8 @@ class Store:
 
     def get(self, key: str, is_shared: bool = False) -> bytes | None:
         """A task's result, if it and every blob that it refers to are whole, or are left at the remote."""
-        blobs, remote = self._blobs_of(f"result:{key}"), self.remote if is_shared else None
+        blobs = self._blobs_of(f"result:{key}")
+        remote = self.remote if is_shared else None
         if not (blobs and self.blobs.claim(*blobs)):
             return remote.get(key) if remote else None
         if remote:
@@ -66,16 +67,16 @@ class Store:
             self.remote.put(key, blobs)
 
     def fetch(self, *blobs: Blob) -> Blobs:
-        """Call it before reading blobs that a result refers to. Raises `Lost` if the remote cannot give one."""
+        """Download any of the blobs that are not here yet. Raises `Lost` if the remote cannot give one."""
         if self.remote and not self.blobs.claim(*blobs):
             self.remote.fetch(blobs)
         return self.blobs
 
     def usage(self) -> Usage:
         sizes = [size for _, size in self.blobs.sizes()]
-        return Usage(
-            len(self.index.keys("result:")), len(sizes), sum(sizes), sum(map(_on_disk, sizes)) + self.index.size()
-        )
+        results = len(self.index.keys("result:"))
+        disk_bytes = sum(map(_on_disk, sizes)) + self.index.size()
+        return Usage(results, len(sizes), sum(sizes), disk_bytes)
 
     def prune(self, limit: int, is_done: bool = True) -> int:
         """Evict the least recently used blobs that no process uses, down to `limit` bytes. Returns the count."""
@@ -83,7 +84,8 @@ class Store:
         with self._lease.others() as others:
             in_use_since = min([time.time() if is_done else self._lease.began, *others])
         sizes = {blob: _on_disk(size) for blob, size in self.blobs.sizes()}
-        excess, evicted = sum(sizes.values()) + self.index.size() - limit, 0
+        excess = sum(sizes.values()) + self.index.size() - limit
+        evicted = 0
         for blob in sorted(sizes, key=self.blobs.last_claimed) if excess > 0 else ():
             if excess > 0 and self.blobs.evict(blob, unless_claimed_since=in_use_since):
                 excess -= sizes[blob]
@@ -107,7 +109,7 @@ class Store:
         return bool(unused) or self.prune(wanted, is_done=False) > 0
 
     def may_exceed(self, limit: int) -> bool:
-        """Without a look at the blobs, of which there may be a million."""
+        """Whether the cache may be above the limit, by its last recorded size. Listing the blobs could be slow."""
         return bool((self.index.get("size") or math.inf) > limit)
 
     def mend(self) -> None:
@@ -131,7 +133,8 @@ class Store:
         damaged = 0
         for blob, _ in self.blobs.sizes():
             with suppress(FileNotFoundError):
-                damaged += not self.blobs.is_whole(blob) and self.blobs.evict(blob, unless_claimed_since=math.inf)
+                if not self.blobs.is_whole(blob) and self.blobs.evict(blob, unless_claimed_since=math.inf):
+                    damaged += 1
         self._drop_dangling_results()
         return damaged
 

@@ -87,7 +87,9 @@ class Transport:
         # The others, but for a local folder, have one connection that takes one request at a time.
         self._has_connection = not self._is_object_store and "file" not in self._protocols
         self._turn = threading.Lock() if self._has_connection else nullcontext()
-        root, mark, query = root.partition("?") if "http" in self._protocols else (root, "", "")
+        mark = query = ""
+        if "http" in self._protocols:
+            root, mark, query = root.partition("?")
         self._root = root.rstrip("/")
         self._query = mark + query
 
@@ -107,7 +109,7 @@ class Transport:
         self._ask(lambda: self._files.get_file(self._path(name), str(to), **options), watchdog)
 
     def write(self, name: str, content: Path | bytes, is_repair: bool) -> None:
-        """Unless it is a repair, a file that another run has written meanwhile may be left in place of ours."""
+        """Write a file. Unless it is a repair, one that another run has written meanwhile may be kept instead."""
         path = self._path(name)
         watchdog = Watchdog(self._patience)
         if self._is_object_store:
@@ -177,7 +179,7 @@ class Transport:
                 raise
 
     def _reconnecting(self, request: Callable[[], T]) -> T:
-        """A server closes a connection that was idle while a long stage ran, so the request gets one more try."""
+        """Make a request, and retry it once on a new connection. A server closes one that idled during a long stage."""
         try:
             return request()
         except DISCONNECTED:

@@ -34,7 +34,9 @@ def run_jobs(arguments: Namespace, flow: run.JobFlow, jobs: Sequence[Job], input
     report_file = arguments.output if arguments.command == "analyze" else None
     if arguments.optim_config and not all(job.config.analyze.information for job in jobs):
         raise BadInput("--optim-config saves what autoconf finds, and --no-information turns autoconf off")
-    envelope, entries, turn = Envelope(), list[batches.Entry](), threading.Lock()
+    envelope = Envelope()
+    entries: list[batches.Entry] = []
+    reporting = threading.Lock()
     screen = None
     if not arguments.json:
         from ..report.console.screen import Screen
@@ -42,7 +44,7 @@ def run_jobs(arguments: Namespace, flow: run.JobFlow, jobs: Sequence[Job], input
         screen = Screen(arguments, len(jobs))
 
     def on_report(job: Job, report: Report, failure: OnnxfitError | None) -> None:
-        with turn:
+        with reporting:
             if arguments.json or report_file:
                 envelope.add(job.place, report)
             entries.append((job, report if len(jobs) == 1 else batches.slim(report)))
@@ -63,7 +65,8 @@ def run_jobs(arguments: Namespace, flow: run.JobFlow, jobs: Sequence[Job], input
             print(f"warning: {printable(warning)}", file=sys.stderr)
         with screen.progress(running.cached) if screen else nullcontext():
             _check_outputs(arguments, running, jobs, inputs)
-            jobs = sweep.with_runners_up(running, flow, jobs) if arguments.command in ("optimize", "build") else jobs
+            if arguments.command in ("optimize", "build"):
+                jobs = sweep.with_runners_up(running, flow, jobs)
             running.drive(flow, jobs, on_report)
         entries.sort(key=lambda entry: entry[0].place)
         tasks = list(running.cached.records.values())
@@ -83,27 +86,23 @@ def _check_outputs(arguments: Namespace, running: run.Run, jobs: Sequence[Job], 
     """Before any work, refuse a summary that would replace an input, and two outputs that are one file."""
     config_folders = [folder for folder in (arguments.config_dir, arguments.config_path) if folder]
     running.outputs.protect(path for folder in config_folders for path in folder.rglob("*.yaml") if path.name != BEST)
-    summaries = _planned(arguments, jobs)
+    summaries = _summary_paths(arguments, jobs)
     running.protect(inputs, jobs, summaries)
     writes_models = arguments.command in ("optimize", "build", "rebuild")
     models = [path for job in jobs if writes_models for path in job.paths]
     running.outputs.reserve([*map(running.outputs.permit, summaries), *models])
 
 
-def _planned(arguments: Namespace, jobs: Sequence[Job]) -> list[Path]:
-    """All but the models and what goes with them."""
+def _summary_paths(arguments: Namespace, jobs: Sequence[Job]) -> list[Path]:
+    """The files that the command will write, other than the models and what goes with them."""
     report_file = arguments.output if arguments.command == "analyze" else None
     table, best = _sweep_files(arguments, jobs)
-    return [
-        *filter(
-            None,
-            [report_file, arguments.html, table, best, arguments.optim_config, arguments.junit, arguments.markdown],
-        )
-    ]
+    paths = [report_file, arguments.html, table, best, arguments.optim_config, arguments.junit, arguments.markdown]
+    return [path for path in paths if path]
 
 
 def _sweep_files(arguments: Namespace, jobs: Sequence[Job]) -> tuple[Path | None, Path | None]:
-    """The table, and the best point's config."""
+    """The paths of the sweep's table and of its best point's config."""
     if arguments.command not in ("optimize", "build") or not any(job.point.swept for job in jobs):
         return arguments.csv, None
     folder = arguments.output or (jobs[0].out or Path()).parent
@@ -113,21 +112,22 @@ def _sweep_files(arguments: Namespace, jobs: Sequence[Job]) -> tuple[Path | None
 def _write_summaries(
     arguments: Namespace, outputs: Outputs, entries: list[batches.Entry], tasks: list[TaskRecord]
 ) -> list[str]:
-    written, (table, config) = [], _sweep_files(arguments, [job for job, _ in entries])
+    written = []
+    table, config = _sweep_files(arguments, [job for job, _ in entries])
     if config and (best := batches.best_point(entries)):
         written.append(_write_config(outputs, config, _best_config(best, entries)))
     if table:
         written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
     if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):
         suggested = {key: on for analysis in analyses for key, on in (analysis.optimization_config or {}).items()}
-        written.append(
-            _write_config(outputs, arguments.optim_config, {"config_version": fields.CONFIG_FORMAT, "optim": suggested})
-        )
+        settings = {"config_version": fields.CONFIG_FORMAT, "optim": suggested}
+        written.append(_write_config(outputs, arguments.optim_config, settings))
     if arguments.junit or arguments.markdown:
         from ..report import ci
 
         for path, text_of in ((arguments.junit, ci.junit), (arguments.markdown, ci.markdown)):
-            written += [outputs.write(path, text_of(arguments.command, entries))] if path else []
+            if path:
+                written.append(outputs.write(path, text_of(arguments.command, entries)))
     if arguments.html:
         from ..report.page.render import render
 
@@ -138,8 +138,8 @@ def _write_summaries(
 def _best_config(best: Point, entries: list[batches.Entry]) -> dict[str, object]:
     if not best.in_zoo:
         return fields.portable(best.config, False)
-    own = [replace(job.config, model=job.model) for job, _ in entries if job.point.overrides == best.overrides]
-    listed = [documents.current(fields.portable(each, False), "") for each in own]
+    configs = [replace(job.config, model=job.model) for job, _ in entries if job.point.overrides == best.overrides]
+    listed = [documents.current(fields.portable(each, False), "") for each in configs]
     return {"config_version": fields.CONFIG_FORMAT, "models": listed}
 
 

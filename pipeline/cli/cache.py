@@ -18,7 +18,8 @@ def cache(arguments: Namespace, config: Config) -> int:
     limit = int(config.cache.size_limit_gb * 1e9)
     with Store(cache_folder(config.cache.dir)) as store:
         actions = {"info": lambda: 0, "verify": store.verify, "prune": lambda: store.prune(limit), "clear": store.clear}
-        removed, usage = actions[arguments.action](), store.usage()
+        removed = actions[arguments.action]()
+        usage = store.usage()
     if arguments.json:
         print(without_jobs(cache={"dir": str(store.root), **vars(usage), "size_limit": limit, "removed": removed}))
     else:

@@ -28,15 +28,18 @@ def dispatch(arguments: Namespace) -> int:
     if arguments.list_capabilities or arguments.list_rewrites:
         from .listings import list_capabilities, list_rewrites
 
-        return (list_capabilities if arguments.list_capabilities else list_rewrites)(arguments.json)
+        listing = list_capabilities if arguments.list_capabilities else list_rewrites
+        return listing(arguments.json)
 
     composer = _composer(arguments)
     settings = parser.settings(arguments, composer)
-    words, out = arguments.words, arguments.output
+    words = arguments.words
+    out = arguments.output
     if command == "rebuild":
         if not 1 <= len(words) <= 2:
             raise BadInput("rebuild takes a lock file and, if the model has moved, the model")
-        locked = lock.read(path := Path(words[0]))
+        path = Path(words[0])
+        locked = lock.read(path)
         settings = [*compose.from_document(locked.config, path), *settings]
     points = composer.points(settings, arguments.multirun)
     if arguments.cfg:
@@ -59,9 +62,8 @@ def dispatch(arguments: Namespace) -> int:
             model = words[1] if len(words) > 1 else lock.find_model(locked, path)
             out = out or path.with_name(path.name.removesuffix(".json").removesuffix(".lock"))
             planned = jobs.plan([model], [replace(points[0], overrides=())], out)
-            return run_jobs(
-                arguments, partial(rebuild, locked=locked, path=path), planned, inputs.find(points, planned, [path])
-            )
+            flow = partial(rebuild, locked=locked, path=path)
+            return run_jobs(arguments, flow, planned, inputs.find(points, planned, [path]))
         case "verify":
             if not 1 <= len(words) <= 2:
                 raise BadInput("verify takes one model, or two: the original and the other")
@@ -69,19 +71,21 @@ def dispatch(arguments: Namespace) -> int:
             flow = partial(verify, other=mask_urls(words[1]) if words[1:] else None)
         case "partition":
             has_ep = points[0].config.ep.name != "auto" or any(s.key.startswith(("ep", "device")) for s in settings)
-            if len(planned := jobs.plan(words, points, out)) > 1 and (arguments.validate or arguments.extract):
+            planned = jobs.plan(words, points, out)
+            if len(planned) > 1 and (arguments.validate or arguments.extract):
                 raise BadInput("--validate and --extract work on one model")
             flow = PartitionFlow(out, len(planned) > 1, arguments.validate, arguments.extract, has_ep)
         case "optimize" | "build":
             planned = jobs.plan(words, points, out, writes=True, is_sweep=arguments.multirun)
             flow = build if command == "build" else optimize
         case _:
-            planned, flow = jobs.plan(words, points), analyze if command == "analyze" else levels
+            planned = jobs.plan(words, points)
+            flow = analyze if command == "analyze" else levels
     return run_jobs(arguments, flow, planned, inputs.find(points, planned, [arguments.validate]))
 
 
 def _composer(arguments: Namespace) -> compose.Composer:
-    """Hydra's two flags are another way to name the file of `-c`."""
+    """The composer for the config file, given by `-c` or by Hydra's --config-path and --config-name."""
     folder, name = arguments.config_path, arguments.config_name
     if arguments.config and name:
         raise BadInput("-c and --config-name each name the config file; give only one")

@@ -10,11 +10,12 @@ UNLISTED = ("alternative", "cures", "transformers")
 
 
 def list_capabilities(as_json: bool) -> int:
-    everything = [(pipe, capability) for pipe, own in PIPES.items() for capability in own]
+    everything = [(pipe, capability) for pipe, capabilities in PIPES.items() for capability in capabilities]
     if as_json:
-        listed = [
-            {k: v for k, v in vars(each).items() if k not in UNLISTED} | {"pipe": pipe} for pipe, each in everything
-        ]
+        listed = []
+        for pipe, capability in everything:
+            entry = {name: value for name, value in vars(capability).items() if name not in UNLISTED}
+            listed.append(entry | {"pipe": pipe})
         print(without_jobs(capabilities=listed))
     else:
         in_order = sorted((each for _, each in everything), key=lambda each: each.category)

@@ -1,4 +1,4 @@
-"""The front door: parse, dispatch, and turn whatever happens into an exit status."""
+"""The entry point: parse, dispatch, and turn whatever happens into an exit status."""
 
 import atexit
 import gc
@@ -15,7 +15,7 @@ from onnxfit.stages.errors import explain, printable
 from ..execution import signals
 
 INTERRUPTED, READER_LEFT = 130, 141
-"""As a shell reports a death by SIGINT or SIGPIPE. Neither run has shown that all is well."""
+"""The exit statuses that a shell reports for SIGINT and SIGPIPE. Neither run has shown that all is well."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _leave_at_once() -> NoReturn:
-    """A thread in the middle of a stage cannot be stopped, and Python would wait for it."""
+    """Exit without waiting for threads. One that is in the middle of a stage cannot be stopped."""
     signals.prepare_to_exit()
     import psutil
 

@@ -27,7 +27,7 @@ class Parser(argparse.ArgumentParser):
 
 
 class Sets(argparse.Action):
-    """Keeps flags in the order typed, so that the last word on a key wins."""
+    """A flag that sets a config key. The order typed is kept, so that the last setting of a key wins."""
 
     def __call__(
         self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: str | None = None
@@ -38,11 +38,13 @@ class Sets(argparse.Action):
             if not (name and re.fullmatch(r"\d+|\[[\d, ]*\]", size)):
                 raise BadInput(f"--shape {values}: write NAME=SIZE, or INPUT=[SIZE,SIZE]")
             sizes = [int(each) for each in re.findall(r"\d+", size)]
-            key, value = f"shapes.{name}", sizes if size.startswith("[") else sizes[0]
+            key = f"shapes.{name}"
+            value = sizes if size.startswith("[") else sizes[0]
         elif key == "values":
             name, _, text = values.rpartition("=")
+            key = f"values.{name}"
             try:
-                key, value = f"values.{name}", json.loads(text)
+                value = json.loads(text)
             except (ValueError, RecursionError):
                 raise BadInput(f"--value {values}: write INPUT=NUMBER, INPUT=true or INPUT=[NUMBER,NUMBER]") from None
         namespace.settings = [*namespace.settings, setting(key, values if value is None else value)]
@@ -88,13 +90,13 @@ def add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace | None:
-    """None if there is nothing more to do."""
+    """Parse the arguments. None if they asked only for help, the version or completion, which is printed."""
     parser, commands = root()
     if argv and argv[0] in commands:
-        add_arguments(argv[0], commands[argv[0]])
-        return commands[argv[0]].parse_intermixed_args(
-            _with_overrides(argv[1:], has_capabilities=argv[0] in ("optimize", "build"))
-        )
+        command = argv[0]
+        add_arguments(command, commands[command])
+        words = _with_overrides(argv[1:], has_capabilities=command in ("optimize", "build"))
+        return commands[command].parse_intermixed_args(words)
     if argv and not argv[0].startswith("-"):
         raise BadInput(f"no such command: {argv[0]}; {nearest(argv[0], commands)}")
     arguments = parser.parse_args(argv)
@@ -108,7 +110,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace | None:
 
 
 def settings(arguments: argparse.Namespace, composer: Composer) -> list[Setting]:
-    """Moves the overrides out of the words, which leaves the paths."""
+    """The settings of the overrides and flags. The overrides are removed from `arguments.words`, leaving paths."""
     overrides = [word for word in arguments.words if is_override(word)]
     arguments.words = [*(arguments.model or ()), *(word for word in arguments.words if word not in overrides)]
     return [*map(composer.parse, overrides), *arguments.settings]
@@ -121,10 +123,10 @@ def _with_overrides(argv: Sequence[str], has_capabilities: bool) -> list[str]:
         if word == "-m" and (is_override(following) or following.startswith("-")):
             words[place] = "--multirun"
         elif has_capabilities and (switch := re.fullmatch("--(en|dis)able-(.+)", word)):
-            if (name := switch[2].lower().replace("_", "-")) not in REGISTRY:
-                raise BadInput(
-                    f"{word}: no such capability; {nearest(word, (f'--{switch[1]}able-{each}' for each in REGISTRY))}"
-                )
+            name = switch[2].lower().replace("_", "-")
+            if name not in REGISTRY:
+                known_flags = (f"--{switch[1]}able-{capability}" for capability in REGISTRY)
+                raise BadInput(f"{word}: no such capability; {nearest(word, known_flags)}")
             words[place] = f"optim.{REGISTRY[name].key}={str(switch[1] == 'en').lower()}"
     return words
 
@@ -137,7 +139,8 @@ def _completion(parser: Parser, commands: dict[str, Parser], shell: str) -> str:
         for action in command._actions:
             if action.type is Path or action.dest in ("words", "model"):
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
-        for capability in REGISTRY.values() if name in ("optimize", "build") else ():
-            switches = (f"--enable-{capability.name}", f"--disable-{capability.name}")
-            command.add_argument(*switches, action="store_true", help=capability.description)
+        if name in ("optimize", "build"):
+            for capability in REGISTRY.values():
+                switches = (f"--enable-{capability.name}", f"--disable-{capability.name}")
+                command.add_argument(*switches, action="store_true", help=capability.description)
     return shtab.complete(parser, shell)

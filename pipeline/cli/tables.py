@@ -40,8 +40,10 @@ COMMANDS = {
 }
 ACTIONS = {"rules": ("show", "generate", "import"), "cache": ("info", "verify", "prune", "clear")}
 POSITIONALS = {"rebuild": "LOCK [MODEL]", "verify": "MODEL [OTHER]", "rules": "[OP...|TABLE]", "cache": ""}
-ALL, MODELLED = " ".join(COMMANDS), "analyze optimize build verify levels partition"
-WORKING, JUDGING = f"{MODELLED} rebuild rules", "analyze build partition"
+ALL = " ".join(COMMANDS)
+MODELLED = "analyze optimize build verify levels partition"
+WORKING = f"{MODELLED} rebuild rules"
+JUDGING = "analyze build partition"
 TARGETED = f"{JUDGING} optimize verify rules"
 
 FLAGS = (
@@ -75,7 +77,9 @@ FLAGS = (
     Flag("--rebuild", "cache.rebuild", WORKING, True),
 )
 
-SWITCH, FILE, FOLDER = {"action": "store_true"}, {"type": Path, "metavar": "FILE"}, {"type": Path, "metavar": "FOLDER"}
+SWITCH = {"action": "store_true"}
+FILE = {"type": Path, "metavar": "FILE"}
+FOLDER = {"type": Path, "metavar": "FOLDER"}
 LEVELS = {"action": "append", "type": str.lower, "choices": ("partial", "unsupported", "unknown")}
 LEVELS |= {"nargs": "?", "const": "unsupported"}
 OPTIONS: tuple[tuple[str, str, dict[str, Any], str], ...] = (
@@ -108,5 +112,5 @@ OPTIONS: tuple[tuple[str, str, dict[str, Any], str], ...] = (
     ("-v --verbose", ALL, SWITCH, "Show every cause, node and remark."),
     ("-q --quiet", ALL, SWITCH, "Show only verdicts and errors."),
 )
-"""Its names, the commands that have it, what argparse is told, and its help."""
+"""For each option: its names, the commands that have it, its keywords for argparse, and its help."""
 # fmt: on

@@ -46,7 +46,10 @@ class Absent(OnnxfitError):
 
 class Cached:
     def __init__(self, store: Store, executor: Executor, rebuild: bool = False, dry_run: bool = False) -> None:
-        self.store, self.executor, self.rebuild, self.dry_run = store, executor, rebuild, dry_run
+        self.store = store
+        self.executor = executor
+        self.rebuild = rebuild
+        self.dry_run = dry_run
         self.records: dict[str, TaskRecord] = {}
         self.running: dict[str, str] = {}
         """The stage of each key that is being computed."""
@@ -67,7 +70,8 @@ class Cached:
         if stage.needs.this_cpu(arguments):
             parts["machine"] = digest([machine.features().encode()])
         if provider := task.provider:
-            parts |= {f"{name} of the provider": found for name, found in self.executor.versions(provider).items()}
+            versions = self.executor.versions(provider)
+            parts |= {f"{name} of the provider": version for name, version in versions.items()}
             arguments = {**arguments, "provider": provider.target}
         for name, value in arguments.items():
             json, blobs, files = codec.encode(value)
@@ -77,13 +81,13 @@ class Cached:
     def result(
         self, task: Task, arguments: dict[str, object], key: str, parts: dict[str, str], inputs: tuple[str, ...]
     ) -> Any:
-        stage, began = task.stage, time.perf_counter()
+        stage = task.stage
+        began = time.perf_counter()
 
         def record(cached: bool | None, why: str | None = None) -> None:
             if key not in self.records or cached is False:
-                self.records[key] = TaskRecord(
-                    stage.name, key, cached, round(time.perf_counter() - began, 4), inputs, why
-                )
+                seconds = round(time.perf_counter() - began, 4)
+                self.records[key] = TaskRecord(stage.name, key, cached, seconds, inputs, why)
 
         with self._in_flight[key]:
             if key in self.failures:
@@ -92,7 +96,7 @@ class Cached:
             if is_trusted and (stored := self.store.get(key, stage.is_shared)) is not None:
                 record(True)
                 result = codec.decode(stored, stage.returns)
-                if self.store.remote:  # It serves without the remote too, once all its blobs have been needed.
+                if self.store.remote:  # A local entry serves without the remote, once all its blobs have been fetched.
                     self.store.put(key, stored, codec.encode(result).blobs)
                 return result
             why = history.why(self.store.index, stage, parts, self.rebuild)
@@ -124,7 +128,7 @@ class Cached:
             return result
 
     def _require_undisturbed(self, arguments: dict[str, object]) -> None:
-        """What a stage read must be what its key stands for. A model that lost its weights looks merely invalid."""
+        """Raise if a file or a blob that a stage read has changed or gone. Its model would look merely invalid."""
         _, blobs, files = codec.encode(arguments)
         for file in files:
             if stamp(file.path) != file.stamp:

@@ -27,22 +27,25 @@ def digest(*modules: str) -> str:
 
 
 def closure(*modules: str) -> set[str]:
-    found, pending = set[str](), [CODEC, *(path for module in modules for path in _modules("", module))]
+    paths: set[str] = set()
+    pending = [CODEC, *(path for module in modules for path in _modules("", module))]
     while pending:
-        if (path := pending.pop()) not in found:
-            found.add(path)
-            pending += _read(path)[1]
-    return found
+        path = pending.pop()
+        if path not in paths:
+            paths.add(path)
+            _, needed = _read(path)
+            pending += needed
+    return paths
 
 
 @functools.cache
 def _read(path: str) -> tuple[bytes, list[str]]:
     """A digest of the file, and the files that it needs."""
     with open(path, encoding="utf-8") as file:  # As text, since a checkout on Windows may have other line ends.
-        text, (folder, name) = file.read(), os.path.split(path)
-    needed = [
-        os.path.normpath(f"{folder}/{each}") for listed in FILES.findall(text) for each in listed.split('"')[1::2]
-    ]
+        text = file.read()
+    folder, name = os.path.split(path)
+    listed_files = [quoted for listing in FILES.findall(text) for quoted in listing.split('"')[1::2]]
+    needed = [os.path.normpath(f"{folder}/{relative}") for relative in listed_files]
     for module, names in IMPORT.findall(text):
         needed += _modules(folder, module, *re.findall(r"\b[a-z_]+\b", names))
     return files.digest([f"{name}\0{text}".encode()]).encode(), needed
@@ -58,9 +61,12 @@ def _modules(folder: str, module: str, *names: str) -> Iterator[str]:
     else:
         return
     for part in filter(None, [".", *parts]):
-        yield from (last := _source(place := os.path.normpath(f"{place}/{part}")))
-    for name in names if last[0].endswith("__init__.py") else ():
-        yield from _source(os.path.join(place, name))
+        place = os.path.normpath(f"{place}/{part}")
+        source = _source(place)
+        yield from source
+    if source[0].endswith("__init__.py"):
+        for name in names:
+            yield from _source(os.path.join(place, name))
 
 
 @functools.cache

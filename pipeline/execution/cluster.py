@@ -32,8 +32,10 @@ T = TypeVar("T")
 Versions = dict[str, str]
 
 ATTEMPTS = 8
-SCHEDULER_PATIENCE, WORKER_PATIENCE = 5, 30
-"""Seconds."""
+SCHEDULER_PATIENCE = 5
+"""Seconds to wait for a scheduler."""
+WORKER_PATIENCE = 30
+"""Seconds to wait for a worker."""
 REMOTE_THREADS = 32
 
 
@@ -64,14 +66,17 @@ class Cluster(Executor):
             request["blobs"] += [
                 self.store.blobs.put(Path(path).read_bytes()).digest for path in request["files"].values()
             ]
-        supplied, trouble = "", "workers kept losing its inputs"
+        supplied = ""
+        trouble = "workers kept losing its inputs"
         for _ in range(ATTEMPTS):
             try:
-                able = {address for address, system in self._able(task).items() if system == self.platform(task)}
+                systems = self._able_workers(task)
+                able = {address for address, system in systems.items() if system == self.platform(task)}
                 workers = [supplied] if supplied in able else able
                 address, reply = self._call(workers, remote.execute, request, self._cache, name=task.stage.name)
                 if "missing" in reply:
-                    self._send(reply["missing"], supplied := address)
+                    supplied = address
+                    self._send(reply["missing"], address)
                 else:
                     self._fetch(reply.get("blobs", []), address)
                     self._holders |= dict.fromkeys([*request["blobs"], *reply.get("blobs", [])], address)
@@ -81,14 +86,15 @@ class Cluster(Executor):
         raise OnnxfitError(f"the cluster could not run {task.stage.name}: {trouble}")
 
     def platform(self, task: Task) -> str:
-        """Our own, unless no worker that can run the task has it. A stage stays with its first for the whole run."""
+        """The platform to run a task on: ours, if a worker has it. A stage keeps its first one for the whole run."""
         ours = super().platform(task)
         if task.is_local or not self._address:
             return ours
-        if (key := (task.stage.name, str(task.provider))) not in self._platforms:
-            self._platforms.setdefault(
-                key, min(self._able(task).values(), key=lambda each: (each != ours, each), default=ours)
-            )
+        key = (task.stage.name, str(task.provider))
+        if key not in self._platforms:
+            systems = self._able_workers(task).values()
+            chosen = ours if ours in systems else min(systems, default=ours)
+            self._platforms.setdefault(key, chosen)
         return self._platforms[key]
 
     def find_versions(self, provider: Installation) -> Versions:
@@ -135,7 +141,8 @@ class Cluster(Executor):
     def _ask_all(self, function: Callable[..., Versions], *arguments: object) -> dict[str, Versions]:
         """Each live worker's answer, which is empty if it fails. A worker is asked once."""
         with self._lock:
-            live, answers = self._live(), self._answers[function, *arguments]
+            live = self._live()
+            answers = self._answers[function, *arguments]
             if new := [address for address in live if address not in answers]:
                 given = self._client.run(function, *arguments, workers=new, on_error="ignore")
                 answers |= {address: given.get(address, {}) for address in new}
@@ -144,18 +151,19 @@ class Cluster(Executor):
     def _providers(self, provider: Installation) -> dict[str, Versions]:
         return self._ask_all(worker.provider_versions, provider.target.provider, provider.python)
 
-    def _able(self, task: Task) -> dict[str, str]:
+    def _able_workers(self, task: Task) -> dict[str, str]:
         """The workers that have the software which the task's key stands for, each with its platform."""
         software = (task.stage.module, task.stage.needs.libraries)
-        ours, theirs = worker.software(*software), self._ask_all(worker.software, *software)
-        if not (able := {address for address, found in theirs.items() if found == ours}):
+        ours = worker.software(*software)
+        theirs = self._ask_all(worker.software, *software)
+        able = {address for address, versions in theirs.items() if versions == ours}
+        if not able:
             other = next(filter(None, theirs.values()), {})
             different = ", ".join(name for name in ours if name != "code" and other and ours[name] != other.get(name))
             raise OnnxfitError(f"no worker has our version of {different or 'onnxfit'}")
         if provider := task.provider:
-            able &= {
-                address for address, found in self._providers(provider).items() if found == self.versions(provider)
-            }
+            installed = self._providers(provider)
+            able &= {address for address, versions in installed.items() if versions == self.versions(provider)}
             if not able:
                 raise provider.target.unavailable("is on no worker")
         systems = self._ask_all(remote.system)
@@ -164,21 +172,24 @@ class Cluster(Executor):
     def _submit(
         self, workers: Collection[str], function: Callable[..., object], *arguments: object, name: str = ""
     ) -> Any:
-        """A transfer, which has no name, goes before the stages that wait there."""
+        """Submit a call. One without a name is a transfer, and has priority over the stages that wait."""
         key = f"{name or 'transfer'}-{uuid.uuid4().hex}"
         return self._client.submit(function, *arguments, key=key, workers=list(workers), priority=int(not name))
 
     def _call(
         self, workers: Collection[str], function: Callable[..., T], *arguments: object, name: str = "", peer: str = ""
     ) -> T:
-        """On one of the workers. An argument may be a future on the worker `peer`."""
+        """Call a function on one of the workers, and wait. An argument may be a future on the worker `peer`."""
         future = self._submit(workers, function, *arguments, name=name)
         while True:
             with suppress(TimeoutError):
                 answer: T = future.result(timeout=1)
                 return answer
             # Dask would wait for ever for one of the named workers to come back.
-            if self.is_closed or set(workers).isdisjoint(live := self._live()) or (peer and peer not in live):
+            if self.is_closed:
+                raise OSError("its worker left")
+            live = self._live()
+            if set(workers).isdisjoint(live) or (peer and peer not in live):
                 raise OSError("its worker left")
 
     def _send(self, digests: list[str], address: str) -> None:
@@ -190,8 +201,10 @@ class Cluster(Executor):
                 self._holders[digest] = address
 
     def _copy(self, digest: str, peer: str, address: str) -> None:
-        path, pieces = self.store.blobs.path(Blob(digest)), []
-        is_small = (size := path.stat().st_size) <= remote.PIECE
+        path = self.store.blobs.path(Blob(digest))
+        size = path.stat().st_size
+        is_small = size <= remote.PIECE
+        pieces = []
         with path.open("rb") as file:
             for offset in range(0, size or 1, remote.PIECE):
                 data = self._submit([peer], remote.read_piece, digest, offset) if peer else file.read(remote.PIECE)
@@ -203,7 +216,8 @@ class Cluster(Executor):
     def _fetch(self, digests: list[str], address: str) -> None:
         def pieces(digest: str) -> Iterator[bytes]:
             for offset in itertools.count(0, remote.PIECE):
-                yield (piece := self._call([address], remote.read_piece, digest, offset))
+                piece = self._call([address], remote.read_piece, digest, offset)
+                yield piece
                 if len(piece) < remote.PIECE:
                     return
 

@@ -13,7 +13,7 @@ from onnxfit.stages.model.records import File
 class Encoded(NamedTuple):
     json: bytes
     blobs: list[Blob]
-    """Those that the value refers to."""
+    """The blobs that the value refers to."""
     files: list[File]
 
 

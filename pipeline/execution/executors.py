@@ -26,14 +26,15 @@ from .tasks import Task, imported
 MAX_DEFAULT_WORKERS = 8
 """Each may hold a model in ONNX Runtime, so memory is the limit before cores are."""
 MAX_GRAPHS = 64
-"""That are scheduled at once, each by a thread that only waits for its tasks."""
+"""The most graphs that are scheduled at once, each by a thread that only waits for its tasks."""
 
 
 class Executor:
     """`sync` and `threads`: stages run in this process."""
 
     def __init__(self, store: Store, config: Config) -> None:
-        self.store, self.config = store, config
+        self.store = store
+        self.config = config
         self.workers = config.executor.workers or min(os.cpu_count() or 1, MAX_DEFAULT_WORKERS)
         self.threads = ThreadPoolExecutor(self.workers)
         self._schedulers = ThreadPoolExecutor(MAX_GRAPHS)
@@ -58,24 +59,26 @@ class Executor:
         return self._run_here(task, arguments)
 
     def platform(self, task: Task) -> str:
-        """Of the machine that the task will run on."""
+        """The platform of the machine that the task will run on."""
         return machine.system()
 
     def has(self, provider: Installation) -> bool:
-        return self._found(provider)[0]
+        is_installed, _ = self._look_up(provider)
+        return is_installed
 
     def versions(self, provider: Installation) -> dict[str, str]:
-        """Of the provider's packages, where its tasks will run. Failing that, of those that filled the shared cache."""
-        return self._found(provider)[1]
+        """The versions of the provider's packages where its tasks run, or else where the shared cache was filled."""
+        _, versions = self._look_up(provider)
+        return versions
 
-    def _found(self, provider: Installation) -> tuple[bool, dict[str, str]]:
-        if (key := (provider.target.provider, provider.python)) not in self._versions:
-            own = self.find_versions(provider)
-            known = self.store.remote.note(f"provider-{key[0]}", own) if self.store.remote else own
-            self._versions[key] = (
-                bool(own),
-                {str(k): str(v) for k, v in known.items()} if isinstance(known, dict) else {},
-            )
+    def _look_up(self, provider: Installation) -> tuple[bool, dict[str, str]]:
+        key = (provider.target.provider, provider.python)
+        if key not in self._versions:
+            installed = self.find_versions(provider)
+            remote = self.store.remote
+            known = remote.note(f"provider-{provider.target.provider}", installed) if remote else installed
+            versions = {str(name): str(version) for name, version in known.items()} if isinstance(known, dict) else {}
+            self._versions[key] = bool(installed), versions
         return self._versions[key]
 
     def find_versions(self, provider: Installation) -> dict[str, str]:
@@ -83,7 +86,8 @@ class Executor:
 
     def prune(self) -> None:
         """Bring each cache of this run down to the size limit."""
-        if self.store.may_exceed(limit := int(self.config.cache.size_limit_gb * 1e9)):
+        limit = int(self.config.cache.size_limit_gb * 1e9)
+        if self.store.may_exceed(limit):
             self.store.prune(limit)
 
     def close(self) -> None:

@@ -37,7 +37,8 @@ PATIENCE = 1.0
 
 class Graph(Generic[T]):
     def __init__(self, cached: Cached, on_result: Callable[[T], None]) -> None:
-        self._cached, self._on_result = cached, on_result
+        self._cached = cached
+        self._on_result = on_result
         self._under_way: set[Flow[T]] = set()
         self._ready: deque[tuple[Flow[T], Sequence[Task]]] = deque()
 
@@ -58,10 +59,12 @@ class Graph(Generic[T]):
             wait(waves[-1:], PATIENCE)
 
     def _launch(self) -> Future[object]:
-        wave, tops = Wave(self._cached), []
+        wave = Wave(self._cached)
+        tops = []
         for place in range(len(self._ready)):
             flow, tasks = self._ready.popleft()
-            tops.append(name := f"resume-{place:04}")
+            name = f"resume-{place:04}"
+            tops.append(name)
             wave.nodes[name] = Node(name, self._resume, flow, *(TaskRef(wave.add(task)) for task in tasks))
         return self._cached.executor.schedule(wave.nodes, tops)
 
@@ -86,7 +89,9 @@ class Wave:
         """Put a task and all beneath it into the graph, named by its stage and arguments."""
         if task not in self._names:
             feeds = {name: self.add(feed.of_task) for name, feed in task.feeds.items() if not task.result}
-            self._names[task] = name = f"{task.stage.name}-{task.result.key if task.result else _token(task, feeds)}"
+            token = task.result.key if task.result else _token(task, feeds)
+            name = f"{task.stage.name}-{token}"
+            self._names[task] = name
             self._equal.setdefault(name, []).append(task)
             if name not in self.nodes:
                 self._cached.awaited.add(name)
@@ -94,7 +99,7 @@ class Wave:
         return self._names[task]
 
     def _result(self, tasks: list[Task], *feeds: Result) -> Result:
-        """Equal tasks keep it, so that a later wave does not even look them up."""
+        """The result of some equal tasks. Each keeps it, so that a later wave does not even look it up."""
         result = tasks[0].result or self._compute(tasks[0], feeds)
         for task in tasks:
             task.result = result
@@ -102,14 +107,15 @@ class Wave:
         return result
 
     def _compute(self, task: Task, feeds: Sequence[Result]) -> Result:
-        key, inputs = self._names[task], tuple(dict.fromkeys(feed.key for feed in feeds))
+        key = self._names[task]
+        inputs = tuple(dict.fromkeys(feed.key for feed in feeds))
         if failed := next((feed for feed in feeds if feed.error), None):
             if isinstance(failed.error, WouldRun):
                 self._cached.records[key] = TaskRecord(task.stage.name, key, None, 0.0, inputs, "if its input changes")
             return Result(key, error=failed.error)
-        arguments = task.arguments | {
-            name: each.value_in(feed) for (name, each), feed in zip(task.feeds.items(), feeds, strict=True)
-        }
+        arguments = dict(task.arguments)
+        for (name, placeholder), feed in zip(task.feeds.items(), feeds, strict=True):
+            arguments[name] = placeholder.value_in(feed)
         try:
             key, parts = self._cached.key(task, arguments)
             return Result(key, self._cached.result(task, arguments, key, parts, inputs))

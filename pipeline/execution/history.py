@@ -13,9 +13,9 @@ REMEMBERED = 24
 
 
 def remember(index: Index, stage: Stage[..., Any], parts: dict[str, str]) -> None:
-    index.set(
-        f"history:{stage.name}", [_without_credentials(parts), *(index.get(f"history:{stage.name}") or ())][:REMEMBERED]
-    )
+    key = f"history:{stage.name}"
+    earlier = index.get(key) or ()
+    index.set(key, [_without_credentials(parts), *earlier][:REMEMBERED])
 
 
 def why(index: Index, stage: Stage[..., Any], parts: dict[str, str], rebuild: bool) -> str:
@@ -30,7 +30,7 @@ def why(index: Index, stage: Stage[..., Any], parts: dict[str, str], rebuild: bo
 
 
 def _without_credentials(parts: dict[str, str]) -> dict[str, str]:
-    """A part that holds one, as a provider's options may, is replaced by its digest."""
+    """Replace each part that holds a credential, as a provider's options may, by its digest."""
     return {name: digest([text.encode()]) if credentials.in_option("", text) else text for name, text in parts.items()}
 
 

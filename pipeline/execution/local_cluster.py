@@ -16,7 +16,7 @@ LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def local_cluster(workers: int, scratch: Path) -> Iterator[str]:
-    """The scheduler's address."""
+    """Start a cluster, and yield its scheduler's address."""
     import distributed
     import psutil
 

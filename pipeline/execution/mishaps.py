@@ -1,6 +1,6 @@
 """Failures that are the cache's, and not the job's: its folder is deleted, or its disk is full.
 
-They are told by their messages, since most come from another process.
+They are recognised by their messages, since most come from another process.
 """
 
 import re
@@ -14,7 +14,7 @@ FULL = re.compile("No space left|not enough space|disk is full|quota exceeded|Pr
 
 class Mishap(errors.OnnxfitError):
     def mend(self, store: Store) -> bool:
-        """Whether it is worth another try."""
+        """Repair the store, and return whether the job is worth another try."""
         try:
             store.mend()
             return not FULL.search(str(self)) or store.make_room()
@@ -23,7 +23,8 @@ class Mishap(errors.OnnxfitError):
 
 
 def explain(store: Store, error: Exception) -> errors.OnnxfitError:
-    message = str(failure := errors.explain(error))
+    failure = errors.explain(error)
+    message = str(failure)
     is_in_cache = str(store.root / FORMAT) in message
     is_of_an_output = isinstance(error, OSError) and not is_in_cache
     if FULL.search(message) and not is_of_an_output:

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 class Turns:
     def __init__(self) -> None:
-        self._entrance, self._changed, self._running = threading.Lock(), threading.Condition(), 0
+        self._entrance = threading.Lock()
+        self._changed = threading.Condition()
+        self._running = 0
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -39,7 +39,7 @@ class Needs:
     libraries: tuple[str, ...] = ()
     """These have native code, so with them the platform counts too."""
     provider: bool = False
-    """The one that its argument `provider` names."""
+    """Whether it needs the provider that its argument `provider` names."""
     this_cpu: Callable[[Arguments], bool] = lambda arguments: False
     """Whether, with these arguments, it depends on the instruction sets of the user's CPU."""
     user_files: bool = False
@@ -57,7 +57,7 @@ class Pending(Generic[T]):
 class Stage(Generic[P, T]):
     name: str
     function: Callable[Concatenate[Workspace, P], T]
-    """An `Unimported` one."""
+    """The stage's function, as an `Unimported`."""
     returns: type[T] | types.UnionType
     needs: Needs = Needs()
     cached: bool = True
@@ -107,7 +107,7 @@ class Task:
 
     @property
     def is_local(self) -> bool:
-        """It runs on the user's machine, whatever the executor."""
+        """Whether it runs on the user's machine, whatever the executor."""
         return self.stage.needs.user_files or self.stage.needs.this_cpu(self.arguments)
 
 
@@ -132,7 +132,7 @@ class Placeholder:
 
 @types.coroutine
 def compute_all(results: Iterable[Pending[T]]) -> Generator[Sequence[Task], None, list[T]]:
-    """Compute them as one graph. The first error among them is raised."""
+    """Compute the results as one graph. The first error among them is raised."""
     wanted = [each.later for each in results]
     tasks = [each.of_task for each in wanted if isinstance(each, Placeholder)]
     if not all(task.result and not task.result.error for task in tasks):

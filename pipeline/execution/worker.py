@@ -58,7 +58,7 @@ def request(task: Task, arguments: dict[str, object], timeout: float) -> Request
 
 
 def execute(request: Request, cache: str | None) -> Reply:
-    """A file whose digest is among the request's blobs has been sent as one."""
+    """Run the stage that a request names. A file whose digest is among the request's blobs has been sent as one."""
     copies: dict[str, Path] = {}
     try:
         with Store(cache_folder(cache)) as store:
@@ -91,7 +91,8 @@ def lacking(store: Store, digests: list[str]) -> list[str]:
 
 def result(task: Task, reply: Reply) -> Any:
     if "error" in reply:
-        raise (BadInput if reply["exit_code"] == BadInput.exit_code else OnnxfitError)(reply["error"])
+        error_type = BadInput if reply["exit_code"] == BadInput.exit_code else OnnxfitError
+        raise error_type(reply["error"])
     if "missing" in reply:
         raise OnnxfitError(LOST)
     return codec.decode(reply["result"].encode(), task.stage.returns)
@@ -103,13 +104,13 @@ def software(module: str, libraries: tuple[str, ...]) -> dict[str, str]:
 
 
 def provider_versions(provider: str, python: str | None) -> dict[str, str]:
-    """Empty if the provider is not installed."""
+    """The versions of a provider's packages. Empty if it is not installed."""
     packaging = BACKENDS[provider].packaging
     packages = list(dict.fromkeys([*packaging.packages, "onnxruntime"]))
-    found: dict[str, str] = (
-        children.call(python, "runtime.installed:versions", {"packages": packages}, 60)
-        if python
-        else installed.versions(packages)
-    )
-    is_here = not found.keys().isdisjoint(packaging.packages) and packaging.platform in (None, sys.platform)
-    return found if is_here else {}
+    versions: dict[str, str]
+    if python:
+        versions = children.call(python, "runtime.installed:versions", {"packages": packages}, 60)
+    else:
+        versions = installed.versions(packages)
+    is_here = not versions.keys().isdisjoint(packaging.packages) and packaging.platform in (None, sys.platform)
+    return versions if is_here else {}
