@@ -50,14 +50,15 @@ def config(tree: Mapping[str, Any]) -> Tree:
     """`verify.inputs` was another name for `data.path`, and every saved config has it, if only as null."""
     tree = dict(tree)
     path = tree.pop("verify.inputs", None)
-    if isinstance(verify := tree.get("verify"), Mapping) and "inputs" in verify:
+    verify = tree.get("verify")
+    if isinstance(verify, Mapping) and "inputs" in verify:
         tree["verify"] = {key: value for key, value in verify.items() if key != "inputs"}
         path = verify["inputs"]
     data = tree.get("data") or {}
     if path and isinstance(data, Mapping) and not data.get("path"):
         tree["data"] = {**data, "path": path}
-    if isinstance(zoo := tree.get("models"), list):
-        tree["models"] = [config(entry) if isinstance(entry, Mapping) else entry for entry in zoo]
+    if isinstance(tree.get("models"), list):
+        tree["models"] = [config(entry) if isinstance(entry, Mapping) else entry for entry in tree["models"]]
     return tree
 
 
@@ -78,5 +79,5 @@ def rules(tree: Tree) -> Tree:
 def _features_since_rules_2(subject: str) -> list[str]:
     if subject.startswith("pattern:"):
         return ["neighbours"]
-    own = (features for op_types, features in FEATURES_SINCE_RULES_2.items() if subject in op_types.split())
-    return ["model opset", *next(own, ())]
+    of_subject = (features for op_types, features in FEATURES_SINCE_RULES_2.items() if subject in op_types.split())
+    return ["model opset", *next(of_subject, ())]

@@ -103,8 +103,8 @@ class AnalysisResult:
         return list(dict.fromkeys(key for each in self._of(ep) for key in each.optimization_config or ()))
 
     def _of(self, ep: str | None) -> list[Analysis]:
-        if found := [each for each in self.analysis if ep is None or each.ep == backends.canonical(ep)]:
-            return found
+        if analyses := [each for each in self.analysis if ep is None or each.ep == backends.canonical(ep)]:
+            return analyses
         raise BadInput(f"{ep} was not analyzed; this result has {', '.join(each.ep for each in self.analysis)}")
 
 
@@ -299,5 +299,6 @@ def _as_file(model: Source) -> Iterator[str | None]:
         yield None if model is None else mask_urls(os.fspath(model))
         return
     with tempfile.TemporaryDirectory(prefix="onnxfit-") as folder:
-        (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
+        path = Path(folder, "model.onnx")
+        path.write_bytes(model.SerializeToString())
         yield str(path)

@@ -38,7 +38,7 @@ class Capability:
     leaves_constants: bool = False
     """It writes its tables as arithmetic on constants, so constant folding runs again after it."""
     rounds_otherwise: bool = False
-    """It rounds at other places, so its result is held to verify.min_snr_db and not to the tolerances."""
+    """It rounds at other places, so its result is held to its metric and not to the tolerances."""
     assumes: Assumption | None = None
     """A build keeps it only if the graph or the measured ranges show that this holds."""
     transformers: tuple[str, ...] = ()

@@ -111,13 +111,13 @@ class Composer:
             raise BadInput(f"{shared[0]} cannot be swept: all points share one cache, executor and time limit")
         points = []
         for choice in itertools.product(*(enumerate(setting.values, 1) for setting in settings)):
-            own = [replace(setting, values=(value,)) for setting, (_, value) in zip(settings, choice, strict=True)]
-            config = self._config(own)
-            entries = [] if any(each.key == "model" for each in own) else _entries(self._tree(own))
-            zoo = [self._config(own, entry) for entry in entries]
+            of_point = [replace(setting, values=(value,)) for setting, (_, value) in zip(settings, choice, strict=True)]
+            config = self._config(of_point)
+            entries = [] if any(each.key == "model" for each in of_point) else _entries(self._tree(of_point))
+            zoo = [self._config(of_point, entry) for entry in entries]
 
             overrides, varied = [], []
-            for chosen, setting, (number, _) in zip(own, settings, choice, strict=True):
+            for chosen, setting, (number, _) in zip(of_point, settings, choice, strict=True):
                 word = _shown(chosen, [config, *zoo])
                 if setting in swept:
                     word += f"#{number}" if credentials.MASK in word else ""
@@ -175,7 +175,8 @@ def _sweeper_params(hydra: Tree) -> Tree:
 
 def _entries(tree: Tree) -> list[list[Setting]]:
     """The settings of each model in a zoo file."""
-    if not isinstance(listed := tree.get("models") or [], list) or not all(isinstance(e, str | dict) for e in listed):
+    listed = tree.get("models") or []
+    if not isinstance(listed, list) or not all(isinstance(e, str | dict) for e in listed):
         raise BadInput("models: it must be a list, each entry a model's path or a mapping of keys")
     entries = [[*from_document({"model": each} if isinstance(each, str) else each, "models")] for each in listed]
     for key in (each.key for entry in entries for each in entry if each.key.partition(".")[0] in SHARED):

@@ -107,6 +107,7 @@ def _folders_of(model: str) -> list[str]:
 def beside(model: str, name: str) -> Path | None:
     for place in _folders_of(model):
         with suppress(BadInput):  # The Hub has no such file.
-            if (path := model_file(f"{place}/{name}")).is_file():
+            path = model_file(f"{place}/{name}")
+            if path.is_file():
                 return path
     return None

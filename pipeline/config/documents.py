@@ -116,7 +116,8 @@ def nested(values: Mapping[str, Any]) -> Tree:
     for key, value in values.items():
         mapping = mapping_of(key)
         *sections, name = [*mapping.split("."), key.removeprefix(f"{mapping}.")] if mapping else key.split(".")
-        if not isinstance(section := functools.reduce(_section, sections, tree), dict):
+        section = functools.reduce(_section, sections, tree)
+        if not isinstance(section, dict):
             raise BadInput(f"{key}: {key.rpartition('.')[0]} has a value of its own, and so no keys")
         section[name] = plain(value)
     return tree
@@ -132,21 +133,21 @@ def referred_to(values: Iterable[object]) -> set[str]:
 
 def resolved(values: Mapping[str, Any], helpers: set[str]) -> Tree:
     """With OmegaConf's `${...}` worked out, against the other keys and their defaults, and without the `helpers`."""
-    own = {key: value for key, value in values.items() if key.partition(".")[0] not in helpers - OURS}
-    for key in (key for key in own if key.partition(".")[0] not in OURS):
-        key += f".{next(iter(own[key]))}" if own[key] and isinstance(own[key], dict) else ""
+    settings = {key: value for key, value in values.items() if key.partition(".")[0] not in helpers - OURS}
+    for key in (key for key in settings if key.partition(".")[0] not in OURS):
+        key += f".{next(iter(settings[key]))}" if settings[key] and isinstance(settings[key], dict) else ""
         raise BadInput(f"{key}: no such key; {fields.nearest(key, [*FIELDS, *fields.GROUPS])}")
-    if not (pending := [key for key in own if (key in FIELDS or mapping_of(key)) and "${" in str(own[key])]):
-        return own
+    if not (pending := [key for key in settings if (key in FIELDS or mapping_of(key)) and "${" in str(settings[key])]):
+        return settings
     try:
         whole = OmegaConf.merge(fields.document(Config()), nested(values))
         for key in pending:
             section = mapping_of(key) or key.rpartition(".")[0]
             holder: Any = OmegaConf.select(whole, section) if section else whole
-            own[key] = plain(holder[key.removeprefix(f"{section}.")])
+            settings[key] = plain(holder[key.removeprefix(f"{section}.")])
     except OmegaConfBaseException as error:
         raise BadInput(describe(error)) from None
-    return own
+    return settings
 
 
 def describe(error: Exception) -> str:

@@ -40,7 +40,8 @@ class Groups:
         """The user's files that the compositions so far include, and the other choices of their groups."""
         self._values = dict(documents.leaves(document))
         self._composed: dict[str, Tree] = {}
-        if not isinstance(listed := self._values.pop("defaults", None) or [], list):
+        listed = self._values.pop("defaults", None) or []
+        if not isinstance(listed, list):
             raise BadInput("defaults: it must be a list")
         self._defaults = [each for each in listed if not _group_of(each).startswith("hydra/")]
         self._named = {group: self._values.pop(group) for group in GROUPS if group in self._values}
@@ -74,11 +75,11 @@ class Groups:
         added = {group: self._choice(group, usual[group]) if group in usual else None for group in {**usual, **chosen}}
         beaten = {f"{group}.{GROUPS.get(group)}" for group in chosen}
         body = documents.nested({key: value for key, value in self._values.items() if key not in beaten})
-        own = self._defaults + ["_self_"] * ("_self_" not in self._defaults)
-        overriding = [each for each in own if str(next(iter(each), "")).startswith("override ")]
+        listed = self._defaults if "_self_" in self._defaults else [*self._defaults, "_self_"]
+        overriding = [each for each in listed if str(next(iter(each), "")).startswith("override ")]
         while True:
             ours, theirs = ([{g: added[g]} for g in added if (g in GROUPS) == side] for side in (True, False))
-            defaults = [*ours, *(each for each in own if each not in overriding), *theirs, *overriding]
+            defaults = [*ours, *(each for each in listed if each not in overriding), *theirs, *overriding]
             ConfigStore.instance().store(PRIMARY, {**body, "defaults": defaults})
             try:
                 composed = hydra.compose(PRIMARY, words, return_hydra_config=True)
@@ -103,8 +104,8 @@ class Groups:
 
     def _choice(self, group: str, choice: object) -> str:
         spellings = [str(choice), backends.canonical(str(choice)) if group == "ep" else str(choice).lower()]
-        if found := next((spelling for spelling in spellings if spelling in self.choices(group)), None):
-            return found
+        if known := next((spelling for spelling in spellings if spelling in self.choices(group)), None):
+            return known
         raise BadInput(
             f"{group}={masking.masked(group, choice)}: no such choice; {nearest(spellings[1], self.choices(group))}"
         )

@@ -218,10 +218,12 @@ def _named(config: Config) -> list[str]:
 def _find(models: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each model, and a name for it."""
     for model in map(mask_urls, models):  # No model is read with credentials, and its name is shown everywhere.
+        folder = Path(os.path.expanduser(model))  # noqa: PTH111 - that one raises for ~stranger
         if model.startswith(HUB):
-            stem = PurePosixPath((uri := on_the_hub(model)).path_in_repo).stem
+            uri = on_the_hub(model)
+            stem = PurePosixPath(uri.path_in_repo).stem
             yield model, PurePosixPath(uri.id).name if stem == "model" else stem
-        elif (folder := Path(os.path.expanduser(model))).is_dir():  # noqa: PTH111 - that one raises for ~stranger
+        elif folder.is_dir():
             if not (paths := visible_files(folder, SUFFIXES)):
                 raise BadInput(f"{model}: no {', '.join(SUFFIXES)} file in this folder")
             yield from ((str(path), path.relative_to(folder).with_suffix("").as_posix()) for path in paths)

@@ -135,10 +135,10 @@ def _drop_masked_options(config: dict[str, Any]) -> None:
 def describe_input(model: str, files: dict[str, File], lock_path: Path, rules: File | None) -> Input:
     data = {location: file.digest for location, file in files.items() if location != THIS_FILE}
     places = [model] if model.startswith(HUB) else _places(files[THIS_FILE].path, lock_path)
-    found = Input(places, files[THIS_FILE].digest, data)
+    described = Input(places, files[THIS_FILE].digest, data)
     if rules:
-        return replace(found, rewrite_rules=rules.digest, rewrite_rules_places=_places(rules.path, lock_path))
-    return found
+        return replace(described, rewrite_rules=rules.digest, rewrite_rules_places=_places(rules.path, lock_path))
+    return described
 
 
 def find(places: list[str], lock_path: Path) -> str | None:
@@ -147,8 +147,8 @@ def find(places: list[str], lock_path: Path) -> str | None:
 
 
 def find_model(lock: Lock, lock_path: Path) -> str:
-    if found := find(lock.input.places, lock_path):
-        return found
+    if path := find(lock.input.places, lock_path):
+        return path
     raise BadInput(f"the model is no longer at {' or '.join(lock.input.places)}; name it after the lock file")
 
 

@@ -53,16 +53,16 @@ def data_file(model: str, path: Path, location: str) -> Path:
         return _download(f"{model.rpartition('/')[0]}/{relative}")
     # A model that is a link has its data either beside the link or beside the real file.
     folders = [path.parent.resolve(), path.resolve().parent]
-    if (found := next((folder / relative for folder in folders if _exists(folder / relative)), None)) is None:
+    if (file := next((folder / relative for folder in folders if _exists(folder / relative)), None)) is None:
         raise BadInput(one_line(f"its weights file {path.parent / relative} is missing"))
     # In a Hugging Face cache, each file of a snapshot is a link to a blob elsewhere in that cache.
     hub = [
         p.parent.parent for p in folders[0].parents if p.name == "snapshots" and p.parent.name.startswith("models--")
     ]
     blobs = [place for root in hub for place in (root / "blobs", *root.glob("models--*/blobs"))]
-    if not any(found.resolve().is_relative_to(folder) for folder in (*folders, *blobs)):
+    if not any(file.resolve().is_relative_to(folder) for folder in (*folders, *blobs)):
         raise BadInput(f"its weights file {location!r} is a link to somewhere outside the model's folder")
-    return found
+    return file
 
 
 def _download(address: str) -> Path:

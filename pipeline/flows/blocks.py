@@ -117,7 +117,8 @@ async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration]
 
 
 def calibrated(variant: Variant, ranges: Pending[Ranges], target: Target, config: Config) -> Pending[Calibration]:
-    model, settings, samples = variant.model.later, config.quantize, variant.original.calibration
+    model, samples = variant.model.later, variant.original.calibration
+    settings = config.quantize
     calibrate = partial(catalog.calibrate, model=model, ranges=ranges.later, takes_floats=target.takes_floats)
     if settings.ranges == "minmax" or samples is None:
         return calibrate()

@@ -11,6 +11,7 @@ from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.quantize.records import FLOAT
 from onnxfit.stages.samples.records import Ranges
+from onnxfit.stages.samples.spreading import spread
 
 from ..config.lock import LockedQuantization
 from ..execution.tasks import Pending, compute, compute_all, compute_together
@@ -30,6 +31,7 @@ from .trials import Trial, Trials
 FAULTY_DB = 10
 """A device that is so far below the CPU does not merely round otherwise."""
 NAMED_BLOCKS = 3
+SAMPLES_TO_DESCRIBE = 2
 
 
 async def quantize_all(run: Run, target: Target, components: Sequence[Component]) -> list[Component]:
@@ -49,14 +51,13 @@ async def _quantize(run: Run, target: Target, siblings: Sequence[Component], com
     trials = Trials(run, component.job, target, fitted, quantizer)
     schemes = await _choose_schemes(trials, siblings)
     model = await quantizer.model_with(schemes)
-
-    sensitivities = Sensitivities()
-    if config.verify.enabled:
-        sensitivities = await quantizer.sensitivities(schemes, trials.judge)
     judged = await trials.checked(schemes)
-    verification = await trials.compared(schemes)
-    await compute_together(judged.findings, judged.information(), verification, *sensitivities.values())
+    await compute_together(judged.findings, judged.information(), await trials.compared(schemes))
     trial = await trials.evaluate(schemes)
+    if config.quantize.scheme == "auto" and not any(each.quantized for each in siblings):
+        sensitivities = await Search(trials, OBJECTIVE).sensitivities_for(schemes)
+    else:
+        sensitivities = await _sensitivities(trials, schemes, has_passed=trial.noise <= 1)
     summary = await _summarize(trials, schemes, trial, sensitivities)
     component = replace(
         component,
@@ -77,7 +78,7 @@ def _pooled_ranges(component: Component, siblings: Sequence[Component]) -> Pendi
     for sibling in siblings:
         ranges = catalog.pooled(
             structure=component.variant.model.later.structure,
-            own=ranges.later,
+            ours=ranges.later,
             sibling=sibling.variant.model.later.structure,
             theirs=ranges_of(sibling.variant).later,
         )
@@ -94,6 +95,18 @@ async def _choose_schemes(trials: Trials, siblings: Sequence[Component]) -> Sche
     chosen = {block: scheme for plan in (*plans, settings.blocks) for block, scheme in plan.items()}
     default = "w8a16" if is_auto else settings.scheme
     return {block: chosen.get(block, default) for block in trials.quantizer.nodes_by_block}
+
+
+async def _sensitivities(trials: Trials, schemes: Schemes, has_passed: bool) -> Sensitivities:
+    """To blame a block takes all the samples that failed the model. To describe one that passed, a few will do."""
+    if not trials.config.verify.enabled:
+        return {}
+    judge = trials.judge
+    if has_passed:
+        feeds = await compute(judge.original.feeds)
+        few = feeds.picked(spread(len(feeds.samples), SAMPLES_TO_DESCRIBE))
+        judge = replace(judge, original=replace(judge.original, feeds=Pending(few)))
+    return await trials.quantizer.sensitivities(schemes, judge)
 
 
 async def _require_a_quantizable_node(trials: Trials, scheme: str) -> None:
@@ -119,6 +132,7 @@ async def _summarize(trials: Trials, schemes: Schemes, trial: Trial, sensitiviti
         scheme=trials.config.quantize.scheme,
         snr_db=(trial.device.check or trial.verification).snr_db,
         blocks=tuple(blocks),
+        blocks_measured_on=max((each.samples for block in alone.values() for each in block.measurements), default=0),
         float_bytes=(await compute(catalog.summary(model=original.model.later))).bytes,
         calibrated_on=len((await compute(original.calibration)).samples),
         held_back=len((await compute(original.feeds)).samples),
@@ -148,7 +162,8 @@ async def _judge(
     trials: Trials, model: Pending[Model], trial: Trial, summary: Quantization
 ) -> tuple[DeviceTrial, str | None]:
     """Returns the device's trial, with the wrong node if there is one, and why the model is not good enough."""
-    on_cpu, device, check = trial.verification, trial.device, trial.device.check
+    on_cpu, device = trial.verification, trial.device
+    check = device.check
     if check is None:
         return device, device.failure if on_cpu.passed else f"the quantized model's {on_cpu.reason}; {_advice(summary)}"
     if check.passed:

@@ -81,23 +81,23 @@ def _components(job: Job, source: Source) -> list[Component]:
 
 
 async def _remake(locked: lock.Lock, component: Component) -> Component:
-    own, config = locked.components[component.name], component.job.config
-    variant = optimized(component.variant.original, capabilities.in_order(own.capabilities), config)
+    recorded, config = locked.components[component.name], component.job.config
+    variant = optimized(component.variant.original, capabilities.in_order(recorded.capabilities), config)
     component = replace(component, variant=variant)
-    if own.quantization:
-        quantizer = await quantizer_for(variant.model, Pending(own.quantization.calibration), config)
-        model = await quantizer.model_with(own.quantization.plan)
-        component = replace(component, quantized=QuantizedModel(model, own.quantization))
+    if recorded.quantization:
+        quantizer = await quantizer_for(variant.model, Pending(recorded.quantization.calibration), config)
+        model = await quantizer.model_with(recorded.quantization.plan)
+        component = replace(component, quantized=QuantizedModel(model, recorded.quantization))
     return replace(component, description=await describe(variant, component.model, config))
 
 
 async def _write_if_the_same(run: Run, components: list[Component], locked: lock.Lock, drift: str) -> list[Component]:
     files = [await lay_out(run, each, locked.components[each.name]) for each in components]
-    for component, own in zip(components, files, strict=True):
+    for component, its_files in zip(components, files, strict=True):
         earlier = locked.components[component.name]
-        _require_the_same("the model", own.model, earlier.output, drift)
-        if own.context and earlier.context:
-            _require_the_same("the context", own.context, earlier.context, drift)
+        _require_the_same("the model", its_files.model, earlier.output, drift)
+        if its_files.context and earlier.context:
+            _require_the_same("the context", its_files.context, earlier.context, drift)
     return write(run, components, files)
 
 

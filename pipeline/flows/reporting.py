@@ -46,7 +46,8 @@ def reports_of(components: Sequence[Component]) -> dict[str, ComponentReport]:
 
 
 def _report_of(component: Component) -> ComponentReport:
-    fit, description, verification = component.fit, component.description, component.verification
+    fit, description = component.fit, component.description
+    verification = component.verification
     if verification and component.device:
         verification = component.device.added_to(verification)
     return ComponentReport(

@@ -134,7 +134,8 @@ def start(config: Config, dry_run: bool = False) -> Iterator[Run]:
             warnings.append(
                 f"The cache {folder} cannot be written ({error.strerror or error}), so this run keeps nothing."
             )
-            (spare := stack.enter_context(partial_file(Path(tempfile.gettempdir(), "onnxfit")))).mkdir(mode=0o700)
+            spare = stack.enter_context(partial_file(Path(tempfile.gettempdir(), "onnxfit")))
+            spare.mkdir(mode=0o700)
             store = stack.enter_context(Store(spare))
         store.remote = _remote(store, config)
         executor = _executor(store, config)

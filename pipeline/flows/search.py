@@ -17,7 +17,7 @@ from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Option, Plan
 
 from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
-from .blocks import Schemes
+from .blocks import Schemes, Sensitivities
 from .costs import Cost
 from .graphs import checked
 from .trials import Trials
@@ -63,15 +63,27 @@ class Search:
         noise = await self.trials.noise_on_calibration_samples(schemes)
         return noise if noise > goal else max(noise, (await self.trials.evaluate(schemes, goal)).noise)
 
+    async def sensitivities_for(self, schemes: Schemes) -> Sensitivities:
+        """Those that the search has measured."""
+        results = Sensitivities()
+        for scheme in dict.fromkeys(schemes.values()):
+            measured = await self.trials.quantizer.sensitivities(self._all_in(scheme), self.trials.judge)
+            results |= {block: each for block, each in measured.items() if schemes[block] == scheme}
+        return results
+
+    def _all_in(self, scheme: str) -> Schemes:
+        """The blocks that may have a scheme, each with it."""
+        fixed = self.trials.config.quantize.blocks
+        is_open = scheme != FLOAT or self.trials.target.takes_floats
+        blocks = self.trials.quantizer.nodes_by_block
+        return {block: scheme for block in blocks if (fixed[block] == scheme if block in fixed else is_open)}
+
     async def _options(self) -> Options:
         """The cost and the noise of each block in each scheme that it may have."""
-        config, quantizer, judge = self.trials.config, self.trials.quantizer, self.trials.judge
-        any_scheme = [FLOAT, *SCHEMES] if self.trials.target.takes_floats else [*SCHEMES]
-        fixed = config.quantize.blocks
+        quantizer, judge = self.trials.quantizer, self.trials.judge
         options: Options = {block: {} for block in quantizer.nodes_by_block}
-        for scheme in dict.fromkeys([*any_scheme, *fixed.values()]):
-            blocks = [each for each in options if scheme in ([fixed[each]] if each in fixed else any_scheme)]
-            schemes = dict.fromkeys(blocks, scheme)
+        for scheme in (FLOAT, *SCHEMES):
+            schemes = self._all_in(scheme)
             sensitivities = await quantizer.sensitivities(schemes, judge)
             alone = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
             for block, annotation in (await quantizer.annotated(schemes)).blocks.items():
@@ -82,9 +94,11 @@ class Search:
     async def _without_fallback(self, options: Options) -> Options:
         """Drop the options that make more nodes fall back, unless a block would have none left."""
         kept: Options = {}
-        for block, own in options.items():
-            harmless = {scheme: own[scheme] for scheme in own if not await self._adds_fallback({block: scheme})}
-            kept[block] = harmless or own
+        for block, of_block in options.items():
+            harmless = {
+                scheme: of_block[scheme] for scheme in of_block if not await self._adds_fallback({block: scheme})
+            }
+            kept[block] = harmless or of_block
         return kept
 
     async def _adds_fallback(self, schemes: Schemes) -> bool:

@@ -52,6 +52,7 @@ def ranked(entries: Sequence[Entry]) -> list[Row]:
     rows, first = [], dict[str, int]()
     for rank, (job, report) in enumerate(by_merit(entries), 1):
         output, analyses = report.output, report.analysis
+        device = report.verification.device if report.verification else None
         twin = first.setdefault(output.digest, rank) if output else rank
         rows.append(
             Row(
@@ -69,7 +70,7 @@ def ranked(entries: Sequence[Entry]) -> list[Row]:
                 latency_ms=report.latency.median_ms if report.latency else None,
                 same_as=twin if twin != rank else None,
                 error=report.error,
-                device_snr_db=device.snr_db if (device := report.verification and report.verification.device) else None,
+                device_snr_db=device.snr_db if device else None,
                 quantized_snr_db=report.quantization.snr_db if report.quantization else None,
                 file=output.path if output else None,
             )
@@ -145,15 +146,15 @@ def shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
     """Best first: the fix that frees the most models."""
     tally: defaultdict[tuple[str, str, str, bool], list[tuple[bool, int]]] = defaultdict(list)
     for analysis in (analysis for _, report in entries for analysis in report.analysis):
-        own = defaultdict[tuple[str, str, bool], int](int)
+        nodes_by_cause = defaultdict[tuple[str, str, bool], int](int)
         for cause in (cause for cause in analysis.causes if cause.level.severity):
             is_pin = cause.kind == CauseKind.DYNAMIC_INPUT
             named = (
                 ("Dynamic input dimensions", "+shapes.NAME=SIZE") if is_pin else (cause.current, " ".join(cause.fix))
             )
-            own[*named, cause.kind.is_shape] += cause.nodes
-        for key, nodes in own.items():
-            tally[f"{analysis.ep}/{analysis.device}", *key].append((len(own) == 1, nodes))
+            nodes_by_cause[*named, cause.kind.is_shape] += cause.nodes
+        for key, nodes in nodes_by_cause.items():
+            tally[f"{analysis.ep}/{analysis.device}", *key].append((len(nodes_by_cause) == 1, nodes))
     causes = [
         SharedCause(
             ep, cause, fix, None if hides else sum(alone for alone, _ in hits), len(hits), sum(n for _, n in hits)

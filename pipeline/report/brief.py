@@ -15,16 +15,18 @@ CAUSES = 3
 def verdicts(report: Report) -> list[str]:
     """One for each provider, or else one."""
     more = f"; {checks.brief(report.verification)}" if report.output or report.verification else ""
-    found = [f"{LABELS[a.level][0]} on {a.ep}/{a.device}: {outcome(a)}{more}" for a in report.analysis]
-    return found or [("Failed" if report.exit_code else "Done") + more]
+    lines = [f"{LABELS[a.level][0]} on {a.ep}/{a.device}: {outcome(a)}{more}" for a in report.analysis]
+    return lines or [("Failed" if report.exit_code else "Done") + more]
 
 
 def details(report: Report) -> list[str]:
     said = [report.error] if report.error else [*report.gate.findings] if report.gate else []
     causes = [cause for analysis in report.analysis for cause in analysis.causes if cause.level.severity]
     for cause in causes[:CAUSES]:
-        said.append(f"{cause.current}: {count(cause.nodes, 'node')}{'; fix: ' * bool(cause.fix)}{' '.join(cause.fix)}")
-    said += [count(len(causes) - CAUSES, "more cause")] * (len(causes) > CAUSES)
+        fix = f"; fix: {' '.join(cause.fix)}" if cause.fix else ""
+        said.append(f"{cause.current}: {count(cause.nodes, 'node')}{fix}")
+    if len(causes) > CAUSES:
+        said.append(count(len(causes) - CAUSES, "more cause"))
     return said + ([f"Wrote {', '.join(report.files[:CAUSES])}"] if report.files else [])
 
 

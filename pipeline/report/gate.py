@@ -96,7 +96,8 @@ def _beyond(now: Analysis, budget: int, may_have_errors: bool) -> Iterator[str]:
 
 
 def _listed(names: list[str]) -> str:
-    return f": {', '.join(names[:NAMED])}{', …' * (len(names) > NAMED)}" if names else ""
+    shown = [*names[:NAMED], "…"] if len(names) > NAMED else names
+    return f": {', '.join(shown)}" if names else ""
 
 
 def _counterparts(job: Job, model: str) -> list[Earlier]:

@@ -95,6 +95,8 @@ class Quantization:
     """Likewise, those that it takes only with more bits than their scheme has."""
     provider_options: dict[str, str]
     """The application must give them too."""
+    blocks_measured_on: int = 0
+    """How many of the held-out samples the figures of the blocks rest on."""
 
 
 @dataclass(frozen=True)

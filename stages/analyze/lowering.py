@@ -106,7 +106,8 @@ def _without_leftovers(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
 
 
 def _type_attributes(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
-    return [attribute for attribute in node.attribute if attribute.name in ("to", "dtype", "output_dtype")]
+    names = ("to", "dtype", "output_dtype")
+    return [each for each in node.attribute if each.name in names and each.type == onnx.AttributeProto.INT]
 
 
 def _convert(tensor: TensorProto, data_type: int) -> None:

@@ -16,7 +16,9 @@ MASKED = 1e4
 def attention(node: ir.Node, op: Draft, mask: ir.Value, positions: ir.Value) -> Replacement:
     """GroupQueryAttention. The heads that share a key become more rows of one product, so no key is copied."""
     heads, shared = attribute(node, "num_heads"), attribute(node, "kv_num_heads")
-    (_, _, slots, size), (_, count), kind = dims(node.inputs[3]), dims(positions), dtype(node.inputs[0])
+    _, _, slots, size = dims(node.inputs[3])
+    _, count = dims(positions)
+    kind = dtype(node.inputs[0])
     need(not any(node.inputs[10:]) and attribute(node, "smooth_softmax", 0) < 1, "it has a bias, a sink or a norm")
     need(not any(value.name for value in node.outputs[3:]), "it gives its scores")
     window = attribute(node, "local_window_size", -1)

@@ -38,8 +38,8 @@ def greedy(workspace: Workspace, model: Model, interface: Interface, prompts: Pr
     first = prompts.tokens[:COMPARED]
     counts = [min(TOKENS, prompts.length + 1 - len(prompt)) for prompt in first]
     try:
-        with _generated(workspace, [model], interface, "growing", prompts=first, counts=counts) as found:
-            return Samples(tuple(workspace.blobs.put(path.read_bytes()) for path in found["logits"]))
+        with _generated(workspace, [model], interface, "growing", prompts=first, counts=counts) as files:
+            return Samples(tuple(workspace.blobs.put(path.read_bytes()) for path in files["logits"]))
     except Refused as error:
         raise BadInput(f"ONNX Runtime cannot generate with it: {client.readable(error)}") from None
 
@@ -48,11 +48,14 @@ def feeds(workspace: Workspace, prefill: Model, decode: Model, interface: Interf
     counts = [min(RECORDED, prompts.length + 1 - len(prompt)) for prompt in prompts.tokens]
     settings = {"prompts": prompts.tokens, "counts": counts}
     try:
-        with _generated(workspace, [prefill, decode], interface, "record", **settings) as found:
-            own = (
-                tuple(workspace.blobs.put(path.read_bytes()) for path in found[name]) for name in ("prefill", "decode")
+        with _generated(workspace, [prefill, decode], interface, "record", **settings) as files:
+            for_prefill, for_decode = (
+                Samples(
+                    tuple(workspace.blobs.put(path.read_bytes()) for path in files[name]), is_seeded=prompts.is_seeded
+                )
+                for name in ("prefill", "decode")
             )
-            return Feeds(*(Samples(each, is_seeded=prompts.is_seeded) for each in own))
+            return Feeds(for_prefill, for_decode)
     except Refused as error:
         raise BadInput(f"ONNX Runtime cannot run it with a fixed cache: {client.readable(error)}") from None
 
@@ -69,18 +72,21 @@ def generation(
 ) -> Generation:
     """Float models must choose every token, but for ties. Quantized ones are judged by a `metric` instead."""
     theirs = [each["logits"] for each in stored(workspace, expected.samples)]
-    first, chosen = prompts.tokens[: len(theirs)], [each.argmax(-1).tolist() for each in theirs]
-    lengths, count = tuple(map(len, first)), sum(map(len, chosen))
+    first = prompts.tokens[: len(theirs)]
+    lengths = tuple(map(len, first))
+    chosen = [each.argmax(-1).tolist() for each in theirs]
+    count = sum(map(len, chosen))
     try:
-        with _generated(workspace, [prefill, decode], interface, "follow", prompts=first, chosen=chosen) as found:
-            ours = [_logits(path) for path in found["logits"]]
+        with _generated(workspace, [prefill, decode], interface, "follow", prompts=first, chosen=chosen) as files:
+            ours = [_logits(path) for path in files["logits"]]
     except Refused as error:
         return Generation(lengths, count, 0, None, f"ONNX Runtime cannot run them: {client.readable(error)}")
     figures = [accuracy("logits", *pair) for pair in zip(theirs, ours, strict=True)]
-    snr_db, fault = min(each.snr_db or 0 for each in figures), next((e.fault for e in figures if e.fault), None)
-    if fault:
+    snr_db = min(each.snr_db or 0 for each in figures)
+    if fault := next((each.fault for each in figures if each.fault), None):
         return Generation(lengths, count, 0, None, f"the output {interface.logits} {fault}")
-    old, new, rounding = np.concatenate(theirs), np.concatenate(ours), ROUNDING_DB.get(theirs[0].dtype.name, 60)
+    old, new = np.concatenate(theirs), np.concatenate(ours)
+    rounding = ROUNDING_DB.get(old.dtype.name, 60)
     behind = old.max(-1) - old[np.arange(count), new.argmax(-1)]
     same = int((behind <= np.abs(old.max(-1)) * 10 ** (-rounding / 20) / 10).sum())
     if metric:
@@ -132,5 +138,5 @@ def _generated(
     graphs = [workspace.blobs.path(model.graph) for model in models]
     with workspace.blobs.temporary_folder() as folder:
         settings |= {"models": graphs, "weights": workspace.blobs.folder, "names": names, "folder": folder}
-        found = client.call(workspace, f"generating:{function}", **settings)
-        yield {kind: [*map(Path, paths)] for kind, paths in found.items()}
+        files = client.call(workspace, f"generating:{function}", **settings)
+        yield {kind: [*map(Path, paths)] for kind, paths in files.items()}

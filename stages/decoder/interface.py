@@ -19,19 +19,22 @@ POSITIONS = "position_ids"
 
 def interface(workspace: Workspace, structure: Blob) -> Interface:
     try:
-        found = decoding(unbranched(workspace, structure).graph)
-        if not isinstance(vocabulary := (sizes(found.logits.shape) or [None])[-1], int):
-            raise Declined(f"the last dimension of {found.logits.name} is not fixed")
-        for size in (sizes(found.tokens.shape) or ())[1:]:
+        decoder = decoding(unbranched(workspace, structure).graph)
+        vocabulary = (sizes(decoder.logits.shape) or [None])[-1]
+        if not isinstance(vocabulary, int):
+            raise Declined(f"the last dimension of {decoder.logits.name} is not fixed")
+        for size in (sizes(decoder.tokens.shape) or ())[1:]:
             if isinstance(size, int):
                 raise Declined(f"it takes exactly {size} tokens in a step; leave its sequence lengths unpinned")
-        pasts = tuple(map(_past, found.caches))
+        pasts = tuple(map(_past, decoder.caches))
     except Declined as why:
         raise BadInput(f"decoder.cache_length is for a decoder with a growing past, and {why}") from None
-    tokens = onnx.helper.make_tensor_value_info(str(found.tokens.name), dtype(found.tokens), [1, "tokens"])
+    tokens = onnx.helper.make_tensor_value_info(str(decoder.tokens.name), dtype(decoder.tokens), [1, "tokens"])
     prompt = graphs.store_proto(workspace, onnx.ModelProto(graph=onnx.GraphProto(input=[tokens])))
-    positions = str(found.positions.name) if found.positions else POSITIONS
-    return Interface(tokens.name, str(found.mask.name), positions, str(found.logits.name), pasts, vocabulary, prompt)
+    positions = str(decoder.positions.name) if decoder.positions else POSITIONS
+    return Interface(
+        tokens.name, str(decoder.mask.name), positions, str(decoder.logits.name), pasts, vocabulary, prompt
+    )
 
 
 def unbranched(workspace: Workspace, graph: Blob) -> ir.Model:
@@ -39,7 +42,8 @@ def unbranched(workspace: Workspace, graph: Blob) -> ir.Model:
     model = graphs.read(workspace, graph)
     if all(node.op_type != "If" for node in model.graph):
         return model
-    (editor := Editor(model)).rewrite(lambda node: taken_branch if node.op_type == "If" else None)
+    editor = Editor(model)
+    editor.rewrite(lambda node: taken_branch if node.op_type == "If" else None)
     return editor.finish()
 
 
@@ -47,7 +51,9 @@ def _past(cache: Cache) -> Past:
     name, shape = str(cache.past.name), list(sizes(cache.past.shape) or ())
     if isinstance(shape[cache.axis], int):
         raise Declined(f"the length of {name} is fixed; leave its sequence lengths unpinned")
-    shape[0], shape[cache.axis] = shape[0] if isinstance(shape[0], int) else 1, 0
+    if not isinstance(shape[0], int):
+        shape[0] = 1
+    shape[cache.axis] = 0
     if cache.node.op_type == GROUPED:
         shape[1], shape[3] = cache.node.attributes.get_int("kv_num_heads"), head_size(cache.node) or shape[3]
     if odd := [size for size in shape if not isinstance(size, int)]:

@@ -23,7 +23,8 @@ def from_input(node: ir.Node, op: Draft, positions: ir.Value, first: int) -> Rep
     count, table = dims(positions)[1], constant(node.inputs[0])
     is_table = table is not None and table.dtype.is_floating_point()
     if is_op(node, "Slice"):
-        settings = [(known := op.known(value)) is not None and known.tolist() for value in node.inputs[1:] if value]
+        arrays = [op.known(value) for value in node.inputs[1:] if value]
+        settings = [None if array is None else array.tolist() for array in arrays]
         if not is_table or settings[:2] != [[first], [first + count]] or settings[3:] not in ([], [[1]]):
             return None
         return op.Gather(
@@ -36,8 +37,8 @@ def from_input(node: ir.Node, op: Draft, positions: ir.Value, first: int) -> Rep
     if slots is None or slots.dtype.kind != "i" or not slots.ndim or attribute(node, "axis", 0):
         return None
     for offset in (each for each in OFFSETS if np.array_equal(slots.ravel(), np.arange(count) + first + each)):
-        own = op.reshape(op.Add(positions, offset) if offset else positions, slots.shape)
-        return op.like(node, *node.inputs[: 0 if is_cast else 1], own)
+        shifted = op.reshape(op.Add(positions, offset) if offset else positions, slots.shape)
+        return op.like(node, *node.inputs[: 0 if is_cast else 1], shifted)
     return None
 
 

@@ -24,19 +24,19 @@ from .records import Interface
 
 def step(workspace: Workspace, model: Model, interface: Interface, tokens: int, length: int) -> Model:
     opened = unbranched(workspace, model.graph)
-    found = decoding(opened.graph)
-    places = found.positions or _add_positions(opened.graph, found, interface.positions)
+    decoder = decoding(opened.graph)
+    places = decoder.positions or _add_positions(opened.graph, decoder, interface.positions)
     _pin(opened.graph, interface, tokens, length)
-    _give_only_new_entries(opened, found)
+    _give_only_new_entries(opened, decoder)
     editor = Editor(opened)
 
     def choose(node: ir.Node) -> Rewrite | None:
         if node.op_type == GROUPED:
-            return partial(fused.attention, mask=found.mask, positions=places)
-        if is_op(node, "Cast", "Gather", "Slice") and not found.positions:
+            return partial(fused.attention, mask=decoder.mask, positions=places)
+        if is_op(node, "Cast", "Gather", "Slice") and not decoder.positions:
             return partial(positions.from_input, positions=places, first=length - tokens)
         if is_op(node, "Transpose"):
-            return partial(_own_table, editor=editor)
+            return partial(_transposed_table, editor=editor)
         return {"If": taken_branch, "Shape": _known, **fused.LAYERS}.get(node.op_type)
 
     for node, why in editor.rewrite(choose)[1].items():
@@ -50,9 +50,9 @@ def step(workspace: Workspace, model: Model, interface: Interface, tokens: int, 
     return graphs.store(workspace, opened)
 
 
-def _add_positions(graph: ir.Graph, found: Decoding, name: str) -> ir.Value:
+def _add_positions(graph: ir.Graph, decoder: Decoding, name: str) -> ir.Value:
     made = ir.Value(name=name, type=ir.TensorType(ir.DataType.INT64))
-    graph.inputs.insert(graph.inputs.index(found.mask) + 1, made)
+    graph.inputs.insert(graph.inputs.index(decoder.mask) + 1, made)
     return made
 
 
@@ -67,10 +67,10 @@ def _pin(graph: ir.Graph, interface: Interface, tokens: int, length: int) -> Non
         value.shape = None
 
 
-def _give_only_new_entries(model: ir.Model, found: Decoding) -> None:
+def _give_only_new_entries(model: ir.Model, decoder: Decoding) -> None:
     """A GroupQueryAttention sees to its own, as it is written out."""
     graph, editor = model.graph, Editor(model)
-    for cache in (each for each in found.caches if each.node.op_type != GROUPED):
+    for cache in (each for each in decoder.caches if each.node.op_type != GROUPED):
         name, cache.present.name = cache.present.name, editor.new_value(f"{cache.present.name}/whole").name
         present = ir.Value(name=name, type=cache.present.type)
         graph.append(ir.node("Identity", [given(cache.node.inputs[1])], outputs=[present]))
@@ -83,7 +83,7 @@ def _known(node: ir.Node, op: Draft) -> Replacement:
     return op.constant(array)
 
 
-def _own_table(node: ir.Node, op: Draft, editor: Editor) -> Replacement:
+def _transposed_table(node: ir.Node, op: Draft, editor: Editor) -> Replacement:
     """An embedding that is the head's weights, transposed. A session would copy it so too, but not quantized."""
     weight, table = constant(node.inputs[0]), node.outputs[0]
     if weight is None or not weight.dtype.is_floating_point() or not consumer(table, "Gather"):

@@ -124,15 +124,7 @@ def _automatic(outputs: list[Output]) -> list[Metric]:
 
 def _with_named(chosen: list[Metric], outputs: list[Output], kind: str) -> list[Metric]:
     """It takes the place of what was chosen for the first output that it can be asked of."""
-    why = "verify.metric names it"
-    makers: dict[str, Callable[[Output], Metric | None]] = {
-        "classes": lambda each: _classes(each, "classes", why),
-        "tokens": lambda each: _classes(each, "tokens", why),
-        "embedding": lambda each: _embedding(each, why) if each.shape and each.shape[-1] > 1 else None,
-        "ranking": lambda each: _score(each, why),
-        "detection": lambda each: None,
-    }
-    metric = next(filter(None, map(makers[kind], outputs)), None)
+    metric = next(filter(None, (NAMED[kind](each, "verify.metric names it") for each in outputs)), None)
     if metric is None:
         lack = "boxes in a known layout with an object in these samples" if kind == "detection" else "a row of floats"
         raise BadInput(f"verify.metric={kind}: no output has {lack}")
@@ -238,3 +230,13 @@ def _embedding(output: Output, why: str) -> Metric:
 def _cache(output: Output) -> Metric:
     (whole, *_) = variation.metrics_for(output.name, output.values, True, "it counts through the tokens that follow")
     return replace(whole, kind="cache")
+
+
+NAMED: dict[str, Callable[[Output, str], Metric | None]] = {
+    "classes": lambda output, why: _classes(output, "classes", why),
+    "tokens": lambda output, why: _classes(output, "tokens", why),
+    "embedding": lambda output, why: _embedding(output, why) if output.shape and output.shape[-1] > 1 else None,
+    "ranking": _score,
+    "detection": lambda output, why: None,
+}
+"""Each gives None for an output that it cannot be asked of. Boxes are only ever recognised."""

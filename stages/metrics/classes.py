@@ -44,7 +44,8 @@ def _log_softmax(logits: Array) -> Array:
 class Classes(Tally):
     def __init__(self, metric: Metric) -> None:
         super().__init__(metric)
-        self._divergence, self._rows, self._same = 0.0, 0, 0
+        self._divergence = 0.0
+        self._rows = self._same = 0
         self._losses: list[Array] = []
         """For each label, that of the float model and that of the other."""
 
@@ -67,8 +68,9 @@ class Classes(Tally):
         return {"same decision": self._same / self._rows} if self._rows else {}
 
     def task(self) -> TaskFigure | None:
-        if not self._losses or not (mistakes := np.concatenate(self._losses, axis=1)).size:
+        if not any(each.size for each in self._losses):
             return None
+        mistakes = np.concatenate(self._losses, axis=1)
         before, after = (100 * (1 - mistakes.mean(1))).tolist()
         return TaskFigure("accuracy", before, after, mistakes.shape[1])
 
@@ -85,8 +87,9 @@ class Tokens(Classes):
     """The text is its own label."""
 
     def task(self) -> TaskFigure | None:
-        if not self._losses or not (surprisals := np.concatenate(self._losses, axis=1)).size:
+        if not any(each.size for each in self._losses):
             return None
+        surprisals = np.concatenate(self._losses, axis=1)
         before, after = np.exp(surprisals.mean(1).clip(max=50)).tolist()
         return TaskFigure("perplexity", before, after, surprisals.shape[1])
 

@@ -32,7 +32,8 @@ def _nearest(vectors: Array) -> Array:
 class Embedding(Tally):
     def __init__(self, metric: Metric) -> None:
         super().__init__(metric)
-        self._distance, self._cosine, self._rows = 0.0, 0.0, 0
+        self._distance = self._cosine = 0.0
+        self._rows = 0
         self._pooled: list[tuple[Array, Array]] = []
 
     def add(self, runs: Runs) -> float:

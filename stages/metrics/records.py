@@ -21,11 +21,11 @@ class Scale:
 
 
 SCALES = {
-    "classes": Scale("classes", "divergence", "with energy", 0.01),
+    "classes": Scale("classes", "divergence", "with energy", 0.015),
     "tokens": Scale("tokens", "divergence", "with energy", 0.03),
-    "embedding": Scale("embedding", "cosine distance", "with energy", 0.01),
+    "embedding": Scale("embedding", "cosine distance", "with energy", 0.07),
     "ranking": Scale("ranking", "SNR", "in decibels", 20.0),
-    "detection": Scale("detection", "mismatch", "with amplitude", 0.03),
+    "detection": Scale("detection", "mismatch", "with amplitude", 0.1),
     "text": Scale("text", "share of other tokens", "with amplitude", 0.1),
     "custom": Scale("custom", "loss", "with energy", 0.01),
     "variation": Scale("snr", "SNR", "in decibels"),

@@ -22,16 +22,16 @@ def needed(
     graph: ir.Graph, highest: Callable[[ir.Value], float], lowest_row: Mapping[str, float], bits: int
 ) -> dict[ir.Value, Bounds]:
     """Clipping each value to these changes no output by as much as a step."""
-    found = dict.fromkeys(graph.outputs, ALL)
+    ranges = dict.fromkeys(graph.outputs, ALL)
     for node in reversed(graph):
-        results = _hull(*(found.get(value, ALL) for value in node.outputs))
+        results = _hull(*(ranges.get(value, ALL) for value in node.outputs))
         results = ALL if results == NONE and node.op_type != "ReduceMax" else results
-        own = _of_inputs(node, results, highest, lowest_row, 1.25 * bits) if is_op(node, node.op_type) else []
+        of_inputs = _of_inputs(node, results, highest, lowest_row, 1.25 * bits) if is_op(node, node.op_type) else []
         for place, value in enumerate([*node.inputs, *reads(node)[len(node.inputs) :]]):
-            bounds = own[place] if place < len(own) else ALL
+            bounds = of_inputs[place] if place < len(of_inputs) else ALL
             if value is not None:
-                found[value] = _hull(bounds, found.get(value, bounds))
-    return {value: ALL if bounds == NONE else bounds for value, bounds in found.items()}
+                ranges[value] = _hull(bounds, ranges.get(value, bounds))
+    return {value: ALL if bounds == NONE else bounds for value, bounds in ranges.items()}
 
 
 def _of_inputs(
@@ -40,8 +40,8 @@ def _of_inputs(
     """exp(-far) is well below a step."""
     x, y = operand(node, 0), operand(node, 1)
     match node.op_type:
-        case "Softmax" if x and (row := lowest_row.get(str(x.name), math.inf)) < 1e30:
-            return [(row - far, math.inf)]
+        case "Softmax" if x and lowest_row.get(str(x.name), math.inf) < 1e30:
+            return [(lowest_row[str(x.name)] - far, math.inf)]
         case "Relu":
             return [(0, math.inf)]
         case "Gelu":

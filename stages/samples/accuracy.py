@@ -50,10 +50,10 @@ def fault_of(expected: Any, actual: Any) -> str | None:
     return f"has {lost:,} values that are NaN or infinite, and should not be" if lost else None
 
 
-def _worst(name: str, found: list[tuple[Accuracy, float]]) -> Accuracy:
+def _worst(name: str, samples: list[tuple[Accuracy, float]]) -> Accuracy:
     """A sample for which the output is next to nothing, on both sides, has a ratio of mere rounding."""
-    loudest = max(energy for _, energy in found)
-    heard = [each for each, energy in found if energy >= SILENT * loudest or each.fault]
+    loudest = max(energy for _, energy in samples)
+    heard = [each for each, energy in samples if energy >= SILENT * loudest or each.fault]
 
     def lowest(figure: str) -> float | None:
         return min((getattr(each, figure) for each in heard if getattr(each, figure) is not None), default=None)
@@ -78,10 +78,10 @@ def measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
     a, b = (side[0].ravel() if len(side) == 1 else np.concatenate([e.ravel() for e in side]) for side in (left, right))
     if a.dtype.kind != "f":
         return Accuracy(name, agreement=float(np.mean(a == b))), 0
-    signal, own, shared, error = np.sum(list(map(_energies, pieces(a), pieces(b))), axis=0)
-    cosine = shared / np.sqrt(signal * own) if signal and own else float(signal == own)
+    signal, actual_energy, shared, error = np.sum(list(map(_energies, pieces(a), pieces(b))), axis=0)
+    cosine = shared / np.sqrt(signal * actual_energy) if signal and actual_energy else float(signal == actual_energy)
     snr = 10 * np.log10(((signal + TINY) if signal or error else 1) / (error + TINY))  # Zeros can be equal too.
-    return Accuracy(name, round(float(snr), 2), round(float(cosine), 8), fault=fault), max(signal, own)
+    return Accuracy(name, round(float(snr), 2), round(float(cosine), 8), fault=fault), max(signal, actual_energy)
 
 
 def _energies(expected: Array, actual: Array) -> Array:

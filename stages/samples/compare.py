@@ -70,7 +70,8 @@ def _numbers(pairs: Pairs, size: int, tolerance: Tolerance) -> Difference:
     compared = sum(int(np.count_nonzero(np.isfinite(a) & np.isfinite(b))) for a, b in pairs)
     if not (unequal := sum(np.count_nonzero((a != b) & ~(np.isnan(a) & np.isnan(b))) for a, b in pairs)):
         return Difference(0.0, None, compared, size)
-    dtype, rtol, atol = pairs[0][0].dtype, tolerance.rtol or 0.0, 0.0
+    dtype = pairs[0][0].dtype
+    rtol, atol = tolerance.rtol or 0.0, 0.0
     if dtype.kind in "fc":
         rtol = max(RTOL[np.finfo(dtype).dtype.name], RTOL.get(tolerance.precision or "", 0.0))
         rtol = rtol if tolerance.rtol is None else tolerance.rtol

@@ -22,25 +22,27 @@ def entries(
     workspace: Workspace, model: Model, feeds: Samples, places: dict[str, tuple[int, ...]]
 ) -> dict[str, tuple[Blob, ...]]:
     """For each block that has any, a set of tensors for each sample. `places` has the nodes of each block."""
-    (editor := Editor(opened := graphs.read(workspace, model.graph))).infer()
+    opened = graphs.read(workspace, model.graph)
+    editor = Editor(opened)
+    editor.infer()
     nodes, moving = list(opened.graph), varying(opened.graph)
     made_at = {node.outputs[0]: place for place, node in enumerate(nodes) if _can_be_given(node, moving)}
     editor.finish()
     entering = defaultdict[str, dict[ir.Value, None]](dict)
-    for block, own in places.items():
-        first = min(own)  # Nothing that is made before it can depend on the block.
-        for value in (v for place in own for v in nodes[place].inputs if v and made_at.get(v, first) < first):
+    for block, members in places.items():
+        first = min(members)  # Nothing that is made before it can depend on the block.
+        for value in (v for place in members for v in nodes[place].inputs if v and made_at.get(v, first) < first):
             entering[block][value] = None
-    if not (wanted := [*dict.fromkeys(value for own in entering.values() for value in own)]):
+    if not (wanted := [*dict.fromkeys(value for members in entering.values() for value in members)]):
         return {}
-    found = dict.fromkeys(entering, tuple[Blob, ...]())
+    tensors = dict.fromkeys(entering, tuple[Blob, ...]())
     with running(workspace, graphs.part(opened, wanted), stored(workspace, feeds.samples), "disable") as (_, results):
         for result in results:
             if isinstance(result, str):
                 raise Refused(result)
             for block, values in entering.items():
-                found[block] += (workspace.blobs.put(encode({str(v.name): result[str(v.name)] for v in values})),)
-    return found
+                tensors[block] += (workspace.blobs.put(encode({str(v.name): result[str(v.name)] for v in values})),)
+    return tensors
 
 
 def from_there_on(model: ir.Model, names: set[str]) -> onnx.ModelProto:

@@ -101,7 +101,8 @@ class _Maker:
     def _declared(self, value: ir.Value) -> list[int | str]:
         """Dimensions without a name agree across inputs by their place."""
         shape: list[int | str] = []
-        for axis, size in enumerate(declared if (declared := sizes(value.shape)) is not None else "??"):
+        declared = sizes(value.shape)
+        for axis, size in enumerate((None, None) if declared is None else declared):
             if isinstance(size, int):
                 shape.append(size)
             elif axis == 1 and declared and (channels := self._roles[value].channels):

@@ -20,7 +20,8 @@ def as_files(workspace: Workspace, feeds: Samples) -> tuple[Blob, ...]:
 
 def npz_of(sample: Sample) -> bytes:
     """`np.savez` would take some names for its own arguments."""
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
         for name, value in sample.items():
             array = np.asarray(value)
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:

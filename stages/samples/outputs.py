@@ -38,11 +38,11 @@ def outputs(workspace: Workspace, model: Model, feeds: Samples, level: str, is_r
     """Only of a reference need it be known how exactly it can be matched."""
     proto = graphs.read_proto(workspace, model.graph)
     opened = graphs.to_ir(workspace, proto)
-    found = _results(workspace, proto, replace(feeds, error=feeds.error or why_random(opened)), level, None)
+    results = _results(workspace, proto, replace(feeds, error=feeds.error or why_random(opened)), level, None)
     is_quantized = is_reference and level == "disable" and any(node.op_type in QUANTIZERS for node in opened.graph)
-    moved = noise(workspace, model, feeds, found) if is_quantized and not found.error else {}
-    found = replace(found, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
-    return replace(found, is_quantized=is_quantized, zero_points=_zero_points(opened.graph))
+    moved = noise(workspace, model, feeds, results) if is_quantized and not results.error else {}
+    results = replace(results, interface=_interface(opened.graph), precision=precision(opened), noise=moved)
+    return replace(results, is_quantized=is_quantized, zero_points=_zero_points(opened.graph))
 
 
 def device_outputs(workspace: Workspace, model: Model, feeds: Samples, provider: Installation) -> Samples:
@@ -56,25 +56,25 @@ def _results(
     def failed(message: str, opens: bool) -> Samples:
         blames_model = not BEYOND_RUNTIME.search(message)
         error = f"ONNX Runtime cannot run it: {readable(message)}"
-        return replace(found, error=error, opens=opens, blames_model=blames_model, lacks_kernel=lacks_kernel(message))
+        return replace(so_far, error=error, opens=opens, blames_model=blames_model, lacks_kernel=lacks_kernel(message))
 
-    found, blobs = Samples(error=feeds.error, is_seeded=feeds.is_seeded), []
+    so_far, blobs = Samples(error=feeds.error, is_seeded=feeds.is_seeded), []
     given = stored(workspace, () if feeds.error else feeds.samples)
     try:  # With nothing to feed, it still shows whether the model opens.
         with running(workspace, proto, given, level, on) as (backend, results):
-            found = replace(found, backend=backend)
+            so_far = replace(so_far, backend=backend)
             for result in results:
                 if isinstance(result, str):
                     return failed(result, opens=True)
                 blobs.append(workspace.blobs.put(encode(result)))
     except Refused as error:
         return failed(str(error), opens=False)
-    return replace(found, samples=tuple(blobs))
+    return replace(so_far, samples=tuple(blobs))
 
 
 def lacks_kernel(message: str) -> bool:
-    found = re.search(r"(?:an implementation|kernel) for (\w+)\(", message)
-    return bool(found and onnx.defs.has(found[1]))
+    operator = re.search(r"(?:an implementation|kernel) for (\w+)\(", message)
+    return bool(operator and onnx.defs.has(operator[1]))
 
 
 def precision(model: ir.Model) -> str | None:
@@ -99,7 +99,8 @@ def noise(workspace: Workspace, model: Model, feeds: Samples, results: Samples) 
         with suppress(Refused), running(workspace, proto, stored(workspace, feeds.samples), "disable") as (_, nudged):
             for before, after in zip(stored(workspace, results.samples), nudged, strict=True):
                 for name, value in after.items() if isinstance(after, dict) else ():
-                    if (gaps := _gaps(before[name], value)).any():
+                    gaps = _gaps(before[name], value)
+                    if gaps.any():
                         seen, share = moved.get(name, Noise()), np.count_nonzero(gaps) / gaps.size
                         moved[name] = Noise(max(seen.largest, float(gaps.max())), max(seen.share, float(share)))
     return moved
@@ -118,7 +119,8 @@ def _nudged(model: ir.Model, amount: float) -> ir.Model:
         return op.like(node, op.Add(x, step), *node.inputs[1:])
 
     computed = (node for node in model.graph if node.op_type in QUANTIZERS and (x := node.inputs[0]) and x.producer())
-    (editor := Editor(model)).rewrite(dict.fromkeys(computed, nudge).get)
+    editor = Editor(model)
+    editor.rewrite(dict.fromkeys(computed, nudge).get)
     return editor.finish()
 
 
@@ -133,10 +135,11 @@ def _zero_points(graph: ir.Graph) -> dict[str, float]:
 
 
 def _interface(graph: ir.Graph) -> tuple[str, ...]:
-    return (
-        *(f"input {v.name!r} ({_type_name(v.type)}{', with a default' * v.is_initializer()})" for v in graph.inputs),
-        *(f"output {value.name!r} ({_type_name(value.type)})" for value in graph.outputs),
+    inputs = (
+        f"input {value.name!r} ({_type_name(value.type)}{', with a default' if value.is_initializer() else ''})"
+        for value in graph.inputs
     )
+    return (*inputs, *(f"output {value.name!r} ({_type_name(value.type)})" for value in graph.outputs))
 
 
 def _type_name(kind: ir.TypeProtocol | None) -> str:

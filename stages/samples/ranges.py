@@ -53,31 +53,32 @@ def ranges(workspace: Workspace, model: Model, typed: Blob, feeds: Samples, cali
     renamed = {name: ADDED_TO_NAMES.sub("", name) for name in types.keys() - own_names if ADDED_TO_NAMES.search(name)}
     types |= {own: types[name] for name, own in renamed.items()}
     if calibrates:
-        (editor := Editor(opened)).infer()
+        editor = Editor(opened)
+        editor.infer()
         results = (value for node in opened.graph for value in node.outputs)
         types |= {str(v.name): v.type.dtype for v in results if isinstance(v.type, ir.TensorType)}
         editor.finish()
     watch = Watch(opened)
     copies = _place(watch, types, ranks, calibrates)
-    found: dict[Figure, Array] = {}
+    figures: dict[Figure, Array] = {}
     try:
-        for own in watch.run(workspace, feeds) if watch.figures else ():
-            found = (
-                {key: MERGED.get(key[1], np.fmin)(found[key], value) for key, value in own.items()} if found else own
-            )
+        for of_sample in watch.run(workspace, feeds) if watch.figures else ():
+            for figure, value in of_sample.items():
+                merge = MERGED.get(figure[1], np.fmin)
+                figures[figure] = merge(figures[figure], value) if figure in figures else value
     except Refused as error:
         return Ranges(error=readable(error))
 
     def numbers(what: str) -> dict[str, float]:
-        own = {name: float(value) for (name, kind), value in found.items() if kind == what}
-        return dict(zip(own, np.nan_to_num([*own.values()]).clip(-LARGEST, LARGEST).tolist(), strict=True))
+        by_name = {name: float(value) for (name, kind), value in figures.items() if kind == what}
+        return dict(zip(by_name, np.nan_to_num([*by_name.values()]).clip(-LARGEST, LARGEST).tolist(), strict=True))
 
     highest = numbers("max")
     bounds = {name: (low, highest[name]) for name, low in numbers("min").items() if low <= highest[name]}  # Not empty.
     for name, source in (*copies.items(), *sorted(renamed.items())):
         bounds |= {name: bounds[source]} if source in bounds else {}
     integers = {name: bounds.pop(name) for name in list(bounds) if types[name] in INTEGERS}
-    channels = {n: np.stack([v, found[n, "energy"]]) for (n, kind), v in found.items() if kind == "peak"}
+    channels = {n: np.stack([v, figures[n, "energy"]]) for (n, kind), v in figures.items() if kind == "peak"}
     stored = workspace.blobs.put(encode(channels)) if channels else None
     rows = numbers("row")
     rows |= {name: rows[own] for name, own in sorted(renamed.items()) if own in rows}

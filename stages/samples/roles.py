@@ -58,14 +58,15 @@ def _becomes_bias(node: ir.Node) -> bool:
 
 
 def _uses(value: ir.Value, model: ir.Model) -> list[tuple[ir.Node, int]]:
-    uses, seen, pending = list[tuple[ir.Node, int]](), {value}, [value]
+    uses: list[tuple[ir.Node, int]] = []
+    seen, pending = {value}, [value]
     while pending:
         for node, place in pending.pop().uses():
             uses.append((node, place))
             if function := model.functions.get(node.op_identifier()):
                 onward = list(function.inputs[place : place + 1])
             else:
-                onward = list(node.outputs) * (node.op_type in MERGES or (node.op_type in MOVES and place == 0))
+                onward = list(node.outputs) if node.op_type in MERGES or (node.op_type in MOVES and place == 0) else []
             pending += [each for each in onward if each not in seen]
             seen.update(onward)
     return uses
@@ -88,6 +89,7 @@ def _limits(node: ir.Node, place: int) -> tuple[int | str | None, ...]:
 
 def _channels(value: ir.Value) -> int | None:
     for node, place in value.uses():
-        if node.op_type == "Conv" and place == 0 and len(shape := _shape(operand(node, 1))) > 1:
+        shape = _shape(operand(node, 1)) if node.op_type == "Conv" and place == 0 else ()
+        if len(shape) > 1:
             return shape[1] * int(attribute(node, "group") or 1) if isinstance(shape[1], int) else None
     return None

@@ -86,7 +86,9 @@ def _blaming_loops(proto: onnx.ModelProto) -> Iterator[None]:
 
 
 def _with_native_interface(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, str]]:
-    model, aliases, defaults = copy.deepcopy(proto), {}, {tensor.name for tensor in proto.graph.initializer}
+    model = copy.deepcopy(proto)
+    defaults = {tensor.name for tensor in proto.graph.initializer}
+    aliases = {}
     name_nodes(model)
     for is_input, values in ((True, model.graph.input), (False, model.graph.output)):
         for value in values:

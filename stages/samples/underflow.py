@@ -70,11 +70,11 @@ def underflow(workspace: Workspace, model: ir.Model, suspects: Collection[str], 
 
 
 def _with_ancestors(nodes: list[ir.Node]) -> set[ir.Node]:
-    found = latest = set(nodes)
+    reached = latest = set(nodes)
     for _ in range(DEPTH):
         latest = {before for node in latest for before in node.predecessors()}
-        found = found | latest
-    return {node for node in found if not bodies(node)}
+        reached = reached | latest
+    return {node for node in reached if not bodies(node)}
 
 
 def _on_rounded_inputs(node: ir.Node, op: Draft) -> Replacement:
@@ -92,9 +92,9 @@ def _on_rounded_inputs(node: ir.Node, op: Draft) -> Replacement:
 
 def _snr_db(name: str, before: Sample, after: Sample) -> float:
     """Of booleans and integers, the share of changed values stands for the error's energy."""
-    found = accuracy(name, before[name], after[name])
-    if found.fault:
+    figures = accuracy(name, before[name], after[name])
+    if figures.fault:
         return 0.0
-    if found.agreement is not None and found.agreement < 1:
-        return float(-10 * np.log10(1 - found.agreement))
-    return np.inf if found.snr_db is None else found.snr_db
+    if figures.agreement is not None and figures.agreement < 1:
+        return float(-10 * np.log10(1 - figures.agreement))
+    return np.inf if figures.snr_db is None else figures.snr_db

@@ -33,7 +33,8 @@ class Watch:
         return result
 
     def constant(self, array: Any) -> ir.Value:
-        self.model.graph.register_initializer(value := self._editor.new_value("setting", ir.tensor(array)))
+        value = self._editor.new_value("setting", ir.tensor(array))
+        self.model.graph.register_initializer(value)
         return value
 
     def reduce(self, op_type: str, x: ir.Value, axis: int | None = None) -> ir.Value:

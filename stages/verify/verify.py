@@ -36,7 +36,7 @@ def verify(
 
     One that came quantized is held to both, since its tolerance can be as wide as its values.
     """
-    result = _verified(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
+    result = _compare_by_tolerance(workspace, expected, actual, Tolerance(atol, rtol, expected.precision))
     outputs = accuracies(workspace, expected, actual) if result.trials else ()
     result = replace(result, inputs="seeded" if expected.is_seeded else "data", outputs=outputs)
     is_requantized = is_requantized or (actual.is_quantized and not expected.is_quantized)
@@ -90,7 +90,9 @@ def _shortfall(figures: tuple[Figure, ...]) -> str | None:
     return f"output {figure.output!r} {figure.reason}{where}"
 
 
-def _verified(workspace: Workspace, expected: Samples, actual: Samples, tolerance: Tolerance) -> Verification:
+def _compare_by_tolerance(
+    workspace: Workspace, expected: Samples, actual: Samples, tolerance: Tolerance
+) -> Verification:
     for ours, theirs in itertools.zip_longest(expected.interface, actual.interface, fillvalue="nothing"):
         if ours != theirs:
             return Verification(False, reason=f"the interfaces differ: {theirs} is in the place of {ours}")
@@ -102,21 +104,25 @@ def _verified(workspace: Workspace, expected: Samples, actual: Samples, toleranc
         return Verification(
             False if was_broken or actual.blames_model else None, reason=f"the other model: {actual.error}"
         )
-    found: dict[str, list[Difference]] = {}
+    differences: dict[str, list[Difference]] = {}
     is_large = any(workspace.blobs.path(each).stat().st_size > ROOM for each in expected.samples)
-    for start in range(0, trials := len(expected.samples), step := 1 if is_large else TOGETHER):
+    trials = len(expected.samples)
+    step = 1 if is_large else TOGETHER
+    for start in range(0, trials, step):
         before, after = ([*stored(workspace, side.samples[start : start + step])] for side in (expected, actual))
         for name in before[0]:
-            own = replace(tolerance, noise=expected.noise.get(name, NO_NOISE))
-            found.setdefault(name, []).append(difference([s[name] for s in before], [s[name] for s in after], own))
+            allowed = replace(tolerance, noise=expected.noise.get(name, NO_NOISE))
+            differences.setdefault(name, []).append(
+                difference([s[name] for s in before], [s[name] for s in after], allowed)
+            )
         del before, after
-    largest = max((each.largest for parts in found.values() for each in parts), default=0.0)
-    for name, parts in found.items():
+    largest = max((each.largest for parts in differences.values() for each in parts), default=0.0)
+    for name, parts in differences.items():
         if fault := next((each.fault for each in parts if each.fault), None):
             return Verification(False, largest, trials, f"output {name!r} {fault}")
-    for name, parts in found.items():
+    for name, parts in differences.items():
         if any(each.values for each in parts) and not any(each.compared for each in parts):
             return Verification(None, None, trials, f"output {name!r} is all NaN or infinite, in both models")
-    if not any(each.values for parts in found.values() for each in parts):
+    if not any(each.values for parts in differences.values() for each in parts):
         return Verification(None, None, trials, "the outputs are empty for these inputs, in both models")
     return Verification(True, largest, trials)

@@ -45,7 +45,8 @@ def wrong_node(
     provider: Installation,
 ) -> WrongNode | None:
     """On the first sample for which the device fell short. None if watching the tensors makes the fault go away."""
-    name_nodes(proto := graphs.read_proto(workspace, model.graph))
+    proto = graphs.read_proto(workspace, model.graph)
+    name_nodes(proto)
     try:
         client.declare_shapes(workspace, proto)
     except Refused:
@@ -85,7 +86,8 @@ def _search(
         ends = (node for node in upstream([wrong], right) if unit_of[node][-1] is node)
         suspects = [v for node in ends for v in node.outputs if v in moving and v.uses() and v not in right]
         if not (suspects := [value for value in suspects if value.producer() is not wrong.producer()]):
-            return unit_of[maker] if (maker := wrong.producer()) else ()
+            maker = wrong.producer()
+            return unit_of[maker] if maker else ()
         watched = suspects[:: math.ceil(len(suspects) / WATCHED)]
         on_cpu, on_device = (_values(workspace, model, watched, feed, on) for on in (None, provider))
         if not (on_cpu and on_device):
@@ -103,7 +105,8 @@ def _values(
 ) -> Sample:
     try:
         with running(workspace, graphs.part(model, wanted), [feed], "all" if on else "disable", on) as (_, results):
-            return {} if isinstance(result := next(results), str) else result
+            result = next(results)
+            return {} if isinstance(result, str) else result
     except Refused:
         return {}
 

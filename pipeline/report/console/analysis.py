@@ -22,17 +22,16 @@ SOURCES = {
     "probe": "probes of the provider",
     "compiled": "the provider's own compiler, on the whole model",
 }
+WRONG = {CauseKind.HALF_PRECISION: "wrong in half precision", CauseKind.WRONG_RESULT: "with wrong results"}
 SHOWN = 6
 """Causes and remarks, without -v."""
 
 
-def outcome(found: Analysis | Round) -> str:
-    lint, kinds = (
-        found.lint,
-        {CauseKind.HALF_PRECISION: "wrong in half precision", CauseKind.WRONG_RESULT: "with wrong results"},
-    )
+def outcome(analysis: Analysis | Round) -> str:
+    lint = analysis.lint
     wrong = {
-        what: sum(c.nodes for c in found.causes if c.kind == kind and c.level.severity) for kind, what in kinds.items()
+        words: sum(cause.nodes for cause in analysis.causes if cause.kind == kind and cause.level.severity)
+        for kind, words in WRONG.items()
     }
     counts = {
         "cannot run": max(lint.errors - sum(wrong.values()), 0),
@@ -40,7 +39,7 @@ def outcome(found: Analysis | Round) -> str:
         "unknown": lint.unknown,
     }
     placed, broken = ([f"{count(n, 'node')} {what}" for what, n in each.items() if n] for each in (counts, wrong))
-    return ", ".join([count(found.partitions, "partition"), *(placed or ["no fallback"]), *broken])
+    return ", ".join([count(analysis.partitions, "partition"), *(placed or ["no fallback"]), *broken])
 
 
 def headline(say: Printer, name: str, analysis: Analysis, label: Piece | None = None, more: str = "") -> None:
@@ -54,8 +53,8 @@ def headline(say: Printer, name: str, analysis: Analysis, label: Piece | None = 
 
 def details(say: Printer, job: Job, analysis: Analysis, verbose: bool) -> None:
     kinds = Counter(pattern.kind for pattern in analysis.patterns)
-    found = f"; {', '.join(f'{number} {kind}' for kind, number in kinds.most_common())}" if kinds else ""
-    say((f"{count(len(analysis.nodes), 'node')}{found}", "dim"))
+    patterns = f"; {', '.join(f'{number} {kind}' for kind, number in kinds.most_common())}" if kinds else ""
+    say((f"{count(len(analysis.nodes), 'node')}{patterns}", "dim"))
     say((f"By {SOURCES[analysis.source].format(analysis.basis)}", "dim"))
     for note in analysis.notes:
         say((note, "yellow"))
@@ -71,16 +70,18 @@ def details(say: Printer, job: Job, analysis: Analysis, verbose: bool) -> None:
     next_step(say, job, analysis)
 
 
-def remarks(say: Printer, found: Sequence[Information], verbose: bool) -> None:
-    brief = [each for each in found if each.validator not in ("recommendation", "dynamic_input", "declined")][:SHOWN]
-    for place, remark in enumerate(found if verbose else brief):
+def remarks(say: Printer, information: Sequence[Information], verbose: bool) -> None:
+    brief = [each for each in information if each.validator not in ("recommendation", "dynamic_input", "declined")][
+        :SHOWN
+    ]
+    for place, remark in enumerate(information if verbose else brief):
         if not place:
             say()
         say((f"{remark.validator}: ", "cyan"), remark.message)
 
 
-def causes(say: Printer, found: Sequence[Cause], verbose: bool) -> None:
-    for number, cause in enumerate(found if verbose else found[:SHOWN], 1):
+def causes(say: Printer, all_causes: Sequence[Cause], verbose: bool) -> None:
+    for number, cause in enumerate(all_causes if verbose else all_causes[:SHOWN], 1):
         cost = f", costs {count(cause.partitions, 'partition')}" if cause.partitions else ""
         say()
         title = (
@@ -97,9 +98,9 @@ def causes(say: Printer, found: Sequence[Cause], verbose: bool) -> None:
         for label, line in lines.items():
             if line:
                 say((f"{label:<6}", "dim"), line, indent=3)
-    if len(found) > SHOWN and not verbose:
+    if len(all_causes) > SHOWN and not verbose:
         say()
-        say((f"-v shows {count(len(found) - SHOWN, 'more cause')}.", "dim"))
+        say((f"-v shows {count(len(all_causes) - SHOWN, 'more cause')}.", "dim"))
 
 
 def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:

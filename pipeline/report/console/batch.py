@@ -38,7 +38,7 @@ def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
 def matrix(say: Printer, entries: Sequence[batches.Entry]) -> None:
     providers, lines = batches.matrix(entries, lambda job: job.model)
     documented = {key for line in lines.values() for key, each in line.cells.items() if each.source == "documented"}
-    headers = [each + "*" * (each in documented) for each in providers]
+    headers = [f"{each}*" if each in documented else each for each in providers]
     rows: list[list[Cell]] = [[name, *(_cell(line.cells.get(p)) for p in providers)] for name, line in lines.items()]
     if len(rows) == 1:  # Many providers fit better down the page.
         say.show(table(["provider", *lines], zip(headers, rows[0][1:], strict=True)))
@@ -49,9 +49,9 @@ def matrix(say: Printer, entries: Sequence[batches.Entry]) -> None:
 
 
 def causes(say: Printer, entries: Sequence[batches.Entry], verbose: bool) -> None:
-    if found := batches.shared_causes(entries):
+    if shared := batches.shared_causes(entries):
         rows: list[list[Cell]] = [
-            [each.ep, each.cause, each.frees, each.models, each.nodes, each.fix] for each in found
+            [each.ep, each.cause, each.frees, each.models, each.nodes, each.fix] for each in shared
         ]
         say()
         say.show(table(["provider", "cause", "frees", "models", "nodes", "fix"], rows if verbose else rows[:SHOWN]))
@@ -63,5 +63,5 @@ def _cell(analysis: Analysis | None) -> Piece:
     if analysis is None:
         return "failed", "red"
     counts = {"unsupported": analysis.lint.errors, "on CPU": analysis.lint.warnings, "unknown": analysis.lint.unknown}
-    found = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
-    return found or "fits", LABELS[analysis.level][1]
+    words = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
+    return words or "fits", LABELS[analysis.level][1]

@@ -16,17 +16,17 @@ def decibels(snr_db: float | None) -> str:
     return "–" if snr_db is None else "exact" if snr_db > EQUAL_DB else f"{snr_db:.1f} dB"
 
 
-def brief(found: Verification | None) -> str:
+def brief(verification: Verification | None) -> str:
     """For a headline."""
-    if found is None:
+    if verification is None:
         return "outputs not compared"
     cpu = {True: "outputs match on the CPU", False: "outputs differ on the CPU", None: "outputs not compared"}
-    if found.metrics:
-        cpu = dict.fromkeys(cpu, f"{worst_figure(found.metrics)} on the CPU")
-    if found.device is None:
-        return f"{cpu[found.passed]}; not tried on the device"
-    where = "the simulator" if found.device.backend == "simulator" else "the device"
-    return f"{cpu[found.passed]}; {figure(found.device)} on {where}"
+    if verification.metrics:
+        cpu = dict.fromkeys(cpu, f"{worst_figure(verification.metrics)} on the CPU")
+    if verification.device is None:
+        return f"{cpu[verification.passed]}; not tried on the device"
+    where = "the simulator" if verification.device.backend == "simulator" else "the device"
+    return f"{cpu[verification.passed]}; {figure(verification.device)} on {where}"
 
 
 def figure(device: DeviceCheck) -> str:
@@ -46,20 +46,20 @@ def _value(metric: Figure) -> str:
     return decibels(metric.value) if SCALES[metric.kind].grows == "in decibels" else metric.words
 
 
-def lines(found: Verification) -> dict[str, Piece]:
+def lines(verification: Verification) -> dict[str, Piece]:
     said: dict[str, Piece] = {}
-    if found.trials or not found.device:
-        said["outputs"] = _on_cpu(found)
-    if device := found.device:
-        ran = f"{figure(device)}, for {samples(found, device.samples)}." if device.samples else ""
+    if verification.trials or not verification.device:
+        said["outputs"] = _on_cpu(verification)
+    if device := verification.device:
+        ran = f"{figure(device)}, for {samples(verification, device.samples)}." if device.samples else ""
         first = f" The first node to go wrong is {device.first_divergence}." if device.first_divergence else ""
         wrong = f"Wrong on {device.place}: {device.reason}.{first}"
         said["device"] = (f"On {device.place}: {ran}", "green") if device.passed else (wrong, "bold red")
-    elif found.device_skipped:
-        said["device"] = f"Not tried on the device: {found.device_skipped}.", "yellow"
-    if metric := worst(found.metrics or (device.metrics if device else ())):
+    elif verification.device_skipped:
+        said["device"] = f"Not tried on the device: {verification.device_skipped}.", "yellow"
+    if metric := worst(verification.metrics or (device.metrics if device else ())):
         said["metric"] = f"{metric.name} for {metric.output}, since {metric.why}. {_particulars(metric)}", ""
-    if tasks := [each.task for each in found.metrics if each.task]:
+    if tasks := [each.task for each in verification.metrics if each.task]:
         said["task"] = " ".join(map(task_figure, tasks)), ""
     return said
 
@@ -84,12 +84,18 @@ def figures(of: Accuracy) -> str:
     return of.fault or "empty"
 
 
-def outputs(say: Printer, found: Verification) -> None:
-    places = {"the CPU": found.outputs, **({found.device.place: found.device.outputs} if found.device else {})}
+def outputs(say: Printer, verification: Verification) -> None:
+    places = {
+        "the CPU": verification.outputs,
+        **({verification.device.place: verification.device.outputs} if verification.device else {}),
+    }
     if rows := [[each.name, place, figures(each)] for place, own in places.items() for each in own]:
         say()
         say.show(table(["output", "on", "at worst"], rows))
-    judged = {"the CPU": found.metrics, **({found.device.place: found.device.metrics} if found.device else {})}
+    judged = {
+        "the CPU": verification.metrics,
+        **({verification.device.place: verification.device.metrics} if verification.device else {}),
+    }
     if rows := [
         [each.output, place, each.name, each.why, _value(each), _particulars(each), each.worst_sample or "–"]
         for place, metrics in judged.items()
@@ -99,17 +105,22 @@ def outputs(say: Printer, found: Verification) -> None:
         say.show(table(["output", "on", "metric", "since", "figure", "", "worst"], rows))
 
 
-def _on_cpu(found: Verification) -> Piece:
-    if found.passed is None:
-        return f"Unverified: {found.reason}", "yellow"
-    if found.passed and found.metrics:
-        return f"On the CPU: {worst_figure(found.metrics)}, for {samples(found, found.trials)}.", "green"
-    if found.passed:
-        largest = f"the largest difference is {found.max_abs_diff:.2g}"
-        return f"The outputs match on the CPU for {samples(found, found.trials)}; {largest}.", "green"
-    first = f" The first tensor to differ is {found.first_divergence}." if found.first_divergence else ""
-    return f"The outputs differ: {found.reason}{first}", "bold red"
+def _on_cpu(verification: Verification) -> Piece:
+    if verification.passed is None:
+        return f"Unverified: {verification.reason}", "yellow"
+    if verification.passed and verification.metrics:
+        return (
+            f"On the CPU: {worst_figure(verification.metrics)}, for {samples(verification, verification.trials)}.",
+            "green",
+        )
+    if verification.passed:
+        largest = f"the largest difference is {verification.max_abs_diff:.2g}"
+        return f"The outputs match on the CPU for {samples(verification, verification.trials)}; {largest}.", "green"
+    first = f" The first tensor to differ is {verification.first_divergence}." if verification.first_divergence else ""
+    return f"The outputs differ: {verification.reason}{first}", "bold red"
 
 
-def samples(found: Verification, number: int) -> str:
-    return count(number, "seeded sample") if found.inputs == "seeded" else f"{count(number, 'sample')} of your data"
+def samples(verification: Verification, number: int) -> str:
+    return (
+        count(number, "seeded sample") if verification.inputs == "seeded" else f"{count(number, 'sample')} of your data"
+    )

@@ -39,4 +39,5 @@ def _word(key: str, value: object) -> str:
         return f"{section}={value}"
     if section in ("shapes", "values") and not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         return f"--{section[:-1]}={name}={fields.as_text(value)}"
-    return f"{'+' * bool(fields.mapping_of(key))}{key}={fields.as_text(value)}"
+    prefix = "+" if fields.mapping_of(key) else ""
+    return f"{prefix}{key}={fields.as_text(value)}"

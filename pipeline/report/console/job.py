@@ -140,12 +140,13 @@ def _levels(say: Printer, levels: list[Level]) -> None:
         [
             *(level.level, level.nodes, operators(level.appeared), operators(level.vanished), difference(level)),
             "yes" if level.portable else "no",
-            *([_latency(level.latency) if level.latency else None] * is_timed),
+            *([_latency(level.latency) if level.latency else None] if is_timed else []),
         ]
         for level in levels
     ]
     say()
-    say.show(table(["level", "nodes", "appeared", "vanished", "difference", "portable", *["latency"] * is_timed], rows))
+    headers = ["level", "nodes", "appeared", "vanished", "difference", "portable"]
+    say.show(table([*headers, "latency"] if is_timed else headers, rows))
     for level in levels:
         if level.why_not_portable:
             say((f"{level.level} is not portable: {level.why_not_portable}.", "yellow"))

@@ -30,12 +30,14 @@ def _listed(nodes_by_type: dict[str, int]) -> str:
     return ", ".join(f"{number} {op_type}" for op_type, number in nodes_by_type.items())
 
 
-def blocks(say: Printer, found: Quantization) -> None:
+def blocks(say: Printer, quantization: Quantization) -> None:
     rows: list[list[Cell]] = [
-        [each.name, each.scheme, share(each.noise), decibels(each.snr_db)] for each in found.blocks
+        [each.name, each.scheme, share(each.noise), decibels(each.snr_db)] for each in quantization.blocks
     ]
     say()
     say.show(table(["block", "scheme", "share of the allowed error", "SNR with it alone quantized"], rows))
+    if quantization.blocks_measured_on:
+        say((f"Each is measured on {count(quantization.blocks_measured_on, 'held-out sample')}.", "dim"))
 
 
 def share(noise: float | None) -> str:

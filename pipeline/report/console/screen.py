@@ -26,13 +26,14 @@ class Activity:
 
     def __rich__(self) -> str:
         stages = Counter(self.cached.running.copy().values())
-        running = ", ".join(name + f" × {count}" * (count > 1) for name, count in stages.items())
+        running = ", ".join(f"{name} × {count}" if count > 1 else name for name, count in stages.items())
         return f"{running} ({len(self.cached.records)} tasks done, at least {len(self.cached.awaited)} left)"
 
 
 class Screen:
     def __init__(self, arguments: Namespace, total: int) -> None:
-        self._arguments, self._total, self._began = arguments, total, time.perf_counter()
+        self._arguments, self._total = arguments, total
+        self._began = time.perf_counter()
         self._say = Printer()
         self._advance: Callable[[], None] = lambda: None
 
@@ -61,7 +62,8 @@ class Screen:
             single.verdict(self._say, job, report)
 
     def finish(self, entries: Sequence[Entry], records: Sequence[TaskRecord], written: Sequence[str]) -> None:
-        say, arguments, (job, report) = self._say, self._arguments, entries[0]
+        say, arguments = self._say, self._arguments
+        job, report = entries[0]
         has_matrix = len(report.analysis) > 1 and arguments.command == "analyze" and not arguments.quiet
         if self._total == 1 and not has_matrix:
             single.verdict(say, job, report)

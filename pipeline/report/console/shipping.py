@@ -11,37 +11,40 @@ from .text import Cell, Piece, Printer, count, table
 HEADERS = ["model", "tokens a step", "partitions", "nodes off the device", "size", "on the device", "its next tokens"]
 
 
-def context(found: Context) -> Piece:
-    said = f"A {'shared ' * found.shared}binary of {decimal(found.bytes)}{f' for {found.chip}' if found.chip else ''}."
-    times = {"with it": found.open_seconds, "without it": found.plain_open_seconds}
+def context(compiled: Context) -> Piece:
+    kind = "shared binary" if compiled.shared else "binary"
+    said = f"A {kind} of {decimal(compiled.bytes)}{f' for {compiled.chip}' if compiled.chip else ''}."
+    times = {"with it": compiled.open_seconds, "without it": compiled.plain_open_seconds}
     if timed := [f"{seconds:.3g} s {how}" for how, seconds in times.items() if seconds is not None]:
         said += f" A session opens here in {' and '.join(timed)}."
-    if found.unchecked:
-        return f"{said} Unchecked: {found.unchecked.removesuffix('.')}.", "yellow"
+    if compiled.unchecked:
+        return f"{said} Unchecked: {compiled.unchecked.removesuffix('.')}.", "yellow"
     return f"{said} The device check ran this file.", ""
 
 
-def generation(found: Generation) -> Piece:
-    lengths = ", ".join(map(str, found.prompt_lengths))
-    same = f"{'all' if found.same == found.tokens else f'{found.same} of'} {count(found.tokens, 'token')}"
+def generation(result: Generation) -> Piece:
+    lengths = ", ".join(map(str, result.prompt_lengths))
+    same = f"{'all' if result.same == result.tokens else f'{result.same} of'} {count(result.tokens, 'token')}"
     said = f"On the CPU, {same} are the original's greedy ones, after prompts of {lengths} tokens"
-    return f"{said}; their logits have {decibels(found.snr_db)} at worst.", "bold red" if found.reason else "green"
+    is_by_snr = result.metric is None or result.metric.name == "snr"
+    figure = result.metric.words if result.metric and not is_by_snr else f"{decibels(result.snr_db)} at worst"
+    return f"{said}; their logits have {figure}.", "bold red" if result.reason else "green"
 
 
-def rows(found: Decoder) -> list[list[Cell]]:
+def rows(pair: Decoder) -> list[list[Cell]]:
     return [
         [
             *(each.name, each.tokens, each.partitions, each.lint.errors + each.lint.warnings + each.lint.unknown),
             *(decimal(each.bytes), decibels(each.device_snr_db)),
             None if each.device_next_tokens is None else f"{each.device_next_tokens:.1%} the same",
         ]
-        for each in found.steps
+        for each in pair.steps
     ]
 
 
-def decoder(say: Printer, found: Decoder) -> None:
+def decoder(say: Printer, pair: Decoder) -> None:
     say()
-    say.show(table(HEADERS, rows(found)))
-    if found.generation:
-        say(generation(found.generation))
-    say((f"The cache holds {found.cache_length:,} tokens.", "dim"))
+    say.show(table(HEADERS, rows(pair)))
+    if pair.generation:
+        say(generation(pair.generation))
+    say((f"The cache holds {pair.cache_length:,} tokens.", "dim"))

@@ -104,11 +104,11 @@ def examples(files: Sequence[DataFile], reading: Reading) -> Iterator[Example]:
             places.append((number, arrays.count))
     wanted, first = np.array(reading.wanted(sum(count for _, count in places)), int), 0
     for number, count in places:
-        own = wanted[(first <= wanted) & (wanted < first + count)] - first
+        in_this_file = wanted[(first <= wanted) & (wanted < first + count)] - first
         first += count
-        if own.size:
+        if in_this_file.size:
             with _opened(files[number], reading) as arrays:
-                yield from (arrays.example(place, files[number]) for place in own.tolist())
+                yield from (arrays.example(place, files[number]) for place in in_this_file.tolist())
 
 
 @contextmanager

@@ -20,10 +20,12 @@ def layout(origin: str, shape: tuple[int, ...], value: ir.Value) -> tuple[int, t
     if shape and sizes and sizes[0] and shape[0] % sizes[0] == 0:  # Batches, one after another.
         readings.append((shape[0] // sizes[0], (sizes[0], *shape[1:])))
     readings.append((1, (1, *shape)))  # One sample with no batch axis.
-    for count, own in readings:
-        fits = len(own) == len(sizes) and all(size in (None, length) for size, length in zip(sizes, own, strict=True))
+    for count, one_shape in readings:
+        fits = len(one_shape) == len(sizes) and all(
+            size in (None, length) for size, length in zip(sizes, one_shape, strict=True)
+        )
         if fits or value.shape is None:
-            return count, own
+            return count, one_shape
     takes = ", ".join("?" if size is None else str(size) for size in sizes)
     raise BadInput(f"{origin}: {value.name!r} has shape {list(shape)}, but the model takes [{takes}], or many of those")
 

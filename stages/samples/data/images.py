@@ -86,8 +86,8 @@ def _normalized(pixels: Array, processor: Processor, mean: Array, std: Array) ->
 
 
 def _statistics(processor: Processor, settings: DataSettings, channels: int) -> tuple[Array, Array]:
-    def checked(name: str, own: Sequence[float] | None, usual: float | list[float]) -> Array:
-        numbers = np.ravel(own or (np.mean(usual) if channels == 1 else usual))
+    def checked(name: str, given: Sequence[float] | None, usual: float | list[float]) -> Array:
+        numbers = np.ravel(given or (np.mean(usual) if channels == 1 else usual))
         if numbers.size not in (1, channels) or not np.isfinite(numbers).all() or (name == "std" and 0 in numbers):
             raise BadInput(f"data.{name}: the images need {channels} finite numbers or 1, and no deviation of 0")
         return numbers

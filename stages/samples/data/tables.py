@@ -41,7 +41,8 @@ def examples(files: Sequence[DataFile], reading: Reading) -> Iterator[Example]:
     for row in all_rows():
         complete += is_complete(row)
         incomplete += not is_complete(row)
-        if label and isinstance(name := _label(row.cells.get(label)), str):
+        name = _label(row.cells.get(label)) if label else None
+        if isinstance(name, str):
             reading.class_names.add(name)
     if incomplete:
         reading.notes.append(f"{incomplete:,} of its rows are left out, since a cell that is needed is empty.")

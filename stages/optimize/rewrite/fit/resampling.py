@@ -42,7 +42,7 @@ def resize(node: ir.Node, op: Draft) -> Replacement:
             matrix = _resize_rows(node, identity(before[axis], op), *settings, op)
             x = multiplied(x, axis, matrix, op)
             inside = multiplied(inside, axis, matrix, op)
-    outside = attribute(node, "extrapolation_value", 0.0) * is_crop
+    outside = attribute(node, "extrapolation_value", 0.0) if is_crop else 0.0
     if not outside:
         return x
     extrapolated = op.Mul(op.Sub(1.0, inside), outside)
