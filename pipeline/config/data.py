@@ -52,7 +52,21 @@ def has_data(config: Config) -> bool:
 
 def files_in(path: Path) -> list[Path]:
     """All the data that a path holds, whatever the limit on samples."""
-    return visible_files(path, tuple(KIND_OF)) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    return [file for files in _candidates(visible_files(path)).values() for file in files]
+
+
+def _candidates(files: list[Path]) -> dict[DataKind, list[Path]]:
+    """A folder's data by kind: its arrays, images and sound, or else the more numerous of its texts and its tables."""
+    by_kind: dict[DataKind, list[Path]] = {}
+    for file in files:
+        if file.suffix.lower() in KIND_OF and file.name not in (TOKENIZER, PREPROCESSOR, MODEL_CONFIG):
+            by_kind.setdefault(KIND_OF[file.suffix.lower()], []).append(file)
+    if media := {kind: paths for kind, paths in by_kind.items() if kind in MEDIA}:
+        return media
+    commonest = sorted(by_kind, key=lambda kind: (len(by_kind[kind]), kind == "tables"))[-1:]
+    return {kind: by_kind[kind] for kind in commonest}
 
 
 def settings_beside(model: str) -> list[Path]:
@@ -75,19 +89,15 @@ def find(config: Config) -> DataFiles:
 
 def _in_folder(folder: Path, limit: int) -> DataFiles:
     everything = visible_files(folder)
-    settings = (TOKENIZER, PREPROCESSOR, MODEL_CONFIG)
-    kinds = {each: KIND_OF.get(each.suffix.lower()) for each in everything if each.name not in settings}
-    counts = Counter(filter(None, kinds.values()))
-    media = [kind for kind in counts if kind in MEDIA]
-    if not counts:
+    candidates = _candidates(everything)
+    if not candidates:
         raise BadInput(f"{folder}: no .npz file, image, sound, text or table in this folder")
-    if len(media) > 1:
-        raise BadInput(f"{folder} has both {media[0]} and {media[1]}; the data must be one or the other")
-    kind = media[0] if media else max(counts, key=lambda each: (counts[each], each == "tables"))
-    paths = [path for path, its_kind in kinds.items() if its_kind == kind]
+    if len(candidates) > 1:
+        raise BadInput(f"{folder} has both {' and '.join([*candidates][:2])}; the data must be one or the other")
+    ((kind, paths),) = candidates.items()
 
     notes = []
-    if skipped := Counter(each.suffix.lower() or "no suffix" for each in everything if kinds.get(each) != kind):
+    if skipped := Counter(each.suffix.lower() or "no suffix" for each in sorted(set(everything).difference(paths))):
         listed = ", ".join(f"{count:,} with {suffix}" for suffix, count in skipped.most_common(5))
         notes.append(f"The folder is read as {kind}, so {skipped.total():,} of its files are skipped: {listed}.")
     tops = {path.relative_to(folder).parts[0] for path in paths}

@@ -73,6 +73,7 @@ class Cached:
             versions = self.executor.versions(provider)
             parts |= {f"{name} of the provider": version for name, version in versions.items()}
             arguments = {**arguments, "provider": provider.target}
+        assert parts.keys().isdisjoint(arguments), f"an argument of {stage.name} would hide a part of its key"
         for name, value in arguments.items():
             json, blobs, files = codec.encode(value)
             parts[name] = digest([json]) if blobs or files or len(json) > SHOWN else json.decode()

@@ -93,7 +93,7 @@ class Quantizer:
                 entries=entries.get(block, ()),
                 expected=expected(judge.original).later,
                 metrics=judge.metrics.later,
-                code=judge.code,
+                metric_file=judge.metric_file,
             )
             for block, model in (await (await self.annotated(schemes)).with_each_alone()).items()
             if schemes[block] != FLOAT

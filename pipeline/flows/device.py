@@ -110,7 +110,7 @@ class Device:
             feeds=runs.feeds,
             metrics=judge.metrics.later,
             threshold=judge.threshold,
-            code=judge.code,
+            metric_file=judge.metric_file,
         )
         return await compute(check)
 

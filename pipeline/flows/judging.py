@@ -24,23 +24,26 @@ class Judge:
     original: Original
     metrics: Pending[tuple[Metric, ...]]
     threshold: Threshold
-    code: File | None
+    metric_file: File | None
     """The file of the user's own metric."""
 
     @classmethod
     def of(cls, original: Original, config: Config) -> "Judge":
         settings = config.verify
-        code, function = users_function(settings.metric)
+        metric_file, function = users_function(settings.metric)
         metrics = catalog.choose(
             structure=original.model.later.structure,
             feeds=original.feeds.later,
             expected=expected(original).later,
-            named=f":{function}" if code else _of_single_runs(config),
+            named=f":{function}" if metric_file else _of_single_runs(config),
             by_parts=config.quantize.is_on and settings.metric == "snr",
         )
         limit = None if settings.metric == "text" else settings.limit
         return cls(
-            original, metrics, Threshold(settings.min_snr_db, settings.min_agreement, limit, settings.max_drop), code
+            original,
+            metrics,
+            Threshold(settings.min_snr_db, settings.min_agreement, limit, settings.max_drop),
+            metric_file,
         )
 
 
@@ -77,7 +80,7 @@ def compared(
         feeds=original.feeds.later,
         metrics=judge.metrics.later,
         threshold=judge.threshold,
-        code=judge.code,
+        metric_file=judge.metric_file,
         is_requantized=is_requantized,
     )
 

@@ -31,12 +31,12 @@ async def with_samples(run: Run, job: Job, model: Pending[Model]) -> Original:
 
 
 async def _from_loader(run: Run, job: Job, model: Pending[Model]) -> Original:
-    code, function = sources.users_function(job.config.data.loader)
-    assert code
+    file, name = sources.users_function(job.config.data.loader)
+    assert file
     settings = DataSettings(job.config.data.limit, labels=job.config.data.labels)
     if settings.labels:
         settings = replace(settings, model_config=_side_file(run, data.beside(job.model, data.MODEL_CONFIG)))
-    feeds = catalog.loader(structure=model.later.structure, code=code, function=function, settings=settings)
+    feeds = catalog.loader(structure=model.later.structure, file=file, name=name, settings=settings)
     return Original(model, feeds, notes=(await compute(feeds)).notes)
 
 

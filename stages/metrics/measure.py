@@ -44,10 +44,10 @@ def measure(
     feeds: Samples,
     expected: Samples,
     actual: Iterable[Sample],
-    code: File | None = None,
+    metric_file: File | None = None,
 ) -> tuple[Measurement, ...]:
-    """`actual` may end before the other samples do. `code` is the file of the user's own metric."""
-    accounts = [Account(_tally_for(each, code)) for each in metrics]
+    """`actual` may end before the other samples do. `metric_file` has the user's own metric."""
+    accounts = [Account(_tally_for(each, metric_file)) for each in metrics]
     names = feeds.names or (f"sample {number}" for number in itertools.count(1))
     labels = feeds.labels or itertools.repeat(())
     samples = zip(stored(workspace, feeds.samples), stored(workspace, expected.samples), actual, strict=False)
@@ -59,9 +59,9 @@ def measure(
     return tuple(each.result(is_seeded=feeds.is_seeded) for each in accounts)
 
 
-def _tally_for(metric: Metric, code: File | None) -> Tally:
-    if metric.kind == "custom" and code:
-        return Custom(metric, function_in(code, metric.function, "verify.metric"))
+def _tally_for(metric: Metric, metric_file: File | None) -> Tally:
+    if metric.kind == "custom" and metric_file:
+        return Custom(metric, function_in(metric_file, metric.function, "verify.metric"))
     return TALLIES[metric.kind](metric)
 
 

@@ -14,8 +14,6 @@ FEWEST_SEEDED = 4
 """Seeded samples are much alike to a model, so a sample must have so many values of its own to show what varies."""
 GAP = 100
 """Columns whose variance is so many times less than the others' are judged apart."""
-GAP_OF_FEW_SAMPLES = 1000
-"""The rows of one sample are much alike, so with few samples a lesser gap may be chance."""
 FEW_COLUMNS = 32
 NOTHING = 1e-12
 """Of an energy: what is so much less is mere rounding."""
@@ -37,15 +35,29 @@ def metrics_for(name: str, values: list[Array], is_seeded: bool, why: str) -> li
     variances = by_axis[axis]
     if variances.mean() <= NOTHING * energy:
         return [whole]
+    # The rows of one sample are much alike, so with few samples a column may vary little by chance.
+    scales = variances if len(values) >= FEWEST else variances + np.square(_columns(values, axis).mean(0))
+    why_apart = "these columns are far smaller than the others"
     parts = [
-        Metric("variation", (name,), "these columns are far smaller than the others", axis, columns, "", spread)
-        for columns, spread in _quiet_parts(variances, float(np.abs(pooled).max()), len(values))
+        Metric(
+            "variation",
+            (name,),
+            why_apart,
+            axis,
+            columns,
+            spread=float(variances[list(columns)].mean() or scales[columns[0]]),
+        )
+        for columns in _quiet_parts(scales, peak=float(np.abs(pooled).max()))
     ]
     return [replace(whole, spread=float(variances.mean())), *parts]
 
 
 def _finite(values: Array) -> Array:
     return np.asarray(values[np.isfinite(values)].astype(np.float64).clip(-1e70, 1e70))
+
+
+def _columns(values: list[Array], axis: int) -> Array:
+    return np.concatenate([np.moveaxis(each, axis, -1).reshape(-1, each.shape[axis]) for each in values])
 
 
 def _column_variances(values: list[Array]) -> dict[int, Array]:
@@ -55,25 +67,24 @@ def _column_variances(values: list[Array]) -> dict[int, Array]:
     results = {}
     for axis, length in enumerate(values[0].shape):
         if length > 1 and all(each.shape[axis] == length for each in values):
-            columns = np.concatenate([np.moveaxis(each, axis, -1).reshape(-1, length) for each in values])
+            columns = _columns(values, axis)
             if len(columns) >= FEWEST:
                 results[axis] = columns.var(0, dtype=np.float64, ddof=1)
     return results
 
 
-def _quiet_parts(variances: Array, peak: float, samples: int) -> list[tuple[tuple[int, ...], float]]:
+def _quiet_parts(energies: Array, peak: float) -> list[tuple[int, ...]]:
     """Among many columns some are always quiet, so there it takes a gap. Probabilities are meant to be small."""
-    if peak <= 1 and len(variances) > FEW_COLUMNS:
+    if peak <= 1 and len(energies) > FEW_COLUMNS:
         return []
-    order = [int(each) for each in np.argsort(-variances) if variances[each] > NOTHING * variances.max()]
-    gap = GAP if samples >= FEWEST else GAP_OF_FEW_SAMPLES
+    order = [int(each) for each in np.argsort(-energies) if energies[each] > NOTHING * energies.max()]
     parts = [order[:1]]
     for column in order[1:]:
-        louder = parts[-1][0] if len(variances) <= FEW_COLUMNS else parts[-1][-1]
-        if variances[column] * gap < variances[louder]:
+        louder = parts[-1][0] if len(energies) <= FEW_COLUMNS else parts[-1][-1]
+        if energies[column] * GAP < energies[louder]:
             parts.append([])
         parts[-1].append(column)
-    return [(tuple(sorted(part)), float(variances[part].mean())) for part in parts[1:]]
+    return [tuple(sorted(part)) for part in parts[1:]]
 
 
 class Variation(Tally):

@@ -24,7 +24,7 @@ def sensitivity(
     entries: tuple[Blob, ...],
     expected: Samples,
     metrics: tuple[Metric, ...],
-    code: File | None,
+    metric_file: File | None,
 ) -> Sensitivity:
     """Only one block of the model is quantized, so it runs from that block's `entries` on."""
     proto, inputs = graphs.read_proto(workspace, model.graph), stored(workspace, feeds.samples)
@@ -34,7 +34,7 @@ def sensitivity(
     names = dict.fromkeys(name for metric in metrics for name in metric.outputs)
     plain = [Metric("worst sample", (name,), "") for name in names]
     with running(workspace, proto, inputs, "disable") as (_, results):
-        measurements = measure(workspace, [*metrics, *plain], feeds, expected, _succeeded(results), code)
+        measurements = measure(workspace, [*metrics, *plain], feeds, expected, _succeeded(results), metric_file)
     ratios = (each.value for each in measurements[len(metrics) :] if each.value is not None)
     return Sensitivity(measurements[: len(metrics)], min(ratios, default=None))
 

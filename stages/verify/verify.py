@@ -29,7 +29,7 @@ def verify(
     feeds: Samples,
     metrics: tuple[Metric, ...],
     threshold: Threshold,
-    code: File | None = None,
+    metric_file: File | None = None,
     is_requantized: bool = False,
 ) -> Verification:
     """A model that was quantized anew cannot meet a tolerance, and is judged by the `metrics` instead.
@@ -42,7 +42,9 @@ def verify(
     is_requantized = is_requantized or (actual.is_quantized and not expected.is_quantized)
     if not outputs or result.passed is None or not (is_requantized or expected.is_quantized):
         return result
-    figures = threshold.judge(measure(workspace, metrics, feeds, expected, stored(workspace, actual.samples), code))
+    figures = threshold.judge(
+        measure(workspace, metrics, feeds, expected, stored(workspace, actual.samples), metric_file)
+    )
     if threshold.max_drop is not None and not any(each.task or each.fault for each in figures):
         raise BadInput("verify.max_drop needs labels that fit the model's classes or scores, or a language model")
     reason = _shortfall(figures) or (None if is_requantized else result.reason)
@@ -58,12 +60,14 @@ def verify_device(
     feeds: Samples,
     metrics: tuple[Metric, ...],
     threshold: Threshold,
-    code: File | None = None,
+    metric_file: File | None = None,
 ) -> DeviceCheck:
     backend = actual.backend if actual.opens else None
     if actual.error:
         return DeviceCheck(False, target, backend, reason=actual.error)
-    figures = threshold.judge(measure(workspace, metrics, feeds, expected, stored(workspace, actual.samples), code))
+    figures = threshold.judge(
+        measure(workspace, metrics, feeds, expected, stored(workspace, actual.samples), metric_file)
+    )
     outputs = _with_parts(accuracies(workspace, expected, actual), figures)
     reason = _shortfall(figures)
     return DeviceCheck(

@@ -1,5 +1,6 @@
 """A key covers the code that its stage can run, and no more."""
 
+import inspect
 import json
 import os
 import shutil
@@ -17,7 +18,7 @@ from models import CASES, EXAMPLE, saved
 import onnxfit as package
 from onnxfit.execution import closure, machine
 from onnxfit.execution.executors import Executor
-from onnxfit.execution.tasks import Stage
+from onnxfit.execution.tasks import Stage, imported
 from onnxfit.flows import catalog
 from onnxfit.stages.runtime import children
 
@@ -97,6 +98,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
     monkeypatch.setattr(Executor, "run", watched)
     monkeypatch.setattr(children, "warm_up", lambda *_: None)
     model, norm = saved(ERF.replace("[2] x", "[n] x")), CASES / "layernorm_exact.onnxtxt"
+    Path("mine.py").write_text("import numpy\nsamples = lambda: [numpy.ones((1, 4, 16))]\nloss = lambda *_: 0")
     quantized = ("quantize=w8a16", "--data", prompts())
     for words in (
         ["build", model, "ep=qnn", "+shapes.n=2", "--time", "--compile", "--enable-clamp-constant-values"],
@@ -108,6 +110,7 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["build", grouped(), "ep=qnn", "decoder.cache_length=8", "decoder.prefill=2", "--context", *quantized],
         ["analyze", weighted("apart.onnx", data="weights.bin"), "ep=cpu"],
         ["build", Path(__file__).parent.parent / "npu_cases/int64_negation.onnxtxt", "ep=qnn", "--no-verify"],
+        ["build", "norm.onnx", "ep=cpu", "data.loader=mine.py:samples", "data.save=fed", "--metric", "mine.py:loss"],
         ["levels", model, "--no-verify"],
         ["analyze", saved(DEEP, "deep.onnx"), "ep=qnn"],
         ["partition", EXAMPLE, "--extract", "blocks"],
@@ -134,3 +137,9 @@ def test_another_platform_reruns_what_has_native_code(monkeypatch):
 def test_a_placeholder_is_not_mistaken_for_its_value():
     with pytest.raises(TypeError, match="compute"):
         bool(catalog.subjects().later)
+
+
+def test_no_argument_can_take_the_place_of_the_code_in_a_key():
+    for stage in STAGES:
+        parameters = inspect.signature(imported(stage.function.__name__)).parameters
+        assert {"function", "code", "platform", "machine", "msgspec", *stage.needs.libraries}.isdisjoint(parameters)

@@ -121,7 +121,7 @@ def test_a_quantized_build_shows_its_blocks_and_a_sweep_size_against_accuracy():
     words = ["build", saved(scaled("y = MatMul(h, up)", 1)), "ep=qnn", "--data", data(count=4), "--no-on-device"]
     write(*words, "quantize=w8a16")
     page = browse()
-    assert set(page.column("precisions", 2)) == {"w8a16"} and page.column("precisions", 3)[0].endswith(" dB")
+    assert set(page.column("precisions", 2)) == {"w8a16"} and page.column("precisions", 4)[0].endswith(" dB")
     write(*words, "--multirun", "quantize=w8a16,w4a16", "verify.min_snr_db=5")
     page = browse()
     assert page.all("#plot//svg")[0].get("aria-label") == "error against the signal, dB against size, MB"

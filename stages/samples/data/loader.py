@@ -24,12 +24,12 @@ MOST_DRAWN = 100
 """For each sample that is used. A loader may never end."""
 
 
-def load(workspace: Workspace, structure: Blob, code: File, function: str, settings: DataSettings) -> Samples:
+def load(workspace: Workspace, structure: Blob, file: File, name: str, settings: DataSettings) -> Samples:
     reading = Reading(graphs.read(workspace, structure).graph, settings)
     limit, seeded = settings.limit, random.Random(0)
     kept: dict[int, tuple[int, Example]] = {}
     count = 0
-    for count, given in enumerate(_drawn(code, function, limit * MOST_DRAWN), 1):
+    for count, given in enumerate(_drawn(file, name, limit * MOST_DRAWN), 1):
         slot = count - 1 if count <= limit else int(seeded.random() * count)  # Reservoir sampling.
         if slot < limit:
             kept[slot] = count, _example(given, f"sample {count} of the loader", reading)
@@ -37,12 +37,12 @@ def load(workspace: Workspace, structure: Blob, code: File, function: str, setti
         drawn = f"the first {count:,}" if count == limit * MOST_DRAWN else f"all {count:,}"
         reading.notes.append(f"{limit:,} samples are used, spread over {drawn} of the loader; data.limit sets that.")
     examples = [example for _, example in sorted(kept.values(), key=lambda each: each[0])]
-    return stored_examples(workspace, examples, reading, f"{KEY}: {function}")
+    return stored_examples(workspace, examples, reading, f"{KEY}: {name}")
 
 
-def _drawn(code: File, function: str, most: int) -> Iterator[object]:
+def _drawn(file: File, name: str, most: int) -> Iterator[object]:
     with running_users_code(KEY):
-        samples = itertools.islice(function_in(code, function, KEY)(), most)
+        samples = itertools.islice(function_in(file, name, KEY)(), most)
     while True:
         with running_users_code(KEY):
             drawn = list(itertools.islice(samples, 1))
