@@ -35,21 +35,16 @@ def metrics_for(name: str, values: list[Array], is_seeded: bool, why: str) -> li
     variances = by_axis[axis]
     if variances.mean() <= NOTHING * energy:
         return [whole]
-    # The rows of one sample are much alike, so with few samples a column may vary little by chance.
-    scales = variances if len(values) >= FEWEST else variances + np.square(_columns(values, axis).mean(0))
+    parts = _quiet_parts(variances, peak=float(np.abs(pooled).max()))
+    if len(values) < FEWEST:  # The rows of one sample are much alike, so a column may vary little by chance.
+        energies = np.square(_columns(values, axis), dtype=np.float64).mean(0)
+        parts = [part for part in parts if energies[list(part)].mean() * GAP < energies.max()]
     why_apart = "these columns are far smaller than the others"
-    parts = [
-        Metric(
-            "variation",
-            (name,),
-            why_apart,
-            axis,
-            columns,
-            spread=float(variances[list(columns)].mean() or scales[columns[0]]),
-        )
-        for columns in _quiet_parts(scales, peak=float(np.abs(pooled).max()))
+    apart = [
+        Metric("variation", (name,), why_apart, axis, part, spread=float(variances[list(part)].mean()))
+        for part in parts
     ]
-    return [replace(whole, spread=float(variances.mean())), *parts]
+    return [replace(whole, spread=float(variances.mean())), *apart]
 
 
 def _finite(values: Array) -> Array:
@@ -73,15 +68,15 @@ def _column_variances(values: list[Array]) -> dict[int, Array]:
     return results
 
 
-def _quiet_parts(energies: Array, peak: float) -> list[tuple[int, ...]]:
+def _quiet_parts(variances: Array, peak: float) -> list[tuple[int, ...]]:
     """Among many columns some are always quiet, so there it takes a gap. Probabilities are meant to be small."""
-    if peak <= 1 and len(energies) > FEW_COLUMNS:
+    if peak <= 1 and len(variances) > FEW_COLUMNS:
         return []
-    order = [int(each) for each in np.argsort(-energies) if energies[each] > NOTHING * energies.max()]
+    order = [int(each) for each in np.argsort(-variances) if variances[each] > NOTHING * variances.max()]
     parts = [order[:1]]
     for column in order[1:]:
-        louder = parts[-1][0] if len(energies) <= FEW_COLUMNS else parts[-1][-1]
-        if energies[column] * GAP < energies[louder]:
+        louder = parts[-1][0] if len(variances) <= FEW_COLUMNS else parts[-1][-1]
+        if variances[column] * GAP < variances[louder]:
             parts.append([])
         parts[-1].append(column)
     return [tuple(sorted(part)) for part in parts[1:]]
