@@ -32,7 +32,7 @@ def test_qnns_limits_in_half_precision_are_its_own(model):
 
 def test_only_qnn_dictates_the_range_of_a_sigmoid():
     def scale_of_the_result(provider):
-        words = ["build", model, f"ep={provider}", "quantize=w8a8", "--data", data(count=8), "--no-on-device"]
+        words = ["build", model, f"ep={provider}", "quantize=w8a8", "--data", data(count=8), "--no-verify"]
         graph = onnx.load(onnxfit(*words).job["output"]["path"]).graph
         (scale,) = (each for each in graph.initializer if each.name == graph.node[-1].input[1])
         return onnx.numpy_helper.to_array(scale)
