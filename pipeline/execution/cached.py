@@ -121,12 +121,14 @@ class Cached:
             finally:
                 del self.running[key]
                 record(False, why)
-            if stage.cached:
-                self._require_undisturbed(arguments)
-                json, blobs, _ = codec.encode(result)
-                self.store.put(key, json, blobs, stage.is_shared)
-                history.remember(self.store.index, stage, parts)
-            return result
+            if not stage.cached:
+                return result
+            self._require_undisturbed(arguments)
+            json, blobs, _ = codec.encode(result)
+            self.store.put(key, json, blobs, stage.is_shared)
+            history.remember(self.store.index, stage, parts)
+            # As a later run will read it. A 0 that comes back as 0.0 would give the next tasks other keys.
+            return codec.decode(json, stage.returns)
 
     def _require_undisturbed(self, arguments: dict[str, object]) -> None:
         """Raise if a file or a blob that a stage read has changed or gone. Its model would look merely invalid."""

@@ -15,6 +15,7 @@ from ..model.draft import given
 from ..model.qdq import QUANTIZERS
 from ..model.reading import is_op, opset
 from ..model.records import Model
+from ..model.signs import has_no_sign_bit
 from ..runtime.values import decode
 from ..samples.ranges import channels_of
 from ..samples.records import Ranges
@@ -41,10 +42,11 @@ def calibrate(
     opened = graphs.read(workspace, model.graph)
     _validate(opened, ranges)
     counts = decode(workspace.blobs.read(histograms)) if histograms else {}
+    unsigned = {value.name for node in opened.graph for value in node.outputs if has_no_sign_bit(value)}
 
     def bounds_for(bits: int) -> dict[str, Bounds]:
         observed = {name: _clipped(each, counts.get(name), percentile, bits) for name, each in ranges.bounds.items()}
-        roomy = {name: _with_headroom(each, bits) for name, each in observed.items()}
+        roomy = {name: _with_headroom(each, bits, name in unsigned) for name, each in observed.items()}
         return _saturated(opened.graph, roomy, ranges, bits)
 
     narrow, wide = bounds_for(8), bounds_for(16)
@@ -74,8 +76,13 @@ def _clipped(bounds: Bounds, counts: Array | None, percentile: float | None, bit
     return clipping.by_percentile(counts, bounds, percentile) if percentile else clipping.by_error(counts, bounds, bits)
 
 
-def _with_headroom(bounds: Bounds, bits: int) -> Bounds:
-    return min(bounds[0], 0) * HEADROOM[bits], max(bounds[1], 0) * HEADROOM[bits]
+def _with_headroom(bounds: Bounds, bits: int, is_unsigned: bool) -> Bounds:
+    """A range that stops short of 0 may cross it: scores that were all negative can be positive for the next input."""
+    low, high = bounds
+    beyond = (high - low) * (HEADROOM[bits] - 1) / 2
+    lowest = low - beyond if low > 0 and not is_unsigned else low * HEADROOM[bits]
+    highest = high + beyond if high < 0 else high * HEADROOM[bits]
+    return min(lowest, 0), max(highest, 0)
 
 
 def _saturated(graph: ir.Graph, bounds: dict[str, Bounds], ranges: Ranges, bits: int) -> dict[str, Bounds]:

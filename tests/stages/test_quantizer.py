@@ -122,6 +122,14 @@ def test_16_bits_get_headroom_but_not_beyond_a_clip(workspace):
     assert [calibration.bounds(name, 16) for name in "xay"] == [(-10, 4), (0, 6), (0, 6)]
 
 
+def test_the_headroom_crosses_zero_where_the_operator_can(workspace):
+    text = "g (float[4] x) => (a, b, c) { a = Tanh(x) b = Neg(a) c = Abs(x) }"
+    ranges = Ranges({"x": (-5, -1), "a": (-0.9, -0.1), "b": (0.1, 0.9), "c": (1, 5)})
+    calibration = calibrate(workspace, stored(workspace, text, 21), ranges, takes_floats=True)
+    assert [calibration.bounds(name, 16) for name in "xabc"] == [(-10, 1), (-1.8, 0.3), (-0.3, 1.8), (0, 10)]
+    assert [calibration.bounds(name, 8) for name in "xabc"] == [(-5, 0), (-0.9, 0), (0, 0.9), (0, 5)]
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_plan_keeps_to_its_budget_and_no_block_could_be_smaller_within_it(workspace, seed):
     random = np.random.default_rng(seed)
