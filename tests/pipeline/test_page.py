@@ -14,6 +14,7 @@ from xml.etree.ElementTree import TreeBuilder
 
 import pytest
 from command import console
+from decoders import plain
 from halves import data, scaled
 from models import parse, saved
 
@@ -104,6 +105,14 @@ def browse(fragment="", then="", width=1280):
     # An error in a script is logged, and so is any request, which the page's own policy refuses.
     assert [line for line in done.stderr.splitlines() if ":CONSOLE" in line] == []
     return Document(done.stdout)
+
+
+def test_each_model_of_a_decoder_has_its_lanes_and_its_checks():
+    write("build", plain(), "ep=qnn", "decoder.cache_length=48", "decoder.prefill=8", "--no-on-device", "-o", "o.onnx")
+    page = browse()
+    assert page.texts("#view/option") == ["Before: prefill", "After: prefill", "Before: decode", "After: decode"]
+    digests = [page.text(f"#pipes-{name}//code") for name in ("prefill", "decode")]
+    assert len(set(digests)) == 2 and page.text("#verification-decode/h2") == "Verification: decode"
 
 
 def test_an_analysis_leads_with_its_verdict_and_lists_the_worst_nodes_first():

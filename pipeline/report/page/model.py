@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import TypeVar
 
@@ -45,12 +45,27 @@ class View:
     outside: Card | None
     """The nodes that are in no block, if any of them is not supported."""
     nodes_per_cell: int
+    component: str = ""
+    is_past: bool = False
+
+
+def components(report: Report) -> dict[str, Report]:
+    """The report as it reads for each model that the job made. A sole model has no name."""
+    return {name: replace(report, **vars(each)) for name, each in report.by_component.items()} or {"": report}
 
 
 def views(report: Report) -> list[View]:
+    return [
+        replace(view, component=name, label=f"{view.label}: {name}" if name else view.label)
+        for name, each in components(report).items()
+        for view in _views_of_one(each)
+    ]
+
+
+def _views_of_one(report: Report) -> list[View]:
     if report.before:
         after = [_view("After", each, report.partition) for each in report.analysis]
-        return [_view("Before", report.before, report.partition_before), *after]
+        return [replace(_view("Before", report.before, report.partition_before), is_past=True), *after]
     return [_view(f"{each.ep}/{each.device}", each, report.partition) for each in report.analysis]
 
 

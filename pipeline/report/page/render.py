@@ -23,7 +23,13 @@ def render(command: str, entries: Sequence[batches.Entry], tasks: Sequence[TaskR
     if len(entries) == 1:
         views = model.views(report)
         return _template("model.html").render(
-            shared, name=Path(job.model).name, job=job, report=report, views=views, nodes=model.node_table(views)
+            shared,
+            name=Path(job.model).name,
+            job=job,
+            report=report,
+            components=model.components(report),
+            views=views,
+            nodes=model.node_table(views),
         )
     ranking = batch.ranking(entries) if command in ("optimize", "build") else []
     return _template("batch.html").render(
