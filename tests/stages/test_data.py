@@ -208,6 +208,25 @@ def test_a_damaged_table_is_bad_input(workspace, name, content, cause):
         reading(workspace, TEXT, "tables", name, settings=tokenizer())
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("in.csv", "text,label\na,1\ncat,#DIV/0!\n", "line 3: its 'label' is '#DIV/0!', and other labels are numbers"),
+        ("in.jsonl", '{"text": "a", "label": NaN}', "one of them is nan"),
+    ],
+)
+def test_a_label_that_is_no_number_among_numbers_is_no_class(workspace, name, content, cause):
+    Path(name).write_text(content)
+    with pytest.raises(BadInput, match=cause):
+        reading(workspace, TEXT, "tables", name, settings=tokenizer(), labels="label")
+
+
+def test_a_row_without_its_label_is_left_out_and_counted(workspace):
+    Path("in.csv").write_text("text,score\na,-0.5\ncat,\na cat,2\n")
+    found = reading(workspace, TEXT, "tables", "in.csv", settings=tokenizer(), labels="score")
+    assert found.labels == ((-0.5,), (2,)) and any("1 of its rows" in note for note in found.notes)
+
+
 def test_columns_of_numbers_are_features_or_inputs_by_name(workspace):
     Path("in.csv").write_text("name,a,b,label\nfirst,1,2.5,0\n")
     assert samples(workspace, takes("float[1,2]"), "tables", "in.csv", labels="label")[0]["x"].tolist() == [[1, 2.5]]

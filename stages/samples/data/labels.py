@@ -1,6 +1,7 @@
 """From labels as the data has them to the numbers of classes."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,9 @@ from .reading import Reading
 
 def numbered(labels: Sequence[Sequence[float | str]], reading: Reading) -> tuple[tuple[tuple[float, ...], ...], int]:
     """Also returns how many classes the model must have for the numbers to hold, or 0 if they hold for any."""
+    for label in (each for own in labels for each in own):
+        if not isinstance(label, str) and not math.isfinite(label):
+            raise BadInput(f"data.labels: one of them is {label}, which is neither a class nor a score")
     names = sorted(
         {*reading.class_names, *reading.settings.folders, *(e for own in labels for e in own if isinstance(e, str))}
     )

@@ -1,7 +1,7 @@
 """Tables. Their columns are a text, a pair of texts, the features of one input, or the inputs by name."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,28 +35,42 @@ def examples(files: Sequence[DataFile], reading: Reading) -> Iterator[Example]:
     columns = _columns(first_rows, origin, reading)
 
     def is_complete(row: Row) -> bool:
-        return all(row.cells.get(name) not in (None, "") for name in columns.names)
+        return all(row.cells.get(name) not in (None, "") for name in (*columns.names, *filter(None, [label])))
 
     complete = incomplete = 0
     for row in all_rows():
         complete += is_complete(row)
         incomplete += not is_complete(row)
-        name = _label(row.cells.get(label)) if label else None
-        if isinstance(name, str):
-            reading.class_names.add(name)
+    if label:
+        reading.class_names.update(_class_names(filter(is_complete, all_rows()), label, origin))
     if incomplete:
         reading.notes.append(f"{incomplete:,} of its rows are left out, since a cell that is needed is empty.")
     wanted = set(reading.wanted(complete, columns.batch_size))
     chosen = (row for place, row in enumerate(filter(is_complete, all_rows())) if place in wanted)
     for batch in batches(chosen, columns.batch_size):
-        labels = [_label(row.cells.get(label)) for row in batch] if label else []
+        labels = [_label(row.cells[label]) for row in batch] if label else []
         yield Example(columns.sample_of(batch), batch[0].place, labels)
 
 
 def _label(cell: Any) -> float | str:
-    """A row that has none gets -1, as data sets write it."""
     number = number_in(cell)
-    return -1.0 if cell in (None, "") else str(cell) if number is None else number
+    return str(cell) if number is None else number
+
+
+def _class_names(rows: Iterable[Row], column: str, origin: str) -> set[str]:
+    """A word among numbers is more likely a spreadsheet's n/a than a class."""
+    places: dict[str, str] = {}
+    has_numbers = False
+    for row in rows:
+        label = _label(row.cells[column])
+        if isinstance(label, str):
+            places.setdefault(label, row.place)
+        else:
+            has_numbers = True
+    if has_numbers and places:
+        name, place = next(iter(places.items()))
+        raise BadInput(one_line(f"{origin}, {place}: its {column!r} is {name!r}, and other labels are numbers"))
+    return set(places)
 
 
 def _columns(rows: list[Row], origin: str, reading: Reading) -> Columns:
