@@ -52,6 +52,7 @@ def test_the_links_lead_somewhere(page):
             assert f"# {heading.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower()
 
 
+@pytest.mark.slow
 def test_the_wrong_results_are_as_listed():
     page = ROOT / "docs/wrong-results.md"
     models = {Path(f"{at}.txt"): text for at, text in enumerate(blocks(page, "text"))}

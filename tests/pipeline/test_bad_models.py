@@ -132,6 +132,7 @@ def test_a_shape_in_external_data_is_no_pass_until_a_build_has_inlined_it(node, 
         ("hf://datasets/a/b@v1", "datasets", "v1"),
     ],
 )
+@pytest.mark.slow
 def test_the_hubs_own_names(name, folder, revision):
     repo = Path(f"hub/{folder}--a--b")
     weighted(repo / "snapshots" / ("0" * 40) / "onnx/model.onnx", data="weights.bin")

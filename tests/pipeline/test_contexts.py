@@ -49,6 +49,7 @@ def test_a_context_that_was_compiled_on_another_platform_is_named_with_it():
     assert f"the compiler's platform was another and is {sys.platform}" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_later_compile_leaves_the_binary_that_an_older_model_names():
     onnxfit("build", SMALL, "ep=qnn", "--context", "-o", "a/out.onnx")
     older = {name: content for name, content in files("a").items() if name.endswith(".bin")}
@@ -56,6 +57,7 @@ def test_a_later_compile_leaves_the_binary_that_an_older_model_names():
     assert len(older) == 1 and older.items() < files("a").items() and len([*Path("a").glob("*.bin")]) == 2
 
 
+@pytest.mark.slow
 def test_a_context_is_input_too():
     onnxfit("build", SMALL, "ep=qnn", "--context", "-o", "a/out.onnx")
     for more in ([], ["--compile"]):
@@ -76,6 +78,7 @@ def test_a_context_is_input_too():
 @pytest.mark.parametrize(
     "words", [["ep=qnn", "--context"], ["ep.chip=8_gen3", "quantize=w8a16", "--data", "data.npz"], ["ep=cpu"]]
 )
+@pytest.mark.slow
 def test_the_report_and_the_page_end_with_python_that_opens_the_result(words):
     data()
     printed = console("build", saved(scaled(LINEAR, 1)), *words, "-o", "it's/out.onnx", "--html", "page.html").stdout
@@ -88,6 +91,7 @@ def test_the_report_and_the_page_end_with_python_that_opens_the_result(words):
 
 
 @pytest.mark.parametrize("chip", QNN.chips, ids=lambda chip: chip.name)
+@pytest.mark.slow
 def test_a_small_model_builds_for_every_chip(chip):
     more = [] if chip.takes_floats else ["quantize=w8a8"]
     result = onnxfit("build", saved(scaled(LINEAR, 1)), "--chip", chip.name, "--data", data(), "--context", *more)

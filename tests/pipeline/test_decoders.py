@@ -22,6 +22,7 @@ FORMS = [
 
 
 @pytest.mark.parametrize(("make", "how"), FORMS)
+@pytest.mark.slow
 def test_the_example_generates_the_originals_tokens(make, how):
     job = onnxfit("build", model := make(*how), *FIXED, "--no-on-device").job
     found = job["decoder"]
@@ -53,6 +54,7 @@ def test_positions_are_looked_up_since_half_precision_cannot_hold_their_angles()
     assert "Cos" not in {node.op_type for node in onnx.load("out.decode.onnx").graph.node}
 
 
+@pytest.mark.slow
 def test_a_past_is_known_by_its_flow():
     model = onnx.load(plain())
     text = onnx.printer.to_text(model).replace("past_key_values.0.", "before ").replace("present.0.", "after ")
@@ -60,6 +62,7 @@ def test_a_past_is_known_by_its_flow():
 
 
 @pytest.mark.parametrize("make", [plain, grouped])
+@pytest.mark.slow
 def test_analyze_suggests_it_and_the_command_works_as_printed(make):
     (line,) = [each for each in console("analyze", make(), "ep=qnn").stdout.splitlines() if "onnxfit build" in each]
     assert "decoder.cache_length=512" in line
@@ -89,6 +92,7 @@ def test_four_bits_keep_the_embedding_on_the_device():
     assert [(each["partitions"], each["lint"]["passed"]) for each in steps] == [(1, True)] * 2
 
 
+@pytest.mark.slow
 def test_shared_weights_are_one_binary_that_is_not_checked():
     job = onnxfit("build", grouped(), *FIXED, "--context", "save.share_weights=true").job
     assert len([*Path().glob("*.bin")]) == 1 and "ep.share_ep_contexts" in job["usage"]

@@ -79,6 +79,7 @@ def test_a_script_needs_no_main_guard():
     assert subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout == "True\n"
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_what_is_running_and_how_much_is_left():
     process = spawn(
         "verify", endless(), "endless.onnx", "timeout=2", env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}

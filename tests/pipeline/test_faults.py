@@ -164,6 +164,7 @@ def test_a_quantizing_and_compiling_build_survives_kills_and_a_full_disk():
 
 
 @on_linux
+@pytest.mark.slow
 def test_a_limit_on_file_size_is_a_full_disk_too(clean):
     import resource
 
@@ -207,6 +208,7 @@ def test_any_cache_file_may_be_damaged(clean, damage):
 
 @pytest.mark.parametrize("stage", ["weights", "ort_graph", "outputs", "summary"])
 @pytest.mark.parametrize("folder", [pytest.param("cache", marks=on_linux), "cache/v1/blobs"])
+@pytest.mark.slow
 def test_a_cache_that_is_deleted_during_a_run_is_filled_again(clean, monkeypatch, stage, folder):
     def run_after_deleting(self, task, arguments, run=Executor.run):
         if task.stage.name == stage and times and times.pop():
@@ -356,6 +358,7 @@ def test_a_hang_fails_its_job_alone_and_is_not_cached(executor):
     assert "outputs" in onnxfit("optimize", "zoo", "timeout=0.2", f"executor={executor}").ran
 
 
+@pytest.mark.slow
 def test_a_hang_holds_up_no_other_job():
     endless("zoo/a.onnx"), weighted("zoo/b.onnx")
     process = spawn("build", "zoo", "ep=cpu", "executor.workers=3", "-o", "out")
@@ -368,6 +371,7 @@ def test_a_hang_holds_up_no_other_job():
 
 
 @on_linux
+@pytest.mark.slow
 def test_a_native_crash_fails_its_job_alone_and_is_not_cached():
     endless("zoo/a.onnx"), weighted("zoo/b.onnx")
     assert onnxfit("optimize", "zoo/a.onnx", "--no-verify").status == 0

@@ -103,6 +103,7 @@ def test_a_path_stays_as_it_was_typed(folder):
     assert [each["model"] for each in composed("--multirun", f"model={folder},b")] == [folder, "b"]
 
 
+@pytest.mark.slow
 def test_a_zoo_file_gives_each_model_its_own_keys():
     saved(RELU, "a.onnx"), saved(RELU.replace("Relu", "Erf"), "b.onnx")
     entries = [
@@ -124,6 +125,7 @@ def test_a_zoo_file_gives_each_model_its_own_keys():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the workflow is for a Linux runner")
+@pytest.mark.slow
 def test_the_examples_workflow_runs_as_written():
     Path("examples").symlink_to(EXAMPLE.parent)
     steps = yaml.safe_load(EXAMPLE.with_name("workflow.yml").read_text())["jobs"]["onnxfit"]["steps"]

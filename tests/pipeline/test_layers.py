@@ -30,7 +30,6 @@ STEPS = [
     "u{n} = Reshape({x}, six) v{n} = Softplus(u{n}) {y} = Reshape(v{n}, three)",
 ]
 SHAPED = "s{n} = Shape({r}) {y} = Reshape({x}, s{n})"
-SEEDS = range(3)
 CONSTANTS = """float one = {1}, float two = {2}, float half = {0.5}, float root = {1.4142135},
     int64[6] six = {1, 2, 2, 1, 2, 2}, int64[3] three = {1, 4, 4}"""
 
@@ -57,14 +56,14 @@ def layered(chance, edits=0):
     return weighted(model, {name: shape for name, shape in shapes.items() if name in read})
 
 
-@pytest.mark.slow
-def test_analysis_is_that_of_the_whole_graph(monkeypatch):
-    for seed in SEEDS:
+@pytest.mark.parametrize("seeds", [[1], pytest.param(range(3), marks=pytest.mark.slow)])
+def test_analysis_is_that_of_the_whole_graph(monkeypatch, seeds):
+    for seed in seeds:
         saved(layered(random.Random(seed), edits=seed % 3), f"{seed}.onnx")
     short = onnxfit("analyze", ".", "ep=qnn")
     monkeypatch.setattr(layers, "MIN_COPIES", 10**6)
     whole = onnxfit("analyze", ".", "ep=qnn", "cache.dir=other")
-    assert short.ran.count("abridge") > len(SEEDS) / 2 and "abridge" not in whole.ran
+    assert short.ran.count("abridge") > len(seeds) / 2 and "abridge" not in whole.ran
     for ours, truth in zip(short.jobs, whole.jobs, strict=True):
         assert ours["analysis"] == truth["analysis"], ours["model"]
 

@@ -107,6 +107,7 @@ def browse(fragment="", then="", width=1280):
     return Document(done.stdout)
 
 
+@pytest.mark.slow
 def test_each_model_of_a_decoder_has_its_lanes_and_its_checks():
     write("build", plain(), "ep=qnn", "decoder.cache_length=48", "decoder.prefill=8", "--no-on-device", "-o", "o.onnx")
     page = browse()
@@ -126,6 +127,7 @@ def test_an_analysis_leads_with_its_verdict_and_lists_the_worst_nodes_first():
     assert "check" in page.texts("#tasks//g[@class='ran']/text")
 
 
+@pytest.mark.slow
 def test_a_quantized_build_shows_its_blocks_and_a_sweep_size_against_accuracy():
     words = ["build", saved(scaled("y = MatMul(h, up)", 1)), "ep=qnn", "--data", data(count=4), "--no-on-device"]
     write(*words, "quantize=w8a16")
@@ -274,6 +276,7 @@ def test_a_zoo_has_a_matrix_causes_and_a_plot(zoo):
 
 
 @pytest.mark.parametrize(("command", "table"), [("build", "ranking"), ("optimize", "ranking"), ("levels", "matrix")])
+@pytest.mark.slow
 def test_every_command_takes_a_zoo(zoo, command, table):
     write(command, zoo, "ep=qnn", status=2)
     page = browse()
@@ -295,6 +298,7 @@ def test_a_sweep_is_ranked_and_sorts_by_number():
 IN_VIEW = "const inView = (e) => { const r = e.getBoundingClientRect(); return r.top < innerHeight && r.bottom > 0 };"
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_the_whole_command_the_files_and_a_graph_of_stages():
     Path("c.yaml").write_text("shapes: {batch: 2}\nverify: {enabled: false}\n")
     write("build", saved(DYNAMIC, "a b.onnx"), "ep=qnn", "-c", "c.yaml", "--multirun", "optim=default,max", "-o", "out")
@@ -308,6 +312,7 @@ def test_a_sweep_gives_the_whole_command_the_files_and_a_graph_of_stages():
 
 
 @pytest.mark.parametrize("width", [1280, 390])
+@pytest.mark.slow
 def test_a_cell_of_a_zoo_opens_its_causes_and_the_matrix_can_be_read(zoo, width):
     write("analyze", zoo, "ep=all", status=2)
     reader = f"""{IN_VIEW} document.body.style.width = '{width}px';
@@ -334,6 +339,7 @@ def test_a_fix_is_not_said_to_free_a_model_whose_other_causes_it_hides():
     }
 
 
+@pytest.mark.slow
 def test_a_build_says_what_changed_and_a_fix_can_be_copied_by_keyboard():
     write("build", saved(CURABLE, opset=23), "ep=qnn", "--no-verify")
     page = browse(then=f"{IN_VIEW} return inView(changed);")
@@ -346,6 +352,7 @@ def test_a_build_says_what_changed_and_a_fix_can_be_copied_by_keyboard():
     assert whole.endswith(" --enable-additive-attention-mask")
 
 
+@pytest.mark.slow
 def test_search_finds_what_is_on_the_screen_and_says_when_nothing_matches():
     write("analyze", saved(FALLS_BACK), "ep=qnn", status=1)
     found, missing = browse("q=on the CPU"), browse("q=absent")
@@ -353,6 +360,7 @@ def test_search_finds_what_is_on_the_screen_and_says_when_nothing_matches():
     assert "hidden" not in missing.all("#none")[0].attrib
 
 
+@pytest.mark.slow
 def test_a_link_keeps_the_readers_choices_and_back_returns_to_the_place():
     write("analyze", saved(FALLS_BACK), "ep=qnn", status=1)
     reader = f"""{IN_VIEW} const link = document.querySelector('article a');

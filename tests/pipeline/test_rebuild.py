@@ -36,6 +36,7 @@ def test_the_same_bytes_from_an_empty_cache_in_another_folder(executor, external
     assert contents("again") == files and len(files) == 1 + external
 
 
+@pytest.mark.slow
 def test_the_users_own_rules_are_found_from_another_process_and_folder():
     Path("project").mkdir()
     shutil.copy(Path(rewrites.__file__).with_name("default.json"), "project/rules.json")

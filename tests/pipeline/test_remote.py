@@ -55,6 +55,7 @@ def test_it_is_read_only_unless_told_and_a_warm_cache_can_fill_it():
     assert named == {path.name for path in Path("shared/v1/cas").iterdir()}
 
 
+@pytest.mark.slow
 def test_a_machine_without_the_provider_uses_anothers_probes_and_device_check():
     (builder := venv.EnvBuilder()).create("bare")
     python = os.path.relpath(builder.ensure_directories("bare").env_exe)
@@ -69,6 +70,7 @@ def test_a_machine_without_the_provider_uses_anothers_probes_and_device_check():
 
 
 @pytest.mark.parametrize("harm", ["weight", "lost weight", "results", "entries"])
+@pytest.mark.slow
 def test_damage_is_a_miss_and_one_note_and_a_push_mends_it(harm):
     words = ("build", weighted(), "ep=cpu", "cache.remote=shared", "-o")
     onnxfit(*words, "one/m.onnx", "cache.push=true")

@@ -3,6 +3,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from command import console, onnxfit
 from models import saved
 
@@ -77,6 +78,7 @@ def test_a_chip_differs_only_where_the_same_probe_has_another_answer():
     assert [(rule.outcome, rule.when) for rule in rules] == [("fails", {"rank": ["1"]}), ("takes", {"rank": ["3"]})]
 
 
+@pytest.mark.slow
 def test_each_chip_has_its_own_book():
     onnxfit("rules", "generate", "Erf", "ep=qnn", "-o", "mine")
     usual = Path("mine/qnn-npu.json").read_bytes()
@@ -98,6 +100,7 @@ def test_generating_some_keeps_the_others_whatever_their_basis_and_format():
     assert onnxfit("analyze", model, "ep=qnn", "analyze.rules=mine").status == 0
 
 
+@pytest.mark.slow
 def test_generating_gives_the_shipped_rules_and_resumes():
     words = ("rules", "generate", "Erf", "com.microsoft.Gelu", "pattern:dynamic_quantization", "ep=qnn", "-o", "mine")
     assert onnxfit(*words).ran.count("survey") == 3

@@ -104,7 +104,6 @@ def outcome(workspace, path):
         return None
 
 
-@pytest.mark.slow
 def test_a_damaged_model_is_read_as_onnx_reads_it_or_refused(workspace, seeds=range(6), tries=150):
     accepted = 0
     for seed in seeds:
