@@ -25,6 +25,8 @@ from .trials import Trials
 ATTEMPTS = 6
 OVERSHOOT = 1.1
 """A plan that has too much noise is followed by one with this much less than would just do."""
+HOPELESS = 10
+"""A plan whose blocks add up to so much noise is not tried."""
 Options = dict[str, dict[str, Option]]
 """By block and scheme."""
 
@@ -34,11 +36,23 @@ class Search:
     trials: Trials
     cost: Cost
 
+    @property
+    def _goal(self) -> float:
+        """The noise that leaves the margin."""
+        return 10 ** (-self.trials.config.quantize.margin_db / 10)
+
     async def best_schemes(self) -> Schemes:
-        """The first plan that has the margin to spare, or else the first that passes at all, or else the last."""
+        """What the search finds, unless one scheme for all blocks costs less and passes."""
         options = await self._options()
-        goal = 10 ** (-self.trials.config.quantize.margin_db / 10)
-        budget = goal
+        found = await self._searched(options)
+        for schemes in await self._cheaper_uniform_plans(options, than=found):
+            if not await self._adds_fallback(schemes) and await self._will_do(schemes):
+                return schemes
+        return found
+
+    async def _searched(self, options: Options) -> Schemes:
+        """The first plan that has the margin to spare, or else the first that passes at all, or else the last."""
+        budget = goal = self._goal
         tried: list[tuple[Schemes, float]] = []
         for attempts_left in reversed(range(ATTEMPTS)):
             budget = budget if attempts_left else 0
@@ -57,6 +71,25 @@ class Search:
             if noise <= 1 and (await self.trials.evaluate(schemes)).noise <= 1:
                 return schemes
         return tried[-1][0]
+
+    async def _cheaper_uniform_plans(self, options: Options, than: Schemes) -> list[Schemes]:
+        """Those of `quantize=w8a16` and the like, the cheapest first."""
+        fixed, to_beat = self.trials.config.quantize.blocks, await self._cost_of(than)
+        costs: list[tuple[float, Schemes]] = []
+        for scheme in SCHEMES:
+            schemes = {block: fixed.get(block, scheme) for block in options}
+            if sum(options[block][each].noise for block, each in schemes.items()) < HOPELESS:
+                costs.append((await self._cost_of(schemes), schemes))
+        return [schemes for cost, schemes in sorted(costs, key=lambda each: each[0]) if cost < to_beat]
+
+    async def _will_do(self, uniform: Schemes) -> bool:
+        """The samples did not shape it, so it needs no margin. But the worst of a few says little of the next one."""
+        if self.trials.config.verify.metric == "snr":
+            return await self._noise(uniform, self._goal) <= self._goal
+        return (await self.trials.evaluate(uniform)).noise <= 1
+
+    async def _cost_of(self, schemes: Schemes) -> float:
+        return await self.cost.of_model(await self.trials.quantizer.model_with(schemes))
 
     async def _noise(self, schemes: Schemes, goal: float) -> float:
         """The held-out samples and the device are tried only if the calibration samples meet the goal."""

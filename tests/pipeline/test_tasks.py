@@ -47,6 +47,14 @@ def test_a_float_output_that_half_precision_flattens_is_refused():
     assert result.job["verification"]["device"]["snr_db"] > 70
 
 
+def test_auto_is_no_larger_than_a_fixed_scheme_that_barely_passes():
+    two_layers("logits", 8, 1.0, 0)
+    fixed = onnxfit(*BUILD, "quantize=w4a16", "verify.limit=1").job
+    (figure,) = fixed["verification"]["metrics"]
+    auto = onnxfit(*BUILD, "quantize=auto", f"verify.limit={figure['value'] * 1.1}").job
+    assert auto["exit_code"] == 0 and auto["output"]["digest"] == fixed["output"]["digest"]
+
+
 def test_a_failed_model_is_written_only_on_request_and_the_blame_adds_up():
     two_layers("y", 8, 0.25, 1013)
     assert onnxfit(*BUILD, "quantize=w8a8").status == 1 and not Path("out.onnx").exists()
