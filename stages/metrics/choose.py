@@ -197,7 +197,11 @@ def _classes(output: Output, kind: str, why: str) -> Metric | None:
     temperature = classes.temperature_for(classes.logits_of(rows, layout), kind)
     if output.is_seeded:  # A model is unsure of noise, and says nothing by that.
         temperature = max(temperature, 1 / 4)
-    return Metric(kind, (output.name,), why, axis, layout=layout, spread=temperature)
+    has_places = kind == "classes" and len(output.shape) > 2 and len(rows) > len(output.values)
+    background = classes.background_of(rows) if has_places and not output.is_seeded else None
+    if background is not None:
+        why += f", and class {background} is taken for the background"
+    return Metric(kind, (output.name,), why, axis, layout=layout, spread=temperature, background=background)
 
 
 def _as_score(output: Output) -> Metric | None:

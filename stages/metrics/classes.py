@@ -18,6 +18,8 @@ LEAST_PROBABILITY = 0.02
 LIKELIEST = 256
 LOWEST_LOGIT = -1e4
 """Below a row's highest. Any mask is as good as this."""
+LEAST_FOREGROUND = 0.02
+"""The share of the places that is taken to matter, where the samples show even fewer."""
 
 
 def logits_of(rows: Array, layout: str) -> Array:
@@ -37,6 +39,11 @@ def temperature_for(logits: Array, kind: str) -> float:
     return round(float(choices[np.abs(confidences - CONFIDENCE[kind]).argmin()]), 4)
 
 
+def background_of(rows: Array) -> int | None:
+    counts = np.bincount(rows.argmax(-1))
+    return int(counts.argmax()) if counts.max() > len(rows) / 2 else None
+
+
 def _log_softmax(logits: Array) -> Array:
     return np.asarray(logits - np.log(np.exp(logits).sum(-1, keepdims=True)))
 
@@ -45,7 +52,7 @@ class Classes(Tally):
     def __init__(self, metric: Metric) -> None:
         super().__init__(metric)
         self._divergence = 0.0
-        self._rows = self._same = 0
+        self._rows = self._foreground = self._same = 0
         self._losses: list[Array] = []
         """For each label, that of the float model and that of the other."""
 
@@ -57,12 +64,15 @@ class Classes(Tally):
         divergence = float((np.exp(log_p) * (log_p - log_q)).sum(dtype=np.float64))
         self._divergence += divergence
         self._rows += len(old)
+        self._foreground += int((old.argmax(-1) != self.metric.background).sum())
         self._same += int((old[np.arange(len(old)), new.argmax(-1)] == 0).sum())
         self._add_labels(runs, old, new)
         return divergence / max(len(old), 1)
 
     def value(self) -> float | None:
-        return max(self._divergence, 0) / self._rows if self._rows else None
+        """Like an F1 score, it sets the errors at all places against the number of those that are not background."""
+        places = max(self._foreground, LEAST_FOREGROUND * self._rows)
+        return max(self._divergence, 0) / places if places else None
 
     def details(self) -> dict[str, float]:
         return {"same decision": self._same / self._rows} if self._rows else {}

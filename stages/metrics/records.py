@@ -55,6 +55,8 @@ class Metric:
     """What an error is set against: a variance, or for classes the temperature."""
     function: str = ""
     """The name of the user's own."""
+    background: int | None = None
+    """The class of most tokens or pixels, such as a tagger's "no entity"."""
 
     @property
     def subject(self) -> str:

@@ -83,6 +83,20 @@ def test_classes_are_judged_alike_whatever_the_offset_and_the_gain_of_the_logits
     assert large.noise / small.noise == pytest.approx(100, rel=0.25)  # So the errors of blocks add up.
 
 
+def test_a_taggers_errors_are_not_diluted_by_its_background(workspace):
+    def figure(length):
+        """Two entities among so many tokens. Only the entities' logits have an error."""
+        logits = np.zeros((COUNT, 1, length, 5), np.float32)
+        logits[:, :, 2:, 0] = logits[:, :, 0, 1] = logits[:, :, 1, 2] = 4
+        noisy = logits.copy()
+        noisy[:, :, :2] += 0.7 * normal(1, 2, 5)
+        return judged(workspace, "logits = Neg(x)", {"logits": logits}, {"logits": noisy})[0]
+
+    short, long = figure(6), figure(60)
+    assert long.value == pytest.approx(short.value) and not long.passed
+    assert "class 0 is taken for the background" in long.why
+
+
 def test_the_divergence_of_tokens_is_about_the_rise_in_perplexity_and_padding_is_left_out(workspace):
     logits, random = 3 * normal(1, 64, 300), np.random.default_rng(1)
     following = (logits + random.gumbel(size=logits.shape)).argmax(-1)
