@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from .backends import CHIP_NAMES
+from .backends import BACKENDS, CHIP_NAMES
 from .capabilities import BEFORE_QUANTIZING, PRESETS, REGISTRY, select, widened
 
 T = TypeVar("T")
@@ -77,6 +77,9 @@ class Build:
     analyze: bool = key(True, "Run the loop. Without it, `build` is one pass of the optimizer.")
     max_optim_iterations: int = key(3, "How many times autoconf's suggestions are taken up.", least=0)
     allow_unsupported: bool = key(False, "Write the model even if UNSUPPORTED nodes remain.")
+    objective: str = key(
+        "speed", "What rewrites, `quantize=auto` and a sweep's ranking aim for.", choices=("speed", "size")
+    )
     keep_failed: bool = key(False, "Write a model that failed a check. The exit status is still 1.")
     strict: bool = key(False, "Fail, and write nothing, if any node is not known to run on the provider.")
 
@@ -85,6 +88,7 @@ class Build:
 class Gate:
     baseline: str | None = key(None, "A JSON report. Only what is worse than in it is a finding.", path=True)
     max_fallback: int | None = key(None, "So many nodes may be on the CPU or unknown, and no more.", least=0)
+    max_slowdown: float = key(5.0, "By how many percent the estimated time may exceed the baseline's.", least=0)
 
 
 @dataclass
@@ -119,7 +123,7 @@ class Verify:
     min_snr_db: float = key(20.0, "The limit of `snr`. Set with no metric named, it chooses that one.", least=-1e3)
     min_agreement: float = key(0.99, "The share of any other output's values that must be equal.", least=0)
     device_samples: int = key(8, "How many samples the device is given.", least=1)
-    device_limit_gb: float = key(1.0, "`auto` does not try a larger model on the device.", least=0)
+    device_limit_gb: float = key(1.0, "`auto` neither tries a larger model on the device nor estimates it.", least=0)
 
 
 @dataclass
@@ -131,8 +135,8 @@ class Quantize:
     )
     blocks: dict[str, str] = mapping(
         "`+quantize.blocks.NAME=float` gives one block a scheme of its own, or leaves it in half precision.",
-        Literal["w8a16", "w8a8", "w4a16", "float"],
-        "a block is w8a16, w8a8, w4a16 or float",
+        Literal["w8a16", "w8a8", "w8a8_mixed", "w4a16", "float"],
+        "a block is w8a16, w8a8, w8a8_mixed, w4a16 or float",
     )
     ranges: str = key("minmax", "How a tensor's range is chosen.", choices=("minmax", "percentile", "mse"))
     percentile: float = key(99.99, "With `percentile`, the share of the values that a range holds.", least=50)
@@ -145,8 +149,28 @@ class Quantize:
 
 
 @dataclass
+class Estimate:
+    enabled: bool | Literal["auto"] = key(
+        "auto", "Predict the time on the chip; `auto` does in `build`, where the compiler is installed."
+    )
+
+
+@dataclass
+class Io:
+    layout: str = key("keep", "With `nhwc`, the model takes images with their channels last.", choices=("keep", "nhwc"))
+    dtype: str = key(
+        "keep", "With `uint8`, it takes their bytes, and normalizes them itself.", choices=("keep", "uint8")
+    )
+    ids: str = key("keep", "With `int32`, it takes token ids in 32 bits.", choices=("keep", "int32"))
+
+    @property
+    def is_on(self) -> bool:
+        return {self.layout, self.dtype, self.ids} != {"keep"}
+
+
+@dataclass
 class Latency:
-    enabled: bool = key(False, "Time each resulting model on the CPU.")
+    enabled: bool = key(False, "Time each resulting model: on the device if this machine has it, or else on the CPU.")
     runs: int = key(20, "How many timed runs.", least=1)
 
 
@@ -213,6 +237,8 @@ class Config:
     verify: Verify = field(default_factory=Verify)
     quantize: Quantize = field(default_factory=Quantize)
     decoder: Decoder = field(default_factory=Decoder)
+    estimate: Estimate = field(default_factory=Estimate)
+    io: Io = field(default_factory=Io)
     latency: Latency = field(default_factory=Latency)
     save: Save = field(default_factory=Save)
     partition: Partition = field(default_factory=Partition)
@@ -222,4 +248,8 @@ class Config:
     def first_round(self, preset: str | None = None) -> tuple[str, ...]:
         """The capabilities that a build starts with: the user's, and those that make a model fit to be quantized."""
         chosen = select(preset or self.optim.preset, self.optim.choices())
-        return widened(chosen, BEFORE_QUANTIZING if self.quantize.is_on else (), self.optim.refused())
+        if not self.quantize.is_on:
+            return chosen
+        backend = BACKENDS.get(self.ep.name)
+        for_speed = backend.quantizing.faster_with if backend and self.build.objective == "speed" else ()
+        return widened(chosen, (*BEFORE_QUANTIZING, *for_speed), self.optim.refused())

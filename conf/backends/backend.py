@@ -70,6 +70,8 @@ class Quantizing:
     """At some sizes it cannot compile a float node of these types whose result is quantized."""
     edge_options: Mapping[str, str] = field(default_factory=dict)
     """The options without which it leaves the Q and DQ at a model's inputs and outputs to the CPU."""
+    faster_with: tuple[str, ...] = ()
+    """The capabilities that save it a pass over a tensor in any quantized model, so that they need no trial."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,20 @@ class Messages:
 
 
 @dataclass(frozen=True)
+class Estimator:
+    """How to make its compiler estimate a model's time: as a CSV profile, with some rows for each partition."""
+
+    chip: str
+    """The one that it is asked about, whichever the model is for."""
+    options: Mapping[str, str]
+    """A `{file}` in a value is where the profile goes."""
+    label_column: str
+    value_column: str
+    rows: Mapping[str, str]
+    """The label of each figure: microseconds, bytes_read, bytes_spilled and uncosted_operators."""
+
+
+@dataclass(frozen=True)
 class Backend:
     name: str
     """Its choice in the `ep` config group."""
@@ -135,6 +151,9 @@ class Backend:
     quantizing: Quantizing = field(default_factory=Quantizing)
     partitioning: Partitioning = Partitioning()
     messages: Messages = Messages()
+    fast_options: Mapping[str, str] = field(default_factory=dict)
+    """Those that make the device fast. A build uses them unless the user sets them otherwise."""
+    estimator: Estimator | None = None
 
     @property
     def usual_options(self) -> dict[str, str]:
@@ -147,6 +166,9 @@ class Backend:
             return ", ".join(f"{name} {value}" for name, value in chip.options.items())
 
         return ", ".join(f"{chip.name} ({options(chip)})" for chip in self.chips)
+
+    def chip_named(self, name: str) -> Chip:
+        return next(each for each in self.chips if each.name == name)
 
     def chip_with_rules_for(self, chip: Chip) -> Chip:
         """The one whose shipped rules stand for that chip's."""

@@ -1,6 +1,6 @@
 """Qualcomm's NPU. The faults of its compiler need the graph, and are in stages/providers/faults/qnn.py."""
 
-from .backend import Arithmetic, Backend, Chip, Messages, Packaging, Partitioning, Quantizing, Trace
+from .backend import Arithmetic, Backend, Chip, Estimator, Messages, Packaging, Partitioning, Quantizing, Trace
 
 FIRST_TO_GIVE_NAN = 79
 """From this HTP architecture on, an overflow can give NaN. Older chips and the simulator saturate."""
@@ -47,6 +47,7 @@ QNN = Backend(
         fixed_ranges={"HardSigmoid": (0, 1), "Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)},
         fails_before_quantizers=("RMSNormalization",),
         edge_options={"offload_graph_io_quantization": "0"},
+        faster_with=("fold-attention-scale", "matmuladd-reshapegemm"),
     ),
     partitioning=Partitioning(
         enters_bodies=False,
@@ -64,5 +65,24 @@ QNN = Backend(
         no_such_operator="are not supported by",
         clutter=(r"(?<=QNN EP\.)\w+ node .*",),
         architecture_field=4,
+    ),
+    fast_options={"htp_graph_finalization_optimization_mode": "3", "htp_performance_mode": "burst"},
+    estimator=Estimator(
+        chip="sa8775p",  # It estimates only for automotive chips, and this one has the X Elite's architecture.
+        options={
+            "vtcm_mb": "8",
+            "htp_graph_finalization_optimization_mode": "3",
+            "offload_graph_io_quantization": "0",
+            "profiling_level": "basic",
+            "profiling_file_path": "{file}",
+        },
+        label_column="Event Identifier",
+        value_column="Time",
+        rows={
+            "microseconds": "Simulated (Accelerator exec time us)",
+            "bytes_read": "Input Fill",
+            "bytes_spilled": "Intermediate Spill",
+            "uncosted_operators": "Missing Ops (Number of Ops with no Costs associated)",
+        },
     ),
 )

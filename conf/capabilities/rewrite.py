@@ -92,6 +92,7 @@ RULES = tuple(
         alternative=r.alternative,
         cures=r.cures,
         assumes=_finite(*r.finite_inputs_of),
+        may_be_faster=r.name == "matmuladd-reshapegemm",
     )
     for group in rewrites.groups()
     for r in group.rules
@@ -109,4 +110,23 @@ GPU_FUSIONS = (
     _gpu("matmul-activation-fusion", "matmul", "Fuse MatMul and Softmax into FusedMatMulActivation, for DirectML."),
 )
 
-CAPABILITIES: tuple[Capability, ...] = (*RULES, *GPU_FUSIONS, *FIT)
+SPEED = (
+    Capability(
+        "fold-attention-scale",
+        "speed",
+        "Multiply the weights of the queries or keys by the attention's scale, in place of the scores.",
+        requires=("constant-folding",),
+        alternative=True,
+        leaves_constants=True,
+        may_be_faster=True,
+    ),
+    Capability(
+        "split-attention-heads",
+        "speed",
+        "Compute each attention head by itself, with no Transposes between the heads and the tokens.",
+        alternative=True,
+        may_be_faster=True,
+    ),
+)
+
+CAPABILITIES: tuple[Capability, ...] = (*RULES, *GPU_FUSIONS, *SPEED, *FIT)

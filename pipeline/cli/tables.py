@@ -70,6 +70,8 @@ FLAGS = (
     Flag("--keep-failed", "build.keep_failed", "build", True),
     Flag("--on-device", "verify.on_device", "optimize build verify", True, help="Run the result on the provider."),
     Flag("--no-on-device", "verify.on_device", "optimize build verify", False, help="Compare on the CPU only."),
+    Flag("--estimate", "estimate.enabled", "analyze build", True, help="Predict the time on the chip."),
+    Flag("--no-estimate", "estimate.enabled", "analyze build", False, help="Predict no time, and aim for size."),
     Flag("--time", "latency.enabled", "optimize build levels", True),
     Flag("--external-data", "save.external_data", "optimize build partition", True),
     Flag("--context", "save.context", "build", True),

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
-from onnxfit.stages.samples.records import DataKind
+from onnxfit.stages.io.records import InputForm
+from onnxfit.stages.samples.records import DataKind, DataSettings
 from onnxfit.stages.samples.spreading import spread
 
-from .jobs import HUB, visible_files
-from .sources import model_file
+from .jobs import HUB, Job, visible_files
+from .sources import model_file, side_file
 
 SUFFIXES: dict[DataKind, tuple[str, ...]] = {
     "arrays": (".npy", ".npz"),
@@ -121,3 +122,13 @@ def beside(model: str, name: str) -> Path | None:
             if path.is_file():
                 return path
     return None
+
+
+def input_form(job: Job) -> InputForm:
+    """What the keys under `io` ask for."""
+    io, given = job.config.io, job.config.data
+    normalization = None
+    if io.dtype == "uint8":
+        preprocessor = side_file(given.preprocessor or beside(job.model, PREPROCESSOR))
+        normalization = DataSettings(preprocessor=preprocessor, mean=given.mean, std=given.std)
+    return InputForm(io.layout == "nhwc", normalization, has_int32_ids=io.ids == "int32")

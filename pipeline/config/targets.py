@@ -113,6 +113,12 @@ def for_quantized(config: Config) -> Config:
     return replace(config, ep=replace(config.ep, options=options))
 
 
+def at_full_speed(config: Config) -> Config:
+    """With the options that a context is compiled with, so that its lock has them."""
+    options = {**backends.BACKENDS[config.ep.name].fast_options, **config.ep.options}
+    return replace(config, ep=replace(config.ep, options=options))
+
+
 def with_floats(config: Config) -> Config:
     """For fitting the float model, if the chip takes only what is quantized."""
     options = {name: value for name, value in config.ep.options.items() if name not in CHIP_KEYS}

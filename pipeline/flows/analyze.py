@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from onnxfit.conf.schema import Config
+from onnxfit.stages.analyze.records import Analysis
 from onnxfit.stages.errors import DoesNotFit
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
@@ -11,12 +12,13 @@ from ..config import targets
 from ..config.jobs import Job
 from ..execution.tasks import Pending, compute, compute_all
 from ..report import gate
-from ..report.records import Report
+from ..report.records import Estimate, Report
 from . import catalog
 from .autoconf import Analyzer, asks_for_ranges
 from .describing import blocks_of, save_nodes
-from .graphs import Variant, checked
-from .load import Source
+from .estimating import Estimator, NoEstimate, Subject, has_fit, required_estimator
+from .graphs import Variant, checked, optimized
+from .load import Original, Source
 from .results import Outcome
 from .run import Run
 from .samples import with_samples
@@ -28,13 +30,20 @@ async def analyze(run: Run, job: Job) -> Outcome:
     source = await run.open(job.model)
     await _require_inline_shapes(source)
     structure, whole = source.structure(job), source.whole(job)
+    estimator = _estimator(run, chosen, config)
     has_weights = await _needs_ranges(run, structure, chosen, config)
     original = await with_samples(run, job, whole if has_weights else structure)
 
     analyzers = [Analyzer(run.executor, target, config, has_weights=has_weights) for target in chosen]
     results = [await each.analyze(Variant.unchanged(original), whole) for each in analyzers]
     analyses = await compute_all(each.analysis for each in results)
-    verdict = gate.judge(job, source.name, analyses) if gate.has_gate(job) else None
+    estimate, notes = None, [*original.notes, *targets.explain_choice(config, chosen[0])]
+    if estimator:
+        try:
+            estimate = await _estimate(estimator, whole, analyses[chosen.index(estimator.target)])
+        except NoEstimate as why:  # The analysis has the cause.
+            notes.append(f"There is {why}.")
+    verdict = gate.judge(job, source.name, analyses, estimate) if gate.has_gate(job) else None
     passed = verdict.passed if verdict else all(each.lint.passed for each in analyses)
     report = Report(
         model=source.name,
@@ -45,9 +54,22 @@ async def analyze(run: Run, job: Job) -> Outcome:
         gate=verdict,
         partition=await blocks_of(structure, config) if run.shows_blocks else None,
         files=[file for each in results for file in await save_nodes(run, job, each.checked)],
-        notes=[*original.notes, *targets.explain_choice(config, chosen[0])],
+        notes=notes,
+        estimate=estimate,
     )
     return Outcome(report)
+
+
+def _estimator(run: Run, chosen: Sequence[Target], config: Config) -> Estimator | None:
+    """Of several targets, for the first whose time can be estimated."""
+    if config.estimate.enabled is not True:
+        return None
+    return required_estimator(run.executor, next(filter(has_fit, chosen), chosen[0]), config)
+
+
+async def _estimate(estimator: Estimator, model: Pending[Model], analysis: Analysis) -> Estimate:
+    folded = optimized(Original(model), ("constant-folding",), estimator.config).model
+    return await estimator.estimate(Subject(model, folded, folded), analysis)
 
 
 async def _require_inline_shapes(source: Source) -> None:

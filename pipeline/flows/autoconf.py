@@ -23,7 +23,7 @@ from ..config import data, targets
 from ..execution.executors import Executor
 from ..execution.tasks import Pending, compute, compute_all, compute_together
 from . import catalog
-from .costs import OBJECTIVE, Cost
+from .costs import Bytes
 from .graphs import Checked, Variant, checked, optimized, ranges_of
 from .load import Original
 
@@ -61,7 +61,7 @@ class Analyzer:
         advises = self.config.analyze.information or off is not None
         information = judged.information()
         config = targets.naming(self.target, self.config)
-        search = CureSearch(optimized(variant.original, variant.capabilities, config), config, off or (), OBJECTIVE)
+        search = CureSearch(optimized(variant.original, variant.capabilities, config), config, off or ())
         if advises:
             await compute_together(judged.findings, information)
             await self._cure_fallback(search, variant, judged)
@@ -121,13 +121,12 @@ def asks_for_ranges(config: Config) -> bool:
 class CureSearch:
     """A greedy search: each candidate is tried once, on top of those that have helped so far.
 
-    It helps if the model then fits better, or fits as well and costs less.
+    It helps if the model then fits better, or fits as well and is much smaller.
     """
 
     best: Variant
     config: Config
     off: Collection[str]
-    cost: Cost
     cures: dict[str, set[CauseId]] = field(default_factory=dict)
     """The capabilities that helped, each with the causes that lost at least half of their nodes to it."""
     declined: list[Information] = field(default_factory=list)
@@ -154,7 +153,7 @@ class CureSearch:
                 trial = self._with(best, names)
                 findings = await judge(trial)
             is_a_tie = findings.score == current.score and _fallen_op_types(findings) == _fallen_op_types(current)
-            if _is_better(findings, current) or (is_a_tie and await self.cost.is_lower(trial.model, best.model)):
+            if _is_better(findings, current) or (is_a_tie and await Bytes().is_lower(trial.model, best.model)):
                 cured = _node_counts(current) - _node_counts(findings)
                 for name in names:
                     self.cures.setdefault(name, set()).update(

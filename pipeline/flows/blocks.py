@@ -100,7 +100,8 @@ class Quantizer:
         }
 
 
-async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration], config: Config) -> Quantizer:
+async def nodes_by_block(model: Pending[Model], config: Config) -> dict[str, tuple[int, ...]]:
+    """The places of each block's nodes. Every node is in one."""
     partition = catalog.partition(structure=model.later.structure, granularity=config.partition.granularity)
     blocks = (await compute(partition)).blocks
     summary = await compute(catalog.summary(model=model.later))
@@ -108,12 +109,16 @@ async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration]
     members: dict[str, list[int]] = {block.name: [] for block in blocks} | {REST: []}
     for node in range(summary.main_nodes):
         members[block_of.get(node, REST)].append(node)
-    nodes_by_block = {name: tuple(nodes) for name, nodes in members.items() if nodes}
-    if unknown := sorted(config.quantize.blocks.keys() - nodes_by_block):
-        raise BadInput(f"quantize.blocks.{unknown[0]}: no such block; {fields.nearest(unknown[0], nodes_by_block)}")
+    return {name: tuple(nodes) for name, nodes in members.items() if nodes}
+
+
+async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration], config: Config) -> Quantizer:
+    places = await nodes_by_block(model, config)
+    if unknown := sorted(config.quantize.blocks.keys() - places):
+        raise BadInput(f"quantize.blocks.{unknown[0]}: no such block; {fields.nearest(unknown[0], places)}")
     if (book := targets.own_rules(config)) is None:
         raise BadInput(f"quantizing needs the rules of {config.ep.name}, which `onnxfit rules generate` makes")
-    return Quantizer(model, calibration, nodes_by_block, book, config.ep.name)
+    return Quantizer(model, calibration, places, book, config.ep.name)
 
 
 def calibrated(variant: Variant, ranges: Pending[Ranges], target: Target, config: Config) -> Pending[Calibration]:

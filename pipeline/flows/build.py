@@ -14,12 +14,13 @@ from ..config.jobs import SOLE_COMPONENT, Job
 from ..execution.tasks import Pending, compute
 from ..report import gate
 from ..report.usage import usage
-from . import decoder
+from . import catalog, decoder
 from .autoconf import Analyzer
 from .components import Bundle, Component, JointCheck, for_each, has_stopped
 from .contexts import compile_contexts, open_context
 from .describing import blocks_of, describe, save_nodes
 from .device import Device
+from .estimating import NoEstimate, Subject, estimator_for, required_estimator
 from .fitting import fit
 from .graphs import Variant, checked
 from .load import Source
@@ -61,6 +62,8 @@ class Build:
         else:
             components = await for_each(self._analyze, components)
         components = await for_each(self._inspect, components)
+        components = await for_each(self._estimate, components)
+        components = await for_each(self._time, components)
         components = await for_each(self._apply_gate, components)
 
         joint, lines = JointCheck(), None
@@ -106,10 +109,43 @@ class Build:
             inspection = replace(inspection, blocks_before=before, blocks=await blocks_of(component.model, config))
         return replace(component, inspection=inspection)
 
+    async def _estimate(self, component: Component) -> Component:
+        config, fitted = component.job.config, component.variant
+        estimator = await estimator_for(self.run.executor, self.target, config, fitted.original.model)
+        if estimator is None:
+            return component
+        assert component.fit and component.analysis
+        before = fitted.model if component.quantized else component.fit.before_speedups or fitted.model
+        try:
+            subject = Subject.of(component.model, fitted.model)
+            estimate = await estimator.estimate(subject, component.analysis, Subject.of(before))
+        except NoEstimate as why:
+            if config.estimate.enabled is True:
+                raise
+            return replace(component, notes=(*component.notes, f"There is {why}."))
+        return replace(component, estimate=replace(estimate, speedups=dict(component.fit.speedups)))
+
+    async def _time(self, component: Component) -> Component:
+        """With `--time`, a measurement on the device takes the place of that on the CPU."""
+        config, target = component.job.config, self.target
+        if (
+            not config.latency.enabled
+            or target.is_reference
+            or not targets.is_installed(target, config, self.run.executor)
+        ):
+            return component
+        provider = targets.installation(target.at_full_speed, config, self.run.executor)
+        feeds, runs = component.variant.original.feeds.later, config.latency.runs
+        latency = await compute(
+            catalog.device_latency(model=component.model.later, feeds=feeds, runs=runs, provider=provider)
+        )
+        assert component.description
+        return replace(component, description=replace(component.description, latency=latency)) if latency else component
+
     async def _apply_gate(self, component: Component) -> Component:
         if component.analysis is None or not gate.has_gate(self.job, is_build=True):
             return component
-        verdict = gate.judge(self.job, self.source.name, [component.analysis], is_build=True)
+        verdict = gate.judge(self.job, self.source.name, [component.analysis], component.estimate, is_build=True)
         failure = None if verdict.passed else DoesNotFit("; ".join(verdict.findings))
         return replace(component, gate=verdict, failure=failure)
 
@@ -135,7 +171,7 @@ class Build:
     def _usage(self, components: Sequence[Component]) -> str | None:
         installation = Installation(self.target, self.job.config.ep.python)
         installed = self.run.executor.versions(installation) if self.target.backend.packaging.built_into else {}
-        return usage(self.target, reports_of(components), installed)
+        return usage(self.target.at_full_speed, reports_of(components), installed)
 
 
 def _validate(job: Job) -> None:
@@ -148,8 +184,8 @@ def _validate(job: Job) -> None:
 
 def _needs_a_target(job: Job) -> bool:
     config = job.config
-    is_for_a_device = config.quantize.is_on or config.save.context or len(job.component_names) > 1
-    return config.build.analyze or is_for_a_device or gate.has_gate(job, is_build=True)
+    is_for_a_device = config.quantize.is_on or config.save.context or config.estimate.enabled is True
+    return config.build.analyze or is_for_a_device or len(job.component_names) > 1 or gate.has_gate(job, is_build=True)
 
 
 def _with_target_named(asked: Config, run: Run) -> Config:
@@ -159,7 +195,11 @@ def _with_target_named(asked: Config, run: Run) -> Config:
         if target.is_reference:
             raise BadInput("the CPU compiles no context; --context needs another provider, such as ep=qnn")
         targets.installation(target, asked, run.executor)
+    if asked.estimate.enabled is True:
+        required_estimator(run.executor, target, asked)
     config = targets.naming(target, asked)
+    if asked.save.context:
+        config = targets.at_full_speed(config)
     return targets.for_quantized(config) if config.quantize.is_on else config
 
 

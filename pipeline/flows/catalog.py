@@ -7,6 +7,7 @@ from onnxfit.cache.blobs import Blob
 from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patterns, Resolved, Suggestions
 from onnxfit.stages.decoder.records import Feeds, Generation, Interface, Prompts
+from onnxfit.stages.estimate.records import CompilerEstimate
 from onnxfit.stages.metrics.records import Metric
 from onnxfit.stages.model.records import Layers, Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
@@ -35,6 +36,10 @@ if TYPE_CHECKING:
     import onnxfit.stages.decoder.interface
     import onnxfit.stages.decoder.prompts
     import onnxfit.stages.decoder.step
+    import onnxfit.stages.estimate.blocks
+    import onnxfit.stages.estimate.compiler
+    import onnxfit.stages.io.adapt
+    import onnxfit.stages.io.samples
     import onnxfit.stages.metrics.choose
     import onnxfit.stages.model.identify
     import onnxfit.stages.model.layers
@@ -97,6 +102,7 @@ scan = Stage("scan", stages.model.load.scan, Outline, FILES, in_dry_run=True, pr
 load = Stage("load", stages.model.load.load, Model, FILES)
 weights = Stage("weights", stages.model.load.weights, Model, FILES)
 pin = Stage("pin", stages.model.shapes.pin, Model, GRAPH)
+adapt = Stage("adapt", stages.io.adapt.adapt, Model, GRAPH)
 layers = Stage("layers", stages.model.layers.layers, Layers, GRAPH)
 abridge = Stage("abridge", stages.model.layers.abridge, Model, GRAPH)
 summary = Stage("summary", stages.model.summary.summarize, Summary, GRAPH)
@@ -126,6 +132,7 @@ offenders = Stage("offenders", stages.analyze.offenders.offenders, dict[str, Blo
 inputs = Stage("inputs", stages.samples.inputs.inputs, Samples, RUNTIME)
 data = Stage("data", stages.samples.data.read.read, Samples, replace(FILES, libraries=(*GRAPH.libraries, *READERS)))
 loader = Stage("loader", stages.samples.data.loader.load, Samples, FILES, cached=False, in_dry_run=True)
+adapt_samples = Stage("adapt_samples", stages.io.samples.adapt_samples, Samples, GRAPH)
 sample_files = Stage("sample_files", stages.samples.npz.as_files, tuple[Blob, ...], GRAPH)
 vary = Stage("vary", stages.samples.varying.with_varying_inputs, Samples, RUNTIME)
 ranges = Stage("ranges", stages.samples.ranges.ranges, Ranges, RUNTIME)
@@ -138,6 +145,12 @@ verify_device = Stage("verify_device", stages.verify.verify.verify_device, Devic
 wrong_node = Stage("wrong_node", stages.verify.wrong_node.wrong_node, WrongNode | None, replace(RUNTIME, provider=True))
 divergence = Stage("divergence", stages.verify.divergence.divergence, str | None, RUNTIME)
 latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIME, cached=False, is_timed=True)
+device_latency = Stage(
+    "device_latency", stages.verify.latency.device_latency, Latency | None, PROVIDER, cached=False, is_timed=True
+)
+
+estimate = Stage("estimate", stages.estimate.compiler.estimate, CompilerEstimate, PROVIDER)
+cut = Stage("cut", stages.estimate.blocks.cut, dict[str, Model], GRAPH)
 
 histograms = Stage("histograms", stages.samples.histograms.histograms, Blob, RUNTIME)
 calibrate = Stage("calibrate", stages.quantize.calibrate.calibrate, Calibration, GRAPH)

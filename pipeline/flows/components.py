@@ -10,7 +10,7 @@ from onnxfit.stages.verify.records import Verification
 
 from ..config.jobs import Job
 from ..execution.tasks import Pending
-from ..report.records import Decoder, Gate
+from ..report.records import Decoder, Estimate, Gate
 from .graphs import Variant
 from .results import CompiledContext, Description, DeviceTrial, Fit, Inspection, QuantizedModel, Saved
 
@@ -31,6 +31,7 @@ class Component:
     description: Description | None = None
     analysis: Analysis | None = None
     inspection: Inspection = field(default_factory=Inspection)
+    estimate: Estimate | None = None
     gate: Gate | None = None
     context: CompiledContext | None = None
     device: DeviceTrial | None = None

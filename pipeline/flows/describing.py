@@ -13,7 +13,6 @@ from ..config.jobs import Job
 from ..execution.tasks import Pending, compute, compute_all
 from ..report.records import Blocks, Change, Output
 from . import catalog
-from .costs import OBJECTIVE
 from .graphs import Checked, Variant
 from .load import Original
 from .results import Description
@@ -36,7 +35,6 @@ async def describe(variant: Variant, model: Pending[Model], config: Config) -> D
         why_not_portable=why_not,
         capabilities=variant.capabilities,
         original_nodes=before.nodes,
-        cost=await OBJECTIVE.of_model(model),
     )
     return Description(
         output=output,

@@ -94,7 +94,7 @@ class Device:
 
     @property
     def _provider(self) -> Installation:
-        return targets.installation(self.target, self.job.config, self.run.executor)
+        return targets.installation(self.target.at_full_speed, self.job.config, self.run.executor)
 
     @property
     def _is_required(self) -> bool:

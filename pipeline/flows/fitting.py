@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import OutputsDiffer
 from onnxfit.stages.providers.records import Target
 
@@ -10,8 +11,10 @@ from ..execution.executors import Executor
 from ..execution.tasks import compute_all
 from . import assumptions
 from .components import Component
+from .estimating import estimator_for
 from .graphs import checked, optimized
 from .loop import Loop
+from .speedups import with_speedups
 from .verifying import describe_difference, verify_variant, was_autoconfigured
 
 
@@ -24,9 +27,14 @@ async def fit(executor: Executor, target: Target, component: Component) -> Compo
     first_round = await checked(executor, optimized(original, config.first_round(), config).model, loop.target, config)
     await compute_all([before.analysis(), first_round.analysis()])  # Side by side.
 
+    estimator = await estimator_for(executor, loop.target, config, original.model)
     dropped: dict[str, str] = {}
     while True:
         variant, result = await loop.fit(before, dropped)
+        if estimator and _tries_speedups(config):
+            off = {*result.dropped, *config.optim.refused()}
+            faster, speedups = await with_speedups(executor, estimator, variant, config, off)
+            variant, result = faster, replace(result, before_speedups=variant.model, speedups=speedups)
         breaches = await assumptions.breaches(variant, loop.target)
         if unsafe := next((name for name in breaches if was_autoconfigured(name, variant, config)), None):
             dropped = {**result.dropped, unsafe: breaches[unsafe]}
@@ -41,3 +49,7 @@ async def fit(executor: Executor, target: Target, component: Component) -> Compo
         if guilty is None or not was_autoconfigured(guilty, variant, config):
             return replace(fitted, failure=OutputsDiffer(difference))
         dropped = {**result.dropped, guilty: difference}
+
+
+def _tries_speedups(config: Config) -> bool:
+    return config.build.objective == "speed" and config.build.analyze and config.build.max_optim_iterations > 0

@@ -7,7 +7,7 @@ from onnxfit.stages.model.records import File, Model, Outline
 from onnxfit.stages.model.wire import THIS_FILE
 from onnxfit.stages.samples.records import Samples
 
-from ..config import sources
+from ..config import data, sources
 from ..config.jobs import SUFFIXES, Job
 from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
@@ -37,10 +37,14 @@ class Source:
 
     def structure(self, job: Job) -> Pending[Model]:
         """The model with stand-ins for its weights."""
+        return _adapted(self.structure_as_given(job), job)
+
+    def structure_as_given(self, job: Job) -> Pending[Model]:
+        """With the user's own inputs, whatever the keys under `io` say."""
         return _pinned(catalog.load(outline=self.outline, files=self.files), job)
 
     def whole(self, job: Job) -> Pending[Model]:
-        return _pinned(catalog.weights(outline=self.outline, files=self.files), job)
+        return _adapted(_pinned(catalog.weights(outline=self.outline, files=self.files), job), job)
 
 
 async def open_source(model: str) -> Source:
@@ -65,3 +69,9 @@ def _pinned(model: Pending[Model], job: Job) -> Pending[Model]:
     if not (shapes or values):
         return model
     return catalog.pin(model=model.later, shapes=shapes, strict=not job.among_others, values=values)
+
+
+def _adapted(model: Pending[Model], job: Job) -> Pending[Model]:
+    if not job.config.io.is_on:
+        return model
+    return catalog.adapt(model=model.later, form=data.input_form(job), strict=not job.among_others)

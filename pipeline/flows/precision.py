@@ -19,8 +19,9 @@ from ..report.records import BlockPrecision, Quantization
 from . import catalog
 from .blocks import Schemes, Sensitivities, calibrated, quantizer_for
 from .components import Component, attempt, has_stopped
-from .costs import OBJECTIVE
+from .costs import cost_for
 from .describing import describe
+from .estimating import estimator_for
 from .graphs import ranges_of
 from .judging import compared
 from .results import DeviceTrial, QuantizedModel
@@ -55,7 +56,7 @@ async def _quantize(run: Run, target: Target, siblings: Sequence[Component], com
     await compute_together(judged.findings, judged.information(), await trials.compared(schemes))
     trial = await trials.evaluate(schemes)
     if config.quantize.scheme == "auto" and not any(each.quantized for each in siblings):
-        sensitivities = await Search(trials, OBJECTIVE).sensitivities_for(schemes)
+        sensitivities = await (await _search(trials)).sensitivities_for(schemes)
     else:
         sensitivities = await _sensitivities(trials, schemes, has_passed=trial.noise <= 1)
     summary = await _summarize(trials, schemes, trial, sensitivities)
@@ -91,10 +92,15 @@ async def _choose_schemes(trials: Trials, siblings: Sequence[Component]) -> Sche
     await _require_a_quantizable_node(trials, "w8a8" if is_auto else settings.scheme)
     plans = [each.quantized.locked.plan for each in siblings if each.quantized]
     if is_auto and not plans:
-        return await Search(trials, OBJECTIVE).best_schemes()
+        return await (await _search(trials)).best_schemes()
     chosen = {block: scheme for plan in (*plans, settings.blocks) for block, scheme in plan.items()}
     default = "w8a16" if is_auto else settings.scheme
     return {block: chosen.get(block, default) for block in trials.quantizer.nodes_by_block}
+
+
+async def _search(trials: Trials) -> Search:
+    estimator = await estimator_for(trials.run.executor, trials.target, trials.config, trials.fitted.original.model)
+    return Search(trials, await cost_for(trials.config, estimator, trials.fitted.model))
 
 
 async def _sensitivities(trials: Trials, schemes: Schemes, has_passed: bool) -> Sensitivities:
@@ -139,7 +145,7 @@ async def _summarize(trials: Trials, schemes: Schemes, trial: Trial, sensitiviti
         top1_agreement=classes[0].details.get("same decision") if classes else await _top1_agreement(trials, schemes),
         left_float=_total(each.left_float for each in annotations),
         widened=_total(each.widened for each in annotations),
-        provider_options=trials.target.provider_options,
+        provider_options=trials.target.required_options,
     )
 
 

@@ -63,6 +63,7 @@ def _report_of(component: Component) -> ComponentReport:
         quantization=component.quantized.summary if component.quantized else None,
         context=_context_of(component),
         gate=component.gate,
+        estimate=component.estimate,
     )
 
 

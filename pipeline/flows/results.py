@@ -30,6 +30,9 @@ class Fit:
     dropped: Mapping[str, str]
     """The capabilities that were tried and did harm, each with the harm."""
     is_worse_than_before: bool
+    before_speedups: Pending[Model] | None = None
+    speedups: Mapping[str, float] = field(default_factory=dict)
+    """The capabilities that were kept for speed, each with the share of the time that it saves."""
 
 
 @dataclass(frozen=True)

@@ -19,15 +19,37 @@ from .run import Run
 async def with_samples(run: Run, job: Job, model: Pending[Model]) -> Original:
     """Data is read at once, so that a fault in it shows early."""
     config = job.config
-    if config.data.loader:
-        original = await _from_loader(run, job, model)
-    elif config.data.path:
-        original = await _from_files(run, job, model)
+    if data.has_data(config):
+        original = await (_for_adapted_inputs if config.io.is_on else _from_data)(run, job, model)
     else:
         original = Original(
             model, catalog.inputs(model=model.later, seed=config.verify.seed, trials=config.verify.trials)
         )
-    return replace(original, notes=(*original.notes, *await _save(run, job, original.feeds)))
+    return replace(original, notes=(*original.notes, *_notes_on_inputs(job), *await _save(run, job, original.feeds)))
+
+
+async def _from_data(run: Run, job: Job, model: Pending[Model]) -> Original:
+    return await (_from_loader if job.config.data.loader else _from_files)(run, job, model)
+
+
+async def _for_adapted_inputs(run: Run, job: Job, model: Pending[Model]) -> Original:
+    """The data may fit the new inputs. If it fits the user's own instead, it is converted."""
+    try:
+        return await _from_data(run, job, model)
+    except BadInput:
+        as_given = (await run.open(job.model)).structure_as_given(job)
+        read = await _from_data(run, job, as_given)
+    feeds = catalog.adapt_samples(structure=as_given.later.structure, feeds=read.feeds.later, form=data.input_form(job))
+    await compute(feeds)
+    return replace(read, model=model, feeds=feeds)
+
+
+def _notes_on_inputs(job: Job) -> list[str]:
+    if job.config.io.dtype == "uint8" and data.input_form(job).normalization == DataSettings():
+        return [
+            "The model normalizes its bytes as for ImageNet; data.preprocessor, data.mean and data.std change that."
+        ]
+    return []
 
 
 async def _from_loader(run: Run, job: Job, model: Pending[Model]) -> Original:

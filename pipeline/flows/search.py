@@ -27,6 +27,8 @@ OVERSHOOT = 1.1
 """A plan that has too much noise is followed by one with this much less than would just do."""
 HOPELESS = 10
 """A plan whose blocks add up to so much noise is not tried."""
+PROMISING = 1.1
+"""Nor is one whose blocks add up to so many times the cost of the best."""
 Options = dict[str, dict[str, Option]]
 """By block and scheme."""
 
@@ -74,11 +76,13 @@ class Search:
 
     async def _cheaper_uniform_plans(self, options: Options, than: Schemes) -> list[Schemes]:
         """Those of `quantize=w8a16` and the like, the cheapest first."""
-        fixed, to_beat = self.trials.config.quantize.blocks, await self._cost_of(than)
+        to_beat, predicted_to_beat = await self._cost_of(than), _sum_of(options, than)
         costs: list[tuple[float, Schemes]] = []
-        for scheme in SCHEMES:
-            schemes = {block: fixed.get(block, scheme) for block in options}
-            if sum(options[block][each].noise for block, each in schemes.items()) < HOPELESS:
+        for scheme in filter(self._is_open, self.cost.schemes):
+            schemes = self._uniform(scheme)
+            predicted = _sum_of(options, schemes)
+            is_promising = predicted.noise < HOPELESS and predicted.cost < PROMISING * predicted_to_beat.cost
+            if is_promising or scheme == FLOAT:
                 costs.append((await self._cost_of(schemes), schemes))
         return [schemes for cost, schemes in sorted(costs, key=lambda each: each[0]) if cost < to_beat]
 
@@ -104,24 +108,35 @@ class Search:
             results |= {block: each for block, each in measured.items() if schemes[block] == scheme}
         return results
 
+    def _is_open(self, scheme: str) -> bool:
+        """Whether the search may choose it."""
+        return self.trials.target.takes_floats if scheme == FLOAT else scheme in self.cost.schemes
+
+    def _uniform(self, scheme: str) -> Schemes:
+        """The plan with one scheme for each block that the user has given none."""
+        fixed = self.trials.config.quantize.blocks
+        return {block: fixed.get(block, scheme) for block in self.trials.quantizer.nodes_by_block}
+
     def _all_in(self, scheme: str) -> Schemes:
         """The blocks that may have a scheme, each with it."""
         fixed = self.trials.config.quantize.blocks
-        is_open = scheme != FLOAT or self.trials.target.takes_floats
         blocks = self.trials.quantizer.nodes_by_block
-        return {block: scheme for block in blocks if (fixed[block] == scheme if block in fixed else is_open)}
+        return {
+            block: scheme for block in blocks if (fixed[block] == scheme if block in fixed else self._is_open(scheme))
+        }
 
     async def _options(self) -> Options:
         """The cost and the noise of each block in each scheme that it may have."""
         quantizer, judge = self.trials.quantizer, self.trials.judge
         options: Options = {block: {} for block in quantizer.nodes_by_block}
         for scheme in (FLOAT, *SCHEMES):
-            schemes = self._all_in(scheme)
+            if not (schemes := self._all_in(scheme)):
+                continue
             sensitivities = await quantizer.sensitivities(schemes, judge)
             alone = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
-            for block, annotation in (await quantizer.annotated(schemes)).blocks.items():
+            for block, cost in (await self.cost.of_blocks(quantizer, schemes)).items():
                 noise = 0.0 if scheme == FLOAT else noise_of(judge.threshold.judge(alone[block].measurements))
-                options[block][scheme] = Option(await self.cost.of_block(annotation, SCHEMES.get(scheme)), noise)
+                options[block][scheme] = Option(cost, noise)
         return options
 
     async def _without_fallback(self, options: Options) -> Options:
@@ -145,3 +160,8 @@ class Search:
 
 async def _plan(options: Options, budget: float) -> Plan:
     return await compute(catalog.plan(options=options, budget=budget))
+
+
+def _sum_of(options: Options, schemes: Schemes) -> Option:
+    chosen = [options[block][scheme] for block, scheme in schemes.items()]
+    return Option(sum(each.cost for each in chosen), sum(each.noise for each in chosen))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 
 from onnxfit.stages.analyze.records import Analysis, CauseKind, Score
+from onnxfit.stages.verify.records import ON_CPU
 
 from ..config.compose import Point
 from ..config.jobs import Job
@@ -42,10 +43,11 @@ class Row:
     device_snr_db: float | None
     quantized_snr_db: float | None
     file: str | None
+    estimated_ms: float | None
 
 
 def by_merit(entries: Sequence[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: (_merit(entry[1]), entry[0].place))
+    return sorted(entries, key=lambda entry: (_merit(*entry), entry[0].place))
 
 
 def ranked(entries: Sequence[Entry]) -> list[Row]:
@@ -73,6 +75,7 @@ def ranked(entries: Sequence[Entry]) -> list[Row]:
                 device_snr_db=device.snr_db if device else None,
                 quantized_snr_db=report.quantization.snr_db if report.quantization else None,
                 file=output.path if output else None,
+                estimated_ms=report.estimate.ms if report.estimate else None,
             )
         )
     return rows
@@ -82,23 +85,31 @@ def best_point(entries: Sequence[Entry]) -> Point | None:
     """Over all the models, if there are several. None if every point failed."""
     merits = defaultdict(list)
     for job, report in entries:
-        merits[job.point.overrides].append(_merit(report))
+        merits[job.point.overrides].append(_merit(job, report))
     job, report = min(
         entries, key=lambda entry: [sum(each) for each in zip(*merits[entry[0].point.overrides], strict=True)]
     )
     return None if all(merit[0] for merit in merits[job.point.overrides]) else job.point
 
 
-def _merit(report: Report) -> tuple[float, ...]:
+def _merit(job: Job, report: Report) -> tuple[float, ...]:
     """Less is better, and each figure counts only where those before it are equal."""
     output = report.output
     return (
         report.error is not None,
         *map(sum, zip(astuple(Score()), *(astuple(each.score) for each in report.analysis), strict=True)),
-        report.latency.median_ms if report.latency else 0,
-        *((False, output.cost) if output and report.quantization else (True, 0)),
-        *((not output.portable, output.nodes, output.cost) if output else (0, 0, 0)),
+        *(_speed(report) if job.config.build.objective == "speed" else (True, 0)),
+        *((False, output.bytes) if output and report.quantization else (True, 0)),
+        *((not output.portable, output.nodes, output.bytes) if output else (0, 0, 0)),
     )
+
+
+def _speed(report: Report) -> tuple[bool, float]:
+    """Whether its time is unknown, and that time. One measured on the CPU counts only where there is no estimate."""
+    latency = report.latency
+    if latency and (latency.on != ON_CPU or not report.estimate):
+        return False, latency.median_ms
+    return (False, report.estimate.ms) if report.estimate else (True, 0)
 
 
 def as_csv(rows: Sequence[Row]) -> str:

@@ -4,7 +4,7 @@ from html import escape
 
 from onnxfit.stages.errors import printable
 
-from .console import checks
+from .console import checks, timing
 from .console.analysis import LABELS, outcome
 from .console.text import count
 from .records import Report
@@ -15,7 +15,11 @@ CAUSES = 3
 def verdicts(report: Report) -> list[str]:
     """One for each provider, or else one."""
     more = f"; {checks.brief(report.verification)}" if report.output or report.verification else ""
-    lines = [f"{LABELS[a.level][0]} on {a.ep}/{a.device}: {outcome(a)}{more}" for a in report.analysis]
+    times = {report.estimate.chip: f"; {timing.brief(report.estimate)}"} if report.estimate else {}
+    lines = [
+        f"{LABELS[a.level][0]} on {a.ep}/{a.device}: {outcome(a)}{more}{times.get(a.chip or '', '')}"
+        for a in report.analysis
+    ]
     return lines or [("Failed" if report.exit_code else "Done") + more]
 
 

@@ -15,7 +15,7 @@ from onnxfit.stages.analyze.records import Analysis, Lint, SupportLevel
 from onnxfit.stages.errors import BadInput, one_line
 
 from ..config.jobs import Job
-from .records import SCHEMA_VERSION, Gate
+from .records import SCHEMA_VERSION, Estimate, Gate
 
 MAX_BYTES = 1 << 30
 NAMED = 3
@@ -41,11 +41,18 @@ class Earlier:
 
 
 @dataclass(frozen=True)
+class EarlierEstimate:
+    chip: str
+    ms: float
+
+
+@dataclass(frozen=True)
 class EarlierJob:
     model: str
     overrides: list[str]
     analysis: list[Earlier] = field(default_factory=list)
     name: str = ""
+    estimate: EarlierEstimate | None = None
 
 
 def has_gate(job: Job, is_build: bool = False) -> bool:
@@ -58,10 +65,13 @@ def baseline(job: Job) -> list[EarlierJob]:
     return _read(path, stamp(path)) if path else []
 
 
-def judge(job: Job, model: str, analyses: Sequence[Analysis], is_build: bool = False) -> Gate:
+def judge(
+    job: Job, model: str, analyses: Sequence[Analysis], estimate: Estimate | None = None, is_build: bool = False
+) -> Gate:
     """`model` is the path by which the baseline is searched."""
     budget = 0 if is_build and job.config.build.strict else job.config.gate.max_fallback
-    earlier = _counterparts(job, model)
+    earlier_jobs = _counterparts(job, model)
+    earlier = [analysis for each in earlier_jobs for analysis in each.analysis]
     findings: list[str] = []
     for now in analyses:
         alike = (each for each in earlier if (each.ep, each.device) == (now.ep, now.device))
@@ -71,7 +81,15 @@ def judge(job: Job, model: str, analyses: Sequence[Analysis], is_build: bool = F
             remark = " (it is not in the baseline)" if job.config.gate.baseline and not then else ""
             regressions += [finding + remark for finding in _beyond(now, budget or 0, may_have_errors=bool(then))]
         findings += [f"on {now.ep}/{now.device}, {finding}" for finding in regressions]
+    if estimate:
+        findings += _slower(earlier_jobs, estimate, job.config.gate.max_slowdown)
     return Gate(not findings, tuple(findings))
+
+
+def _slower(earlier: Sequence[EarlierJob], now: Estimate, percent: float) -> Iterator[str]:
+    then = next((each.estimate for each in earlier if each.estimate and each.estimate.chip == now.chip), None)
+    if then and now.ms > then.ms * (1 + percent / 100):
+        yield f"on {now.chip}, the estimated time went from {then.ms:.3g} to {now.ms:.3g} ms"
 
 
 def _worse(then: Earlier, now: Analysis) -> Iterator[str]:
@@ -100,7 +118,7 @@ def _listed(names: list[str]) -> str:
     return f": {', '.join(shown)}" if names else ""
 
 
-def _counterparts(job: Job, model: str) -> list[Earlier]:
+def _counterparts(job: Job, model: str) -> list[EarlierJob]:
     """Of the same path. A path that no longer exists is of another checkout, and only its end need agree."""
     jobs = [each for each in baseline(job) if set(job.point.swept) <= set(each.overrides)]
     same = [each for each in jobs if os.path.realpath(_posix(each.model)) == os.path.realpath(model)]
@@ -112,7 +130,7 @@ def _counterparts(job: Job, model: str) -> list[Earlier]:
         ]
         is_alone = len({each.model for each in jobs}) == 1 and not job.among_others
         same = jobs if is_alone else same if len({each.model for each in same}) == 1 else []
-    return [analysis for each in sorted(same, key=lambda each: each.name != job.name) for analysis in each.analysis]
+    return sorted(same, key=lambda each: each.name != job.name)
 
 
 def _posix(path: str) -> PurePosixPath:

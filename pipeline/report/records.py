@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from onnxfit.stages.analyze.records import Analysis, Cause, Lint
 from onnxfit.stages.decoder.records import Generation
+from onnxfit.stages.estimate.records import CompilerEstimate
 from onnxfit.stages.optimize.records import Decline
 from onnxfit.stages.partition.records import Block
 from onnxfit.stages.verify.records import Latency, Verification
@@ -24,8 +25,6 @@ class Output:
     why_not_portable: str | None
     capabilities: tuple[str, ...]
     original_nodes: int
-    cost: float = 0.0
-    """What the build made as small as it could: its bytes."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +99,36 @@ class Quantization:
 
 
 @dataclass(frozen=True)
+class BlockTime:
+    name: str
+    ms: float
+    bytes_spilled: int
+    """When it is compiled alone."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A prediction: no device was timed."""
+
+    chip: str
+    ms: float
+    low_ms: float
+    high_ms: float | None
+    """With `low_ms`, a range that held four in five of the models left out of the fit. None if nodes are on the CPU."""
+    before_ms: float | None
+    """In a build, of the fitted float model. None on a chip that takes no floats."""
+    compiler: CompilerEstimate
+    blocks: tuple[BlockTime, ...]
+    table_ms: float
+    """What the compiler counts for reading a whole embedding table, since the ids are int64. Only `high_ms` has it."""
+    nhwc_gain_ms: float
+    """What `io.layout=nhwc` would save."""
+    caveats: tuple[str, ...]
+    speedups: dict[str, float] = field(default_factory=dict)
+    """The capabilities that were kept for speed, each with the share of the float model's time that it saves."""
+
+
+@dataclass(frozen=True)
 class Context:
     path: str | None
     """None if no file was written."""
@@ -164,6 +193,7 @@ class ComponentReport:
     quantization: Quantization | None
     context: Context | None
     gate: Gate | None
+    estimate: Estimate | None
 
 
 @dataclass(frozen=True)
@@ -193,6 +223,7 @@ class Report:
     usage: str | None = None
     """Python that opens what was written."""
     gate: Gate | None = None
+    estimate: Estimate | None = None
     name: str = ""
     """The model's, within its batch."""
     components: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from onnxfit.conf.backends import BACKENDS
@@ -40,6 +40,16 @@ class Target:
     def provider_options(self) -> dict[str, str]:
         """All that a session gives the provider, but for the paths of its libraries and the choice of a device."""
         return {**self.options, **self.settings}
+
+    @property
+    def required_options(self) -> dict[str, str]:
+        """Those without which it is not as it was analyzed."""
+        return {name: value for name, value in self.provider_options.items() if name not in self.backend.fast_options}
+
+    @property
+    def at_full_speed(self) -> "Target":
+        """As an application should open it. These options move no node, so analysis does without them."""
+        return replace(self, settings=dict(sorted({**self.backend.fast_options, **self.settings}.items())))
 
     @property
     def device_options(self) -> dict[str, str]:

@@ -24,6 +24,7 @@ from ..providers.faults.qnn import BY_PROVIDER
 from ..providers.records import RuleBook
 from ..workspace import Workspace
 from . import params
+from .branches import inner_nodes
 from .choosing import SpecChooser
 from .forms import forms_of, takes_group
 from .groups import GroupWriter, Solved
@@ -74,17 +75,22 @@ class BlockAnnotator:
     weight_bytes: dict[Spec | ir.Value, int] = field(default_factory=dict)
     left_float: Counter[str] = field(default_factory=Counter)
     widened: Counter[str] = field(default_factory=Counter)
+    inner: set[ir.Node] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.inner = inner_nodes(self.places) if self.scheme and self.scheme.inner_activations else set()
 
     def annotate(self, node: ir.Node, op: Draft) -> Replacement:
         """The draft that is taken enters the graph, since a rule for the next node may ask what feeds it."""
-        for form in forms_of(self.scheme) if self.scheme else ():
+        scheme = self.scheme.inner if self.scheme and node in self.inner else self.scheme
+        for form in forms_of(scheme) if scheme else ():
             try:
                 specs = self.chooser.for_group(node, self.places[node], form)
                 core, results = self.writer.group(node, specs, op)
             except Declined:
                 continue
             if self._is_taken(core):
-                if self.scheme and not form.has_bits_of(self.scheme):
+                if scheme and not form.has_bits_of(scheme):
                     self.widened[node.op_type] += 1
                 self._keep(node, specs)
                 return results

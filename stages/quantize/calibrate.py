@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +17,7 @@ from ..model.qdq import QUANTIZERS
 from ..model.reading import is_op, opset
 from ..model.records import Model
 from ..model.signs import has_no_sign_bit
+from ..patterns.numbers import lower_bound
 from ..runtime.values import decode
 from ..samples.ranges import channels_of
 from ..samples.records import Ranges
@@ -54,11 +56,23 @@ def calibrate(
     channels = decode(workspace.blobs.read(ranges.channels)) if ranges.channels else {}
     exponents = _smoothing_exponents(opened.graph, channels)
     smoothed_peaks = {name: (channels[name][PEAK] / 2.0**each).max() for name, each in exponents.items()}
+    quantized = {name: (*narrow[name], *wide[name]) for name in narrow if name in wide and name not in kept_float}
     return Calibration(
-        ranges={name: (*narrow[name], *wide[name]) for name in narrow if name in wide and name not in kept_float},
+        ranges=quantized,
         smoothing_exponents={name: "".join(map(str, each)) for name, each in exponents.items()},
         smoothed_peaks={name: _short(peak * HEADROOM[16]) for name, peak in smoothed_peaks.items()},
+        idle_floors=tuple(str(node.outputs[0].name) for node in opened.graph if _is_idle_floor(node, quantized)),
     )
+
+
+def _is_idle_floor(node: ir.Node, ranges: Mapping[str, Sequence[float]]) -> bool:
+    """Such as the one that finite-attention-mask puts before a Softmax, which costs an NPU more than the Softmax."""
+    reading = lower_bound(node) if is_op(node, "Max") else None
+    if reading is None or node.outputs[0].is_graph_output():
+        return False
+    scores, floor = reading
+    is_read_by_softmax = all(is_op(reader, "Softmax") for reader in node.successors())
+    return is_read_by_softmax and scores.name in ranges and floor < min(ranges[str(scores.name)])
 
 
 def _validate(model: ir.Model, ranges: Ranges) -> None:
@@ -118,7 +132,7 @@ def _smoothing_exponents(graph: ir.Graph, channels: dict[str, Array]) -> dict[st
     weights = defaultdict[str, list[ir.TensorProtocol]](list)
     meets_a_shared_weight = set[str]()
     for matmul in filter(channels_of, graph):
-        x, weight = map(given, matmul.inputs)
+        x, weight = map(given, matmul.inputs[:2])
         tensor = weight_of(weight)
         if x.name in channels and tensor is not None:
             weights[x.name].append(tensor)

@@ -7,14 +7,17 @@ import onnx_ir as ir
 
 from onnxfit.conf.backends import BACKENDS
 
-from ..model.draft import Draft
+from ..model.draft import Draft, given
 from ..model.editor import Editor, Replacement
 from ..model.qdq import group, is_quantized_next
-from ..model.reading import is_op
+from ..model.reading import is_op, producer
 from ..model.records import File
+from ..model.traits import RESHAPES
 from ..providers import books
 from ..providers.faults.qnn import BY_PROVIDER
 from ..providers.faults.ungroup import repair_for, spacer, spacer_before
+from ..providers.features import features
+from ..providers.units import Unit
 from .forms import takes_group
 
 
@@ -31,14 +34,36 @@ def legalize(editor: Editor, quantized: set[ir.Node], book: File, provider: str)
         failing = BACKENDS[provider].quantizing.fails_before_quantizers
         return node not in quantized and is_quantized_next(node, *failing)
 
+    def is_a_refused_cast_of_bytes(node: ir.Node) -> bool:
+        if not is_quantized_next(node, "Cast") or given(node.inputs[0]).dtype != ir.DataType.UINT8:
+            return False
+        return not rules.takes("Cast", features(Unit("Cast", node, (node,)), model.opset_imports))
+
+    editor.rewrite(lambda node: _as_dequantizer if is_a_refused_cast_of_bytes(node) else None)
     editor.rewrite(lambda node: _with_a_spacer_before if is_a_refused_group(node) else None)
     editor.rewrite(lambda node: _with_a_spacer_after if fails_before_its_quantizer(node) else None)
-    editor.rewrite(lambda node: repair_for(editor, BY_PROVIDER.get(provider, ()), node, _is_on_provider))
+    faults = BY_PROVIDER.get(provider, ())
+    repaired, _ = editor.rewrite(lambda node: repair_for(editor, faults, node, _is_on_provider))
+    if repaired:  # A node that has left its group may leave a quantizer between floats.
+        editor.rewrite(lambda node: repair_for(editor, faults, node, _is_on_provider))
 
 
 def _is_on_provider(node: ir.Node) -> bool:
     """The model has been fitted, so only its edges are boundaries with the CPU."""
     return True
+
+
+def _as_dequantizer(cast: ir.Node, op: Draft) -> Replacement:
+    return _dequantized_bytes(given(cast.inputs[0]), op)
+
+
+def _dequantized_bytes(value: ir.Value, op: Draft) -> ir.Value:
+    """Bytes are quantized numbers with a scale of 1. So the nodes that rearrange them first become QDQ groups."""
+    one, zero = op.constant(1, ir.DataType.FLOAT), op.constant(0, ir.DataType.UINT8)
+    if move := producer(value, "Transpose", *RESHAPES):
+        (moved,) = op.like(move, _dequantized_bytes(given(move.inputs[0]), op), *move.inputs[1:])
+        value = op.QuantizeLinear(moved, one, zero)
+    return op.DequantizeLinear(value, one, zero)
 
 
 def _with_a_spacer_before(node: ir.Node, op: Draft) -> Replacement:

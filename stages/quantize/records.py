@@ -19,9 +19,20 @@ class Scheme:
     activations: int
     block_size: int = 0
     """So many of a channel's weights share a scale. With 0, all of them do."""
+    inner_activations: int = 0
+    """If not 0, the bits inside a branch, from one layer with weights to the next."""
+
+    @property
+    def inner(self) -> "Scheme":
+        return Scheme(self.weights, self.inner_activations or self.activations, self.block_size)
 
 
-SCHEMES = {"w4a16": Scheme(4, 16), "w8a8": Scheme(8, 8), "w8a16": Scheme(8, 16)}
+SCHEMES = {
+    "w4a16": Scheme(4, 16),
+    "w8a8": Scheme(8, 8),
+    "w8a16": Scheme(8, 16),
+    "w8a8_mixed": Scheme(8, 16, inner_activations=8),
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,8 @@ class Calibration:
     """By tensor, a digit for each channel: the power of two that moves from it into the weights that it meets."""
     smoothed_peaks: dict[str, float] = field(default_factory=dict)
     """For those tensors, the largest magnitude that is left."""
+    idle_floors: tuple[str, ...] = ()
+    """The results of each Max whose constant is below its input's range. The quantizer before it does its work."""
 
     def bounds(self, name: str | None, bits: int) -> Bounds | None:
         if name not in self.ranges:

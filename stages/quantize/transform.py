@@ -50,7 +50,9 @@ def transform(
         return result
 
     _untie_weights(editor, block_of)
-    editor.rewrite(lambda node: even_out if node in block_of and is_op(node, "Gather", "MatMul") else None)
+    editor.rewrite(lambda node: even_out if node in block_of and is_op(node, "Gather", "Gemm", "MatMul") else None)
+    idle = {node for node, block in block_of.items() if schemes[block] and _is_idle(node, calibration)}
+    editor.rewrite(lambda node: _skipped if node in idle else None)
     editor.restore()  # The new constants stay nodes, since quantizing replaces them.
 
     new_places: dict[str, list[int]] = {block: [] for block in schemes}
@@ -70,6 +72,14 @@ def _can_be_quantized(node: ir.Node, variables: set[ir.Value]) -> bool:
         return False
     data = (value for place, value in enumerate(node.inputs) if value and not is_setting(node, place))
     return any(value.dtype == ir.DataType.FLOAT for value in data)
+
+
+def _is_idle(node: ir.Node, calibration: Calibration) -> bool:
+    return node.outputs[0].name in calibration.idle_floors
+
+
+def _skipped(node: ir.Node, op: Draft) -> Replacement:
+    return node.inputs[0]
 
 
 def _untie_weights(editor: Editor, nodes: Iterable[ir.Node]) -> None:
@@ -96,7 +106,7 @@ def _smoothed(editor: Editor, matmul: ir.Node, op: Draft, calibration: Calibrati
     smoothed = op.Mul(x, op.constant(1 / factors))
     scaled_weight = editor.new_weight(f"{weight.name}_balanced", outliers.scaled_rows(weight, factors))
     peak = calibration.smoothed_peaks.get(str(x.name), 0)
-    return op.MatMul(smoothed, scaled_weight), {smoothed: (-peak, peak)}
+    return op.like(matmul, smoothed, scaled_weight, *matmul.inputs[2:])[0], {smoothed: (-peak, peak)}
 
 
 def _with_row_scales(editor: Editor, gather: ir.Node, op: Draft) -> Edit | None:

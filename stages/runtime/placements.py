@@ -1,5 +1,6 @@
 """What the child process asks of an execution provider: where would a model's nodes run, and what do they give?"""
 
+import csv
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from .sessions import Provider, feed, open_session
+from .sessions import Provider, feed, open_session, timed_runs
 from .trials import Trial, fault
 
 RECORDED = {"session.record_ep_graph_assignment_info": "1"}
@@ -72,6 +73,26 @@ def _reasons(folder: Path, trace: Mapping[str, str]) -> dict[str, str]:
     return {node[trace["name_key"]]: node[trace["reason_key"]] for node in nodes}
 
 
+def estimate(model: str, weights: str, provider: Provider, room: int, estimator: dict[str, Any]) -> dict[str, int]:
+    """Compile a model and add up the figures of its partitions. `estimator` has the fields of the back end's."""
+    profile = Path(model).with_name("profile.csv")
+    profiling = {key: text.format(file=profile) for key, text in estimator["options"].items()}
+    provider["options"] = {**provider["options"], **profiling}
+    parts = _compile(model, weights, "all", provider, room, intra_op_num_threads=1).get_provider_graph_assignment_info()
+    partitions = sum(part.ep_name == provider["name"] for part in parts)
+    cpu_nodes = sum(len(part.get_nodes()) for part in parts if part.ep_name != provider["name"])
+    figures = {"partitions": partitions, "cpu_nodes": cpu_nodes}
+    if not partitions:
+        return figures
+    rows = list(csv.DictReader(profile.read_text(encoding="utf-8").splitlines()))
+    for name, label in estimator["rows"].items():
+        values = [int(row[estimator["value_column"]]) for row in rows if row[estimator["label_column"]] == label]
+        if not values:
+            raise RuntimeError(f"its profile has no row {label!r}")
+        figures[name] = sum(values) * partitions // len(values)  # Of several partitions, it lists each twice.
+    return figures
+
+
 def run(
     model: str, weights: str, provider: Provider, level: str, room: int, samples: Sequence[str], simulates: bool
 ) -> tuple[str, list[str | None]]:
@@ -80,9 +101,24 @@ def run(
     name = provider["name"]
     if all(part.ep_name != name for part in session.get_provider_graph_assignment_info()):
         return "cpu", feed(session, samples)
-    # A plug-in that finds none of its devices offers the CPU in their place.
-    kinds = {each.device.type for each in ort.get_ep_devices() if each.ep_name == name} if simulates else set()
-    return "simulator" if kinds == {ort.OrtHardwareDeviceType.CPU} else "hardware", feed(session, samples)
+    return "simulator" if simulates and _lacks_its_device(name) else "hardware", feed(session, samples)
+
+
+def milliseconds(
+    model: str, weights: str, provider: Provider, room: int, samples: Sequence[str], simulates: bool, runs: int
+) -> list[float]:
+    """The time of each run on the device. There are none on a simulator, whose times mean nothing."""
+    if simulates and _lacks_its_device(provider["name"]):
+        return []
+    session = _compile(model, weights, "all", provider, room, {"session.disable_prepacking": "0"})
+    is_in_use = any(part.ep_name == provider["name"] for part in session.get_provider_graph_assignment_info())
+    return timed_runs(session, samples[0], runs) if is_in_use else []
+
+
+def _lacks_its_device(name: str) -> bool:
+    """A plug-in that finds none of its devices offers the CPU in their place."""
+    kinds = {each.device.type for each in ort.get_ep_devices() if each.ep_name == name}
+    return kinds == {ort.OrtHardwareDeviceType.CPU}
 
 
 def write_contexts(models: Sequence[str], weights: str, provider: Provider, room: int, share: bool) -> None:

@@ -121,9 +121,13 @@ def feed(session: ort.InferenceSession, samples: Sequence[str]) -> list[str | No
 
 
 def milliseconds(model: str, weights: str, level: str, samples: Sequence[str], runs: int) -> list[float]:
-    """The time of each run, after two to warm up, in a session such as an application would open."""
-    session = open_session(model, weights, level, CPU, {"session.disable_prepacking": "0"})
-    inputs = decode(Path(samples[0]).read_bytes())
+    """The time of each run on the CPU, in a session such as an application would open."""
+    return timed_runs(open_session(model, weights, level, CPU, {"session.disable_prepacking": "0"}), samples[0], runs)
+
+
+def timed_runs(session: ort.InferenceSession, sample: str, runs: int) -> list[float]:
+    """In milliseconds, after two runs to warm up."""
+    inputs = decode(Path(sample).read_bytes())
     times = []
     for _ in range(2 + runs):
         start = time.perf_counter()

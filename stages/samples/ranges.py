@@ -201,7 +201,8 @@ def _watch_for_calibration(watch: Watch, node: ir.Node, names: set[str]) -> None
 
 
 def channels_of(node: ir.Node) -> int | None:
-    """For a MatMul by a float32 matrix of weights: how many channels it sums over."""
-    weight = weight_of(operand(node, 1)) if is_op(node, "MatMul") else None
+    """For a product with a float32 matrix of weights, which is not transposed: how many channels it sums over."""
+    is_plain_gemm = is_op(node, "Gemm") and not (attribute(node, "transA") or attribute(node, "transB"))
+    weight = weight_of(operand(node, 1)) if is_plain_gemm or is_op(node, "MatMul") else None
     is_matrix = weight is not None and weight.dtype == ir.DataType.FLOAT and len(weight.shape) == 2
     return weight.shape.numpy()[0] if weight is not None and is_matrix else None

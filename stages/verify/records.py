@@ -62,9 +62,14 @@ class Verification:
     metrics: tuple[Figure, ...] = ()
 
 
+ON_CPU = "the CPU"
+
+
 @dataclass(frozen=True)
 class Latency:
     median_ms: float
     min_ms: float
     max_ms: float
     runs: int
+    on: str = ON_CPU
+    """Or the provider and its device."""

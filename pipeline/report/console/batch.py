@@ -10,6 +10,7 @@ from .. import batches
 from .analysis import LABELS
 from .checks import decibels
 from .text import Cell, Piece, Printer, count, table
+from .timing import milliseconds
 
 SHOWN = 10
 
@@ -28,6 +29,7 @@ def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
         "quantized": [None if row.quantized_snr_db is None else decibels(row.quantized_snr_db) for row in rows],
         "on the device": [None if row.device_snr_db is None else decibels(row.device_snr_db) for row in rows],
         "portable": [None if row.portable is None else "yes" if row.portable else "no" for row in rows],
+        "estimated time": [None if row.estimated_ms is None else milliseconds(row.estimated_ms) for row in rows],
         "latency": [None if row.latency_ms is None else f"{row.latency_ms:.3g} ms" for row in rows],
         "": [("failed", "red") if row.error else f"same as {row.same_as}" if row.same_as else "" for row in rows],
     }

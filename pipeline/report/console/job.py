@@ -11,7 +11,7 @@ from onnxfit.stages.verify.records import Latency
 from ...config.jobs import Job
 from ..records import Blocks, Level, Report
 from . import analysis as analyses
-from . import checks, quantization, shipping
+from . import checks, quantization, shipping, timing
 from .text import Cell, Piece, Printer, count, table
 
 
@@ -25,7 +25,10 @@ def verdict(say: Printer, job: Job, report: Report) -> None:
             label = "Not accurate enough", "bold red"
         if report.decoder and report.decoder.generation and report.decoder.generation.reason:
             label = "Generates other tokens", "bold red"
-        analyses.headline(say, name, analysis, label, f"; {checks.brief(report.verification)}" if report.output else "")
+        more = f"; {checks.brief(report.verification)}" if report.output else ""
+        if report.estimate and report.estimate.chip == analysis.chip:
+            more += f"; {timing.brief(report.estimate)}"
+        analyses.headline(say, name, analysis, label, more)
     if report.gate and not report.error:
         for finding in report.gate.findings:
             say(("The gate fails: ", "bold red"), finding, indent=2)
@@ -73,8 +76,10 @@ def _details(say: Printer, job: Job, report: Report, command: str, verbose: bool
             analyses.details(say, job, analysis, verbose)
     if report.output:
         _output(say, report, verbose)
+    if report.estimate:
+        _estimate(say, report, verbose)
     if report.quantization:
-        quantization.blocks(say, report.quantization)
+        quantization.blocks(say, report.quantization, report.estimate)
     if report.rounds and report.analysis and report.analysis[0].causes:
         say()
         say(("What remains", "bold"))
@@ -125,7 +130,21 @@ def _output(say: Printer, report: Report, verbose: bool) -> None:
     if report.context:
         say(("context    ", "dim"), shipping.context(report.context))
     if report.latency:
-        say(("latency    ", "dim"), _latency(report.latency), " on the CPU")
+        say(("latency    ", "dim"), _latency(report.latency), f" on {report.latency.on}")
+
+
+def _estimate(say: Printer, report: Report, verbose: bool) -> None:
+    assert report.estimate
+    if not report.output:
+        say()
+    for label, line in timing.lines(report).items():
+        say((f"{label:<11}", "dim"), line)
+    if verbose and report.estimate.blocks and not report.quantization:
+        rows = [
+            [each.name, timing.milliseconds(each.ms), decimal(each.bytes_spilled)] for each in report.estimate.blocks
+        ]
+        say()
+        say.show(table(["block", "estimated time", "spilled"], rows))
 
 
 def _levels(say: Printer, levels: list[Level]) -> None:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from ..records import Quantization
+from ..records import Estimate, Quantization
 from .checks import decibels
 from .text import Cell, Printer, count, table
+from .timing import milliseconds
 
 
 def lines(result: Quantization, size: int) -> dict[str, str]:
@@ -30,12 +31,17 @@ def _listed(nodes_by_type: dict[str, int]) -> str:
     return ", ".join(f"{number} {op_type}" for op_type, number in nodes_by_type.items())
 
 
-def blocks(say: Printer, quantization: Quantization) -> None:
+def blocks(say: Printer, quantization: Quantization, estimate: Estimate | None) -> None:
+    headers = ["block", "scheme", "share of the allowed error", "SNR with it alone quantized"]
     rows: list[list[Cell]] = [
         [each.name, each.scheme, share(each.noise), decibels(each.snr_db)] for each in quantization.blocks
     ]
+    if estimate:
+        times = {each.name: milliseconds(each.ms) for each in estimate.blocks}
+        headers.append("estimated time")
+        rows = [[*row, times.get(each.name)] for row, each in zip(rows, quantization.blocks, strict=True)]
     say()
-    say.show(table(["block", "scheme", "share of the allowed error", "SNR with it alone quantized"], rows))
+    say.show(table(headers, rows))
     if quantization.blocks_measured_on:
         say((f"Each is measured on {count(quantization.blocks_measured_on, 'held-out sample')}.", "dim"))
 

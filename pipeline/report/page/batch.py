@@ -35,6 +35,7 @@ def samples(entries: Sequence[batches.Entry], ranked: Sequence[Ranked]) -> list[
                 {
                     "fallback nodes": row.fallback_nodes,
                     "partitions": row.partitions,
+                    "estimated time, ms": row.estimated_ms,
                     "latency, ms": row.latency_ms,
                     "nodes": row.nodes,
                     "largest difference": row.max_abs_diff,

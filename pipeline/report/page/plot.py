@@ -12,10 +12,10 @@ LEFT, RIGHT, TOP, BOTTOM = 80, WIDTH - 30, 24, HEIGHT - 56
 LETTER, LINE = 7, 14
 """The room that a label's text takes."""
 UPWARD = ("fallback nodes", "largest difference", "size, MB")
-ACROSS = ("latency, ms", "nodes", "partitions")
+ACROSS = ("estimated time, ms", "latency, ms", "nodes", "partitions")
 """Of each, the first figure that tells the samples apart is plotted."""
 NOISE = "error against the signal, dB"
-"""Among quantized models, this is plotted against the size."""
+"""Among quantized models, this is plotted against the time or else the size."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Plot:
 def drawn(samples: Sequence[Sample], with_front: bool) -> Plot | None:
     across, upward = _telling(samples, ACROSS), _telling(samples, UPWARD)
     if any(sample.figures.get(NOISE) is not None for sample in samples):
-        across, upward = "size, MB", NOISE
+        across, upward = _telling(samples, ("estimated time, ms", "size, MB")), NOISE
     spots = defaultdict(list)
     for sample in samples:
         if (right := sample.figures.get(across)) is not None and (up := sample.figures.get(upward)) is not None:

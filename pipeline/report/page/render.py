@@ -10,7 +10,7 @@ from onnxfit.stages.errors import printable
 
 from ...execution.cached import TaskRecord
 from .. import batches
-from ..console import checks, commands, quantization, shipping
+from ..console import checks, commands, quantization, shipping, timing
 from ..console.analysis import LABELS, SOURCES, outcome
 from ..console.text import command as shell_words
 from ..console.text import count
@@ -55,7 +55,8 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"counted": count, "size": decimal, "number": "{:,}".format}
+    environment.filters |= {"counted": count, "size": decimal, "ms": timing.milliseconds, "number": "{:,}".format}
     environment.globals |= {"LABELS": LABELS, "SOURCES": SOURCES, "outcome": outcome, "shell_words": shell_words}
     environment.globals |= {"checks": checks, "quantization": quantization, "shipping": shipping, "commands": commands}
+    environment.globals |= {"timing": timing}
     return environment.get_template(name)

@@ -9,7 +9,7 @@ from ...providers import books
 from ...workspace import Workspace
 from ..passes import Pass, apply, on_nodes
 from ..records import Step
-from . import attention, gpu
+from . import attention, gpu, heads
 from . import rules as rule_files
 from .fit import (
     einsum,
@@ -39,6 +39,8 @@ PASSES: dict[str, Pass] = {
     "bias-softmax-fusion": on_nodes({"Softmax": gpu.bias_softmax}),
     "bias-dropout-fusion": on_nodes({"Dropout": gpu.bias_dropout}),
     "matmul-activation-fusion": on_nodes({"Softmax": gpu.matmul_activation}),
+    "fold-attention-scale": Pass(["Softmax"], heads.fold_scales),
+    "split-attention-heads": Pass(["Softmax"], heads.split_heads),
     "additive-attention-mask": on_nodes({"Attention": attention.additive_mask}),
     "masked-scatter-to-where": Pass(["NonZero"], on_nodes({"ScatterND": masked.masked_scatter}).start),
     "gathernd-to-gather": on_nodes({"GatherND": indexing.gather_nd}),

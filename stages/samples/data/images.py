@@ -27,7 +27,7 @@ def examples(files: Sequence[DataFile], reading: Reading) -> Iterator[Example]:
     settings = reading.settings
     value, masks = _inputs(reading)
     sizes = fixed_sizes(value)
-    is_last = sizes[-1] in (1, 3) and sizes[-3] not in (1, 3)
+    is_last = has_channels_last(value)
     channels, height, width = (sizes[-1], *sizes[-3:-1]) if is_last else sizes[-3:]
     if channels not in (None, 1, 3) or not value.dtype or not (value.dtype.is_floating_point() or _is_bytes(value)):
         raise BadInput(
@@ -58,6 +58,20 @@ def examples(files: Sequence[DataFile], reading: Reading) -> Iterator[Example]:
         sample = {str(mask.name): _all_used(mask, pixels.shape[:3]) for mask in masks}
         pixels = (pixels if is_last else pixels.transpose(0, 3, 1, 2)).astype(numpy_type(value.dtype))
         yield example_of({str(value.name): pixels if len(sizes) == 4 else pixels[0]} | sample, batch)
+
+
+def has_channels_last(image: ir.Value) -> bool:
+    sizes = fixed_sizes(image)
+    return sizes[-1] in (1, 3) and sizes[-3] not in (1, 3)
+
+
+def affine_map(settings: DataSettings, channels: int) -> tuple[Array, Array]:
+    """The scale and the offset that normalize a byte, for each channel in the model's order."""
+    processor = processors.read(settings.preprocessor, is_overruled=bool(settings.mean and settings.std))
+    bytes_0_and_1 = np.outer([0, 1], np.ones(channels))
+    levels = _normalized(bytes_0_and_1, processor, *_statistics(processor, settings, channels))
+    at_0, at_1 = levels[:, ::-1] if processor.do_flip_channel_order else levels
+    return at_1 - at_0, at_0
 
 
 def _inputs(reading: Reading) -> tuple[ir.Value, list[ir.Value]]:

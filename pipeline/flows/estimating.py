@@ -1,0 +1,162 @@
+"""The time that a model will take on the chosen chip.
+
+model → estimate, by the compiler ─────→ the chip's fit
+      → cut → estimate, for each kind of block ┘
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from onnxfit.conf.schema import Config
+from onnxfit.stages.analyze.records import Analysis
+from onnxfit.stages.errors import BadInput, DoesNotFit
+from onnxfit.stages.estimate import fits
+from onnxfit.stages.estimate.records import CompilerEstimate, TimeFit
+from onnxfit.stages.io.records import InputForm
+from onnxfit.stages.model.records import Model
+from onnxfit.stages.providers.records import Installation, Target
+
+from ..config import targets
+from ..execution.executors import Executor
+from ..execution.tasks import Pending, compute, compute_all
+from ..report.records import BlockTime, Estimate
+from . import catalog
+from .blocks import nodes_by_block
+
+CHANNELS_LAST = InputForm(channels_last=True)
+INT32_IDS = InputForm(has_int32_ids=True)
+"""With wider ids, the compiler counts a whole embedding table as read. No model that was fitted had those."""
+FEW_POINTS = 25
+"""A fit that rests on fewer published times says so."""
+
+
+class NoEstimate(DoesNotFit):
+    """The model is to blame, and the message says how."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model whose time is wanted."""
+
+    whole: Pending[Model]
+    to_cut: Pending[Model]
+    """The same, but with all its shapes known, since a block alone needs them."""
+    fitted: Pending[Model]
+    """The float model whose blocks it has."""
+
+    @classmethod
+    def of(cls, model: Pending[Model], fitted: Pending[Model] | None = None) -> "Subject":
+        return cls(model, model, fitted or model)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    config: Config
+    target: Target
+    compiler: Installation
+    """It is the same for all chips, which so share their compiles."""
+    fit: TimeFit
+
+    def by_compiler(self, model: Pending[Model]) -> Pending[CompilerEstimate]:
+        return catalog.estimate(model=model.later, provider=self.compiler)
+
+    async def by_block(self, subject: Subject) -> dict[str, CompilerEstimate]:
+        """Each block alone. One that the compiler fails on is left out."""
+        parts = await self._parts(subject)
+        estimates = await compute_all(self.by_compiler(Pending(part)) for part in parts.values())
+        return {block: each for block, each in zip(parts, estimates, strict=True) if not each.error}
+
+    async def estimate(self, subject: Subject, analysis: Analysis, before: Subject | None = None) -> Estimate:
+        """`analysis` is of the subject on the chosen chip, and `before` is the float model to compare with."""
+        before = before if self.target.takes_floats else None
+        raw, raw_before = await compute_all(self.by_compiler(each.whole) for each in (subject, before or subject))
+        self._require_an_answer(raw, analysis)
+        table_ms = await self._saved_by(INT32_IDS, subject, raw)
+        ms = self.fit.ms(raw) - table_ms
+        before_ms = None
+        if before and raw_before.partitions:
+            before_ms = self.fit.ms(raw_before) - await self._saved_by(INT32_IDS, before, raw_before)
+        assert self.target.chip
+        return Estimate(
+            chip=self.target.chip.name,
+            ms=ms,
+            low_ms=ms * self.fit.low,
+            high_ms=None if raw.cpu_nodes else (ms + table_ms) * self.fit.high,
+            before_ms=before_ms,
+            compiler=raw,
+            blocks=await self._block_times(subject, self.fit.computing_ms(raw) - table_ms),
+            table_ms=table_ms,
+            nhwc_gain_ms=await self._saved_by(CHANNELS_LAST, subject, raw),
+            caveats=tuple(self._caveats(raw)),
+        )
+
+    async def _parts(self, subject: Subject) -> dict[str, Model]:
+        places = await nodes_by_block(subject.fitted, self.config)
+        return await compute(
+            catalog.cut(model=subject.to_cut.later, fitted=subject.fitted.later.structure, places=places)
+        )
+
+    async def _first_block(self, subject: Subject, form: InputForm) -> dict[str, CompilerEstimate]:
+        """With the inputs in another form. Empty if that fails, or leaves a node to the CPU."""
+        for block, part in (await self._parts(subject)).items():
+            adapted = await compute(self.by_compiler(catalog.adapt(model=part, form=form, strict=False)))
+            return {block: adapted} if adapted.partitions and not adapted.cpu_nodes else {}
+        return {}
+
+    async def _saved_by(self, form: InputForm, subject: Subject, whole: CompilerEstimate) -> float:
+        """The milliseconds that another form of the inputs takes off the first block."""
+        blocks = await self.by_block(subject)
+        for block, adapted in (await self._first_block(subject, form)).items():
+            if block in blocks and 0 < (saved := blocks[block].ms - adapted.ms) < whole.ms:
+                return self.fit.computing_ms(replace(whole, ms=saved))
+        return 0.0
+
+    async def _block_times(self, subject: Subject, ms: float) -> tuple[BlockTime, ...]:
+        """Blocks overlap in a model and not alone, so their own times only share out its `ms`."""
+        blocks = await self.by_block(subject) | await self._first_block(subject, INT32_IDS)
+        alone = {name: self.fit.computing_ms(each) for name, each in blocks.items()}
+        total = sum(alone.values())
+        return tuple(BlockTime(name, ms * alone[name] / total, blocks[name].bytes_spilled) for name in blocks if total)
+
+    def _require_an_answer(self, raw: CompilerEstimate, analysis: Analysis) -> None:
+        if raw.error:
+            raise NoEstimate(f"no estimate of its time: the compiler fails on it: {raw.error.removesuffix('.')}")
+        if not raw.partitions:
+            raise NoEstimate(f"no estimate of its time: {self.target} takes none of its nodes")
+        if not self.target.takes_floats and analysis.fallback > raw.cpu_nodes:
+            raise NoEstimate("no estimate of its time: this chip leaves its float nodes to the CPU")
+
+    def _caveats(self, raw: CompilerEstimate) -> Iterator[str]:
+        if raw.cpu_nodes:
+            calls = f"{raw.partitions:,} × {self.fit.overhead_ms:.2g} ms for the calls to the device"
+            yield f"It leaves out the nodes on the CPU ({raw.cpu_nodes:,}), and counts {calls}."
+        if raw.uncosted_operators:
+            yield f"It leaves out {raw.uncosted_operators:,} of the compiler's operators, for which that has no cost."
+        if self.fit.points < FEW_POINTS:
+            yield f"Only {self.fit.points} published times of this chip were fitted."
+        if raw.ms > 2 * self.fit.longest_ms:
+            yield "The models that were fitted are all much faster, so the range may not hold."
+
+
+async def estimator_for(executor: Executor, target: Target, config: Config, model: Pending[Model]) -> Estimator | None:
+    """For a build. None if the estimate is off, or is left to `auto` and cannot be had."""
+    if config.estimate.enabled is True:
+        return required_estimator(executor, target, config)
+    if config.estimate.enabled is False or not has_fit(target) or not targets.is_installed(target, config, executor):
+        return None
+    summary = await compute(catalog.summary(model=model.later))
+    is_too_large = summary.bytes > config.verify.device_limit_gb * 1e9
+    return None if is_too_large else required_estimator(executor, target, config)
+
+
+def required_estimator(executor: Executor, target: Target, config: Config) -> Estimator:
+    backend = target.backend
+    if backend.estimator is None or target.chip is None or not has_fit(target):
+        raise BadInput(f"no time can be estimated for {target}{' on that chip' if backend.estimator else ''}")
+    asked = Target(target.provider, target.device, backend.chip_named(backend.estimator.chip).options)
+    compiler = targets.installation(asked, config, executor)
+    return Estimator(config, target, compiler, fits.of_provider(target.provider)[target.chip.name])
+
+
+def has_fit(target: Target) -> bool:
+    return bool(target.backend.estimator and target.chip and target.chip.name in fits.of_provider(target.provider))
