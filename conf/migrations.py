@@ -32,10 +32,20 @@ FEATURES_SINCE_RULES_2 = {
 
 def lock(tree: Tree) -> Tree:
     """Format 1 is a subset of format 2, which had a decoder's decode model at the top level beside its `prefill`."""
-    tree = _with_calibration_renamed(tree)
+    tree = _with_calibration_renamed(_aiming_for_size(tree))
     if isinstance(tree.get("prefill"), dict):
         return tree | {"components": {"prefill": _with_calibration_renamed(tree["prefill"]), "decode": tree}}
     return tree
+
+
+def _aiming_for_size(lock: Tree) -> Tree:
+    """Before format 3 a build knew no other objective."""
+    match lock:
+        case {"lock_version": 1 | 2, "config": dict(config)}:
+            build = config.get("build")
+            if build is None or isinstance(build, dict):
+                return lock | {"config": config | {"build": (build or {}) | {"objective": "size"}}}
+    return lock
 
 
 def _with_calibration_renamed(component: Tree) -> Tree:

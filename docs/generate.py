@@ -93,7 +93,7 @@ no rule to tell which, all of them count. `tests/fault_examples.py` has a model 
 [Wrong results](wrong-results.md) shows the smallest ones.
 
 """
-OUTCOMES = {"miscomputes": "wrong values", "fails": "no session, or a failing run"}
+OUTCOMES = {"miscomputes": "wrong values", "refuses": "it falls back", "fails": "no session, or a failing run"}
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> str:

@@ -128,6 +128,8 @@ EXAMPLES = {
     "batch norm": Example(
         (1, 3, 8, 8), "y = BatchNormalization(x, w, b, m, v)",
         {"w": (3,), "b": (3,), "m": (3,), "v": [0.3, 0.5, 1.0]}, "uint8"),
+    "wide norm scale": Example(
+        (1, 8, 32), "y = LayerNormalization(x, w)", {"w": (32,)}, "uint16", {"w": (1e-4, 30000)}),
     "one term": Example((1, 3, 16, 1), "y = ReduceMax<keepdims=0>(x, a)", {"a": [-1]}, "uint8", {"y": (0.04, 120)}),
     "high reduction": Example((1, 2, 2, 2, 2), "y = ReduceMin(x, a)", {"a": [0, 1, 2, 3, 4]}, "uint8"),
     "long sum": Example(

@@ -108,6 +108,8 @@ class Quantizer:
             axis = _output_axis(node)
             scale = np.abs(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1).max(1) / np.float32(127)
             zero, along[axis], attributes = np.zeros(scale.shape, np.int8), -1, {"axis": axis}
+        elif name in self._fixed:
+            scale, zero = self._fixed[name]
         else:
             scale, zero = spanning(values, eight_bits if node.op_type in (*WEIGHTED, *NORMS) else self._dtype)
         limits = np.iinfo(zero.dtype)

@@ -26,6 +26,7 @@ from PIL import Image
 GIVEN, UNSEEN = 100, 400
 WINDOW, GIVEN_WINDOWS, UNSEEN_WINDOWS = 128, 32, 32
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 
 
 def export(model, folder, inputs, outputs, name="model.onnx"):
@@ -56,8 +57,8 @@ def photos(sets, folder):
     return [Image.open(files[place]).convert("RGB") for place in labels], labels
 
 
-def normalized(images):
-    pixels = (np.stack(images) / 255 - IMAGENET["image_mean"]) / IMAGENET["image_std"]
+def normalized(images, statistics=IMAGENET):
+    pixels = (np.stack(images) / 255 - statistics["image_mean"]) / statistics["image_std"]
     return np.float32(pixels.transpose(0, 3, 1, 2))
 
 
@@ -68,20 +69,20 @@ def centre_crop(image):
     return image.crop((left, top, left + 224, top + 224))
 
 
-def image_classifier(model, input_name, sets, folder):
+def image_classifier(model, input_name, sets, folder, statistics=IMAGENET):
     images, labels = photos(sets, folder)
     settings = {"image_processor_type": "ConvNextImageProcessor", "size": 224, "crop_pct": 0.875, "resample": 3}
-    (folder / "preprocessor_config.json").write_text(json.dumps(settings | IMAGENET))
-    inputs = {input_name: normalized([centre_crop(each) for each in images])}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings | statistics))
+    inputs = {input_name: normalized([centre_crop(each) for each in images], statistics)}
     export(model, folder, inputs, ["logits"])
     return inputs | {"labels": labels}
 
 
-def resnet(sets, folder):
+def hub_classifier(repo, statistics, sets, folder):
     from transformers import AutoModelForImageClassification
 
-    model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    return image_classifier(model, "pixel_values", sets, folder)
+    model = AutoModelForImageClassification.from_pretrained(repo, attn_implementation="eager")
+    return image_classifier(model, "pixel_values", sets, folder, statistics)
 
 
 def import_timm():
@@ -220,7 +221,8 @@ def whisper(sets, folder):
 
 
 MODELS = {
-    "resnet50": resnet,
+    "resnet50": partial(hub_classifier, "microsoft/resnet-50", IMAGENET),
+    "vit": partial(hub_classifier, "google/vit-base-patch16-224", HALVES),
     "mobilenet_small": partial(mobilenet, "mobilenetv3_small_100.lamb_in1k"),
     "mobilenet_large": partial(mobilenet, "mobilenetv3_large_100.ra_in1k"),
     "sentiment": sentiment,

@@ -70,6 +70,8 @@ class Quantizing:
     """At some sizes it cannot compile a float node of these types whose result is quantized."""
     edge_options: Mapping[str, str] = field(default_factory=dict)
     """The options without which it leaves the Q and DQ at a model's inputs and outputs to the CPU."""
+    faster_with_int32_bias: tuple[str, ...] = ()
+    """The norms that it computes in integers only if their bias is stored so."""
     faster_with: tuple[str, ...] = ()
     """The capabilities that save it a pass over a tensor in any quantized model, so that they need no trial."""
 

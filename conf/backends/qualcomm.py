@@ -47,6 +47,7 @@ QNN = Backend(
         fixed_ranges={"HardSigmoid": (0, 1), "Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)},
         fails_before_quantizers=("RMSNormalization",),
         edge_options={"offload_graph_io_quantization": "0"},
+        faster_with_int32_bias=("LayerNormalization",),
         faster_with=("fold-attention-scale", "matmuladd-reshapegemm"),
     ),
     partitioning=Partitioning(

@@ -32,6 +32,8 @@ CANDIDATES = sorted(
     (each for each in capabilities.REGISTRY.values() if each.exact and each.cures),
     key=lambda each: ("dynamic" not in each.cures, each.category != "fit"),
 )
+LEAST_SAVING = 0.25
+"""A rewrite that cures nothing is worth keeping if it saves this share of the bytes."""
 Judge = Callable[[Variant], Awaitable[Findings]]
 Symptoms = set[str]
 """What a capability's `cures` may name: the type of an operator, "dynamic", or the word for a fault."""
@@ -153,7 +155,7 @@ class CureSearch:
                 trial = self._with(best, names)
                 findings = await judge(trial)
             is_a_tie = findings.score == current.score and _fallen_op_types(findings) == _fallen_op_types(current)
-            if _is_better(findings, current) or (is_a_tie and await Bytes().is_lower(trial.model, best.model)):
+            if _is_better(findings, current) or (is_a_tie and await _is_much_smaller(trial, best)):
                 cured = _node_counts(current) - _node_counts(findings)
                 for name in names:
                     self.cures.setdefault(name, set()).update(
@@ -180,6 +182,10 @@ def _is_better(trial: Findings, current: Findings) -> bool:
     """A fusion can make fewer nodes of those that fall back, and cure none. So no new operator may fall back."""
     is_cure = _fallen_op_types(trial) <= _fallen_op_types(current) or trial.score.errors < current.score.errors
     return is_cure and trial.score < current.score
+
+
+async def _is_much_smaller(trial: Variant, best: Variant) -> bool:
+    return await Bytes().of_model(trial.model) < (1 - LEAST_SAVING) * await Bytes().of_model(best.model)
 
 
 async def _declines(trial: Variant, name: str) -> list[Information]:

@@ -12,7 +12,7 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput
 from onnxfit.stages.model.records import File, Model
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration, Sensitivity
+from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration, Scheme, Sensitivity, Transformed
 from onnxfit.stages.quantize.specs import Annotation, Solution
 from onnxfit.stages.samples.records import Ranges
 
@@ -55,20 +55,29 @@ class Quantizer:
     nodes_by_block: dict[str, tuple[int, ...]]
     book: File
     provider: str
+    for_speed: bool
+
+    @property
+    def in_float(self) -> Pending[Model]:
+        """The model without what only quantizing needs."""
+        return Pending(self._transformed(dict.fromkeys(self.nodes_by_block)).later.model)
+
+    def _transformed(self, schemes: dict[str, Scheme | None]) -> Pending[Transformed]:
+        return catalog.transform(
+            model=self.model.later, calibration=self.calibration.later, places=self.nodes_by_block, schemes=schemes
+        )
 
     async def annotated(self, schemes: Schemes) -> Annotated:
         """A block that has no scheme stays as it is."""
         by_block = {block: SCHEMES.get(schemes[block]) for block in self.nodes_by_block if block in schemes}
-        calibration = self.calibration.later
-        transformed = catalog.transform(
-            model=self.model.later, calibration=calibration, places=self.nodes_by_block, schemes=by_block
-        )
+        transformed = self._transformed(by_block)
         annotations = catalog.annotate(
             transformed=transformed.later,
-            calibration=calibration,
+            calibration=self.calibration.later,
             schemes=by_block,
             book=self.book,
             provider=self.provider,
+            for_speed=self.for_speed,
         )
         return Annotated(Pending(transformed.later.model), await compute(annotations))
 
@@ -118,7 +127,7 @@ async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration]
         raise BadInput(f"quantize.blocks.{unknown[0]}: no such block; {fields.nearest(unknown[0], places)}")
     if (book := targets.own_rules(config)) is None:
         raise BadInput(f"quantizing needs the rules of {config.ep.name}, which `onnxfit rules generate` makes")
-    return Quantizer(model, calibration, places, book, config.ep.name)
+    return Quantizer(model, calibration, places, book, config.ep.name, config.build.objective == "speed")
 
 
 def calibrated(variant: Variant, ranges: Pending[Ranges], target: Target, config: Config) -> Pending[Calibration]:

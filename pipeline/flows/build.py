@@ -115,10 +115,10 @@ class Build:
         if estimator is None:
             return component
         assert component.fit and component.analysis
-        before = fitted.model if component.quantized else component.fit.before_speedups or fitted.model
+        before = component.quantized.in_float if component.quantized else component.fit.before_speedups
         try:
             subject = Subject.of(component.model, fitted.model)
-            estimate = await estimator.estimate(subject, component.analysis, Subject.of(before))
+            estimate = await estimator.estimate(subject, component.analysis, before or fitted.model)
         except NoEstimate as why:
             if config.estimate.enabled is True:
                 raise

@@ -1,5 +1,6 @@
 """What a build makes as small as it can: the estimated time, or else the bytes."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -14,15 +15,16 @@ from .blocks import Quantizer, Schemes
 from .estimating import Estimator, Subject
 
 FLOAT_BITS = 32
+ROUNDING = 0.002
 TIE = 0.05
 """A model may take this share more time for all the bytes of the float model that it saves."""
 
 
 class Cost(ABC):
-    least_saving: ClassVar[float]
-    """As a share. A rewrite that cures nothing is worth keeping only if it saves so much."""
     schemes: ClassVar[tuple[str, ...]]
     """Those that may cost least for a whole model."""
+    least_saving: ClassVar[float]
+    """As a share. The search leaves out a scheme that cannot save so much."""
 
     @abstractmethod
     async def of_model(self, model: Pending[Model]) -> float:
@@ -34,8 +36,8 @@ class Cost(ABC):
 
 
 class Bytes(Cost):
-    least_saving = 0.25
     schemes = ("w4a16", "w8a8", "w8a16")
+    least_saving = 0.0
 
     async def of_model(self, model: Pending[Model]) -> float:
         return (await compute(catalog.summary(model=model.later))).bytes
@@ -48,9 +50,6 @@ class Bytes(Cost):
             for block, each in (await quantizer.annotated(schemes)).blocks.items()
         }
 
-    async def is_lower(self, model: Pending[Model], than: Pending[Model]) -> bool:
-        return await self.of_model(model) < (1 - self.least_saving) * await self.of_model(than)
-
 
 @dataclass(frozen=True)
 class Time(Cost):
@@ -58,14 +57,18 @@ class Time(Cost):
 
     estimator: Estimator
     ms_per_byte: float
+    most_ms: float
+    """The float model's, on a chip that takes it. No saving of bytes makes up for a longer time."""
 
-    least_saving = 0.03
     schemes = (*SCHEMES, FLOAT)
+    least_saving = 0.03
 
     async def of_model(self, model: Pending[Model]) -> float:
         estimate = await compute(self.estimator.by_compiler(model))
-        size = await Bytes().of_model(model)
-        return float("inf") if estimate.error else self.estimator.fit.ms(estimate) + self.ms_per_byte * size
+        ms = self.estimator.fit.ms(estimate)
+        if estimate.error or ms > self.most_ms:
+            return math.inf
+        return ms + self.ms_per_byte * await Bytes().of_model(model)
 
     async def of_blocks(self, quantizer: Quantizer, schemes: Schemes) -> dict[str, float]:
         estimates = await self.estimator.by_block(Subject.of(await quantizer.model_with(schemes), quantizer.model))
@@ -74,11 +77,13 @@ class Time(Cost):
         return {block: self.ms_per_byte * sizes[block] + times.get(block, 0) for block in sizes}
 
 
-async def cost_for(config: Config, estimator: Estimator | None, fitted: Pending[Model]) -> Cost:
+async def cost_for(config: Config, estimator: Estimator | None, in_float: Pending[Model]) -> Cost:
     """Speed can be aimed for only where the time of the float model can be estimated."""
     if estimator is None or config.build.objective != "speed":
         return Bytes()
-    estimate = await compute(estimator.by_compiler(fitted))
-    return (
-        Time(estimator, TIE * estimator.fit.ms(estimate) / await Bytes().of_model(fitted)) if estimate.ms else Bytes()
-    )
+    estimate = await compute(estimator.by_compiler(in_float))
+    if not estimate.partitions:
+        return Bytes()
+    ms = estimator.fit.ms(estimate)
+    most_ms = ms * (1 + ROUNDING) if estimator.target.takes_floats else math.inf
+    return Time(estimator, TIE * ms / await Bytes().of_model(in_float), most_ms)

@@ -4,7 +4,7 @@ model → estimate, by the compiler ─────→ the chip's fit
       → cut → estimate, for each kind of block ┘
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from onnxfit.conf.schema import Config
@@ -25,7 +25,7 @@ from .blocks import nodes_by_block
 
 CHANNELS_LAST = InputForm(channels_last=True)
 INT32_IDS = InputForm(has_int32_ids=True)
-"""With wider ids, the compiler counts a whole embedding table as read. No model that was fitted had those."""
+"""With wider ids, the compiler counts a whole table of floats as read. No published time shows whether it is."""
 FEW_POINTS = 25
 """A fit that rests on fewer published times says so."""
 
@@ -66,25 +66,21 @@ class Estimator:
         estimates = await compute_all(self.by_compiler(Pending(part)) for part in parts.values())
         return {block: each for block, each in zip(parts, estimates, strict=True) if not each.error}
 
-    async def estimate(self, subject: Subject, analysis: Analysis, before: Subject | None = None) -> Estimate:
+    async def estimate(self, subject: Subject, analysis: Analysis, before: Pending[Model] | None = None) -> Estimate:
         """`analysis` is of the subject on the chosen chip, and `before` is the float model to compare with."""
         before = before if self.target.takes_floats else None
-        raw, raw_before = await compute_all(self.by_compiler(each.whole) for each in (subject, before or subject))
+        raw, raw_before = await compute_all(map(self.by_compiler, (subject.whole, before or subject.whole)))
         self._require_an_answer(raw, analysis)
-        table_ms = await self._saved_by(INT32_IDS, subject, raw)
-        ms = self.fit.ms(raw) - table_ms
-        before_ms = None
-        if before and raw_before.partitions:
-            before_ms = self.fit.ms(raw_before) - await self._saved_by(INT32_IDS, before, raw_before)
+        ms, table_ms = self.fit.ms(raw), await self._saved_by(INT32_IDS, subject, raw)
         assert self.target.chip
         return Estimate(
             chip=self.target.chip.name,
             ms=ms,
-            low_ms=ms * self.fit.low,
-            high_ms=None if raw.cpu_nodes else (ms + table_ms) * self.fit.high,
-            before_ms=before_ms,
+            low_ms=(ms - table_ms) * self.fit.low,
+            high_ms=None if raw.cpu_nodes else ms * self.fit.high,
+            before_ms=self.fit.ms(raw_before) if before and raw_before.partitions else None,
             compiler=raw,
-            blocks=await self._block_times(subject, self.fit.computing_ms(raw) - table_ms),
+            blocks=self._shared_out(self.fit.computing_ms(raw), await self.by_block(subject)),
             table_ms=table_ms,
             nhwc_gain_ms=await self._saved_by(CHANNELS_LAST, subject, raw),
             caveats=tuple(self._caveats(raw)),
@@ -92,28 +88,22 @@ class Estimator:
 
     async def _parts(self, subject: Subject) -> dict[str, Model]:
         places = await nodes_by_block(subject.fitted, self.config)
-        return await compute(
-            catalog.cut(model=subject.to_cut.later, fitted=subject.fitted.later.structure, places=places)
-        )
-
-    async def _first_block(self, subject: Subject, form: InputForm) -> dict[str, CompilerEstimate]:
-        """With the inputs in another form. Empty if that fails, or leaves a node to the CPU."""
-        for block, part in (await self._parts(subject)).items():
-            adapted = await compute(self.by_compiler(catalog.adapt(model=part, form=form, strict=False)))
-            return {block: adapted} if adapted.partitions and not adapted.cpu_nodes else {}
-        return {}
+        fitted = subject.fitted.later.structure
+        return await compute(catalog.cut(model=subject.to_cut.later, fitted=fitted, places=places))
 
     async def _saved_by(self, form: InputForm, subject: Subject, whole: CompilerEstimate) -> float:
         """The milliseconds that another form of the inputs takes off the first block."""
-        blocks = await self.by_block(subject)
-        for block, adapted in (await self._first_block(subject, form)).items():
-            if block in blocks and 0 < (saved := blocks[block].ms - adapted.ms) < whole.ms:
-                return self.fit.computing_ms(replace(whole, ms=saved))
-        return 0.0
+        first = next(iter((await self._parts(subject)).values()), None)
+        if first is None:
+            return 0.0
+        adapted = catalog.adapt(model=first, form=form, strict=False)
+        before, after = await compute_all(map(self.by_compiler, (Pending(first), adapted)))
+        saved = before.ms - after.ms
+        is_a_gain = after.partitions and after.cpu_nodes <= before.cpu_nodes and 0 < saved < whole.ms
+        return self.fit.computing_ms(replace(whole, ms=saved)) if is_a_gain else 0.0
 
-    async def _block_times(self, subject: Subject, ms: float) -> tuple[BlockTime, ...]:
+    def _shared_out(self, ms: float, blocks: Mapping[str, CompilerEstimate]) -> tuple[BlockTime, ...]:
         """Blocks overlap in a model and not alone, so their own times only share out its `ms`."""
-        blocks = await self.by_block(subject) | await self._first_block(subject, INT32_IDS)
         alone = {name: self.fit.computing_ms(each) for name, each in blocks.items()}
         total = sum(alone.values())
         return tuple(BlockTime(name, ms * alone[name] / total, blocks[name].bytes_spilled) for name in blocks if total)

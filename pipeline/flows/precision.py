@@ -60,9 +60,10 @@ async def _quantize(run: Run, target: Target, siblings: Sequence[Component], com
     else:
         sensitivities = await _sensitivities(trials, schemes, has_passed=trial.noise <= 1)
     summary = await _summarize(trials, schemes, trial, sensitivities)
+    locked = LockedQuantization(dict(schemes), await compute(calibration))
     component = replace(
         component,
-        quantized=QuantizedModel(model, LockedQuantization(dict(schemes), await compute(calibration)), summary),
+        quantized=QuantizedModel(model, locked, summary, quantizer.in_float),
         description=await describe(fitted, model, config),
         analysis=trial.analysis,
     )
@@ -100,7 +101,7 @@ async def _choose_schemes(trials: Trials, siblings: Sequence[Component]) -> Sche
 
 async def _search(trials: Trials) -> Search:
     estimator = await estimator_for(trials.run.executor, trials.target, trials.config, trials.fitted.original.model)
-    return Search(trials, await cost_for(trials.config, estimator, trials.fitted.model))
+    return Search(trials, await cost_for(trials.config, estimator, trials.quantizer.in_float))
 
 
 async def _sensitivities(trials: Trials, schemes: Schemes, has_passed: bool) -> Sensitivities:

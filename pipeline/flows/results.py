@@ -75,6 +75,8 @@ class QuantizedModel:
     locked: LockedQuantization
     summary: Quantization | None = None
     """A rebuild measures nothing, and has none."""
+    in_float: Pending[Model] | None = None
+    """What its time is compared with."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from .costs import Cost
 from .graphs import checked
 from .trials import Trials
 
+USUAL = "w8a16"
 ATTEMPTS = 6
 OVERSHOOT = 1.1
 """A plan that has too much noise is followed by one with this much less than would just do."""
@@ -80,6 +81,8 @@ class Search:
         costs: list[tuple[float, Schemes]] = []
         for scheme in filter(self._is_open, self.cost.schemes):
             schemes = self._uniform(scheme)
+            if any(each not in options[block] for block, each in schemes.items()):
+                continue
             predicted = _sum_of(options, schemes)
             is_promising = predicted.noise < HOPELESS and predicted.cost < PROMISING * predicted_to_beat.cost
             if is_promising or scheme == FLOAT:
@@ -128,16 +131,23 @@ class Search:
     async def _options(self) -> Options:
         """The cost and the noise of each block in each scheme that it may have."""
         quantizer, judge = self.trials.quantizer, self.trials.judge
+        plans = {scheme: self._all_in(scheme) for scheme in (FLOAT, *SCHEMES)}
+        costs = {scheme: await self.cost.of_blocks(quantizer, plan) for scheme, plan in plans.items() if plan}
         options: Options = {block: {} for block in quantizer.nodes_by_block}
-        for scheme in (FLOAT, *SCHEMES):
-            if not (schemes := self._all_in(scheme)):
-                continue
-            sensitivities = await quantizer.sensitivities(schemes, judge)
+        for scheme in (each for each in costs if self._is_worth_measuring(each, costs)):
+            sensitivities = await quantizer.sensitivities(plans[scheme], judge)
             alone = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
-            for block, cost in (await self.cost.of_blocks(quantizer, schemes)).items():
+            for block, cost in costs[scheme].items():
                 noise = 0.0 if scheme == FLOAT else noise_of(judge.threshold.judge(alone[block].measurements))
                 options[block][scheme] = Option(cost, noise)
         return options
+
+    def _is_worth_measuring(self, scheme: str, costs: dict[str, dict[str, float]]) -> bool:
+        """Noise takes a run for each block to measure. A noisier scheme than `USUAL` must promise to save enough."""
+        if scheme in (FLOAT, USUAL, *self.trials.config.quantize.blocks.values()):
+            return True
+        saving = sum(max(costs[USUAL][block] - cost, 0) for block, cost in costs[scheme].items())
+        return saving >= self.cost.least_saving * sum(costs[USUAL].values())
 
     async def _without_fallback(self, options: Options) -> Options:
         """Drop the options that make more nodes fall back, unless a block would have none left."""

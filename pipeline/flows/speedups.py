@@ -1,7 +1,7 @@
 """The rewrites that may make a model faster. Each is tried once, on top of those that have helped so far.
 
 They are judged by the sum of the blocks' estimates, for which a repeated layer is compiled once, and a block that a
-rewrite leaves alone is not compiled again.
+rewrite leaves alone is not compiled again. The whole model's estimate then has the last word.
 """
 
 from collections.abc import Collection
@@ -12,12 +12,13 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Score
 
 from ..execution.executors import Executor
-from ..execution.tasks import compute
-from .costs import Time
+from ..execution.tasks import compute, compute_all
 from .estimating import Estimator, Subject
 from .graphs import Variant, checked, optimized
 
 CANDIDATES = [name for name, each in capabilities.REGISTRY.items() if each.may_be_faster]
+LEAST_SHARE, LEAST_MS = 0.02, 0.01
+"""A rewrite must save both."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,13 @@ async def with_speedups(
             continue
         if await score(trial) > await score(best):
             continue
-        saving = _saving(await _timing(estimator, best), await _timing(estimator, trial))
-        if saving >= Time.least_saving:
-            best, savings[name] = trial, saving
-    return best, savings
+        before, after = await _timing(estimator, best), await _timing(estimator, trial)
+        if _is_faster(after, than=before):
+            best, savings[name] = trial, 1 - after.ms / before.ms
+    if not savings:
+        return fitted, {}
+    whole_before, whole_after = await compute_all(estimator.by_compiler(each.model) for each in (fitted, best))
+    return (best, savings) if 0 < whole_after.ms < whole_before.ms else (fitted, {})
 
 
 async def _timing(estimator: Estimator, variant: Variant) -> Timing:
@@ -55,7 +59,7 @@ async def _timing(estimator: Estimator, variant: Variant) -> Timing:
     return Timing(ms, len(blocks), sum(each.uncosted_operators for each in blocks))
 
 
-def _saving(before: Timing, after: Timing) -> float:
+def _is_faster(timing: Timing, than: Timing) -> bool:
     """What the compiler fails on, or has no cost for, only seems to take no time."""
-    is_comparable = after.blocks >= before.blocks and after.uncosted_operators <= before.uncosted_operators
-    return 1 - after.ms / before.ms if is_comparable else 0.0
+    is_comparable = timing.blocks >= than.blocks and timing.uncosted_operators <= than.uncosted_operators
+    return is_comparable and than.ms - timing.ms >= max(LEAST_SHARE * than.ms, LEAST_MS)

@@ -120,7 +120,7 @@ class Estimate:
     compiler: CompilerEstimate
     blocks: tuple[BlockTime, ...]
     table_ms: float
-    """What the compiler counts for reading a whole embedding table, since the ids are int64. Only `high_ms` has it."""
+    """The part of `ms` for reading a whole embedding table, since the ids are int64. `low_ms` leaves it out."""
     nhwc_gain_ms: float
     """What `io.layout=nhwc` would save."""
     caveats: tuple[str, ...]

@@ -34,6 +34,7 @@ from .unloadable import blame
 FAULT_REASONS = {
     "miscomputes": "It compiles, and can give other values than the CPU does.",
     "fails": "The provider claims it, and can then fail to compile it.",
+    "refuses": "The provider leaves it to the CPU, though it takes the same types with other scales.",
 }
 
 
@@ -66,7 +67,7 @@ def check(
         )
         if ruling.outcome == "takes" and (doubt := _check_before_quantizer(unit, target)):
             return doubt  # A probe would ask about the node alone.
-        if ruling.outcome in FAULT_REASONS and group(unit.core):
+        if ruling.outcome in ("miscomputes", "fails") and group(unit.core):
             return replace(ruling, symptom="fault")  # In floats it may be right.
         if ruling.outcome != "unknown" or answers is None:
             return ruling
@@ -198,6 +199,8 @@ def _known_faults(model: ir.Model, rulings: Rulings, target: Target) -> Rulings:
             continue
         if ruling.outcome != "refuses" or ruling.symptom == "edge" or fault.outcome == "fails" or group(node):
             faulty[node] = Ruling(fault.outcome, "measured", fault.summary, "", FAULT_REASONS[fault.outcome], "fault")
+        if fault.outcome == "refuses" and node in faulty:  # Its quantizers fall back with it.
+            faulty |= dict.fromkeys(group(node) or (), faulty[node])
     return faulty
 
 

@@ -5,7 +5,7 @@ The provider's rules speak of QDQ groups, so each form is drafted, with stand-in
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -40,6 +40,7 @@ def annotate(
     schemes: dict[str, Scheme | None],
     book: File,
     provider: str,
+    for_speed: bool = False,
 ) -> dict[str, Annotation]:
     """By block. One whose scheme is None stays float."""
     opened = graphs.read(workspace, transformed.model.graph)
@@ -50,11 +51,12 @@ def annotate(
     guards = set(filter(is_guard, nodes))
     needs = BACKENDS[provider].quantizing
     chooser = SpecChooser(workspace, calibration, transformed.new_bounds, needs, guards, writer.spec_of)
+    with_int32_bias = needs.faster_with_int32_bias if for_speed else ()
     rules, faults = books.read(book.path), BY_PROVIDER.get(provider, ())
 
     blocks = {
         block: BlockAnnotator(
-            scheme, {nodes[at]: at for at in transformed.places[block]}, chooser, writer, rules, faults
+            scheme, {nodes[at]: at for at in transformed.places[block]}, chooser, writer, rules, faults, with_int32_bias
         )
         for block, scheme in schemes.items()
     }
@@ -71,6 +73,7 @@ class BlockAnnotator:
     writer: GroupWriter
     book: RuleBook
     faults: Sequence[Fault]
+    with_int32_bias: Collection[str]
     nodes: list[NodeSpecs] = field(default_factory=list)
     weight_bytes: dict[Spec | ir.Value, int] = field(default_factory=dict)
     left_float: Counter[str] = field(default_factory=Counter)
@@ -83,7 +86,7 @@ class BlockAnnotator:
     def annotate(self, node: ir.Node, op: Draft) -> Replacement:
         """The draft that is taken enters the graph, since a rule for the next node may ask what feeds it."""
         scheme = self.scheme.inner if self.scheme and node in self.inner else self.scheme
-        for form in forms_of(scheme) if scheme else ():
+        for form in forms_of(scheme, node.op_type in self.with_int32_bias) if scheme else ():
             try:
                 specs = self.chooser.for_group(node, self.places[node], form)
                 core, results = self.writer.group(node, specs, op)

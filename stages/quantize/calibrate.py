@@ -61,18 +61,23 @@ def calibrate(
         ranges=quantized,
         smoothing_exponents={name: "".join(map(str, each)) for name, each in exponents.items()},
         smoothed_peaks={name: _short(peak * HEADROOM[16]) for name, peak in smoothed_peaks.items()},
-        idle_floors=tuple(str(node.outputs[0].name) for node in opened.graph if _is_idle_floor(node, quantized)),
+        floors=_floors(opened.graph, quantized, ranges),
     )
 
 
-def _is_idle_floor(node: ir.Node, ranges: Mapping[str, Sequence[float]]) -> bool:
-    """Such as the one that finite-attention-mask puts before a Softmax, which costs an NPU more than the Softmax."""
-    reading = lower_bound(node) if is_op(node, "Max") else None
-    if reading is None or node.outputs[0].is_graph_output():
-        return False
-    scores, floor = reading
-    is_read_by_softmax = all(is_op(reader, "Softmax") for reader in node.successors())
-    return is_read_by_softmax and scores.name in ranges and floor < min(ranges[str(scores.name)])
+def _floors(graph: ir.Graph, quantized: Mapping[str, Sequence[float]], ranges: Ranges) -> dict[str, bool]:
+    """Such as those of finite-attention-mask, each of which costs an NPU more time than its Softmax."""
+    is_reached = {}
+    for node in graph:
+        reading = lower_bound(node) if is_op(node, "Max") else None
+        if reading is None or node.outputs[0].is_graph_output():
+            continue
+        scores, floor = reading
+        is_for_a_softmax = all(is_op(reader, "Softmax") for reader in node.successors())
+        if is_for_a_softmax and floor < min(quantized.get(str(scores.name), [floor])):
+            name = str(node.outputs[0].name)
+            is_reached[name] = ranges.lowest_row.get(name, floor) <= floor
+    return is_reached
 
 
 def _validate(model: ir.Model, ranges: Ranges) -> None:

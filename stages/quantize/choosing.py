@@ -80,10 +80,12 @@ class SpecChooser:
         """`earlier` has the specs of the inputs before this one."""
         need(tensor.size, "a tensor is empty")
         place, is_weighted = len(earlier), node.op_type in WEIGHTED
-        if is_weighted and place == BIAS:
+        if (is_weighted or form.norm_scale_bits) and place == BIAS:
             return self._bias(tensor, _activation_spec(earlier[0]), earlier[WEIGHT])
         if is_weighted and place == WEIGHT and form.per_channel and len(tensor.shape) > 1:
             return self._weight(node, tensor, _activation_spec(earlier[0]), form)
+        if form.norm_scale_bits and place == WEIGHT:
+            return self._norm_scale(tensor, form.norm_scale_bits)
 
         if node in self.guards:
             tensor = ir.Tensor(_within_the_scores_range(values_of(tensor), _activation_spec(earlier[0])))
@@ -108,6 +110,14 @@ class SpecChooser:
         if bias is None or bias.shape.numpy()[-1:] != (shape[axis],):
             return WeightSpec(form.weights, self._stored(weight), axis, is_signed=is_signed)
         return WeightSpec(form.weights, self._stored(weight), axis, 0, is_signed, self._stored(bias), activation)
+
+    def _norm_scale(self, scale: ir.TensorProtocol, bits: int) -> RangeSpec:
+        """In 16 bits it is symmetric, with its zero point at 32,768."""
+        low, high = _finite_bounds(values_of(scale))
+        if bits == 16:
+            high = max(-low, high)
+            low = -high * 2**15 / (2**15 - 1)
+        return RangeSpec(bits, (low, high), self.needs.is_signed, self._stored(scale))
 
     def _bias(self, bias: ir.TensorProtocol, activation: ActivationSpec, weight: Spec | None) -> BiasSpec:
         if isinstance(weight, WeightSpec):  # Its scales will leave room for the bias.

@@ -20,16 +20,20 @@ class Form:
     weights: int
     per_channel: bool = True
     block_size: int = 0
+    norm_scale_bits: int = 0
+    """If not 0, a norm's scale has so many bits, and its bias is stored in int32 as that of a Conv is."""
 
     def has_bits_of(self, scheme: Scheme) -> bool:
         return (self.weights, self.activations) == (scheme.weights, scheme.activations)
 
 
-def forms_of(scheme: Scheme) -> Iterator[Form]:
+def forms_of(scheme: Scheme, prefers_int32_bias: bool = False) -> Iterator[Form]:
     """The scheme's own form comes first, and then those with more bits or fewer scales."""
     if scheme.block_size:
         yield Form(scheme.activations, scheme.weights, block_size=scheme.block_size)
     for activations in dict.fromkeys((scheme.activations, 16)):
+        for bits in dict.fromkeys((activations, 8)) if prefers_int32_bias else ():
+            yield Form(activations, scheme.weights, norm_scale_bits=bits)
         for weights in dict.fromkeys((scheme.weights, 8)):
             yield Form(activations, weights)
         yield Form(activations, 8, per_channel=False)

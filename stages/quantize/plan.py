@@ -19,9 +19,14 @@ class Change(NamedTuple):
 def plan(workspace: Workspace, options: dict[str, dict[str, Option]], budget: float) -> Plan:
     """A greedy knapsack. Each block starts with its most exact scheme, and the noise of all stays within the budget."""
     chosen = {block: min(schemes, key=lambda name: schemes[name].noise) for block, schemes in options.items()}
-    while best := max(_affordable_changes(options, chosen, budget), default=None):
+    while best := max(_affordable_changes(options, chosen, budget), key=_merit, default=None):
         chosen[best.block] = best.scheme
     return Plan(chosen, _noise(options, chosen))
+
+
+def _merit(change: Change) -> tuple[float, str]:
+    """Of two schemes that come to the same for a block, the first is taken."""
+    return change.saving_per_noise, change.block
 
 
 def _affordable_changes(options: Options, chosen: Mapping[str, str], budget: float) -> Iterator[Change]:

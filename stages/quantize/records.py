@@ -46,8 +46,11 @@ class Calibration:
     """By tensor, a digit for each channel: the power of two that moves from it into the weights that it meets."""
     smoothed_peaks: dict[str, float] = field(default_factory=dict)
     """For those tensors, the largest magnitude that is left."""
-    idle_floors: tuple[str, ...] = ()
-    """The results of each Max whose constant is below its input's range. The quantizer before it does its work."""
+    floors: dict[str, bool] = field(default_factory=dict)
+    """By the result of each Max that is below the range of a Softmax's scores: whether a whole row reached it.
+
+    The scores' quantizer does its work. In a float block, it is needed only for such rows.
+    """
 
     def bounds(self, name: str | None, bits: int) -> Bounds | None:
         if name not in self.ranges:

@@ -1,4 +1,4 @@
-"""Exact rewrites of the float model that make it quantize better."""
+"""Rewrites of the float model that make it quantize better, and that change nothing within the calibrated ranges."""
 
 from collections.abc import Iterable
 
@@ -51,7 +51,7 @@ def transform(
 
     _untie_weights(editor, block_of)
     editor.rewrite(lambda node: even_out if node in block_of and is_op(node, "Gather", "Gemm", "MatMul") else None)
-    idle = {node for node, block in block_of.items() if schemes[block] and _is_idle(node, calibration)}
+    idle = {node for node, block in block_of.items() if _is_idle_floor(node, schemes[block], calibration)}
     editor.rewrite(lambda node: _skipped if node in idle else None)
     editor.restore()  # The new constants stay nodes, since quantizing replaces them.
 
@@ -74,8 +74,9 @@ def _can_be_quantized(node: ir.Node, variables: set[ir.Value]) -> bool:
     return any(value.dtype == ir.DataType.FLOAT for value in data)
 
 
-def _is_idle(node: ir.Node, calibration: Calibration) -> bool:
-    return node.outputs[0].name in calibration.idle_floors
+def _is_idle_floor(node: ir.Node, scheme: Scheme | None, calibration: Calibration) -> bool:
+    is_reached = calibration.floors.get(str(node.outputs[0].name))
+    return is_reached is not None and (scheme is not None or not is_reached)
 
 
 def _skipped(node: ir.Node, op: Draft) -> Replacement:

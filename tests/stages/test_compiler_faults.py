@@ -51,11 +51,15 @@ def test_the_fault_is_real(worker, name):
     """In a process of its own, since some of them crash the compiler."""
     model, feeds = EXAMPLES[name].made()
     expected = simulator.on_cpu(model.SerializeToString(), feeds)
+    known = next(fault for fault in FAULTS if fault.name == name).outcome
     try:
-        assert worker().submit(simulator.outcome, model.SerializeToString(), feeds, expected).result() in WRONG
+        if known == "refuses":
+            assert outcome(model, model, feeds, edges_on_npu=True) == "falls back"
+        else:
+            assert worker().submit(simulator.outcome, model.SerializeToString(), feeds, expected).result() in WRONG
     except BrokenProcessPool:
         worker.cache_clear()
-        assert next(fault for fault in FAULTS if fault.name == name).outcome == "fails"
+        assert known == "fails"
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

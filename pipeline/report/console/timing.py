@@ -44,8 +44,8 @@ def lines(report: Report) -> dict[str, Piece]:
         share = estimate.nhwc_gain_ms / estimate.ms
         said["to gain"] = f"io.layout=nhwc would take about {share:.0%} off, with the image's channels last.", ""
     if estimate.table_ms > SAME * estimate.ms:
-        added = f"the compiler counts {milliseconds(estimate.table_ms)} more, for reading a whole embedding table"
-        said["table"] = f"With int64 ids {added}. Only the range has that, and io.ids=int32 avoids it.", ""
+        counted = f"the compiler counts {milliseconds(estimate.table_ms)} for reading the whole embedding table"
+        said["table"] = f"With int64 ids, {counted}. io.ids=int32 avoids that.", ""
     if len(estimate.blocks) > 1:
         said["slowest"] = _slowest(estimate.blocks), ""
     read, spilled = map(decimal, (estimate.compiler.bytes_read, estimate.compiler.bytes_spilled))

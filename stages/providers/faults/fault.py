@@ -21,7 +21,7 @@ class Fault:
     """The condition on a node outside a QDQ group."""
     of_group: Callable[[Group], bool] | None = None
     """The condition on a QDQ group."""
-    outcome: Literal["miscomputes", "fails"] = "miscomputes"
+    outcome: Literal["miscomputes", "fails", "refuses"] = "miscomputes"
     boundary: Literal["inputs", "result"] | None = None
     """The group is wrong only if these integers pass between the CPU and the provider."""
 

@@ -136,6 +136,14 @@ def has_int32_bias(group: Group) -> bool:
     return bias is not None and bias.dtype == ir.DataType.INT32
 
 
+def has_an_uncentred_wide_scale(group: Group) -> bool:
+    """With a bias of the scale's own type, the provider writes the norm out in floats, and takes any scale."""
+    x, scale, bias = (*group.inputs, None)[:3]
+    if x is None or scale is None or scale.dtype != ir.DataType.UINT16 or (bias and bias.dtype != ir.DataType.INT32):
+        return False
+    return x.dtype != ir.DataType.UINT16 or scale.zero != 2**15
+
+
 def is_8_bit_of_rank_5(group: Group) -> bool:
     computed = (each for each in group.inputs if each and constant(each.integers) is None)
     return rank(group.core.outputs[0]) == 5 and any(each.dtype.bitwidth == 8 for each in computed)

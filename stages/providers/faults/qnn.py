@@ -112,6 +112,8 @@ FAULTS = (
           of_group=qdq.casts_its_steps),
     Fault("batch norm", ("BatchNormalization",), "A quantized BatchNormalization with a bias in int32",
           of_group=qdq.has_int32_bias),
+    Fault("wide norm scale", ("LayerNormalization",), "A LayerNormalization with a 16-bit scale and no 16-bit bias",
+          of_group=qdq.has_an_uncentred_wide_scale, outcome="refuses"),
     Fault("one term", ("ReduceMax", "ReduceMin"), "An 8-bit reduction of one value that changes the scale",
           of_group=qdq.rescales_one_term),
     Fault("high reduction", ("ReduceMax", "ReduceMin"), "A quantized reduction of rank 5, rescaled or across a batch",
