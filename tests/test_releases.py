@@ -76,7 +76,8 @@ def test_its_rules_and_configs_are_still_read(release):
 
 def test_its_locks_are_read_whole(release):
     for path in Path().glob("*.lock.json"):
-        text = path.read_text().replace('"shifts"', '"smoothing_exponents"').replace('"balanced"', '"smoothed_peaks"')
+        text = path.read_text().replace('"shifts"', '"smoothing_exponents"')
+        text = text.replace('"balanced"', '"floors": {}, "smoothed_peaks"')
         stored, locked = json.loads(text), lock.read(path)
         expected = {"prefill": stored["prefill"], "decode": stored} if "prefill" in stored else {"model": stored}
         assert locked.components.keys() == expected.keys()

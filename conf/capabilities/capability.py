@@ -41,8 +41,8 @@ class Capability:
     """It rounds at other places, so its result is held to its metric and not to the tolerances."""
     assumes: Assumption | None = None
     """A build keeps it only if the graph or the measured ranges show that this holds."""
-    may_be_faster: bool = False
-    """Autoconf tries it where the time can be estimated, and keeps it if that falls."""
+    may_speed_up: str | None = None
+    """Autoconf tries it on a model that has this operator, and keeps it if the estimated time falls."""
     transformers: tuple[str, ...] = ()
     """The ONNX Runtime transformers and rules behind it."""
 

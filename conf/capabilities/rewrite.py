@@ -92,7 +92,7 @@ RULES = tuple(
         alternative=r.alternative,
         cures=r.cures,
         assumes=_finite(*r.finite_inputs_of),
-        may_be_faster=r.name == "matmuladd-reshapegemm",
+        may_speed_up="MatMul" if r.name == "matmuladd-reshapegemm" else None,
     )
     for group in rewrites.groups()
     for r in group.rules
@@ -118,14 +118,14 @@ SPEED = (
         requires=("constant-folding",),
         alternative=True,
         leaves_constants=True,
-        may_be_faster=True,
+        may_speed_up="Softmax",
     ),
     Capability(
         "split-attention-heads",
         "speed",
         "Compute each attention head by itself, with no Transposes between the heads and the tokens.",
         alternative=True,
-        may_be_faster=True,
+        may_speed_up="Softmax",
     ),
 )
 

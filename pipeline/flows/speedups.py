@@ -13,10 +13,10 @@ from onnxfit.stages.analyze.records import Score
 
 from ..execution.executors import Executor
 from ..execution.tasks import compute, compute_all
+from . import catalog
 from .estimating import Estimator, Subject
 from .graphs import Variant, checked, optimized
 
-CANDIDATES = [name for name, each in capabilities.REGISTRY.items() if each.may_be_faster]
 LEAST_SHARE, LEAST_MS = 0.02, 0.01
 """A rewrite must save both."""
 
@@ -37,7 +37,8 @@ async def with_speedups(
         return (await compute((await checked(executor, variant.model, estimator.target, config)).findings)).score
 
     best, savings = fitted, {}
-    for name in CANDIDATES:
+    operators = (await compute(catalog.summary(model=fitted.model.later))).operators
+    for name in (name for name, each in capabilities.REGISTRY.items() if each.may_speed_up in operators):
         enabled = capabilities.widened(best.capabilities, [name], off)
         trial = optimized(best.original, enabled, config)
         if (await compute(trial.model)).structure == (await compute(best.model)).structure:

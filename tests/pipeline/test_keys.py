@@ -25,6 +25,7 @@ from onnxfit.stages.runtime import children
 STAGES = [each for each in vars(catalog).values() if isinstance(each, Stage)]
 LAYERS = " ".join(f"a{n} = Acos(x{n}) x{n + 1} = Tanh(a{n})" for n in range(300))
 DEEP = f"g (float[2] x0) => (float[2] x300) {{ {LAYERS} }}"
+IMAGE = "g (float[1,3,4,4] x) => (float[1,3,4,4] y) { y = Relu(x) }"
 ERF = "g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { n = Neg(w) a = Add(x, n) e = Erf(a) y = Tanh(e) }"
 
 
@@ -46,7 +47,7 @@ def test_an_edit_reruns_the_stages_that_can_run_it_and_no_other():
 
     saved(ERF)
     everything = ran_after_editing()
-    assert ran_after_editing("stages/partition/blocks.py", "flows/loop.py", "report/records.py") == set()
+    assert ran_after_editing("stages/quantize/solve.py", "flows/loop.py", "report/records.py") == set()
     assert ran_after_editing("stages/analyze/causes.py", "stages/optimize/rewrite/fit/einsum.py") == {
         "check",
         "rewrite",
@@ -109,6 +110,14 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["analyze", weighted("apart.onnx", data="weights.bin"), "ep=cpu"],
         ["build", Path(__file__).parent.parent / "npu_cases/int64_negation.onnxtxt", "ep=qnn", "--no-verify"],
         ["build", "norm.onnx", "ep=cpu", "data.loader=mine.py:samples", "data.save=fed", "--metric", "mine.py:loss"],
+        [
+            "build",
+            saved(IMAGE, "image.onnx"),
+            "ep=cpu",
+            "io.layout=nhwc",
+            "--data",
+            data("images.npz", shape=(1, 3, 4, 4)),
+        ],
         ["levels", model, "--no-verify"],
         ["analyze", saved(DEEP, "deep.onnx"), "ep=qnn"],
         ["partition", EXAMPLE, "--extract", "blocks"],

@@ -14,6 +14,7 @@ from proving import weighted
 
 CASES = Path(__file__).parent.parent / "build_cases"
 CPU_ONLY = ("ep=qnn", "--no-on-device", "--data", "data.npz", "-o", "out.onnx")
+AUTO_FOR_SIZE = ("quantize=auto", "build.objective=size")
 
 
 def transformer():
@@ -85,7 +86,7 @@ def test_a_classifier_with_biases_is_right_on_the_npu(scheme, weights, least):
 
 def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
     def built(least, *more):
-        return onnxfit("build", "model.onnx", "quantize=auto", *CPU_ONLY, f"verify.min_snr_db={least}", *more)
+        return onnxfit("build", "model.onnx", *AUTO_FOR_SIZE, *CPU_ONLY, f"verify.min_snr_db={least}", *more)
 
     transformer()
     first, *others = results = [built(least) for least in (5, 28, 55)]
@@ -125,7 +126,7 @@ def test_scores_beside_boxes_are_judged_apart():
     narrow = onnxfit(*words, "quantize=w8a8")
     whole, scores = narrow.job["verification"]["outputs"]
     assert narrow.status == 1 and whole["snr_db"] > 25 and scores["name"] == "y[:, 4:6]" and scores["snr_db"] <= 0
-    assert set(schemes(onnxfit(*words, "quantize=auto").job).values()) == {"w8a16"}
+    assert set(schemes(onnxfit(*words, *AUTO_FOR_SIZE).job).values()) == {"w8a16"}
 
 
 @pytest.mark.parametrize("is_one_all_masked", [False, True])
