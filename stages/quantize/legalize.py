@@ -10,7 +10,7 @@ from onnxfit.conf.backends import BACKENDS
 from ..model.draft import Draft, given
 from ..model.editor import Editor, Replacement
 from ..model.qdq import group, is_quantized_next
-from ..model.reading import is_op, producer
+from ..model.reading import attribute, is_op, producer
 from ..model.records import File
 from ..model.traits import RESHAPES
 from ..providers import books
@@ -34,12 +34,14 @@ def legalize(editor: Editor, quantized: set[ir.Node], book: File, provider: str)
         failing = BACKENDS[provider].quantizing.fails_before_quantizers
         return node not in quantized and is_quantized_next(node, *failing)
 
-    def is_a_refused_cast_of_bytes(node: ir.Node) -> bool:
-        if not is_quantized_next(node, "Cast") or given(node.inputs[0]).dtype != ir.DataType.UINT8:
+    def is_a_slow_or_refused_cast_of_bytes(node: ir.Node) -> bool:
+        if not is_quantized_next(node, "Cast") or _before_widening(node).dtype != ir.DataType.UINT8:
             return False
-        return not rules.takes("Cast", features(Unit("Cast", node, (node,)), model.opset_imports))
+        return _before_widening(node) is not node.inputs[0] or not rules.takes(
+            "Cast", features(Unit("Cast", node, (node,)), model.opset_imports)
+        )
 
-    editor.rewrite(lambda node: _as_dequantizer if is_a_refused_cast_of_bytes(node) else None)
+    editor.rewrite(lambda node: _as_dequantizer if is_a_slow_or_refused_cast_of_bytes(node) else None)
     editor.rewrite(lambda node: _with_a_spacer_before if is_a_refused_group(node) else None)
     editor.rewrite(lambda node: _with_a_spacer_after if fails_before_its_quantizer(node) else None)
     faults = BY_PROVIDER.get(provider, ())
@@ -54,7 +56,15 @@ def _is_on_provider(node: ir.Node) -> bool:
 
 
 def _as_dequantizer(cast: ir.Node, op: Draft) -> Replacement:
-    return _dequantized_bytes(given(cast.inputs[0]), op)
+    return _dequantized_bytes(_before_widening(cast), op)
+
+
+def _before_widening(cast: ir.Node) -> ir.Value:
+    """What a Cast reads or, if widen-integers has led that through int32, what it read before."""
+    magnitude = producer(cast.inputs[0], "Abs")
+    widening = producer(magnitude.inputs[0], "Cast") if magnitude else None
+    is_widened = widening and attribute(widening, "to") == ir.DataType.INT32
+    return given((widening if widening and is_widened else cast).inputs[0])
 
 
 def _dequantized_bytes(value: ir.Value, op: Draft) -> ir.Value:

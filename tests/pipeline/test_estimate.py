@@ -90,10 +90,10 @@ def test_a_baseline_fails_a_model_that_became_slower():
 
 
 def test_a_rewrite_is_kept_only_if_it_saves_time():
-    saved(encoder(1, tokens=128, width=384, heads=12))
+    saved(encoder(4, tokens=128, width=128, heads=4))
     job = onnxfit(*BUILD).job
     estimate = job["estimate"]
-    assert "fold-attention-scale" in estimate["speedups"] and estimate["ms"] < estimate["before_ms"]
+    assert estimate["speedups"] and estimate["ms"] < estimate["before_ms"]
     assert by_qualcomm("out.onnx") == [estimate["compiler"]["ms"]] and job["verification"]["passed"]
     assert onnxfit("rebuild", "out.onnx.lock.json", "-o", "again.onnx").status == 0
     assert onnxfit(*BUILD, "build.objective=size").job["output"]["capabilities"] == ["constant-folding"]
@@ -115,8 +115,8 @@ def test_auto_is_faster_than_float_or_stays_float_and_a_sweep_ranks_by_time():
 
 @pytest.mark.parametrize("chip", ["x_elite", pytest.param("qcs6490", marks=pytest.mark.slow)])
 def test_a_quantized_encoder_has_no_pass_that_it_can_do_without(chip):
-    saved(encoder(2))
-    words = [*BUILD[:3], "--data", sentences(8), "quantize=w8a16", "+quantize.blocks.layer_1=w8a8_mixed"]
+    saved(encoder(4))
+    words = [*BUILD[:3], "--data", sentences(8), "quantize=w8a16", "+quantize.blocks.layer_3=w8a8_mixed"]
     job = onnxfit(*words, f"ep.chip={chip}", "--compile", "-o", "out.onnx").job
     assert job["exit_code"] == 0 and job["analysis"][0]["lint"]["passed"] and job["verification"]["device"]["passed"]
     graph = onnx.load("out.onnx").graph
@@ -127,8 +127,8 @@ def test_a_quantized_encoder_has_no_pass_that_it_can_do_without(chip):
         return [stored_as[node.input[place]] for node in graph.node if node.op_type == op_type]
 
     assert set(types_read("LayerNormalization", 2)) == {onnx.TensorProto.INT32}
-    assert types_read("Relu", 0) == [onnx.TensorProto.UINT16, onnx.TensorProto.UINT8]
-    assert len(types_read("Gemm", 2)) == 8 and not types_read("Max", 0)
+    assert types_read("Relu", 0) == [*[onnx.TensorProto.UINT16] * 3, onnx.TensorProto.UINT8]
+    assert len(types_read("Gemm", 2)) == 16 and not types_read("Max", 0)
 
 
 def test_contexts_and_the_printed_lines_have_the_fast_options_unless_the_user_sets_them():

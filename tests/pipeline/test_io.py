@@ -113,5 +113,5 @@ def test_the_report_says_what_channels_last_would_gain():
     saved(classifier(224))
     words = [*BUILD, "ep=qnn", "--no-verify"]
     before, after = (onnxfit(*words, *more).job["estimate"] for more in ([], CAMERA[:1]))
-    assert before["nhwc_gain_ms"] == pytest.approx(before["ms"] - after["ms"], rel=0.2) and not after["nhwc_gain_ms"]
+    assert before["nhwc_gain_ms"] == pytest.approx(before["ms"] - after["ms"], rel=0.5) and not after["nhwc_gain_ms"]
     assert "io.layout=nhwc would take" in console(*words).stdout

@@ -117,6 +117,13 @@ def shift(node: ir.Node, op: Draft) -> Replacement:
     return narrowed(op.Mul(x, powers) if is_left else op.Div(x, powers), to, op, wraps=is_left)
 
 
+def _floats_from_bytes(x: ir.Value, op: Draft) -> ir.Value:
+    """An image is transposed only afterwards. Without the Abs, ONNX Runtime may join the two Casts again."""
+    if transpose := producer(x, "Transpose"):
+        return op.like(transpose, _floats_from_bytes(given(transpose.inputs[0]), op))[0]
+    return op.Cast(op.Abs(widened(x, op)), to=Type.FLOAT)
+
+
 def converted(node: ir.Node, op: Draft) -> Replacement:
     """A Cast from or to 8 bits, by way of int32. QNN reads a uint8 that is cast to float as a boolean."""
     x = given(node.inputs[0])
@@ -128,6 +135,8 @@ def converted(node: ir.Node, op: Draft) -> Replacement:
     if dtype(x) == Type.UINT8 and to.is_floating_point() and floats and dtype(floats) == to:
         whole = truncated(floats, op)  # QNN would drop Casts to integers and back.
         return op.Sub(whole, op.Mul(op.Floor(op.Mul(whole, 1 / 256)), 256.0))
+    if dtype(x) == Type.UINT8 and to == Type.FLOAT and not node.outputs[0].is_graph_output():
+        return _floats_from_bytes(x, op)
     need(to in (*NARROW, Type.FLOAT, Type.FLOAT16, Type.INT32, Type.INT64), "the NPU has no such type")
     wide = widened(x, op) if dtype(x) in NARROW else cast(x, Type.INT32, op)
     return narrowed(wide, to, op, wraps=dtype(x).is_integer()) if to in NARROW else cast(wide, to, op)
