@@ -70,8 +70,10 @@ class Bench:
             times.append(time.perf_counter() - began)
         return Cost(statistics.median(times[1:] or times), peak, own)
 
-    def onnxfit(self, *words: object, fresh: bool = True, repeats: int | None = None) -> Cost:
-        return self.measure(sys.executable, "-m", "onnxfit", *words, "ep=qnn", fresh=fresh, repeats=repeats)
+    def onnxfit(self, *words: object, fresh: bool = True, repeats: int | None = None, estimates: bool = False) -> Cost:
+        """The tools that it is compared with compile nothing, so it estimates no time unless it is told to."""
+        settings = ("ep=qnn", *(() if estimates else ("--no-estimate",)))
+        return self.measure(sys.executable, "-m", "onnxfit", *words, *settings, fresh=fresh, repeats=repeats)
 
     def python(self, code: str) -> Cost:
         return self.measure(sys.executable, "-c", code, fresh=False)
@@ -164,13 +166,18 @@ def quantizing(bench: Bench) -> Iterator[Row]:
     yield time_row("the same, with no verification", ours, "the vendor's recipe", theirs.seconds, None)
 
 
+def estimate(bench: Bench) -> Iterator[Row]:
+    without, ours = (bench.onnxfit("build", bench.bert, repeats=0, estimates=each) for each in (False, True))
+    yield time_row("a default build of BERT-base", ours, "with --no-estimate", without.seconds, 1.33)
+
+
 def search(bench: Bench) -> Iterator[Row]:
     model, pins = workloads.exported(bench.work, "minilm"), ("+shapes.batch_size=1", "+shapes.sequence_length=128")
     words = ("build", model, *pins, "--data", model.with_suffix(".calibration.npz"))
-    one, ours = (bench.onnxfit(*words, *each, repeats=0) for each in (quantize.FIXED, quantize.AUTO))
-    yield time_row("quantize=auto on MiniLM, with the device check", ours, "w8a16", one.seconds, 10)
-    ours = bench.onnxfit(*words, "quantize=auto", "verify.min_snr_db=20", fresh=False, repeats=0)
-    yield time_row("the same again, for 20 dB in place of 25", ours, "w8a16", one.seconds, None)
+    one, ours = (bench.onnxfit(*words, f"quantize={each}", repeats=0, estimates=True) for each in ("w8a16", "auto"))
+    yield time_row("quantize=auto on MiniLM, with the device check", ours, "w8a16", one.seconds, 3)
+    ours = bench.onnxfit(*words, "quantize=auto", "verify.limit=0.01", fresh=False, repeats=0, estimates=True)
+    yield time_row("the same again, for a tighter limit", ours, "w8a16", one.seconds, None)
 
 
 def scaling(bench: Bench) -> Iterator[Row]:
@@ -193,7 +200,7 @@ def winml(bench: Bench) -> Iterator[Row]:
     yield memory_row(ours, "winml-cli", theirs.bytes, None)
 
 
-ALL = (analyze, winml, build, again, sweep, fine_tunes, decoder, scaling, rounds, large, quantizing, search)
+ALL = (analyze, winml, build, again, sweep, fine_tunes, decoder, scaling, rounds, large, quantizing, estimate, search)
 CASES: dict[str, Callable[[Bench], Iterator[Row]]] = {case.__name__: case for case in ALL}
 
 

@@ -84,7 +84,7 @@ The five pipes run in this order.
 KNOWN_FAULTS = """# Known faults of Qualcomm's compiler
 
 These depend on a node's sizes, scales or neighbours, which the [probes](verdicts.md#reading-and-making-rules) do not
-vary. `analyze` calls a node that has one `UNSUPPORTED`, and `build` repairs it with `avoid-compiler-faults`, or with
+vary. `analyze` fails a node that has one, and `build` repairs it with `avoid-compiler-faults`, or with
 `lower-tensor-rank` where the rank is to blame. A float node is spelt another way. A QDQ group is computed in floats,
 between the quantizers that it had. onnxfit's own quantizer applies the same repairs.
 

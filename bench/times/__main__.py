@@ -24,9 +24,8 @@ from onnxfit.stages.estimate.records import CompilerEstimate, TimeFit
 ROOT = Path(__file__).parents[2]
 WORK = ROOT / "build/times"
 SOURCE = "Fitted to the times in qai-hub-models 0.65.0, which are BSD-3-Clause and (c) Qualcomm Technologies, Inc."
-AS_PUBLISHED = ("ep=qnn", "build.objective=size")
-QUANTIZED_AS_PUBLISHED = ("--enable-matmuladd-reshapegemm",)
-"""Qualcomm rounds nothing between a MatMul and its bias."""
+AS_PUBLISHED = ("ep=qnn", "--no-estimate", "--disable-fold-attention-scale")
+"""With no rewrite for speed, but that a quantized bias is in int32, as a quantizer usually stores it."""
 ITERATIONS, SMALL_ERROR = 60, 0.02
 TELLING = 1.1
 """The order of two schemes counts if one takes so many times as long as the other."""
@@ -67,9 +66,9 @@ def with_integer_edges(path):
 def estimated(folder, name, precision):
     out, kept = (WORK / f"{name}.{precision}.{suffix}" for suffix in ("onnx", "json"))
     if not kept.exists():
-        words = [*AS_PUBLISHED, "--no-verify", "--no-estimate", "analyze.ranges=false"]
+        words = [*AS_PUBLISHED, "--no-verify", "analyze.ranges=false"]
         if precision != "float":
-            words += [f"quantize={precision}", "--data", folder / f"{name}.npz", *QUANTIZED_AS_PUBLISHED]
+            words += [f"quantize={precision}", "--data", folder / f"{name}.npz"]
         if error := onnxfit("build", folder / f"{name}.onnx", *words, "-o", out)["error"]:
             sys.exit(f"{name} in {precision}: {error}")
         with_integer_edges(out)
