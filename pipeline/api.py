@@ -28,7 +28,7 @@ from .flows.optimize import optimize
 from .flows.sweep import with_runners_up
 from .flows.verify import verify as verify_flow
 from .report import batches, brief
-from .report.records import Gate, Report
+from .report.records import Estimate, Gate, Report
 
 if TYPE_CHECKING:
     import onnx
@@ -63,6 +63,7 @@ class AnalysisResult:
     analysis: tuple[Analysis, ...]
     """One for each provider, with the fields that `--json` shows."""
     gate: Gate | None = None
+    estimate: Estimate | None = None
 
     def __repr__(self) -> str:
         return repr(self._report)
@@ -72,7 +73,7 @@ class AnalysisResult:
 
     @property
     def _report(self) -> BriefReport:
-        return BriefReport(self.model, (), analysis=[*self.analysis], gate=self.gate)
+        return BriefReport(self.model, (), analysis=[*self.analysis], gate=self.gate, estimate=self.estimate)
 
     @property
     def lint(self) -> Lint:
@@ -128,7 +129,7 @@ def analyze_onnx(
     settings: dict[str, object] = {"ep": ep, "device": device, "data.path": data, "ep.chip": chip}
     settings |= _constants(values) | {f"analyze.{key}": value for key, value in keys.items()}
     report = _run(analyze, model, None, settings, shapes, config, overrides)
-    return AnalysisResult(report.model, tuple(report.analysis), report.gate)
+    return AnalysisResult(report.model, tuple(report.analysis), report.gate, report.estimate)
 
 
 class ONNXStaticAnalyzer:

@@ -11,6 +11,7 @@ from onnxfit.stages.providers.records import Installation, Target
 
 from ..config import targets
 from ..config.jobs import SOLE_COMPONENT, Job
+from ..execution.cached import Absent
 from ..execution.tasks import Pending, compute
 from ..report import gate
 from ..report.usage import usage
@@ -119,10 +120,11 @@ class Build:
         try:
             subject = Subject.of(component.model, fitted.model)
             estimate = await estimator.estimate(subject, component.analysis, before or fitted.model)
-        except NoEstimate as why:
+        except (NoEstimate, Absent) as why:
             if config.estimate.enabled is True:
                 raise
-            return replace(component, notes=(*component.notes, f"There is {why}."))
+            notes = [f"There is {why}."] if isinstance(why, NoEstimate) else []
+            return replace(component, notes=(*component.notes, *notes))
         return replace(component, estimate=replace(estimate, speedups=dict(component.fit.speedups)))
 
     async def _time(self, component: Component) -> Component:
@@ -145,7 +147,7 @@ class Build:
     async def _apply_gate(self, component: Component) -> Component:
         if component.analysis is None or not gate.has_gate(self.job, is_build=True):
             return component
-        verdict = gate.judge(self.job, self.source.name, [component.analysis], component.estimate, is_build=True)
+        verdict = gate.judge(self.job, self.source.name, [component.analysis], component.estimate, component.name)
         failure = None if verdict.passed else DoesNotFit("; ".join(verdict.findings))
         return replace(component, gate=verdict, failure=failure)
 

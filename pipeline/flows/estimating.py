@@ -129,10 +129,13 @@ class Estimator:
 
 
 async def estimator_for(executor: Executor, target: Target, config: Config, model: Pending[Model]) -> Estimator | None:
-    """For a build. None if the estimate is off, or is left to `auto` and cannot be had."""
+    """For a build. None if the estimate is off, or is left to `auto` and cannot be had.
+
+    Where only a shared cache has the compiler's answers, any of its methods may raise `Absent`.
+    """
     if config.estimate.enabled is True:
         return required_estimator(executor, target, config)
-    if config.estimate.enabled is False or not has_fit(target) or not targets.is_installed(target, config, executor):
+    if config.estimate.enabled is False or not has_fit(target) or not targets.can_ask(target, config, executor):
         return None
     summary = await compute(catalog.summary(model=model.later))
     is_too_large = summary.bytes > config.verify.device_limit_gb * 1e9

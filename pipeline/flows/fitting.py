@@ -1,5 +1,6 @@
 """Fitting a component: the loop, and again without any capability of autoconf's that does not keep the outputs."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from onnxfit.conf.schema import Config
@@ -7,6 +8,7 @@ from onnxfit.stages.errors import OutputsDiffer
 from onnxfit.stages.providers.records import Target
 
 from ..config import data, targets
+from ..execution.cached import Absent
 from ..execution.executors import Executor
 from ..execution.tasks import compute_all
 from . import assumptions
@@ -33,8 +35,9 @@ async def fit(executor: Executor, target: Target, component: Component) -> Compo
         variant, result = await loop.fit(before, dropped)
         if estimator and _tries_speedups(config):
             off = {*result.dropped, *config.optim.refused()}
-            faster, speedups = await with_speedups(executor, estimator, variant, config, off)
-            variant, result = faster, replace(result, before_speedups=variant.model, speedups=speedups)
+            with suppress(Absent):
+                faster, speedups = await with_speedups(executor, estimator, variant, config, off)
+                variant, result = faster, replace(result, before_speedups=variant.model, speedups=speedups)
         breaches = await assumptions.breaches(variant, loop.target)
         if unsafe := next((name for name in breaches if was_autoconfigured(name, variant, config)), None):
             dropped = {**result.dropped, unsafe: breaches[unsafe]}
@@ -52,4 +55,6 @@ async def fit(executor: Executor, target: Target, component: Component) -> Compo
 
 
 def _tries_speedups(config: Config) -> bool:
-    return config.build.objective == "speed" and config.build.analyze and config.build.max_optim_iterations > 0
+    """Models that are to share their weights must be rewritten alike."""
+    has_rounds = config.build.analyze and config.build.max_optim_iterations > 0
+    return config.build.objective == "speed" and has_rounds and not config.save.share_weights

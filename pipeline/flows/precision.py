@@ -14,12 +14,13 @@ from onnxfit.stages.samples.records import Ranges
 from onnxfit.stages.samples.spreading import spread
 
 from ..config.lock import LockedQuantization
+from ..execution.cached import Absent
 from ..execution.tasks import Pending, compute, compute_all, compute_together
 from ..report.records import BlockPrecision, Quantization
 from . import catalog
 from .blocks import Schemes, Sensitivities, calibrated, quantizer_for
 from .components import Component, attempt, has_stopped
-from .costs import cost_for
+from .costs import Bytes, cost_for
 from .describing import describe
 from .estimating import estimator_for
 from .graphs import ranges_of
@@ -50,13 +51,13 @@ async def _quantize(run: Run, target: Target, siblings: Sequence[Component], com
     calibration = calibrated(fitted, _pooled_ranges(component, siblings), target, config)
     quantizer = await quantizer_for(fitted.model, calibration, config)
     trials = Trials(run, component.job, target, fitted, quantizer)
-    schemes = await _choose_schemes(trials, siblings)
+    schemes, search = await _choose_schemes(trials, siblings)
     model = await quantizer.model_with(schemes)
     judged = await trials.checked(schemes)
     await compute_together(judged.findings, judged.information(), await trials.compared(schemes))
     trial = await trials.evaluate(schemes)
-    if config.quantize.scheme == "auto" and not any(each.quantized for each in siblings):
-        sensitivities = await (await _search(trials)).sensitivities_for(schemes)
+    if search:
+        sensitivities = await search.sensitivities_for(schemes)
     else:
         sensitivities = await _sensitivities(trials, schemes, has_passed=trial.noise <= 1)
     summary = await _summarize(trials, schemes, trial, sensitivities)
@@ -87,21 +88,27 @@ def _pooled_ranges(component: Component, siblings: Sequence[Component]) -> Pendi
     return ranges
 
 
-async def _choose_schemes(trials: Trials, siblings: Sequence[Component]) -> Schemes:
+async def _choose_schemes(trials: Trials, siblings: Sequence[Component]) -> tuple[Schemes, Search | None]:
+    """With the search that found them, if one did."""
     settings = trials.config.quantize
     is_auto = settings.scheme == "auto"
     await _require_a_quantizable_node(trials, "w8a8" if is_auto else settings.scheme)
     plans = [each.quantized.locked.plan for each in siblings if each.quantized]
     if is_auto and not plans:
-        return await (await _search(trials)).best_schemes()
+        return await _searched(trials)
     chosen = {block: scheme for plan in (*plans, settings.blocks) for block, scheme in plan.items()}
     default = "w8a16" if is_auto else settings.scheme
-    return {block: chosen.get(block, default) for block in trials.quantizer.nodes_by_block}
+    return {block: chosen.get(block, default) for block in trials.quantizer.nodes_by_block}, None
 
 
-async def _search(trials: Trials) -> Search:
+async def _searched(trials: Trials) -> tuple[Schemes, Search]:
     estimator = await estimator_for(trials.run.executor, trials.target, trials.config, trials.fitted.original.model)
-    return Search(trials, await cost_for(trials.config, estimator, trials.quantizer.in_float))
+    try:
+        search = Search(trials, await cost_for(trials.config, estimator, trials.quantizer.in_float))
+        return await search.best_schemes(), search
+    except Absent:
+        search = Search(trials, Bytes())
+        return await search.best_schemes(), search
 
 
 async def _sensitivities(trials: Trials, schemes: Schemes, has_passed: bool) -> Sensitivities:

@@ -11,7 +11,7 @@ from onnxfit.stages.verify.records import ON_CPU
 
 from ..config.compose import Point
 from ..config.jobs import Job
-from .records import Report
+from .records import Estimate, Report
 
 Entry = tuple[Job, Report]
 
@@ -128,6 +128,7 @@ class Line:
     has_failed: bool = False
     jobs: dict[str, Job] = field(default_factory=dict)
     """That of each cell."""
+    estimate: Estimate | None = None
 
 
 def matrix(entries: Sequence[Entry], name: Callable[[Job], str]) -> tuple[list[str], dict[str, Line]]:
@@ -138,6 +139,7 @@ def matrix(entries: Sequence[Entry], name: Callable[[Job], str]) -> tuple[list[s
         line = lines.setdefault(" ".join([name(job), *words]), Line())
         line.cells |= {f"{each.ep}/{each.device}": each for each in report.analysis}
         line.jobs |= {f"{each.ep}/{each.device}": job for each in report.analysis}
+        line.estimate = line.estimate or report.estimate
         line.has_failed |= report.error is not None
     return list(dict.fromkeys(provider for line in lines.values() for provider in line.cells)), lines
 

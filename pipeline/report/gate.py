@@ -47,12 +47,18 @@ class EarlierEstimate:
 
 
 @dataclass(frozen=True)
+class EarlierComponent:
+    estimate: EarlierEstimate | None = None
+
+
+@dataclass(frozen=True)
 class EarlierJob:
     model: str
     overrides: list[str]
     analysis: list[Earlier] = field(default_factory=list)
     name: str = ""
     estimate: EarlierEstimate | None = None
+    by_component: dict[str, EarlierComponent] = field(default_factory=dict)
 
 
 def has_gate(job: Job, is_build: bool = False) -> bool:
@@ -66,10 +72,10 @@ def baseline(job: Job) -> list[EarlierJob]:
 
 
 def judge(
-    job: Job, model: str, analyses: Sequence[Analysis], estimate: Estimate | None = None, is_build: bool = False
+    job: Job, model: str, analyses: Sequence[Analysis], estimate: Estimate | None = None, component: str | None = None
 ) -> Gate:
-    """`model` is the path by which the baseline is searched."""
-    budget = 0 if is_build and job.config.build.strict else job.config.gate.max_fallback
+    """`model` is the path by which the baseline is searched. A build names the `component` that is judged."""
+    budget = 0 if component and job.config.build.strict else job.config.gate.max_fallback
     earlier_jobs = _counterparts(job, model)
     earlier = [analysis for each in earlier_jobs for analysis in each.analysis]
     findings: list[str] = []
@@ -82,12 +88,13 @@ def judge(
             regressions += [finding + remark for finding in _beyond(now, budget or 0, may_have_errors=bool(then))]
         findings += [f"on {now.ep}/{now.device}, {finding}" for finding in regressions]
     if estimate:
-        findings += _slower(earlier_jobs, estimate, job.config.gate.max_slowdown)
+        estimates = [each.by_component.get(component or "", each).estimate for each in earlier_jobs]
+        findings += _slower(estimates, estimate, job.config.gate.max_slowdown)
     return Gate(not findings, tuple(findings))
 
 
-def _slower(earlier: Sequence[EarlierJob], now: Estimate, percent: float) -> Iterator[str]:
-    then = next((each.estimate for each in earlier if each.estimate and each.estimate.chip == now.chip), None)
+def _slower(earlier: Sequence[EarlierEstimate | None], now: Estimate, percent: float) -> Iterator[str]:
+    then = next((each for each in earlier if each and each.chip == now.chip), None)
     if then and now.ms > then.ms * (1 + percent / 100):
         yield f"on {now.chip}, the estimated time went from {then.ms:.3g} to {now.ms:.3g} ms"
 

@@ -84,6 +84,8 @@ def estimate(model: str, weights: str, provider: Provider, room: int, estimator:
     figures = {"partitions": partitions, "cpu_nodes": cpu_nodes}
     if not partitions:
         return figures
+    if not profile.exists():
+        raise RuntimeError("it wrote no profile")
     rows = list(csv.DictReader(profile.read_text(encoding="utf-8").splitlines()))
     for name, label in estimator["rows"].items():
         values = [int(row[estimator["value_column"]]) for row in rows if row[estimator["label_column"]] == label]

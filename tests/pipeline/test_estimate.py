@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from command import console, onnxfit
+from decoders import grouped
 from encoders import classifier, encoder
 from halves import data
 from models import saved
@@ -148,3 +149,20 @@ def test_a_real_provider_is():
     words = ["build", saved(classifier()), "ep=openvino", f"ep.python={os.environ['OPENVINO_PYTHON']}", "--time"]
     latency = onnxfit(*words).job["latency"]
     assert (latency["on"], latency["runs"]) == ("openvino/cpu", 20)
+
+
+def test_a_zoo_shows_it_in_the_terminal_and_on_its_page():
+    Path("zoo").mkdir()
+    saved(classifier(), "zoo/whole.onnx")
+    saved(SPLIT, "zoo/split.onnx")
+    table = console("analyze", "zoo", *ANALYZE[2:], "--html", "zoo.html").stdout.partition("───")[2]
+    assert table.count("an estimated") == 2 and table.count("or more") == 1
+    assert "ms or more</td>" in Path("zoo.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_each_model_of_a_decoder_is_held_to_its_own_baseline():
+    words = ["build", grouped(), "ep=qnn", "decoder.cache_length=64", "decoder.prefill=32", "--no-verify"]
+    Path("baseline.json").write_text(onnxfit(*words).stdout)
+    job = onnxfit(*words, "--baseline", "baseline.json", "gate.max_slowdown=0").job
+    assert job["exit_code"] == 0 and len({each["estimate"]["ms"] for each in job["by_component"].values()}) == 2

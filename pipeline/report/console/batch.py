@@ -10,7 +10,7 @@ from .. import batches
 from .analysis import LABELS
 from .checks import decibels
 from .text import Cell, Piece, Printer, count, table
-from .timing import milliseconds
+from .timing import brief, milliseconds
 
 SHOWN = 10
 
@@ -42,6 +42,10 @@ def matrix(say: Printer, entries: Sequence[batches.Entry]) -> None:
     documented = {key for line in lines.values() for key, each in line.cells.items() if each.source == "documented"}
     headers = [f"{each}*" if each in documented else each for each in providers]
     rows: list[list[Cell]] = [[name, *(_cell(line.cells.get(p)) for p in providers)] for name, line in lines.items()]
+    if any(line.estimate for line in lines.values()):
+        headers.append("time")
+        for row, line in zip(rows, lines.values(), strict=True):
+            row.append(brief(line.estimate) if line.estimate else None)
     if len(rows) == 1:  # Many providers fit better down the page.
         say.show(table(["provider", *lines], zip(headers, rows[0][1:], strict=True)))
     else:
