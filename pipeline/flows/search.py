@@ -29,7 +29,7 @@ OVERSHOOT = 1.1
 HOPELESS = 10
 """A plan whose blocks add up to so much noise is not tried."""
 PROMISING = 1.1
-"""Nor is one whose blocks add up to so many times the cost of the best."""
+"""Nor is one whose blocks add up to so many times the cost of the best, unless it is float or `USUAL`."""
 Options = dict[str, dict[str, Option]]
 """By block and scheme."""
 
@@ -47,7 +47,7 @@ class Search:
     async def best_schemes(self) -> Schemes:
         """What the search finds, unless one scheme for all blocks costs less and passes."""
         options = await self._options()
-        found = await self._searched(options)
+        found = await self._without_floats_if_cheaper(options, await self._searched(options))
         for schemes in await self._cheaper_uniform_plans(options, than=found):
             if not await self._adds_fallback(schemes) and await self._will_do(schemes):
                 return schemes
@@ -75,6 +75,20 @@ class Search:
                 return schemes
         return tried[-1][0]
 
+    async def _without_floats_if_cheaper(self, options: Options, found: Schemes) -> Schemes:
+        """A float block among quantized ones takes time for converting, which no block's own cost shows."""
+        if FLOAT not in self.cost.schemes or FLOAT not in found.values():
+            return found
+        quantized = {
+            block: {scheme: each for scheme, each in of_block.items() if scheme != FLOAT} or of_block
+            for block, of_block in options.items()
+        }
+        plan = await _plan(quantized, self._goal)
+        is_cheaper = plan.noise <= self._goal and await self._cost_of(plan.schemes) < await self._cost_of(found)
+        if not is_cheaper or await self._adds_fallback(plan.schemes):
+            return found
+        return plan.schemes if await self._noise(plan.schemes, self._goal) <= self._goal else found
+
     async def _cheaper_uniform_plans(self, options: Options, than: Schemes) -> list[Schemes]:
         """Those of `quantize=w8a16` and the like, the cheapest first."""
         to_beat, predicted_to_beat = await self._cost_of(than), _sum_of(options, than)
@@ -85,7 +99,7 @@ class Search:
                 continue
             predicted = _sum_of(options, schemes)
             is_promising = predicted.noise < HOPELESS and predicted.cost < PROMISING * predicted_to_beat.cost
-            if is_promising or scheme == FLOAT:
+            if is_promising or scheme == FLOAT or (scheme == USUAL and predicted.noise < HOPELESS):
                 costs.append((await self._cost_of(schemes), schemes))
         return [schemes for cost, schemes in sorted(costs, key=lambda each: each[0]) if cost < to_beat]
 
