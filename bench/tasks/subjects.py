@@ -24,17 +24,17 @@ TUNED_ON = {
 HELD_APART = {
     "mobilenet_large": judges.Classifier,
     "sentiment": judges.Classifier,
-    "vit": judges.Classifier,
     "reranker": judges.Reranker,
     "whisper": judges.SpeechEncoder,
     "smollm2": judges.LanguageModel,
 }
+ONLY_TIMED = {"vit": judges.Classifier}
 SETTINGS = {"reranker": ["data.columns=[query,passage]"], "sentiment": ["data.labels=label"]}
 RESAMPLINGS = 200
 
 
 def task_of(folder):
-    return (TUNED_ON | HELD_APART)[folder.name](folder, dict(np.load(folder / "unseen.npz")))
+    return (TUNED_ON | HELD_APART | ONLY_TIMED)[folder.name](folder, dict(np.load(folder / "unseen.npz")))
 
 
 def built(folder, scheme, *words):
