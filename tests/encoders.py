@@ -26,8 +26,8 @@ def encoder(layers=2, tokens=8, width=32, heads=4, rows=300, layer=LAYER):
     return weighted(parse(text), shapes)
 
 
-def classifier(side=16, inputs=None, first=""):
-    text = f"""g ({inputs or f"float[1,3,{side},{side}] x"}) => (float[1,32] y) <float white = {{255}}> {{ {first}
+def classifier(side=16, inputs=None, first="", width=32):
+    text = f"""g ({inputs or f"float[1,3,{side},{side}] x"}) => (float[1,{width}] y) <float white = {{255}}> {{ {first}
         c = Conv<pads=[1,1,1,1], strides=[2,2]>(x, k, b) r = Relu(c) d = Conv(r, l, e) s = Relu(d)
         g = GlobalAveragePool(s) y = Flatten(g) }}"""
-    return weighted(parse(text), {"k": (32, 3, 3, 3), "b": (32,), "l": (32, 32, 3, 3), "e": (32,)})
+    return weighted(parse(text), {"k": (width, 3, 3, 3), "b": (width,), "l": (width, width, 3, 3), "e": (width,)})

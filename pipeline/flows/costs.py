@@ -25,6 +25,8 @@ class Cost(ABC):
     """Those that may cost least for a whole model."""
     least_saving: ClassVar[float]
     """As a share. The search leaves out a scheme that cannot save so much."""
+    promising: ClassVar[float]
+    """`of_model` is worth calling for a plan whose blocks add up to at most so many times the cost of the best."""
 
     @abstractmethod
     async def of_model(self, model: Pending[Model]) -> float:
@@ -38,6 +40,7 @@ class Cost(ABC):
 class Bytes(Cost):
     schemes = ("w4a16", "w8a8", "w8a16")
     least_saving = 0.0
+    promising = math.inf
 
     async def of_model(self, model: Pending[Model]) -> float:
         return (await compute(catalog.summary(model=model.later))).bytes
@@ -62,6 +65,7 @@ class Time(Cost):
 
     schemes = (*SCHEMES, FLOAT)
     least_saving = 0.03
+    promising = 1.1
 
     async def of_model(self, model: Pending[Model]) -> float:
         estimate = await compute(self.estimator.by_compiler(model))

@@ -28,8 +28,6 @@ OVERSHOOT = 1.1
 """A plan that has too much noise is followed by one with this much less than would just do."""
 HOPELESS = 10
 """A plan whose blocks add up to so much noise is not tried."""
-PROMISING = 1.1
-"""Nor is one whose blocks add up to so many times the cost of the best, unless it is float or `USUAL`."""
 Options = dict[str, dict[str, Option]]
 """By block and scheme."""
 
@@ -98,8 +96,8 @@ class Search:
             if any(each not in options[block] for block, each in schemes.items()):
                 continue
             predicted = _sum_of(options, schemes)
-            is_promising = predicted.noise < HOPELESS and predicted.cost < PROMISING * predicted_to_beat.cost
-            if is_promising or scheme == FLOAT or (scheme == USUAL and predicted.noise < HOPELESS):
+            is_promising = scheme in (FLOAT, USUAL) or predicted.cost < self.cost.promising * predicted_to_beat.cost
+            if is_promising and predicted.noise < HOPELESS:
                 costs.append((await self._cost_of(schemes), schemes))
         return [schemes for cost, schemes in sorted(costs, key=lambda each: each[0]) if cost < to_beat]
 

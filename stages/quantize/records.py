@@ -28,9 +28,9 @@ class Scheme:
 
 
 SCHEMES = {
-    "w4a16": Scheme(4, 16),
-    "w8a8": Scheme(8, 8),
     "w8a16": Scheme(8, 16),
+    "w8a8": Scheme(8, 8),
+    "w4a16": Scheme(4, 16),
     "w8a8_mixed": Scheme(8, 16, inner_activations=8),
 }
 

@@ -103,8 +103,8 @@ def test_a_rewrite_is_kept_only_if_it_saves_time():
 
 
 def test_auto_is_faster_than_float_or_stays_float_and_a_sweep_ranks_by_time():
-    saved(classifier(128))
-    words = [*BUILD[:-2], "--data", data(count=8, shape=(1, 3, 128, 128))]
+    saved(classifier(48, width=256))
+    words = [*BUILD[:-2], "--data", data(count=8, shape=(1, 3, 48, 48))]
     quick = onnxfit(*words, "quantize=auto").job["estimate"]
     assert quick["compiler"]["quantized_share"] > 0 and quick["ms"] < quick["before_ms"]
     assert "Half precision is the fastest" in console(*words, "quantize=auto", "verify.min_snr_db=66").stdout

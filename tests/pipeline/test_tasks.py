@@ -49,7 +49,7 @@ def test_a_float_output_that_half_precision_flattens_is_refused():
 
 def test_auto_is_no_larger_than_a_fixed_scheme_that_barely_passes():
     two_layers("logits", 8, 1.0, 0)
-    fixed = onnxfit(*BUILD, "quantize=w4a16", "verify.limit=1").job
+    fixed = onnxfit(*BUILD, "quantize=w4a16", "build.objective=size", "verify.limit=1").job
     (figure,) = fixed["verification"]["metrics"]
     auto = onnxfit(*BUILD, "quantize=auto", "build.objective=size", f"verify.limit={figure['value'] * 1.1}").job
     assert auto["exit_code"] == 0 and auto["output"]["digest"] == fixed["output"]["digest"]
