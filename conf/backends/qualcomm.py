@@ -48,7 +48,7 @@ QNN = Backend(
         fails_before_quantizers=("RMSNormalization",),
         edge_options={"offload_graph_io_quantization": "0"},
         faster_with_int32_bias=("LayerNormalization",),
-        faster_with=("fold-attention-scale", "matmuladd-reshapegemm"),
+        faster_with=("fuse-linear-bias", "fold-attention-scale"),
     ),
     partitioning=Partitioning(
         enters_bodies=False,

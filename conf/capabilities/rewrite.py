@@ -92,7 +92,6 @@ RULES = tuple(
         alternative=r.alternative,
         cures=r.cures,
         assumes=_finite(*r.finite_inputs_of),
-        may_speed_up="MatMul" if r.name == "matmuladd-reshapegemm" else None,
     )
     for group in rewrites.groups()
     for r in group.rules
@@ -111,6 +110,13 @@ GPU_FUSIONS = (
 )
 
 SPEED = (
+    Capability(
+        "fuse-linear-bias",
+        "speed",
+        "Make a Gemm of a MatMul and an Add, where both the weight and the bias are constants.",
+        alternative=True,
+        may_speed_up="MatMul",
+    ),
     Capability(
         "fold-attention-scale",
         "speed",

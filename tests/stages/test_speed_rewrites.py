@@ -59,6 +59,10 @@ def test_heads_whose_weights_are_an_output_stay_together(workspace):
     assert is_left_alone(workspace, model, "split-attention-heads")
 
 
+def test_a_residual_of_one_token_is_no_bias(workspace):
+    assert op_types(rewritten(workspace, encoder(1, tokens=1), "fuse-linear-bias", tolerance=1e-5)).count("Gemm") == 4
+
+
 def test_the_inside_of_a_branch_runs_from_one_layer_to_the_next():
     nodes = list(ir.serde.deserialize_model(encoder(1)).graph)
     assert {node.outputs[0].name for node in inner_nodes(nodes)} == {"u0", "ub0", "r0", "d0"}

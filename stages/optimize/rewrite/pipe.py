@@ -7,7 +7,7 @@ from ...model.reading import ROW_NORMS
 from ...model.records import NO_LIMITS, File, Limits, Model
 from ...providers import books
 from ...workspace import Workspace
-from ..passes import Pass, apply, on_nodes
+from ..passes import Pass, apply, on_matches, on_nodes
 from ..records import Step
 from . import attention, gpu, heads
 from . import rules as rule_files
@@ -30,6 +30,7 @@ from .fit import (
     selections,
     signals,
 )
+from .layers import reshape_gemm
 
 # In the order in which they run: shapes become known first, and ranks are lowered once all else is in place.
 PASSES: dict[str, Pass] = {
@@ -39,6 +40,7 @@ PASSES: dict[str, Pass] = {
     "bias-softmax-fusion": on_nodes({"Softmax": gpu.bias_softmax}),
     "bias-dropout-fusion": on_nodes({"Dropout": gpu.bias_dropout}),
     "matmul-activation-fusion": on_nodes({"Softmax": gpu.matmul_activation}),
+    "fuse-linear-bias": on_matches("matmul_add", ["constant"], reshape_gemm),
     "fold-attention-scale": Pass(["Softmax"], heads.fold_scales),
     "split-attention-heads": Pass(["Softmax"], heads.split_heads),
     "additive-attention-mask": on_nodes({"Attention": attention.additive_mask}),
