@@ -71,7 +71,8 @@ def test_analyze_suggests_it_and_the_command_works_as_printed(make):
 
 @pytest.mark.slow
 def test_one_plan_quantizes_both_and_the_lock_rebuilds_them():
-    job = onnxfit("build", grouped(), *FIXED, "quantize=auto", "--data", prompts(), "--context").job
+    words = ("quantize=auto", "build.objective=size", "--data", prompts(), "--context")
+    job = onnxfit("build", grouped(), *FIXED, *words).job
     assert job["error"] is None and job["decoder"]["generation"]["snr_db"] > 20
     assert all(each["partitions"] == 1 and not each["context"]["unchecked"] for each in job["decoder"]["steps"])
     lock = json.loads(Path("out.onnx.lock.json").read_text())
