@@ -1,5 +1,6 @@
 """Which providers and devices a config means, and the rules for each."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,14 +110,16 @@ def naming(target: Target, config: Config) -> Config:
 
 def for_quantized(config: Config) -> Config:
     """With the options that keep all of a quantized model on the device, unless the user set them otherwise."""
-    options = {**backends.BACKENDS[config.ep.name].quantizing.edge_options, **config.ep.options}
-    return replace(config, ep=replace(config.ep, options=options))
+    return _with_default_options(config, backends.BACKENDS[config.ep.name].quantizing.edge_options)
 
 
 def at_full_speed(config: Config) -> Config:
     """With the options that a context is compiled with, so that its lock has them."""
-    options = {**backends.BACKENDS[config.ep.name].fast_options, **config.ep.options}
-    return replace(config, ep=replace(config.ep, options=options))
+    return _with_default_options(config, backends.BACKENDS[config.ep.name].fast_options)
+
+
+def _with_default_options(config: Config, defaults: Mapping[str, str]) -> Config:
+    return replace(config, ep=replace(config.ep, options={**defaults, **config.ep.options}))
 
 
 def with_floats(config: Config) -> Config:

@@ -16,8 +16,9 @@ from .estimating import Estimator, Subject
 
 FLOAT_BITS = 32
 ROUNDING = 0.002
+"""A time that is within this share of the float model's does not count as longer."""
 TIE = 0.05
-"""A model may take this share more time for all the bytes of the float model that it saves."""
+"""How size breaks a tie: the float model's whole size weighs as much as this share of its time."""
 
 
 class Cost(ABC):

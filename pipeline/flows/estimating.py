@@ -54,7 +54,7 @@ class Estimator:
     config: Config
     target: Target
     compiler: Installation
-    """It is the same for all chips, which so share their compiles."""
+    """The same for every chip, so that one compile serves them all."""
     fit: TimeFit
 
     def by_compiler(self, model: Pending[Model]) -> Pending[CompilerEstimate]:
@@ -103,7 +103,7 @@ class Estimator:
         return self.fit.computing_ms(replace(whole, ms=saved)) if is_a_gain else 0.0
 
     def _shared_out(self, ms: float, blocks: Mapping[str, CompilerEstimate]) -> tuple[BlockTime, ...]:
-        """Blocks overlap in a model and not alone, so their own times only share out its `ms`."""
+        """Divide `ms` among the blocks in proportion to their times alone, which do not add up to it."""
         alone = {name: self.fit.computing_ms(each) for name, each in blocks.items()}
         total = sum(alone.values())
         return tuple(BlockTime(name, ms * alone[name] / total, blocks[name].bytes_spilled) for name in blocks if total)

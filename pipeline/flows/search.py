@@ -102,7 +102,7 @@ class Search:
         return [schemes for cost, schemes in sorted(costs, key=lambda each: each[0]) if cost < to_beat]
 
     async def _will_do(self, uniform: Schemes) -> bool:
-        """The samples did not shape it, so it needs no margin. But the worst of a few says little of the next one."""
+        """A uniform plan was not tuned on the samples, so it needs no margin, except for the worst sample's SNR."""
         if self.trials.config.verify.metric == "snr":
             return await self._noise(uniform, self._goal) <= self._goal
         return (await self.trials.evaluate(uniform)).noise <= 1

@@ -125,7 +125,7 @@ class Estimate:
     """What `io.layout=nhwc` would save."""
     caveats: tuple[str, ...]
     speedups: dict[str, float] = field(default_factory=dict)
-    """The capabilities that were kept for speed, each with the share of the float model's time that it saves."""
+    """The capabilities that were kept for speed, each with the share of the blocks' summed time that it saves."""
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,9 @@ from ..model import graphs
 from ..model.constants import constant, settings
 from ..model.editor import Editor
 from ..model.qdq import dequantizer
-from ..model.reading import is_static, reads, required_inputs, upstream, varying
+from ..model.reading import TO_NCHW, TO_NHWC, is_static, reads, required_inputs, upstream, varying
 from ..model.records import Model
 from ..workspace import Workspace
-
-TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 def cut(workspace: Workspace, model: Model, fitted: Blob, places: dict[str, tuple[int, ...]]) -> dict[str, Model]:
@@ -109,8 +107,8 @@ def _adapters(value: onnx.ValueInfoProto, has_images: bool, is_input: bool) -> l
         nodes.append(onnx.helper.make_node(op_type, [source], [result], None, None, None, None, **attributes))
 
     if has_images and len(tensor.shape.dim) == 4:
-        step_out("Transpose", {"perm": TO_CHANNELS_FIRST}, {"perm": TO_CHANNELS_LAST})
-        sizes = [tensor.shape.dim[axis].dim_value for axis in TO_CHANNELS_LAST]
+        step_out("Transpose", {"perm": TO_NCHW}, {"perm": TO_NHWC})
+        sizes = [tensor.shape.dim[axis].dim_value for axis in TO_NHWC]
         for dim, size in zip(tensor.shape.dim, sizes, strict=True):
             dim.dim_value = size
     if tensor.elem_type == onnx.TensorProto.FLOAT:

@@ -6,6 +6,7 @@ import onnx
 
 from ..model.graphs import on_disk, read_proto
 from ..model.qdq import QUANTIZERS
+from ..model.reading import WEIGHTED
 from ..model.records import Model
 from ..providers import probe
 from ..providers.records import Installation
@@ -13,8 +14,6 @@ from ..runtime.children import Died, Refused
 from ..runtime.client import readable
 from ..workspace import Workspace
 from .records import CompilerEstimate
-
-HEAVY = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def estimate(workspace: Workspace, model: Model, provider: Installation) -> CompilerEstimate:
@@ -37,5 +36,5 @@ def _quantized_share(graph: onnx.GraphProto) -> float:
     """A graph with no Conv or product is judged by all its nodes."""
     dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
     computing = [node for node in graph.node if node.input and node.op_type not in QUANTIZERS]
-    heavy = [node for node in computing if node.op_type in HEAVY] or computing
+    heavy = [node for node in computing if node.op_type in WEIGHTED] or computing
     return sum(node.input[0] in dequantized for node in heavy) / len(heavy) if heavy else 0.0

@@ -13,10 +13,7 @@ class Fits(msgspec.Struct):
     chips: dict[str, TimeFit]
 
 
-def path_for(provider: str) -> Path:
-    return Path(__file__).with_name(f"{provider}.json")
-
-
 @functools.cache
 def of_provider(provider: str) -> dict[str, TimeFit]:
-    return msgspec.json.decode(path_for(provider).read_bytes(), type=Fits).chips
+    path = Path(__file__).with_name(f"{provider}.json")
+    return msgspec.json.decode(path.read_bytes(), type=Fits).chips

@@ -13,7 +13,7 @@ class CompilerEstimate:
     bytes_spilled: int = 0
     """Of activations that do not fit in the chip's own memory."""
     uncosted_operators: int = 0
-    """Those of its own that it has no cost for, and so leaves out."""
+    """How many of the compiler's internal operators have no cost, and so are missing from `ms`."""
     quantized_share: float = 0.0
     """Of the model's Convs and products."""
     error: str | None = None

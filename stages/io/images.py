@@ -6,21 +6,20 @@ import onnx_ir as ir
 from ..errors import BadInput
 from ..model.constants import Array
 from ..model.editor import Editor
-from ..model.reading import required_inputs
+from ..model.reading import TO_NCHW, TO_NHWC, required_inputs
 from ..samples.data.images import affine_map, has_channels_last
 from ..samples.data.reading import fixed_sizes
 from .records import InputForm
 
 CHANNELS = (1, 3)
-TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 def image_inputs(graph: ir.Graph) -> list[ir.Value]:
     of_rank_4 = (value for value in required_inputs(graph) if len(fixed_sizes(value)) == 4)
-    return [value for value in of_rank_4 if channels_of(value) in CHANNELS and _may_be_pixels(value)]
+    return [value for value in of_rank_4 if _channel_count(value) in CHANNELS and _may_be_pixels(value)]
 
 
-def channels_of(image: ir.Value) -> int | None:
+def _channel_count(image: ir.Value) -> int | None:
     return fixed_sizes(image)[-1 if has_channels_last(image) else 1]
 
 
@@ -54,16 +53,16 @@ def adapt(editor: Editor, image: ir.Value, form: InputForm) -> bool:
     if settings:
         then("Cast", to=dtype)
     if is_last:
-        then("Transpose", perm=TO_FIRST)
+        then("Transpose", perm=TO_NCHW)
     if settings:
         # One depthwise Conv takes an NPU a quarter of the time of a Sub and a Mul.
-        scale, offset = (np.asarray(each, dtype.numpy()) for each in affine_map(settings, channels_of(image) or 1))
+        scale, offset = (np.asarray(each, dtype.numpy()) for each in affine_map(settings, _channel_count(image) or 1))
         then("Conv", scale.reshape(-1, 1, 1, 1), offset, group=len(scale))
         image.type = ir.TensorType(ir.DataType.UINT8)
     if was_last:
-        then("Transpose", perm=TO_LAST)
+        then("Transpose", perm=TO_NHWC)
     elif is_last:
-        image.shape = ir.Shape([image.shape[axis] for axis in TO_LAST])
+        image.shape = ir.Shape([image.shape[axis] for axis in TO_NHWC])
 
     graph.insert_before(graph[0], nodes)
     for reader, place in readers:

@@ -9,18 +9,19 @@ from onnxfit.cache.blobs import Blob
 from ..errors import BadInput
 from ..model import graphs
 from ..model.constants import Array
+from ..model.reading import TO_NCHW, TO_NHWC
 from ..runtime.values import encode
 from ..samples.data.images import affine_map, has_channels_last
 from ..samples.records import DataSettings, Samples
 from ..samples.running import stored
 from ..workspace import Workspace
 from .ids import id_inputs
-from .images import TO_FIRST, TO_LAST, image_inputs
+from .images import image_inputs
 from .records import InputForm
 
 MOST_OUT_OF_RANGE = 0.05
 LEAST_SPAN = 128
-"""Images that were normalized as is only assumed must together cover so many of a byte's values."""
+"""If ImageNet's normalization is only assumed, the recovered bytes must span at least this range."""
 ADVICE = "say how they were normalized with data.mean and data.std, or give the bytes themselves"
 
 
@@ -33,13 +34,11 @@ def adapt_samples(workspace: Workspace, structure: Blob, feeds: Samples, form: I
         sample |= {str(value.name): sample[str(value.name)].astype(np.int32) for value in ids}
         for value in images:
             name, was_last = str(value.name), has_channels_last(value)
-            pixels = sample[name] if was_last else sample[name].transpose(TO_LAST)
+            pixels = sample[name] if was_last else sample[name].transpose(TO_NHWC)
             if form.normalization and pixels.dtype != np.uint8:
                 pixels = _as_bytes(name, pixels, form.normalization)
                 extremes += [int(pixels.min()), int(pixels.max())]
-            sample[name] = np.ascontiguousarray(
-                pixels if was_last or form.channels_last else pixels.transpose(TO_FIRST)
-            )
+            sample[name] = np.ascontiguousarray(pixels if was_last or form.channels_last else pixels.transpose(TO_NCHW))
         blobs.append(workspace.blobs.put(encode(sample)))
     is_assumed = form.normalization == DataSettings()
     if is_assumed and extremes and max(extremes) - min(extremes) < LEAST_SPAN:

@@ -9,6 +9,9 @@ import onnx_ir as ir
 
 STANDARD = ("", "ai.onnx")
 ROW_NORMS = ("LayerNormalization", "RMSNormalization")
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
+"""The permutations between an image's two layouts."""
 
 
 def is_op(node: ir.Node, *op_types: str) -> bool:

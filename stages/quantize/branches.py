@@ -9,8 +9,8 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from ..model.constants import constant
-from ..model.reading import ROW_NORMS, is_op, operand
-from .choosing import WEIGHT, WEIGHTED
+from ..model.reading import ROW_NORMS, WEIGHTED, is_op, operand
+from .choosing import WEIGHT
 
 NEED_MORE_BITS = ("GroupNormalization", "InstanceNormalization", "ReduceL2", "Softmax", *WEIGHTED, *ROW_NORMS)
 """Those of `WEIGHTED` are meant where they multiply two activations."""

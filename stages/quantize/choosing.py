@@ -12,7 +12,7 @@ from ..model import graphs
 from ..model.constants import Array, constant, scalar, values_of
 from ..model.draft import Declined, given, need
 from ..model.qdq import is_setting
-from ..model.reading import attribute, operand
+from ..model.reading import WEIGHTED, attribute, operand
 from ..model.records import StoredTensor
 from ..model.traits import PICK_FROM_FIRST_INPUT
 from ..workspace import Workspace
@@ -22,9 +22,8 @@ from .records import LARGE_CONSTANT, Bounds, Calibration
 from .specs import ActivationSpec, BiasSpec, FixedSpec, HalfSpec, NodeSpecs, RangeSpec, Spec, WeightSpec
 
 SHARE_INPUT_SPEC = (*PICK_FROM_FIRST_INPUT, "Resize")
-WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 WEIGHT, BIAS = 1, 2
-"""Their places among the inputs of those operators."""
+"""Their places among the inputs of a Conv or a Gemm."""
 NARROW_HEADROOM = 1.2
 """For the few 8-bit tensors among 16-bit ones, which would be the first to clip."""
 LARGEST_HALF = float(np.finfo(np.float16).max)

@@ -47,9 +47,9 @@ class Calibration:
     smoothed_peaks: dict[str, float] = field(default_factory=dict)
     """For those tensors, the largest magnitude that is left."""
     floors: dict[str, bool] = field(default_factory=dict)
-    """By the result of each Max that is below the range of a Softmax's scores: whether a whole row reached it.
+    """For each Max that clamps masked scores before a Softmax, by its result: whether a sample had a fully masked row.
 
-    The scores' quantizer does its work. In a float block, it is needed only for such rows.
+    Quantizing the scores clamps them anyway. A float block needs the Max only for such rows.
     """
 
     def bounds(self, name: str | None, bits: int) -> Bounds | None:
