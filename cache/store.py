@@ -17,7 +17,7 @@ from .blobs import Blob, Blobs
 from .files import remove
 from .index import Index
 from .leases import Lease
-from .remote import Remote
+from .remote import Lost, Remote
 
 FORMAT = "v1"
 BLOCK = 4096
@@ -71,6 +71,12 @@ class Store:
         if self.remote and not self.blobs.claim(*blobs):
             self.remote.fetch(blobs)
         return self.blobs
+
+    def has(self, *blobs: Blob) -> bool:
+        """Whether all the blobs are here, once the remote has been asked for those that were not."""
+        with suppress(Lost):
+            self.fetch(*blobs)
+        return self.blobs.claim(*blobs)
 
     def usage(self) -> Usage:
         sizes = [size for _, size in self.blobs.sizes()]

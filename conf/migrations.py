@@ -7,6 +7,8 @@ Tree = dict[str, Any]
 ANY_VALUE = "any"
 """In a rule, it matches every value of a feature."""
 CALIBRATION_KEYS_SINCE_LOCK_3 = {"shifts": "smoothing_exponents", "balanced": "smoothed_peaks"}
+SETTINGS_BEFORE_LOCK_3: Tree = {"build": {"objective": "size"}, "quantize": {"block_size": 0}}
+"""What a build did before it had these keys."""
 FEATURES_SINCE_RULES_2 = {
     "AveragePool LpPool MaxPool": ("kernel", "stride", "channels", "pads before", "pads after", "overhang"),
     "Clip": ("crossed bounds",),
@@ -32,19 +34,19 @@ FEATURES_SINCE_RULES_2 = {
 
 def lock(tree: Tree) -> Tree:
     """Format 1 is a subset of format 2, which had a decoder's decode model at the top level beside its `prefill`."""
-    tree = _with_calibration_renamed(_aiming_for_size(tree))
+    tree = _with_calibration_renamed(_with_earlier_defaults(tree))
     if isinstance(tree.get("prefill"), dict):
         return tree | {"components": {"prefill": _with_calibration_renamed(tree["prefill"]), "decode": tree}}
     return tree
 
 
-def _aiming_for_size(lock: Tree) -> Tree:
-    """Before format 3 a build knew no other objective."""
+def _with_earlier_defaults(lock: Tree) -> Tree:
     match lock:
         case {"lock_version": 1 | 2, "config": dict(config)}:
-            build = config.get("build")
-            if build is None or isinstance(build, dict):
-                return lock | {"config": config | {"build": (build or {}) | {"objective": "size"}}}
+            for group, settings in SETTINGS_BEFORE_LOCK_3.items():
+                if isinstance(given := config.get(group) or {}, dict):
+                    config = config | {group: given | settings}
+            return lock | {"config": config}
     return lock
 
 

@@ -138,7 +138,12 @@ class Quantize:
         Literal["w8a16", "w8a8", "w8a8_mixed", "w4a16", "float"],
         "a block is w8a16, w8a8, w8a8_mixed, w4a16 or float",
     )
-    ranges: str = key("minmax", "How a tensor's range is chosen.", choices=("minmax", "percentile", "mse"))
+    block_size: int = key(32, "So many 4-bit weights of a channel share a scale. With 0, all of them do.", least=0)
+    ranges: str = key(
+        "auto",
+        "How a tensor's range is chosen. `auto` clips 8-bit ones where that helps the model.",
+        choices=("auto", "minmax", "percentile", "mse"),
+    )
     percentile: float = key(99.99, "With `percentile`, the share of the values that a range holds.", least=50)
     hold_back: int = key(4, "One sample in so many is kept from calibration, to measure accuracy on.", least=2)
     margin_db: float = key(2.0, "How far below the allowed error `auto` aims, for inputs it has not seen.", least=0)

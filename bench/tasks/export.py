@@ -225,6 +225,9 @@ MODELS = {
     "vit": partial(hub_classifier, "google/vit-base-patch16-224", HALVES),
     "mobilenet_small": partial(mobilenet, "mobilenetv3_small_100.lamb_in1k"),
     "mobilenet_large": partial(mobilenet, "mobilenetv3_large_100.ra_in1k"),
+    "mobilenet_v2": partial(mobilenet, "mobilenetv2_100.ra_in1k"),
+    "efficientnet": partial(mobilenet, "efficientnet_b0.ra_in1k"),
+    "resnet18": partial(mobilenet, "resnet18.a1_in1k"),
     "sentiment": sentiment,
     "embedder": embedder,
     "reranker": reranker,
@@ -233,6 +236,7 @@ MODELS = {
     "whisper": whisper,
     "gpt2": partial(language_model, "openai-community/gpt2"),
     "smollm2": partial(language_model, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "smollm2_360m": partial(language_model, "HuggingFaceTB/SmolLM2-360M-Instruct"),
 }
 
 if __name__ == "__main__":

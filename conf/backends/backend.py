@@ -70,6 +70,10 @@ class Quantizing:
     """At some sizes it cannot compile a float node of these types whose result is quantized."""
     edge_options: Mapping[str, str] = field(default_factory=dict)
     """The options without which it leaves the Q and DQ at a model's inputs and outputs to the CPU."""
+    block_options: Mapping[str, str] = field(default_factory=dict)
+    """With these it keeps blocks of 4-bit weights in integers, and rounds any scales that lack two levels."""
+    blocks_need_conv: bool = False
+    """It does that for a MatMul and a Conv, but not for a Gemm."""
     faster_with_int32_bias: tuple[str, ...] = ()
     """The norms that it computes in integers only if their bias is stored so."""
     faster_with: tuple[str, ...] = ()

@@ -47,6 +47,8 @@ QNN = Backend(
         fixed_ranges={"HardSigmoid": (0, 1), "Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)},
         fails_before_quantizers=("RMSNormalization",),
         edge_options={"offload_graph_io_quantization": "0"},
+        block_options={"enable_block_quant_weight_optimization": "1"},
+        blocks_need_conv=True,
         faster_with_int32_bias=("LayerNormalization",),
         faster_with=("fuse-linear-bias", "fold-attention-scale"),
     ),

@@ -13,6 +13,12 @@ PIPES: Mapping[str, tuple[Capability, ...]] = {
             "Convert the model to opset 21, which has 16 and 4 bits, or to 23 if it has an RMSNorm to fuse.",
             alternative=True,
         ),
+        Capability(
+            "widen-float16",
+            "opset",
+            "Compute a float16 model in float32, between Casts that keep its inputs and outputs as they are.",
+            alternative=True,
+        ),
     ),
     "ort_graph": ort_graph.CAPABILITIES,
     "rewrite": rewrite.CAPABILITIES,
@@ -24,6 +30,7 @@ BEFORE_QUANTIZING = (
     *("upgrade-opset", "conv-bn-fusion", "conv-add-fusion", "conv-mul-fusion", "gelu-singlegelu"),
     *("gelutanh-singlegelu", "layernormalization-singlelayernorm", "rmsnormalization-singlermsnorm"),
     *("attention-expandedattention", "finite-attention-mask", "remove-isnan-in-attention-mask", "cast-elimination"),
+    *("widen-float16", "unroll-loops"),
 )
 """Every tensor is rounded, so the fewer the better, and an infinite mask leaves no steps for the scores."""
 

@@ -64,7 +64,7 @@ FLAGS = (
     Flag("--strict", "build.strict", "build", True),
     Flag("--baseline", "gate.baseline", "analyze build", metavar="REPORT.json"),
     Flag("--no-verify", "verify.enabled", "optimize build levels", False, help="Do not compare outputs."),
-    Flag("--data", "data.path", "analyze optimize build verify levels", metavar="PATH"),
+    Flag("--data", "data.path", "analyze optimize build rebuild verify levels", metavar="PATH"),
     Flag("--quantize", "quantize", "build", metavar="SCHEME", help="w8a16, w8a8, w4a16 or auto. It needs --data."),
     Flag("--metric", "verify.metric", "optimize build verify", metavar="NAME"),
     Flag("--keep-failed", "build.keep_failed", "build", True),

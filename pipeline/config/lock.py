@@ -5,15 +5,16 @@ import os
 import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
+from onnxfit.cache.blobs import Blob
 from onnxfit.conf import migrations
 from onnxfit.stages.errors import BadInput, one_line
 from onnxfit.stages.model.records import BINARY, File
 from onnxfit.stages.model.wire import THIS_FILE
-from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration
+from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Calibration, Solving
 
 from .fields import MACHINE_KEYS
 from .jobs import HUB, SOLE_COMPONENT
@@ -41,11 +42,26 @@ class Product:
 
 
 @dataclass(frozen=True)
+class LockedSolving:
+    """Weights that were rounded with error feedback can be made again only from the same samples."""
+
+    bits: Literal[4, 8]
+    """Those of at most so many."""
+    samples: list[str]
+    """The digest of each, as it was fed to the model."""
+
+    @classmethod
+    def of(cls, solving: Solving) -> "LockedSolving | None":
+        return cls(4 if solving.bits == 4 else 8, [each.digest for each in solving.samples]) if solving.bits else None
+
+
+@dataclass(frozen=True)
 class LockedQuantization:
-    """All that quantizing took from the data."""
+    """What quantizing took from the data."""
 
     plan: dict[str, str]
     calibration: Calibration
+    solving: LockedSolving | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +70,10 @@ class LockedComponent:
     output: Product
     quantization: LockedQuantization | None = None
     context: Product | None = None
+
+    @property
+    def solving(self) -> LockedSolving | None:
+        return self.quantization.solving if self.quantization else None
 
     @property
     def products(self) -> list[Product]:
@@ -90,13 +110,14 @@ def _with_numbers_on_one_line(text: str) -> str:
 
 
 def read(path: Path) -> Lock:
-    """A lock may be a stranger's, so it cannot name a cluster, a cache or the files to write."""
+    """A lock may be a stranger's, so it cannot name a cluster, a cache, code to run or the files to write."""
     try:
         lock = _parse(json.loads(path.read_text(encoding="utf-8-sig")), path)
         _validate(lock)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: not a lock file: {one_line(error)}") from None
     config = {key: value for key, value in lock.config.items() if key.partition(".")[0] not in MACHINE_KEYS}
+    _drop_data_keys(config)
     if not any(each.context for each in lock.components.values()):
         _drop_masked_options(config)
     return replace(lock, config=config)
@@ -118,9 +139,18 @@ def _validate(lock: Lock) -> None:
         for scheme in component.quantization.plan.values() if component.quantization else ():
             if scheme not in (FLOAT, *SCHEMES):
                 raise ValueError(f"{scheme!r} is no scheme")
+        for digest in component.solving.samples if component.solving else ():
+            Blob(digest)
         for name in (name for product in component.products for name in product.data_files):
             if Path(name).name != name or not name.endswith((".data", BINARY)):
                 raise ValueError(f"{name!r} is not the name of a data file")
+
+
+def _drop_data_keys(config: dict[str, Any]) -> None:
+    for key in ("loader", "save"):
+        config.pop(f"data.{key}", None)
+        if isinstance(config.get("data"), dict):
+            config["data"] = {name: value for name, value in config["data"].items() if name != key}
 
 
 def _drop_masked_options(config: dict[str, Any]) -> None:

@@ -113,6 +113,11 @@ def for_quantized(config: Config) -> Config:
     return _with_default_options(config, backends.BACKENDS[config.ep.name].quantizing.edge_options)
 
 
+def for_blocks(config: Config) -> Config:
+    """With the options that make our blocks of 4-bit weights fast."""
+    return _with_default_options(config, backends.BACKENDS[config.ep.name].quantizing.block_options)
+
+
 def at_full_speed(config: Config) -> Config:
     """With the options that a context is compiled with, so that its lock has them."""
     return _with_default_options(config, backends.BACKENDS[config.ep.name].fast_options)

@@ -10,27 +10,27 @@ from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDif
 from onnxfit.stages.providers.records import Installation, Target
 
 from ..config import targets
-from ..config.jobs import SOLE_COMPONENT, Job
+from ..config.jobs import Job
 from ..execution.cached import Absent
 from ..execution.tasks import Pending, compute
 from ..report import gate
 from ..report.usage import usage
-from . import catalog, decoder
+from . import catalog
 from .autoconf import Analyzer
-from .components import Bundle, Component, JointCheck, for_each, has_stopped
+from .bundling import bundle_of
+from .components import Component, JointCheck, for_each, has_stopped
 from .contexts import compile_contexts, open_context
 from .describing import blocks_of, describe, save_nodes
 from .device import Device
 from .estimating import NoEstimate, Subject, estimator_for, required_estimator
 from .fitting import fit
-from .graphs import Variant, checked
+from .graphs import checked
 from .load import Source
 from .optimize import one_pass
 from .precision import quantize_all
 from .reporting import outcome_of, reports_of
 from .results import Inspection, Outcome
 from .run import Run
-from .samples import with_held_out, with_samples, with_varying_inputs
 from .saving import save_with_lock
 
 
@@ -43,8 +43,9 @@ async def build(run: Run, job: Job) -> Outcome:
 
     asked = job.config
     job = job.with_config(_with_target_named(asked, run))
-    target = targets.only(job.config, run.executor)
     source = await run.open(job.model, job.out)
+    job = await _with_options_for_blocks(job, source)
+    target = targets.only(job.config, run.executor)
     return await Build(run, job, source, target).to_its_end(targets.explain_choice(asked, target))
 
 
@@ -56,7 +57,7 @@ class Build:
     target: Target
 
     async def to_its_end(self, notes: Sequence[str]) -> Outcome:
-        bundle = await self._bundle()
+        bundle = await bundle_of(self.run, self.job, self.source, self.target)
         components = await for_each(partial(fit, self.run.executor, self.target), bundle.components)
         if self.job.config.quantize.is_on:
             components = await quantize_all(self.run, self.target, components)
@@ -80,16 +81,6 @@ class Build:
         except OnnxfitError as error:
             joint = replace(joint, failure=error)
         return outcome_of(self.job, self.source, components, joint, notes, lines)
-
-    async def _bundle(self) -> Bundle:
-        config = self.job.config
-        if config.decoder.cache_length:
-            return await decoder.split(self.run, self.job, self.source, self.target)
-        original = await with_samples(self.run, self.job, self.source.whole(self.job))
-        if config.quantize.is_on:
-            original = await with_held_out(await with_varying_inputs(original), config)
-        as_given = Variant(original, (), [], self.source.structure(self.job))
-        return Bundle([Component(SOLE_COMPONENT, self.job, as_given)])
 
     async def _analyze(self, component: Component) -> Component:
         config, variant = component.job.config, component.variant
@@ -203,6 +194,16 @@ def _with_target_named(asked: Config, run: Run) -> Config:
     if asked.save.context:
         config = targets.at_full_speed(config)
     return targets.for_quantized(config) if config.quantize.is_on else config
+
+
+async def _with_options_for_blocks(job: Job, source: Source) -> Job:
+    """Not for a model that has quantized weights of its own, whose scales the provider would then round."""
+    settings = job.config.quantize
+    if not (settings.block_size and {settings.scheme, *settings.blocks.values()} & {"w4a16", "auto"}):
+        return job
+    operators = (await compute(catalog.summary(model=source.structure(job).later))).operators
+    has_its_own = "DequantizeLinear" in operators or "MatMulNBits" in operators
+    return job if has_its_own else job.with_config(targets.for_blocks(job.config))
 
 
 async def _require_support(component: Component) -> Component:

@@ -13,7 +13,7 @@ from onnxfit.stages.model.records import Layers, Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
 from onnxfit.stages.partition.records import Partition, Validation
 from onnxfit.stages.providers.records import Answer, Observation, Opening, Placement, Rule, RuleBook
-from onnxfit.stages.quantize.records import Calibration, Plan, Sensitivity, Transformed
+from onnxfit.stages.quantize.records import Calibration, Effect, Plan, Sensitivity, Transformed
 from onnxfit.stages.quantize.specs import Annotation, Solution
 from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification, WrongNode
@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.optimize.rewrite.pipe
     import onnxfit.stages.optimize.surgery.pipe
     import onnxfit.stages.optimize.upgrade
+    import onnxfit.stages.optimize.widen
     import onnxfit.stages.partition.blocks
     import onnxfit.stages.partition.extract
     import onnxfit.stages.partition.validate
@@ -65,7 +66,12 @@ if TYPE_CHECKING:
     import onnxfit.stages.providers.tables
     import onnxfit.stages.quantize.annotate
     import onnxfit.stages.quantize.calibrate
+    import onnxfit.stages.quantize.effects
     import onnxfit.stages.quantize.emit
+    import onnxfit.stages.quantize.equalize
+    import onnxfit.stages.quantize.equalizing
+    import onnxfit.stages.quantize.inventory
+    import onnxfit.stages.quantize.moments
     import onnxfit.stages.quantize.plan
     import onnxfit.stages.quantize.sensitivity
     import onnxfit.stages.quantize.solve
@@ -109,6 +115,7 @@ summary = Stage("summary", stages.model.summary.summarize, Summary, GRAPH)
 
 prepare = Stage("prepare", stages.optimize.prepare.prepare, Model, GRAPH)
 upgrade = Stage("upgrade", stages.optimize.upgrade.upgrade, Step, GRAPH)
+widen = Stage("widen", stages.optimize.widen.widen, Step, GRAPH)
 ort_graph = Stage("ort_graph", stages.optimize.ort_graph.pipe.ort_graph, Step, WITH_LAYOUTS)
 rewrite = Stage("rewrite", stages.optimize.rewrite.pipe.rewrite, Step, GRAPH)
 fusion = Stage("fusion", stages.optimize.fusion.pipe.fusion, Step, RUNTIME)
@@ -154,10 +161,15 @@ cut = Stage("cut", stages.estimate.blocks.cut, dict[str, Model], GRAPH)
 
 histograms = Stage("histograms", stages.samples.histograms.histograms, Blob, RUNTIME)
 calibrate = Stage("calibrate", stages.quantize.calibrate.calibrate, Calibration, GRAPH)
+equalizing = Stage("equalizing", stages.quantize.equalizing.equalizing, Calibration, RUNTIME)
+equalize = Stage("equalize", stages.quantize.equalize.equalize, Transformed, GRAPH)
+effects = Stage("effects", stages.quantize.effects.effects, dict[str, Effect], RUNTIME)
+moments = Stage("moments", stages.quantize.moments.moments, dict[str, Blob], RUNTIME)
 transform = Stage("transform", stages.quantize.transform.transform, Transformed, GRAPH)
 annotate = Stage("annotate", stages.quantize.annotate.annotate, dict[str, Annotation], GRAPH)
 solve = Stage("solve", stages.quantize.solve.solve, Solution, GRAPH)
 emit = Stage("emit", stages.quantize.emit.emit, Model, GRAPH)
+inventory = Stage("inventory", stages.quantize.inventory.inventory, dict[str, int], GRAPH)
 entries = Stage("entries", stages.samples.entries.entries, dict[str, tuple[Blob, ...]], RUNTIME)
 plan = Stage("plan", stages.quantize.plan.plan, Plan)
 sensitivity = Stage("sensitivity", stages.quantize.sensitivity.sensitivity, Sensitivity, RUNTIME)

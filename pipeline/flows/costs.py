@@ -76,7 +76,7 @@ class Time(Cost):
         return ms + self.ms_per_byte * await Bytes().of_model(model)
 
     async def of_blocks(self, quantizer: Quantizer, schemes: Schemes) -> dict[str, float]:
-        estimates = await self.estimator.by_block(Subject.of(await quantizer.model_with(schemes), quantizer.model))
+        estimates = await self.estimator.by_block(Subject.of(await quantizer.model_with(schemes), quantizer.fitted))
         times = {block: self.estimator.fit.computing_ms(each) for block, each in estimates.items()}
         sizes = await Bytes().of_blocks(quantizer, schemes)
         return {block: self.ms_per_byte * sizes[block] + times.get(block, 0) for block in sizes}

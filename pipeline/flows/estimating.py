@@ -146,7 +146,8 @@ def required_estimator(executor: Executor, target: Target, config: Config) -> Es
     backend = target.backend
     if backend.estimator is None or target.chip is None or not has_fit(target):
         raise BadInput(f"no time can be estimated for {target}{' on that chip' if backend.estimator else ''}")
-    asked = Target(target.provider, target.device, backend.chip_named(backend.estimator.chip).options)
+    settings = {name: value for name, value in target.settings.items() if name in backend.quantizing.block_options}
+    asked = Target(target.provider, target.device, backend.chip_named(backend.estimator.chip).options, settings)
     compiler = targets.installation(asked, config, executor)
     return Estimator(config, target, compiler, fits.of_provider(target.provider)[target.chip.name])
 

@@ -54,8 +54,10 @@ class Variant:
 def optimized(original: Original, enabled: tuple[str, ...], config: Config) -> Variant:
     """Chain the pipes. Each gets only its own capabilities, and one that has none is left out."""
     variant = Variant(original, enabled, [], catalog.prepare(model=original.model.later))
-    if of_pipe("upgrade", enabled):
+    if "upgrade-opset" in enabled:
         variant = variant.after("upgrade", catalog.upgrade(model=variant.model.later))
+    if "widen-float16" in enabled:
+        variant = variant.after("upgrade", catalog.widen(model=variant.model.later))
     for name in of_pipe("ort_graph", enabled):  # One task for each, so that sweep points share them.
         variant = _with_ort_graph(variant, name)
     rewrites = of_pipe("rewrite", enabled)

@@ -9,11 +9,11 @@ from onnxfit.stages.errors import BadInput, OutputsDiffer
 from onnxfit.stages.metrics.records import noise_of
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
-from onnxfit.stages.quantize.records import FLOAT
+from onnxfit.stages.quantize.records import FLOAT, NO_SOLVING
 from onnxfit.stages.samples.records import Ranges
 from onnxfit.stages.samples.spreading import spread
 
-from ..config.lock import LockedQuantization
+from ..config.lock import LockedQuantization, LockedSolving
 from ..execution.cached import Absent
 from ..execution.tasks import Pending, compute, compute_all, compute_together
 from ..report.records import BlockPrecision, Quantization
@@ -29,6 +29,7 @@ from .results import DeviceTrial, QuantizedModel
 from .run import Run
 from .search import Search
 from .trials import Trial, Trials
+from .tuning import Tuner
 
 FAULTY_DB = 10
 """A device that is so far below the CPU does not merely round otherwise."""
@@ -50,9 +51,11 @@ async def _quantize(run: Run, target: Target, siblings: Sequence[Component], com
     config, fitted = component.job.config, component.variant
     calibration = calibrated(fitted, _pooled_ranges(component, siblings), target, config)
     quantizer = await quantizer_for(fitted.model, calibration, config)
-    trials = Trials(run, component.job, target, fitted, quantizer)
-    schemes, search = await _choose_schemes(trials, siblings)
+    trials, schemes, search = await _choose(Trials(run, component.job, target, fitted, quantizer), siblings)
+    quantizer = trials.quantizer
     model = await quantizer.model_with(schemes)
+    if FLOAT not in schemes.values():
+        await _require_a_quantized_weight(model, target)
     judged = await trials.checked(schemes)
     await compute_together(judged.findings, judged.information(), await trials.compared(schemes))
     trial = await trials.evaluate(schemes)
@@ -61,10 +64,11 @@ async def _quantize(run: Run, target: Target, siblings: Sequence[Component], com
     else:
         sensitivities = await _sensitivities(trials, schemes, has_passed=trial.noise <= 1)
     summary = await _summarize(trials, schemes, trial, sensitivities)
-    locked = LockedQuantization(dict(schemes), await compute(calibration))
+    solving = quantizer.solving if summary.solved_layers else NO_SOLVING
+    locked = LockedQuantization(dict(schemes), await compute(quantizer.calibration), LockedSolving.of(solving))
     component = replace(
         component,
-        quantized=QuantizedModel(model, locked, summary, quantizer.in_float),
+        quantized=QuantizedModel(model, locked, summary, quantizer.in_float, solving),
         description=await describe(fitted, model, config),
         analysis=trial.analysis,
     )
@@ -88,27 +92,36 @@ def _pooled_ranges(component: Component, siblings: Sequence[Component]) -> Pendi
     return ranges
 
 
-async def _choose_schemes(trials: Trials, siblings: Sequence[Component]) -> tuple[Schemes, Search | None]:
-    """With the search that found them, if one did."""
-    settings = trials.config.quantize
+async def _choose(trials: Trials, siblings: Sequence[Component]) -> tuple[Trials, Schemes, Search | None]:
+    """The trials with a tuned quantizer, the plan, and the search that found that, if one did."""
+    settings, quantizer = trials.config.quantize, trials.quantizer
     is_auto = settings.scheme == "auto"
     await _require_a_quantizable_node(trials, "w8a8" if is_auto else settings.scheme)
-    plans = [each.quantized.locked.plan for each in siblings if each.quantized]
-    if is_auto and not plans:
-        return await _searched(trials)
-    chosen = {block: scheme for plan in (*plans, settings.blocks) for block, scheme in plan.items()}
-    default = "w8a16" if is_auto else settings.scheme
-    return {block: chosen.get(block, default) for block in trials.quantizer.nodes_by_block}, None
+    first = next((each.quantized for each in siblings if each.quantized), None)
+    if is_auto and not first:
+        search, schemes = await _searched(trials, is_alone=not siblings)
+        return search.trials, schemes, search
+
+    chosen = {**(first.locked.plan if first else {}), **settings.blocks}
+    usual = quantizer.uniform("w8a16" if is_auto else settings.scheme)
+    schemes = {block: chosen.get(block, scheme) for block, scheme in usual.items()}
+    tuner = Tuner(trials, is_alone=not siblings)
+    if first is None:
+        quantizer = await tuner.for_plan(schemes)
+    elif first.solving.bits:
+        quantizer = await tuner.with_feedback(quantizer, first.solving.bits, first.solving)
+    return replace(trials, quantizer=quantizer), schemes, None
 
 
-async def _searched(trials: Trials) -> tuple[Schemes, Search]:
+async def _searched(trials: Trials, is_alone: bool) -> tuple[Search, Schemes]:
     estimator = await estimator_for(trials.run.executor, trials.target, trials.config, trials.fitted.original.model)
     try:
-        search = Search(trials, await cost_for(trials.config, estimator, trials.quantizer.in_float))
-        return await search.best_schemes(), search
+        cost = await cost_for(trials.config, estimator, trials.quantizer.in_float)
+        search = await Search(trials, cost).prepared(is_alone)
+        return search, await search.best_schemes()
     except Absent:
-        search = Search(trials, Bytes())
-        return await search.best_schemes(), search
+        search = await Search(trials, Bytes()).prepared(is_alone)
+        return search, await search.best_schemes()
 
 
 async def _sensitivities(trials: Trials, schemes: Schemes, has_passed: bool) -> Sensitivities:
@@ -124,9 +137,16 @@ async def _sensitivities(trials: Trials, schemes: Schemes, has_passed: bool) -> 
 
 
 async def _require_a_quantizable_node(trials: Trials, scheme: str) -> None:
-    annotated = await trials.quantizer.annotated(dict.fromkeys(trials.quantizer.nodes_by_block, scheme))
+    annotated = await trials.quantizer.annotated(trials.quantizer.uniform(scheme))
     if not any(block.groups for block in annotated.blocks.values()):
-        raise BadInput(f"it has no float32 node that {trials.target} is known to take in {scheme}")
+        raise BadInput(f"it has no float node that {trials.target} is known to take in {scheme}")
+
+
+async def _require_a_quantized_weight(model: Pending[Model], target: Target) -> None:
+    weights = await compute(catalog.inventory(structure=model.later.structure))
+    if weights and not any("int" in dtype for dtype in weights):
+        where = f"in the body of a Loop, Scan or If, or in a node that {target} is not known to take quantized"
+        raise BadInput(f"none of its weights can be quantized: each is {where}")
 
 
 async def _summarize(trials: Trials, schemes: Schemes, trial: Trial, sensitivities: Sensitivities) -> Quantization:
@@ -141,6 +161,7 @@ async def _summarize(trials: Trials, schemes: Schemes, trial: Trial, sensitiviti
         else BlockPrecision(block, scheme)
         for block, scheme in schemes.items()
     ]
+    model, calibration = await trials.quantizer.model_with(schemes), await compute(trials.quantizer.calibration)
     classes = [each for each in trial.verification.metrics if each.kind == "classes"]
     return Quantization(
         scheme=trials.config.quantize.scheme,
@@ -154,6 +175,10 @@ async def _summarize(trials: Trials, schemes: Schemes, trial: Trial, sensitiviti
         left_float=_total(each.left_float for each in annotations),
         widened=_total(each.widened for each in annotations),
         provider_options=trials.target.required_options,
+        weight_bytes=await compute(catalog.inventory(structure=model.later.structure)),
+        solved_layers=sum(each.solved_layers for each in annotations),
+        equalized_spans=len(calibration.equalizing_exponents),
+        wide_tensors=calibration.wide,
     )
 
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from onnxfit.cache.blobs import Blob
 from onnxfit.cache.files import digest, read_chunks
 from onnxfit.conf import capabilities
 from onnxfit.stages.errors import BadInput, OnnxfitError, OutputsDiffer
 from onnxfit.stages.model import wire
+from onnxfit.stages.quantize.records import NO_SOLVING
 
 from ..config import lock, targets
 from ..config.jobs import SOLE_COMPONENT, Job
@@ -19,7 +21,8 @@ from ..execution.tasks import Pending
 from ..report.outputs import Layout
 from . import decoder
 from .blocks import quantizer_for
-from .components import Component, JointCheck, for_each, has_stopped
+from .bundling import bundle_of
+from .components import Component, JointCheck, attempt, has_stopped
 from .contexts import compile_contexts
 from .describing import describe
 from .graphs import Variant, optimized
@@ -28,6 +31,7 @@ from .reporting import outcome_of
 from .results import Outcome, QuantizedModel
 from .run import Run
 from .saving import lay_out, product, versions, write, writes
+from .tuning import SAMPLES_FOR_MOMENTS, calibration_samples
 
 
 async def rebuild(run: Run, job: Job, locked: lock.Lock, path: Path) -> Outcome:
@@ -36,7 +40,11 @@ async def rebuild(run: Run, job: Job, locked: lock.Lock, path: Path) -> Outcome:
     run.outputs.protect([job.config.optim.rules])
     _validate(job, source, locked, path)
 
-    components = await for_each(partial(_remake, locked), _components(job, source))
+    await _provide_samples(run, job, source, locked)
+    components = _components(job, source)
+    for place, component in enumerate(components):
+        if not has_stopped(components):
+            components[place] = await attempt(partial(_remake, locked, components[0]), component)
     if has_stopped(components):
         return outcome_of(job, source, components)
     if any(each.context for each in locked.components.values()):
@@ -80,14 +88,46 @@ def _components(job: Job, source: Source) -> list[Component]:
     return [Component(SOLE_COMPONENT, job, Variant.unchanged(Original(model)))]
 
 
-async def _remake(locked: lock.Lock, component: Component) -> Component:
+async def _provide_samples(run: Run, job: Job, source: Source, locked: lock.Lock) -> None:
+    """Bring into the cache those that weights were solved from. Data that is named anew is checked in any case."""
+    solved = {name: solving for name, each in locked.components.items() if (solving := each.solving)}
+    blobs = [Blob(digest) for each in solved.values() for digest in each.samples]
+    settings = job.config.data
+    is_named_anew = settings.loader or settings.path != locked.config.get("data", {}).get("path")
+    if not solved or (not is_named_anew and run.cached.store.has(*blobs)):
+        return
+    if not is_named_anew and not (settings.path and Path(settings.path).expanduser().exists()):
+        where = f", which is no longer at {settings.path}" if settings.path else ""
+        raise BadInput(f"its weights were solved from data{where}; give that with --data or data.loader")
+
+    unverified = replace(job.config, verify=replace(job.config.verify, enabled=False))
+    job = replace(job.with_config(unverified), among_others=True)
+    for component in (await bundle_of(run, job, source, targets.only(job.config, run.executor))).components:
+        samples = (await calibration_samples(component.variant.original, SAMPLES_FOR_MOMENTS)).samples
+        if component.name in solved and [each.digest for each in samples] != solved[component.name].samples:
+            raise OutputsDiffer(
+                "the data differs from the lock's: it gives other samples than the weights were solved from"
+            )
+
+
+async def _remake(locked: lock.Lock, first: Component, component: Component) -> Component:
+    """`first` has been remade already, unless it is this one."""
     recorded, config = locked.components[component.name], component.job.config
     variant = optimized(component.variant.original, capabilities.in_order(recorded.capabilities), config)
     component = replace(component, variant=variant)
     if recorded.quantization:
-        quantizer = await quantizer_for(variant.model, Pending(recorded.quantization.calibration), config)
+        calibration = recorded.quantization.calibration
+        quantizer = await (await quantizer_for(variant.model, Pending(calibration), config)).with_calibration(
+            calibration
+        )
+        if recorded.solving:
+            samples = tuple(map(Blob, recorded.solving.samples))
+            sibling = first.quantized.solving if first.quantized else NO_SOLVING
+            quantizer = await quantizer.with_feedback(recorded.solving.bits, samples, sibling)
         model = await quantizer.model_with(recorded.quantization.plan)
-        component = replace(component, quantized=QuantizedModel(model, recorded.quantization))
+        component = replace(
+            component, quantized=QuantizedModel(model, recorded.quantization, solving=quantizer.solving)
+        )
     return replace(component, description=await describe(variant, component.model, config))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from onnxfit.stages.analyze.records import Analysis
 from onnxfit.stages.model.records import Model
+from onnxfit.stages.quantize.records import NO_SOLVING, Solving
 from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification
 
 from ..config.lock import LockedQuantization
@@ -77,6 +78,7 @@ class QuantizedModel:
     """A rebuild measures nothing, and has none."""
     in_float: Pending[Model] | None = None
     """What its time is compared with."""
+    solving: Solving = NO_SOLVING
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from .run import Run
 DECISIVE_STAGES: tuple[Stage[..., Any], ...] = (
     *(catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery),
     *(catalog.upgrade, catalog.partition, catalog.transform, catalog.annotate, catalog.solve, catalog.emit),
-    *(catalog.step, catalog.adapt),
+    *(catalog.step, catalog.adapt, catalog.widen, catalog.equalize, catalog.moments),
 )
 """Their code decides the bytes of a result."""
 

@@ -8,7 +8,7 @@ plan → quantize → check → verify on the CPU → on the device
 Noise is the error's energy as a share of what verification allows, so a plan passes if its noise is at most 1.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from onnxfit.stages.analyze.records import Score
 from onnxfit.stages.metrics.records import noise_of
@@ -21,6 +21,7 @@ from .blocks import Schemes, Sensitivities
 from .costs import Cost
 from .graphs import checked
 from .trials import Trials
+from .tuning import Tuner
 
 USUAL = "w8a16"
 ATTEMPTS = 6
@@ -30,17 +31,29 @@ HOPELESS = 10
 """A plan whose blocks add up to so much noise is not tried."""
 Options = dict[str, dict[str, Option]]
 """By block and scheme."""
+Costs = dict[str, dict[str, float]]
+"""By scheme and block."""
 
 
 @dataclass(frozen=True)
 class Search:
     trials: Trials
     cost: Cost
+    costs: Costs = field(default_factory=dict)
+    """Of the schemes that are worth measuring."""
 
     @property
     def _goal(self) -> float:
-        """The noise that leaves the margin."""
-        return 10 ** (-self.trials.config.quantize.margin_db / 10)
+        return self.trials.allowed_noise
+
+    async def prepared(self, is_alone: bool) -> "Search":
+        """With the costs, and with a quantizer that is tuned for their schemes. So no block is widened needlessly."""
+        plans = {scheme: self._all_in(scheme) for scheme in (FLOAT, *SCHEMES)}
+        costs = {name: await self.cost.of_blocks(self.trials.quantizer, plan) for name, plan in plans.items() if plan}
+        costs = {scheme: each for scheme, each in costs.items() if self._is_worth_measuring(scheme, costs)}
+        narrowest = next((each for each in ("w8a8", "w8a8_mixed") if each in costs), USUAL)
+        quantizer = await Tuner(self.trials, is_alone).for_search(costs, self._uniform(narrowest))
+        return Search(replace(self.trials, quantizer=quantizer), self.cost, costs)
 
     async def best_schemes(self) -> Schemes:
         """What the search finds, unless one scheme for all blocks costs less and passes."""
@@ -129,8 +142,7 @@ class Search:
 
     def _uniform(self, scheme: str) -> Schemes:
         """The plan with one scheme for each block that the user has given none."""
-        fixed = self.trials.config.quantize.blocks
-        return {block: fixed.get(block, scheme) for block in self.trials.quantizer.nodes_by_block}
+        return {**self.trials.quantizer.uniform(scheme), **self.trials.config.quantize.blocks}
 
     def _all_in(self, scheme: str) -> Schemes:
         """The blocks that may have a scheme, each with it."""
@@ -143,18 +155,16 @@ class Search:
     async def _options(self) -> Options:
         """The cost and the noise of each block in each scheme that it may have."""
         quantizer, judge = self.trials.quantizer, self.trials.judge
-        plans = {scheme: self._all_in(scheme) for scheme in (FLOAT, *SCHEMES)}
-        costs = {scheme: await self.cost.of_blocks(quantizer, plan) for scheme, plan in plans.items() if plan}
         options: Options = {block: {} for block in quantizer.nodes_by_block}
-        for scheme in (each for each in costs if self._is_worth_measuring(each, costs)):
-            sensitivities = await quantizer.sensitivities(plans[scheme], judge)
+        for scheme, costs in self.costs.items():
+            sensitivities = await quantizer.sensitivities(self._all_in(scheme), judge)
             alone = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
-            for block, cost in costs[scheme].items():
+            for block, cost in costs.items():
                 noise = 0.0 if scheme == FLOAT else noise_of(judge.threshold.judge(alone[block].measurements))
                 options[block][scheme] = Option(cost, noise)
         return options
 
-    def _is_worth_measuring(self, scheme: str, costs: dict[str, dict[str, float]]) -> bool:
+    def _is_worth_measuring(self, scheme: str, costs: Costs) -> bool:
         """Noise takes a run for each block to measure. A noisier scheme than `USUAL` must promise to save enough."""
         if scheme in (FLOAT, USUAL, *self.trials.config.quantize.blocks.values()):
             return True

@@ -51,6 +51,11 @@ class Trials:
         return Device(self.run, self.job, self.target, self.fitted.original)
 
     @property
+    def allowed_noise(self) -> float:
+        """What leaves the margin."""
+        return 10 ** (-self.config.quantize.margin_db / 10)
+
+    @property
     def cpu_level(self) -> str:
         """As the target, the CPU is given its integer kernels. Otherwise it only mimics the rounding."""
         return "extended" if self.target.is_reference else "disable"

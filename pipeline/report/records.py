@@ -96,6 +96,13 @@ class Quantization:
     """The application must give them too."""
     blocks_measured_on: int = 0
     """How many of the held-out samples the figures of the blocks rest on."""
+    weight_bytes: dict[str, int] = field(default_factory=dict)
+    """By the type that they are stored in, without their scales."""
+    solved_layers: int = 0
+    """Those whose weights were rounded with error feedback, which takes the data to repeat."""
+    equalized_spans: int = 0
+    wide_tensors: tuple[str, ...] = ()
+    """Those that have 16 bits in an 8-bit block, since the model fails without."""
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,10 @@ class Draft:
         key = (array.dtype, array.shape, array.tobytes())
         return self._node(key, lambda: ir.node("Constant", [], {"value": ir.tensor(array.copy())})).outputs[0]
 
+    def weight(self, tensor: ir.TensorProtocol) -> ir.Value:
+        """A constant whose data is not read."""
+        return self._node(object(), lambda: ir.node("Constant", [], {"value": tensor})).outputs[0]
+
     def known(self, value: ir.Value | None) -> Array | None:
         return self._inference.array(value)
 

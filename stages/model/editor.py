@@ -53,6 +53,12 @@ class Editor:
         value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
         return value
 
+    def named(self, value: ir.Value, stem: str) -> ir.Value:
+        """Give the result of a drafted node a name that edits keep."""
+        value.name = self._value_names.fresh(stem)
+        self._named.add(value)
+        return value
+
     def infer(self) -> None:
         for node, imports in self._nodes():
             self._inference.visit(node, opset(imports))

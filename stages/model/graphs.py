@@ -5,11 +5,12 @@ import logging
 import math
 import shutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -17,6 +18,7 @@ from onnxfit.cache.blobs import Blob
 
 from ..workspace import Workspace
 from . import binaries, protos
+from .constants import Array
 from .mend import name_nodes
 from .reading import all_nodes, reads, upstream
 from .records import Model, StoredTensor
@@ -119,6 +121,18 @@ def read_tensor(workspace: Workspace, stored: StoredTensor) -> ir.TensorProtocol
         stored.data.digest, 0, size, dtype, shape=shape, name="", base_dir=workspace.blobs.folder
     )
     return ir.Tensor(tensor.numpy().copy(), dtype) if stays_in_graph(dtype, size) else tensor
+
+
+def derived(
+    source: ir.TensorProtocol, compute: Callable[[], Array], dtype: ir.DataType, shape: Sequence[int]
+) -> ir.TensorProtocol:
+    """A weight that is made from another when it is stored, and not kept. From a stand-in comes a stand-in."""
+    if isinstance(source, ir.ExternalTensor) and source.location == ZEROS:
+        size = math.ceil(math.prod(shape) * dtype.itemsize)
+        return ir.ExternalTensor(ZEROS, 0, size, dtype, shape=ir.Shape(shape), name="")
+    return ir.LazyTensor(
+        lambda: ir.Tensor(np.ascontiguousarray(compute()).reshape(shape), dtype), dtype, ir.Shape(shape)
+    )
 
 
 def has_stand_ins(model: ir.Model) -> bool:

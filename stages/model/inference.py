@@ -102,6 +102,8 @@ class Inference:
         if definition is None:
             if node.op_type in KEEPS_SHAPE and node.domain == "com.microsoft" and (first := operand(node, 0)):
                 return Inferred(((first.type, first.shape),))
+            if node.op_type == "MatMulNBits" and (first := operand(node, 0)):
+                return Inferred(((first.type, first.shape and ir.Shape([*first.shape[:-1], attribute(node, "N")])),))
             return None if is_op(node, node.op_type) else Inferred(())
         if has_references(node) or bodies(node):
             return Inferred(())

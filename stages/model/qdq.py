@@ -10,7 +10,7 @@ from .constants import constant, scalar
 from .reading import all_nodes, is_op, operand, past_identities
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
-FLOAT_SETTINGS = ("Clip", "Pad", "Resize", "Upsample")
+FLOAT_SETTINGS = ("Clip", "MatMulNBits", "Pad", "Resize", "Upsample")
 """Their later inputs are settings, which may stay float in a quantized model."""
 
 
@@ -66,6 +66,11 @@ def dequantizer(value: ir.Value | None) -> ir.Node | None:
     """The DequantizeLinear that gives a value."""
     node = value.producer() if value is not None else None
     return node if node is not None and node.op_type == "DequantizeLinear" else None
+
+
+def is_quantized_weight(value: ir.Value | None) -> bool:
+    source = dequantizer(value)
+    return source is not None and constant(source.inputs[0]) is not None
 
 
 def quantizer(value: ir.Value) -> tuple[ir.Node, ...]:

@@ -50,6 +50,12 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return default if attr is None else attr.value
 
 
+def output_axis(layer: ir.Node, weight_rank: int) -> int:
+    """The axis of a layer's weight along which the output channels lie."""
+    axes = {"Conv": 0, "ConvTranspose": 1, "Gemm": 1 - attribute(layer, "transB", 0)}
+    return int(axes.get(layer.op_type, weight_rank - 1))
+
+
 def has_references(node: ir.Node) -> bool:
     """Whether an attribute is left to the caller of the enclosing function."""
     return any(each.is_ref() for each in node.attributes.values())

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ..workspace import Workspace
 from .boxes import boxes, in_order
-from .records import COMPILED, Answer, Features, Observation, Rule
+from .records import BLOCKS, COMPILED, Answer, Features, Observation, Rule
 
 Conditions = dict[str, set[str]]
 UNINFORMATIVE = ("Failed to add node.",)
@@ -25,6 +25,18 @@ def rules_of(workspace: Workspace, observations: list[Observation]) -> list[Rule
 
 
 def condense(observations: Sequence[Observation]) -> list[Rule]:
+    """Weights in blocks have kernels of their own, so their rules come first and say nothing of other forms."""
+    blocked = [seen for seen in observations if _has_blocks(seen)]
+    only_blocked = {BLOCKS: in_order({seen.features[BLOCKS] for seen in blocked})}
+    of_blocked = [replace(rule, when=only_blocked | rule.when) for rule in _condense(blocked)]
+    return of_blocked + _condense([seen for seen in observations if not _has_blocks(seen)])
+
+
+def _has_blocks(seen: Observation) -> bool:
+    return "blocks" in seen.features.get(BLOCKS, "")
+
+
+def _condense(observations: Sequence[Observation]) -> list[Rule]:
     names = list(dict.fromkeys(name for seen in observations for name in seen.features))
     names.sort(key=lambda name: name == "opset")  # Seldom the cause, so the last to be blamed.
     answers: dict[tuple[str, ...], Answer] = {}

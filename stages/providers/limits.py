@@ -3,7 +3,7 @@
 from ..model.records import NO_LIMITS, File, Limits
 from ..workspace import Workspace
 from . import books
-from .records import COMPILED, Rule
+from .records import BLOCKS, COMPILED, Rule
 
 RANKS = range(8)
 """As the features count them: the last stands for all higher ones too."""
@@ -26,6 +26,7 @@ def limits(workspace: Workspace, candidates: tuple[File, ...]) -> Limits:
 
 def _highest_rank(rules: list[Rule], is_float: bool) -> int:
     """The highest rank that is taken, and at which no rule for this kind of type refuses anything."""
+    rules = [rule for rule in rules if not any("blocks" in value for value in rule.when.get(BLOCKS, ()))]
     taken = {int(rank) for rule in rules if rule.outcome == "takes" for rank in _ranks(rule, "rank") or RANKS}
     for rule in rules:
         types = [name for feature, names in rule.when.items() if feature.endswith("type") for name in names]

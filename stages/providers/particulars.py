@@ -149,12 +149,27 @@ def _conv_transpose_features(node: ir.Node) -> Features:
 
 
 def _weight_scale_features(node: ir.Node) -> Features:
-    """Whether a weight has a scale for each output channel, or along another axis."""
+    """Whether a weight has a scale for each output channel, for each block of its inputs, or along another axis."""
     source = dequantizer(operand(node, 1))
     if not source or math.prod(known_dims(operand(source, 1))) <= 1 or not (rank := len(known_dims(source.inputs[0]))):
         return {}
-    output_axis = {"Conv": 0, "ConvTranspose": 1, "Gemm": 1 - attribute(node, "transB", 0)}.get(node.op_type, rank - 1)
-    return {"scales along": "the outputs" if attribute(source, "axis", 1) % rank == output_axis else "another axis"}
+    shape, axis = known_dims(source.inputs[0]), attribute(source, "axis", 1) % rank
+    is_along_outputs = axis == reading.output_axis(node, rank)
+    if not (block_size := attribute(source, "block_size", 0)):
+        return {"scales along": "the outputs" if is_along_outputs else "another axis"}
+    if is_along_outputs:
+        return {"scales along": "blocks of the outputs"}
+    within_a_kernel = " in a kernel" if math.prod(shape[2:]) > 1 else ""
+    return {"scales along": _blocks_in_words(shape[axis], block_size) + within_a_kernel}
+
+
+def _blocks_in_words(channels: int, block_size: int) -> str:
+    return "uneven blocks" if not block_size or channels % block_size else f"blocks of {block_size}"
+
+
+def _packed_weight_features(node: ir.Node) -> Features:
+    blocks = _blocks_in_words(attribute(node, "K", 0), attribute(node, "block_size", 0))
+    return {"bits": str(attribute(node, "bits", 4)), "scales along": blocks}
 
 
 def _resize_sampling_features(node: ir.Node) -> Features:
@@ -262,6 +277,7 @@ OF_OPERATORS: Mapping[str, Callable[[ir.Node], Features]] = {
     "Einsum": _einsum_features,
     "Gather": _gather_features,
     "If": _capture_features,
+    "MatMulNBits": _packed_weight_features,
     "NonMaxSuppression": _non_max_suppression_features,
     "Pad": _pad_features,
     "RMSNormalization": _batch_features,

@@ -15,6 +15,8 @@ OnOverflow = Literal["saturates", "infinity", "nan"]
 """What becomes of a result that is too large for half precision."""
 Features = dict[str, str]
 RULES_FORMAT = 2
+BLOCKS = "scales along"
+"""The feature whose value has the word "blocks" where a weight is quantized in blocks."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Target:
     @property
     def required_options(self) -> dict[str, str]:
         """Those without which it is not as it was analyzed."""
-        return {name: value for name, value in self.provider_options.items() if name not in self.backend.fast_options}
+        for_speed = {*self.backend.fast_options, *self.backend.quantizing.block_options}
+        return {name: value for name, value in self.provider_options.items() if name not in for_speed}
 
     @property
     def at_full_speed(self) -> "Target":

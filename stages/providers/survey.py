@@ -13,7 +13,7 @@ from ..model import protos
 from ..runtime.children import Crashed, Died
 from ..workspace import Workspace
 from .features import features
-from .grid import composites, sample, variations
+from .grid import blocked, composites, sample, variations
 from .grid.corners import corners
 from .grid.seeds import seeds
 from .groups import groups
@@ -24,10 +24,12 @@ from .records import COMPILED, Answer, Features, Installation, Observation
 from .units import Unit, lift_constants, units
 
 T = TypeVar("T")
+Question = tuple[onnx.ModelProto, Iterable[onnx.ModelProto], bool]
+"""A model, its resized copies, and whether to ask even if another had the same features."""
 
 
 def subjects(workspace: Workspace) -> tuple[str, ...]:
-    return tuple(sorted({*seeds(), *composites.subjects()}))
+    return tuple(sorted({*seeds(), *composites.subjects(), blocked.NBITS}))
 
 
 def survey(workspace: Workspace, subject: str, provider: Installation, one_in: int = 1) -> list[Observation]:
@@ -81,9 +83,10 @@ def _subsample(items: Iterable[T], one_in: int) -> Iterator[T]:
     return (item for place, item in enumerate(items) if not place or dice.random() * one_in < 1)
 
 
-def _models(subject: str, one_in: int) -> Iterator[tuple[onnx.ModelProto, Iterable[onnx.ModelProto], bool]]:
-    """A subject's models, each with its resized copies and whether to ask even if another had the same features."""
-    if subject not in composites.subjects():
+def _models(subject: str, one_in: int) -> Iterator[Question]:
+    if subject in composites.subjects():
+        yield from _completed(subject, _subsample(composites.composites(subject), one_in))
+    elif subject in seeds():
         valid = [seed for seed in seeds()[subject] if sample.build(seed)]
         varied = _subsample(variations.grid(valid), one_in) if valid else ()
         for variant in varied:
@@ -92,9 +95,13 @@ def _models(subject: str, one_in: int) -> Iterator[tuple[onnx.ModelProto, Iterab
         yield from (
             (model, (), True) for model in filter(None, map(sample.build, _subsample(corners(subject), one_in)))
         )
-        return
+    yield from _completed(subject, blocked.blocked(subject))  # They are few, and chips differ in them.
+
+
+def _completed(subject: str, models: Iterable[onnx.ModelProto]) -> Iterator[Question]:
+    """Each with its names and shapes: at the model's edge, and then between neighbours."""
     is_pattern = subject.startswith("pattern:")  # Patterns vary in ways that their features do not show.
-    for model in _subsample(composites.composites(subject), one_in):
+    for model in models:
         for place, node in enumerate(protos.nodes(model)):
             node.name = node.name or f"{'n' if is_pattern or subject == 'If' else NEIGHBOUR}{place}"
         try:

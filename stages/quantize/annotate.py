@@ -25,12 +25,12 @@ from ..providers.records import RuleBook
 from ..workspace import Workspace
 from . import params
 from .branches import inner_nodes
-from .choosing import SpecChooser
+from .choosing import SHARE_INPUT_SPEC, SpecChooser
 from .forms import forms_of, takes_group
 from .groups import GroupWriter, Solved
-from .records import Calibration, Scheme, Transformed
+from .records import NO_SOLVING, Calibration, Scheme, Solving, Transformed
 from .saturation import is_guard
-from .specs import Annotation, NodeSpecs, Spec, constant_of
+from .specs import Annotation, LayerInputs, NodeSpecs, Spec, constant_of
 
 
 def annotate(
@@ -41,6 +41,7 @@ def annotate(
     book: File,
     provider: str,
     for_speed: bool = False,
+    solving: Solving = NO_SOLVING,
 ) -> dict[str, Annotation]:
     """By block. One whose scheme is None stays float."""
     opened = graphs.read(workspace, transformed.model.graph)
@@ -50,19 +51,45 @@ def annotate(
     writer = GroupWriter(editor, _stand_in)
     guards = set(filter(is_guard, nodes))
     needs = BACKENDS[provider].quantizing
-    chooser = SpecChooser(workspace, calibration, transformed.new_bounds, needs, guards, writer.spec_of)
+    layer_inputs = {
+        nodes[at]: LayerInputs(solving.moments[key], exponents)
+        for at, (key, exponents) in transformed.layers.items()
+        if key in solving.moments
+    }
+    chooser = SpecChooser(
+        workspace, calibration, transformed.new_bounds, needs, guards, writer.spec_of, layer_inputs, solving.bits
+    )
+    wide = _wide_nodes(opened.graph, calibration.wide)
     with_int32_bias = needs.faster_with_int32_bias if for_speed else ()
     rules, faults = books.read(book.path), BY_PROVIDER.get(provider, ())
 
     blocks = {
         block: BlockAnnotator(
-            scheme, {nodes[at]: at for at in transformed.places[block]}, chooser, writer, rules, faults, with_int32_bias
+            scheme,
+            {nodes[at]: at for at in transformed.places[block]},
+            chooser,
+            writer,
+            rules,
+            faults,
+            with_int32_bias,
+            wide,
         )
         for block, scheme in schemes.items()
     }
     rewrites = {node: block.annotate for block in blocks.values() for node in block.places}
     editor.rewrite(rewrites.get)
     return {name: block.result() for name, block in blocks.items()}
+
+
+def _wide_nodes(graph: ir.Graph, wide: Collection[str]) -> set[ir.Node]:
+    """Those that make one of these tensors, and those that read one, be it by way of nodes that only move it."""
+    names, nodes = set[str | None](wide), set[ir.Node]()
+    for node in graph:
+        if any(value and value.name in names for value in (*node.inputs, *node.outputs)):
+            nodes.add(node)
+            if node.op_type in SHARE_INPUT_SPEC:
+                names.update(value.name for value in node.outputs)
+    return nodes
 
 
 @dataclass
@@ -74,6 +101,7 @@ class BlockAnnotator:
     book: RuleBook
     faults: Sequence[Fault]
     with_int32_bias: Collection[str]
+    wide: Collection[ir.Node]
     nodes: list[NodeSpecs] = field(default_factory=list)
     weight_bytes: dict[Spec | ir.Value, int] = field(default_factory=dict)
     left_float: Counter[str] = field(default_factory=Counter)
@@ -87,6 +115,8 @@ class BlockAnnotator:
         """The draft that is taken enters the graph, since a rule for the next node may ask what feeds it."""
         scheme = self.scheme.inner if self.scheme and node in self.inner else self.scheme
         for form in forms_of(scheme, node.op_type in self.with_int32_bias) if scheme else ():
+            if form.activations < 16 and node in self.wide:
+                continue
             try:
                 specs = self.chooser.for_group(node, self.places[node], form)
                 core, results = self.writer.group(node, specs, op)
@@ -127,7 +157,8 @@ def _stand_in(spec: Spec) -> Solved:
 
 
 def _stored_bytes(spec: Spec, size: int) -> int:
-    """With a scale and a zero point for each channel or block."""
+    """With a scale and a zero point for each channel, or a scale for each block."""
     unsolved = params.unsolved(spec)
     scales = unsolved.scale.size if unsolved.scale.ndim else 0
-    return math.ceil((size + scales) * unsolved.dtype.itemsize) + scales * unsolved.scale.itemsize
+    zero_points = 0 if unsolved.block_size else scales
+    return math.ceil((size + zero_points) * unsolved.dtype.itemsize) + scales * unsolved.scale.itemsize

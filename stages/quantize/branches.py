@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..model.constants import constant
 from ..model.reading import ROW_NORMS, WEIGHTED, is_op, operand
-from .choosing import WEIGHT
+from .layers import WEIGHT
 
 NEED_MORE_BITS = ("GroupNormalization", "InstanceNormalization", "ReduceL2", "Softmax", *WEIGHTED, *ROW_NORMS)
 """Those of `WEIGHTED` are meant where they multiply two activations."""

@@ -23,9 +23,9 @@ from ..samples.ranges import channels_of
 from ..samples.records import Ranges
 from ..workspace import Workspace
 from . import clipping, outliers, saturation, streams
-from .records import Bounds, Calibration
+from .records import Bounds, Calibration, short
 
-QUANTIZED = (*QUANTIZERS, "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulNBits")
+DYNAMIC = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 PEAK, ENERGY = 0, 1
 """The rows of what is known of a tensor's channels."""
 HEADROOM = {8: 1, 16: 2}
@@ -60,7 +60,7 @@ def calibrate(
     return Calibration(
         ranges=quantized,
         smoothing_exponents={name: "".join(map(str, each)) for name, each in exponents.items()},
-        smoothed_peaks={name: _short(peak * HEADROOM[16]) for name, peak in smoothed_peaks.items()},
+        smoothed_peaks={name: short(peak * HEADROOM[16]) for name, peak in smoothed_peaks.items()},
         floors=_floors(opened.graph, quantized, ranges),
     )
 
@@ -83,10 +83,15 @@ def _floors(graph: ir.Graph, quantized: Mapping[str, Sequence[float]], ranges: R
 def _validate(model: ir.Model, ranges: Ranges) -> None:
     if ranges.error:
         raise BadInput(f"it cannot be calibrated: {ranges.error}")
-    if any(node.op_type in QUANTIZED for node in model.graph):
+    if any(map(_quantizes_an_activation, model.graph)):
         raise BadInput("it is quantized already; quantize the float model that it was made from")
     if opset(model.opset_imports) < 21:
         raise BadInput("quantizing needs opset 21, and upgrade-opset did not bring the model there")
+
+
+def _quantizes_an_activation(node: ir.Node) -> bool:
+    """Weights that are quantized already are no obstacle. They stay as they are."""
+    return node.op_type in DYNAMIC or (node.op_type in QUANTIZERS and constant(node.inputs[0]) is None)
 
 
 def _clipped(bounds: Bounds, counts: Array | None, percentile: float | None, bits: int) -> Bounds:
@@ -124,7 +129,7 @@ def _saturated(graph: ir.Graph, bounds: dict[str, Bounds], ranges: Ranges, bits:
         name = str(node.outputs[0].name)
         if is_op(node, "Clip") and name in results:
             results[name] = _within(results[name], clip_bounds(node))
-    return {name: (_short(low), _short(high)) for name, (low, high) in results.items()}
+    return {name: (short(low), short(high)) for name, (low, high) in results.items()}
 
 
 def _within(bounds: Bounds, limits: Bounds) -> Bounds:
@@ -151,8 +156,3 @@ def _smoothing_exponents(graph: ir.Graph, channels: dict[str, Array]) -> dict[st
             if exponents is not None:
                 results[name] = exponents
     return results
-
-
-def _short(number: float) -> float:
-    """Finite, and with no more digits than a lock file needs."""
-    return float(f"{min(max(number, -1e30), 1e30):.6g}")

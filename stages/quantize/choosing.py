@@ -1,29 +1,30 @@
 """The specs of one node's tensors, in one form."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
+from msgspec import structs
 
 from onnxfit.conf.backends.backend import Quantizing
 
 from ..model import graphs
 from ..model.constants import Array, constant, scalar, values_of
 from ..model.draft import Declined, given, need
-from ..model.qdq import is_setting
-from ..model.reading import WEIGHTED, attribute, operand
+from ..model.qdq import is_quantized_weight, is_setting
+from ..model.reading import WEIGHTED, attribute, operand, output_axis
 from ..model.records import StoredTensor
 from ..model.traits import PICK_FROM_FIRST_INPUT
 from ..workspace import Workspace
 from . import params
 from .forms import Form
+from .layers import BIAS, WEIGHT
 from .records import LARGE_CONSTANT, Bounds, Calibration
-from .specs import ActivationSpec, BiasSpec, FixedSpec, HalfSpec, NodeSpecs, RangeSpec, Spec, WeightSpec
+from .specs import ActivationSpec, BiasSpec, FixedSpec, HalfSpec, LayerInputs, NodeSpecs, RangeSpec, Spec, WeightSpec
 
 SHARE_INPUT_SPEC = (*PICK_FROM_FIRST_INPUT, "Resize")
-WEIGHT, BIAS = 1, 2
-"""Their places among the inputs of a Conv or a Gemm."""
 NARROW_HEADROOM = 1.2
 """For the few 8-bit tensors among 16-bit ones, which would be the first to clip."""
 LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -39,12 +40,20 @@ class SpecChooser:
     """The comparisons that tell masked rows, whose scores saturate."""
     spec_of: Mapping[ir.Value, Spec]
     """Of the results of the nodes that are quantized so far."""
+    layer_inputs: Mapping[ir.Node, LayerInputs]
+    solved_bits: int
+    """Weights of at most so many bits are rounded with error feedback."""
 
     def for_group(self, node: ir.Node, place: int, form: Form) -> NodeSpecs:
         """Raises `Declined` if the node cannot have this form."""
         inputs: list[Spec | None] = []
         for value in node.inputs:
-            if value is None or value.dtype != ir.DataType.FLOAT or is_setting(node, len(inputs)):
+            if (
+                value is None
+                or value.dtype != ir.DataType.FLOAT
+                or is_setting(node, len(inputs))
+                or is_quantized_weight(value)
+            ):
                 inputs.append(None)
             elif (tensor := constant(value)) is None:
                 inputs.append(self._activation(node, len(inputs), form))
@@ -100,15 +109,17 @@ class SpecChooser:
 
     def _weight(self, node: ir.Node, weight: ir.TensorProtocol, activation: ActivationSpec, form: Form) -> WeightSpec:
         shape, bias = weight.shape.numpy(), constant(operand(node, BIAS))
-        axis = _output_axis(node, len(shape))
+        axis = output_axis(node, len(shape))
         if form.block_size:
-            need(len(shape) == 2 and bias is None, "only a matrix with no bias can have blocks")
+            is_pointwise = node.op_type == "Conv" and math.prod(shape[2:]) == attribute(node, "group", 1) == 1
+            need(len(shape) == 2 or is_pointwise, "only a matrix can have blocks")
             need(shape[1 - axis] % form.block_size == 0, "its channels do not divide into blocks")
-            return WeightSpec(form.weights, self._stored(weight), 1 - axis, form.block_size)
         is_signed = not (self.needs.needs_unsigned_weights and form.activations == form.weights == 8)
+        inputs = self.layer_inputs.get(node) if form.weights <= self.solved_bits else None
+        spec = WeightSpec(form.weights, self._stored(weight), axis, form.block_size, is_signed, inputs=inputs)
         if bias is None or bias.shape.numpy()[-1:] != (shape[axis],):
-            return WeightSpec(form.weights, self._stored(weight), axis, is_signed=is_signed)
-        return WeightSpec(form.weights, self._stored(weight), axis, 0, is_signed, self._stored(bias), activation)
+            return spec
+        return structs.replace(spec, bias=self._stored(bias), activation=activation)
 
     def _norm_scale(self, scale: ir.TensorProtocol, bits: int) -> RangeSpec:
         """In 16 bits it is symmetric, with its zero point at 32,768."""
@@ -165,8 +176,3 @@ def _within_the_scores_range(threshold: Array, scores: ActivationSpec) -> Array:
     """Masked scores saturate at the lowest value that can be stored, so a guard must look for them there."""
     lowest = params.of_activation(scores).lowest
     return np.asarray(np.maximum(threshold, np.float32(0.99 * lowest))) if lowest < -1 else threshold
-
-
-def _output_axis(node: ir.Node, rank: int) -> int:
-    """The axis of a weight along which the output channels lie."""
-    return int({"Conv": 0, "ConvTranspose": 1, "Gemm": 1 - attribute(node, "transB", 0)}.get(node.op_type, rank - 1))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..model.qdq import group
 from ..providers.features import features
 from ..providers.records import Features, RuleBook
-from ..providers.units import Unit
+from ..providers.units import Unit, subject_of
 from .records import Scheme
 
 
@@ -49,7 +49,7 @@ def takes_group(book: RuleBook, core: ir.Node, opsets: Mapping[str, int]) -> boo
     if not nodes:
         return False
     if book.source == "measured" or book.knows_quantized(core.op_type):
-        return book.takes(core.op_type, features_of(Unit(core.op_type, core, nodes)))
+        return book.takes(subject_of(core), features_of(Unit(subject_of(core), core, nodes)))
     # A vendor's table knows single nodes, and is often silent.
     rules = (book.rule_for(node.op_type, features_of(Unit(node.op_type, node, (node,)))) for node in nodes)
     return all((rule.outcome if rule else book.unlisted) in ("takes", "unknown") for rule in rules)

@@ -26,7 +26,8 @@ class GroupWriter:
 
     def group(self, node: ir.Node, specs: NodeSpecs, op: Draft) -> tuple[ir.Node, list[ir.Value]]:
         """Returns the new node in the middle, and what takes the place of the old one's results."""
-        core = ir.node(node.op_type, self.inputs(node, specs, op), node.attributes, num_outputs=len(node.outputs))
+        inputs = self.inputs(node, specs, op)
+        core = ir.node(node.op_type, inputs, node.attributes, domain=node.domain, num_outputs=len(node.outputs))
         op.nodes.append(core)
         results = []
         for old, new, spec in zip(node.outputs, core.outputs, specs.outputs, strict=True):
@@ -75,6 +76,8 @@ class GroupWriter:
         return result
 
 
-def _scale_and_zero_point(chosen: QuantParams, op: Draft) -> tuple[ir.Value, ir.Value]:
+def _scale_and_zero_point(chosen: QuantParams, op: Draft) -> tuple[ir.Value, ...]:
     scale = op.constant(chosen.scale, ir.DataType.FLOAT)
+    if chosen.block_size:  # Zeros for all blocks would only take room.
+        return (scale,)
     return scale, op.constant(np.full(chosen.scale.shape, chosen.zero_point), chosen.dtype)

@@ -1,12 +1,17 @@
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import msgspec
+
+from onnxfit.cache.blobs import Blob
 
 from ..metrics.records import Measurement
 from ..model.records import Model
 
 Bounds = tuple[float, float]
+Exponents = Annotated[str, msgspec.Meta(pattern="^[0-9]*$")]
+"""A digit for each channel: a power of two."""
 FLOAT = "float"
 LARGE_CONSTANT = 4096
 """From so many values on, a constant that a Gather or a float node reads counts as a weight."""
@@ -42,8 +47,8 @@ class Calibration:
 
     A constant is listed only to be clipped. Any other tensor that is not listed stays float.
     """
-    smoothing_exponents: dict[str, Annotated[str, msgspec.Meta(pattern="^[0-9]*$")]] = field(default_factory=dict)
-    """By tensor, a digit for each channel: the power of two that moves from it into the weights that it meets."""
+    smoothing_exponents: dict[str, Exponents] = field(default_factory=dict)
+    """By tensor: what moves from it into the weights that it meets."""
     smoothed_peaks: dict[str, float] = field(default_factory=dict)
     """For those tensors, the largest magnitude that is left."""
     floors: dict[str, bool] = field(default_factory=dict)
@@ -51,11 +56,54 @@ class Calibration:
 
     Quantizing the scores clamps them anyway. A float block needs the Max only for such rows.
     """
+    equalizing_exponents: dict[str, Exponents] = field(default_factory=dict)
+    """By the first tensor of each span: what its channels are raised by. The ranges are those after that."""
+    wide: tuple[str, ...] = ()
+    """The tensors that 8 bits cannot hold. The nodes that make or read them have 16."""
 
     def bounds(self, name: str | None, bits: int) -> Bounds | None:
         if name not in self.ranges:
             return None
         return self.ranges[name][:2] if bits == 8 else self.ranges[name][2:]
+
+    def clipped(self, ratios: Mapping[str, float]) -> "Calibration":
+        """With the 8-bit range of each of some tensors cut to a share of its peak."""
+        ranges = dict(self.ranges)
+        for name, ratio in ratios.items():
+            low, high, wide_low, wide_high = ranges[name]
+            limit = short(ratio * max(-low, high))
+            ranges[name] = (max(low, -limit), min(high, limit), wide_low, wide_high)
+        return replace(self, ranges=ranges)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What 8 bits for one tensor do to the layers that read it."""
+
+    ratios: tuple[float, ...]
+    """The shares of its peak at which it was clipped, from 1 down to the best."""
+    noises: tuple[float, ...]
+    """For each of those, the error's energy as a share of the variance of those layers' results."""
+
+    def at(self, strength: float) -> tuple[float, float]:
+        """The ratio and the noise, part of the way from no clipping at 0 to the best at 1."""
+        place = round(strength * (len(self.ratios) - 1))
+        return self.ratios[place], self.noises[place]
+
+
+@dataclass(frozen=True)
+class Solving:
+    """Which weights are rounded with error feedback."""
+
+    bits: int = 0
+    """Those of at most so many."""
+    moments: dict[str, Blob] = field(default_factory=dict)
+    """By each layer's key."""
+    samples: tuple[Blob, ...] = ()
+    """Those that the moments are of."""
+
+
+NO_SOLVING = Solving()
 
 
 @dataclass(frozen=True)
@@ -65,6 +113,8 @@ class Transformed:
     """By block, the nodes that can be quantized."""
     new_bounds: dict[str, Bounds]
     """The ranges of the tensors that were not there to be calibrated."""
+    layers: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """By the place of each layer with weights: its key before it was transformed, and its smoothing exponents."""
 
 
 @dataclass(frozen=True)
@@ -89,3 +139,8 @@ class Plan:
     schemes: dict[str, str]
     """By block."""
     noise: float
+
+
+def short(number: float) -> float:
+    """Finite, and with no more digits than a lock file needs."""
+    return float(f"{min(max(number, -1e30), 1e30):.6g}")

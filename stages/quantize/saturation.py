@@ -10,12 +10,17 @@ from collections.abc import Callable, Mapping
 import onnx_ir as ir
 
 from ..model.constants import clip_bounds, scalar
-from ..model.reading import is_op, operand, producer, reads
+from ..model.draft import given
+from ..model.reading import attribute, is_op, operand, producer, reads
 from ..model.traits import MOVE_VALUES
 from ..samples.ranges import MASKED
 from .records import Bounds
 
 ALL, NONE = (-math.inf, math.inf), (math.inf, -math.inf)
+GATES = ("HardSigmoid", "Sigmoid")
+HARD_SWISH_SLOPE = 1 / 6
+FAR = 1.25
+"""exp(-FAR × bits) is well below a step."""
 
 
 def needed(
@@ -26,7 +31,7 @@ def needed(
     for node in reversed(graph):
         results = _hull(*(ranges.get(value, ALL) for value in node.outputs))
         results = ALL if results == NONE and node.op_type != "ReduceMax" else results
-        of_inputs = _of_inputs(node, results, highest, lowest_row, 1.25 * bits) if is_op(node, node.op_type) else []
+        of_inputs = _of_inputs(node, results, highest, lowest_row, bits) if is_op(node, node.op_type) else []
         for place, value in enumerate([*node.inputs, *reads(node)[len(node.inputs) :]]):
             bounds = of_inputs[place] if place < len(of_inputs) else ALL
             if value is not None:
@@ -35,10 +40,10 @@ def needed(
 
 
 def _of_inputs(
-    node: ir.Node, results: Bounds, highest: Callable[[ir.Value], float], lowest_row: Mapping[str, float], far: float
+    node: ir.Node, results: Bounds, highest: Callable[[ir.Value], float], lowest_row: Mapping[str, float], bits: int
 ) -> list[Bounds]:
-    """exp(-far) is well below a step."""
     x, y = operand(node, 0), operand(node, 1)
+    far = FAR * bits
     match node.op_type:
         case "Softmax" if x and lowest_row.get(str(x.name), math.inf) < 1e30:
             return [(lowest_row[str(x.name)] - far, math.inf)]
@@ -48,6 +53,13 @@ def _of_inputs(
             return [(-math.sqrt(2 * far), math.inf)]
         case "Sigmoid" | "Tanh":
             return [(-far, far)]
+        case "HardSigmoid":
+            return [of_gate(node, bits)]
+        case "HardSwish" if x:
+            return [_from_below(of_gate(node, bits)[0], highest(x), bits)]
+        case "Mul" if x and y and (gate := _own_gate(x, y) or _own_gate(y, x)):
+            gated = _from_below(of_gate(gate, bits)[0], highest(given(gate.inputs[0])), bits)
+            return [ALL, gated] if gate is x.producer() else [gated, ALL]
         case "Clip":
             return [clip_bounds(node)]
         case "Add" if x and y and results[0] > -math.inf:
@@ -61,6 +73,28 @@ def _of_inputs(
         case "Where":
             return [ALL, results, results]
     return [results] if node.op_type in MOVE_VALUES else []
+
+
+def of_gate(node: ir.Node, bits: int) -> Bounds:
+    """Where a gate, or that of a HardSwish, is neither 0 nor 1. A hard one has a step more at each end."""
+    if is_op(node, "Sigmoid"):
+        return -FAR * bits, FAR * bits
+    alpha = attribute(node, "alpha", HARD_SWISH_SLOPE if is_op(node, "HardSwish") else 0.2)
+    beta = attribute(node, "beta", 0.5)
+    if alpha is None or beta is None or alpha <= 0:
+        return ALL
+    return (-beta - 0.01) / alpha, (1.01 - beta) / alpha
+
+
+def _own_gate(x: ir.Value, factor: ir.Value) -> ir.Node | None:
+    """In a Swish, the node that makes the factor from `x` itself."""
+    gate = producer(factor, *GATES)
+    return gate if gate and gate.inputs[0] is x else None
+
+
+def _from_below(lowest: float, highest: float, bits: int) -> Bounds:
+    """A step more, since the zero point is rounded. Stopping short of `lowest` would shift all that saturates."""
+    return lowest - (highest - lowest) / 2**bits, math.inf
 
 
 def is_guard(node: ir.Node) -> bool:

@@ -1,5 +1,6 @@
 """How each tensor is to be quantized. A spec has all that its scale depends on, so equal specs share one solution."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -26,18 +27,28 @@ class FixedSpec(Struct, frozen=True, tag=True):
     bounds: tuple[int, int]
 
 
+class LayerInputs(Struct, frozen=True):
+    """What is known of the vectors that a weight is multiplied by."""
+
+    moments: Blob
+    smoothing_exponents: str = ""
+    """The moments are from before each channel was divided by these powers of two."""
+
+
 class WeightSpec(Struct, frozen=True, tag=True):
     """Symmetric scales: one for each output channel, or for each block of a channel's inputs."""
 
     bits: int
     constant: StoredTensor
     axis: int
-    """That of the output channels or, with blocks, that of the inputs."""
+    """That of the output channels."""
     block_size: int = 0
     is_signed: bool = True
     bias: StoredTensor | None = None
     """It has to fit in 32 bits at the product of this scale and that of the `activation`."""
     activation: RangeSpec | FixedSpec | None = None
+    inputs: LayerInputs | None = None
+    """With these it is rounded with error feedback, and its bias is corrected. Without, it is rounded to nearest."""
 
 
 class BiasSpec(Struct, frozen=True, tag=True):
@@ -90,6 +101,19 @@ class Annotation:
     @property
     def specs(self) -> tuple[Spec, ...]:
         return tuple(dict.fromkeys(spec for node in self.nodes for spec in node.specs))
+
+    @property
+    def specs_by_task(self) -> list[tuple[Spec, ...]]:
+        """Error feedback takes long, so each weight that has it is solved alone with its bias. The rest is one task."""
+        tasks = defaultdict[WeightSpec | None, list[Spec]](list)
+        for spec in self.specs:
+            weight = spec.weight if isinstance(spec, BiasSpec) else spec
+            tasks[weight if isinstance(weight, WeightSpec) and weight.inputs else None].append(spec)
+        return [tuple(each) for each in tasks.values()]
+
+    @property
+    def solved_layers(self) -> int:
+        return sum(isinstance(spec, WeightSpec) and spec.inputs is not None for spec in self.specs)
 
     @property
     def groups(self) -> int:

@@ -1,21 +1,23 @@
 """Rewrites of the float model that make it quantize better, and that change nothing within the calibrated ranges."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from ..model import graphs
-from ..model.constants import constant, values_of, weight_of
-from ..model.draft import Draft, given
+from ..model.constants import constant, shape_of, values_of, weight_of
+from ..model.draft import Draft, dims, given
 from ..model.editor import Editor, Replacement
 from ..model.qdq import is_setting
-from ..model.reading import attribute, bodies, is_op, producer, varying
+from ..model.reading import TO_NCHW, TO_NHWC, attribute, bodies, is_op, operand, producer, varying
 from ..model.records import Model
 from ..samples.noise import is_random
 from ..samples.ranges import channels_of
 from ..workspace import Workspace
 from . import outliers
+from .layers import BIAS, WEIGHT, Layer, layer_of
 from .records import LARGE_CONSTANT, Bounds, Calibration, Scheme, Transformed
 
 
@@ -25,8 +27,12 @@ def transform(
     calibration: Calibration,
     places: dict[str, tuple[int, ...]],
     schemes: dict[str, Scheme | None],
+    blocks_need_conv: bool = False,
 ) -> Transformed:
-    """`places` has the nodes of each block. One whose scheme is None is to stay float."""
+    """`places` has the nodes of each block. One whose scheme is None is to stay float.
+
+    With `blocks_need_conv`, a Gemm whose weights are to be in blocks becomes a Conv.
+    """
     opened = graphs.read(workspace, model.graph)
     editor = Editor(opened)
     editor.infer()
@@ -34,20 +40,25 @@ def transform(
     block_of = {
         nodes[at]: block for block in schemes for at in places[block] if _can_be_quantized(nodes[at], variables)
     }
+    layers = {node: (layer.key, "") for node in block_of if (layer := layer_of(node))}
     bounds: dict[ir.Value, Bounds] = {}
 
     def even_out(node: ir.Node, op: Draft) -> Replacement:
-        scheme, edit = schemes[block_of[node]], None
+        scheme, layer, edit = schemes[block_of[node]], layer_of(node), None
         if scheme and is_op(node, "Gather"):
             edit = _with_row_scales(editor, node, op)
+        elif scheme and layer and scheme.block_size and layer.depth % scheme.block_size == 0:
+            edit = _as_conv(editor, layer, op, calibration) if blocks_need_conv and is_op(node, "Gemm") else None
         elif scheme and scheme.activations == 16:
             edit = _smoothed(editor, node, op, calibration)
         if edit is None:
             return None
-        result, new_bounds = edit
-        bounds.update(new_bounds)
+        bounds.update(edit.bounds)
         block_of.update({each: block_of[node] for each in op.nodes if each.op_type != "Constant"})
-        return result
+        if node in layers:
+            key, _ = layers[node]
+            layers.update({each: (key, edit.smoothing_exponents) for each in op.nodes if layer_of(each)})
+        return edit.result
 
     _untie_weights(editor, block_of)
     editor.rewrite(lambda node: even_out if node in block_of and is_op(node, "Gather", "Gemm", "MatMul") else None)
@@ -63,12 +74,16 @@ def transform(
         graphs.store(workspace, opened),
         places={block: tuple(each) for block, each in new_places.items()},
         new_bounds={str(value.name): each for value, each in bounds.items()},
+        layers={place: layers[node] for place, node in enumerate(opened.graph) if node in layers},
     )
 
 
 def _can_be_quantized(node: ir.Node, variables: set[ir.Value]) -> bool:
     """What is computed from constants alone is left for a runtime to fold."""
-    if not is_op(node, node.op_type) or bodies(node) or is_random(node) or variables.isdisjoint(node.outputs):
+    is_known = is_op(node, node.op_type) or node.op_type == "MatMulNBits"
+    if not is_known or bodies(node) or is_random(node) or variables.isdisjoint(node.outputs):
+        return False
+    if is_op(node, "Cast") and attribute(node, "to") == ir.DataType.FLOAT16:
         return False
     data = (value for place, value in enumerate(node.inputs) if value and not is_setting(node, place))
     return any(value.dtype == ir.DataType.FLOAT for value in data)
@@ -93,8 +108,13 @@ def _untie_weights(editor: Editor, nodes: Iterable[ir.Node]) -> None:
             editor.prune([transpose])
 
 
-Edit = tuple[ir.Value, dict[ir.Value, Bounds]]
-"""What replaces a node's result, and the ranges of the tensors on the way to it."""
+@dataclass(frozen=True)
+class Edit:
+    result: ir.Value
+    """It replaces the node's."""
+    bounds: dict[ir.Value, Bounds]
+    """Of the tensors on the way to it."""
+    smoothing_exponents: str = ""
 
 
 def _smoothed(editor: Editor, matmul: ir.Node, op: Draft, calibration: Calibration) -> Edit | None:
@@ -107,7 +127,22 @@ def _smoothed(editor: Editor, matmul: ir.Node, op: Draft, calibration: Calibrati
     smoothed = op.Mul(x, op.constant(1 / factors))
     scaled_weight = editor.new_weight(f"{weight.name}_balanced", outliers.scaled_rows(weight, factors))
     peak = calibration.smoothed_peaks.get(str(x.name), 0)
-    return op.like(matmul, smoothed, scaled_weight, *matmul.inputs[2:])[0], {smoothed: (-peak, peak)}
+    return Edit(op.like(matmul, smoothed, scaled_weight, *matmul.inputs[2:])[0], {smoothed: (-peak, peak)}, exponents)
+
+
+def _as_conv(editor: Editor, gemm: Layer, op: Draft, calibration: Calibration) -> Edit | None:
+    """A pointwise Conv on one row of pixels. A provider that keeps channels last drops both Transposes."""
+    x, bias, result = given(gemm.node.inputs[0]), operand(gemm.node, BIAS), gemm.node.outputs[0]
+    (rows, outputs), bounds = dims(result), calibration.bounds(result.name, 16)
+    if bounds is None or x.name not in calibration.ranges or (bias and shape_of(bias) != [outputs]):
+        return None
+    shape = (outputs, gemm.depth, 1, 1)
+    matrix = gemm.weight
+    kernel = graphs.derived(matrix, lambda: np.moveaxis(values_of(matrix), gemm.output_axis, 0), matrix.dtype, shape)
+    weight = editor.new_weight(f"{given(gemm.node.inputs[WEIGHT]).name}_kernel", kernel)
+    pixels = op.Transpose(op.Reshape(x, [1, 1, rows, gemm.depth]), perm=TO_NCHW)
+    product = op.Conv(pixels, weight, bias) if bias else op.Conv(pixels, weight)
+    return Edit(op.Reshape(op.Transpose(product, perm=TO_NHWC), [rows, outputs]), {product: bounds})
 
 
 def _with_row_scales(editor: Editor, gather: ir.Node, op: Draft) -> Edit | None:
@@ -118,4 +153,4 @@ def _with_row_scales(editor: Editor, gather: ir.Node, op: Draft) -> Edit | None:
     peaks = outliers.row_peaks(values_of(table))
     rows = op.Gather(editor.new_weight(f"{table.name}_rows", outliers.scaled_rows(table, 1 / peaks)), indices)
     scales = op.Gather(op.constant(peaks), indices)
-    return op.Mul(rows, scales), {rows: (-1, 1), scales: (0, float(peaks.max()))}
+    return Edit(op.Mul(rows, scales), {rows: (-1, 1), scales: (0, float(peaks.max()))})

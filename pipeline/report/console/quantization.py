@@ -1,6 +1,9 @@
 """What quantizing did, and what each block costs."""
 
 from collections import Counter
+from collections.abc import Iterator
+
+from rich.filesize import decimal
 
 from ..records import Estimate, Quantization
 from .checks import decibels
@@ -14,17 +17,27 @@ def lines(result: Quantization, size: int) -> dict[str, str]:
     plan = ", ".join(f"{count(number, 'block')} in {scheme}" for scheme, number in schemes)
     text = {
         "quantized": f"{plan}; {size / result.float_bytes:.2f} of the float model's size",
+        "weights": ", ".join(f"{decimal(number)} in {dtype}" for dtype, number in result.weight_bytes.items()),
         "samples": f"{result.calibrated_on:,} for calibration, and {result.held_back:,} held out for evaluation",
+        "methods": "; ".join(_methods(result)),
     }
     not_taken = "which the provider is not known to take in their scheme"
     if result.left_float:
         text["left float"] = f"{_listed(result.left_float)}, {not_taken}, or whose values 16 bits cannot hold"
     if result.widened:
-        text["more bits"] = f"{_listed(result.widened)}, {not_taken}"
+        why = f"since it fails with 8 bits for {count(len(result.wide_tensors), 'tensor')}"
+        text["more bits"] = f"{_listed(result.widened)}, {why if result.wide_tensors else not_taken}"
     if result.provider_options:
         options = ", ".join(f"{name}={value}" for name, value in result.provider_options.items())
         text["options"] = f"The application must give the provider {options}"
-    return text
+    return {label: line for label, line in text.items() if line}
+
+
+def _methods(result: Quantization) -> Iterator[str]:
+    if result.equalized_spans:
+        yield f"channels equalized in {count(result.equalized_spans, 'place')}"
+    if result.solved_layers:
+        yield f"error feedback for {count(result.solved_layers, 'layer')}, so `rebuild` needs the data or the cache"
 
 
 def _listed(nodes_by_type: dict[str, int]) -> str:

@@ -12,6 +12,7 @@ from ..records import Step
 from . import attention, gpu, heads
 from . import rules as rule_files
 from .fit import (
+    blocked,
     einsum,
     expansions,
     faults,
@@ -19,6 +20,7 @@ from .fit import (
     indexing,
     integers,
     layers,
+    loops,
     losses,
     masked,
     misfusions,
@@ -35,6 +37,7 @@ from .layers import reshape_gemm
 # In the order in which they run: shapes become known first, and ranks are lowered once all else is in place.
 PASSES: dict[str, Pass] = {
     "fold-shape-arithmetic": on_nodes(folding.SHAPE_ARITHMETIC),
+    "unroll-loops": on_nodes({"Loop": loops.loop, "Scan": loops.scan}),
     "drop-empty-tensors": on_nodes({"Concat": indexing.concat}),
     **{rule.name: rule_files.to_pass(rule) for group in rewrites.groups() for rule in group.rules},
     "bias-softmax-fusion": on_nodes({"Softmax": gpu.bias_softmax}),
@@ -57,6 +60,9 @@ PASSES: dict[str, Pass] = {
     "fuse-quantized-gelu": Pass(["QuantizeLinear"], quantized.gelus),
     "unsigned-norm-scale": on_nodes(dict.fromkeys(quantized.NORMS, quantized.unsigned_scale)),
     "dequantize-vectors": Pass(["DequantizeLinear"], on_nodes(quantized.VECTORS).start),
+    "pack-blocked-weights": Pass(["DequantizeLinear"], blocked.pack),
+    "simplify-matmulnbits": Pass(["MatMulNBits"], blocked.simplify),
+    "dequantize-blocked-weights": Pass(["DequantizeLinear"], blocked.dequantize),
     "split-pools": on_nodes(pools.POOLING, where_needed=True),
     "simplify-convtranspose": on_nodes(pools.SPREADING, where_needed=True),
     "resample-by-axis": on_nodes(resampling.RESAMPLING, where_needed=True),

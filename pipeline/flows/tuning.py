@@ -1,0 +1,155 @@
+"""The methods that keep the task with few bits. The user names a scheme, and each method is used where it helps.
+
+nearest rounding → is it good enough? → equalize → clip → round with error feedback → widen a few tensors
+                                        └─ for 8-bit activations ─┘                   └─ only if that makes it pass
+
+Each choice but the first is judged on calibration samples, by the metrics that will judge the result.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from onnxfit.conf.schema import Verify
+from onnxfit.stages.metrics.records import noise_of
+from onnxfit.stages.quantize.records import NO_SOLVING, SCHEMES, Calibration, Effect, Solving
+from onnxfit.stages.samples.records import Samples
+from onnxfit.stages.samples.spreading import spread
+
+from ..execution.tasks import Pending, compute, compute_all
+from . import catalog
+from .blocks import Quantizer, Schemes
+from .judging import compared, expected
+from .load import Original
+from .trials import Trials
+
+GOOD_ENOUGH = 0.25
+"""Of the error that is allowed. Below it nothing is done, so the build is quick and its lock needs no data."""
+STRENGTHS = (0.5, 0.75, 1.0)
+"""Of clipping. The errors of many clipped tensors can add up in one direction, which no layer shows alone."""
+COARSE_NOISE, MOST_WIDENED = 10**-2.5, 0.15
+"""A tensor may be widened if it leaves its layers below 25 dB. That is the lot of at most this share of them."""
+SAMPLES_FOR_EFFECTS, SAMPLES_FOR_CHOICES, SAMPLES_FOR_MOMENTS = 8, 24, 96
+
+
+@dataclass(frozen=True)
+class Tuner:
+    trials: Trials
+    """With a quantizer that rounds to nearest."""
+    is_alone: bool = True
+    """It has no sibling, whose tensors would have to be scaled and clipped alike."""
+
+    async def for_plan(self, plan: Schemes) -> Quantizer:
+        schemes = set(plan.values())
+        if not _has_4_bits(schemes) and await self._is_good_enough(plan):
+            return self.trials.quantizer
+        quantizer, coarse = await self._with_ranges_for(plan)
+        quantizer = await self.with_feedback(quantizer, 8)
+        return await self._widened_if_it_then_passes(quantizer, plan, coarse) if coarse else quantizer
+
+    async def for_search(self, schemes: Collection[str], narrowest: Schemes) -> Quantizer:
+        """For a search among some schemes. `narrowest` is the plan with the fewest bits for activations."""
+        if not await self._is_good_enough(narrowest):
+            quantizer, _ = await self._with_ranges_for(narrowest)
+            return await self.with_feedback(quantizer, 8)
+        return await self.with_feedback(self.trials.quantizer, 4) if _has_4_bits(schemes) else self.trials.quantizer
+
+    async def with_feedback(self, quantizer: Quantizer, bits: int, sibling: Solving = NO_SOLVING) -> Quantizer:
+        samples = await calibration_samples(self.trials.fitted.original, SAMPLES_FOR_MOMENTS)
+        return await quantizer.with_feedback(bits, samples.samples, sibling)
+
+    async def _is_good_enough(self, plan: Schemes) -> bool:
+        """By the usual limits too: a user who loosens them still wants the best that the scheme can give."""
+        trials = self.trials
+        model, usual = await trials.quantizer.model_with(plan), replace(trials.config, verify=Verify())
+        by_usual_limits = compared(trials.fitted.original, model, usual, trials.cpu_level, is_requantized=True)
+        verifications = await compute_all([await trials.compared(plan), by_usual_limits])
+        return all(noise_of(each.metrics) <= GOOD_ENOUGH for each in verifications)
+
+    async def _with_ranges_for(self, plan: Schemes) -> tuple[Quantizer, tuple[str, ...]]:
+        """With the tensors that 8 bits serve worst even so."""
+        quantizer = self.trials.quantizer
+        blocks = [block for block, name in plan.items() if name in SCHEMES and SCHEMES[name].inner.activations == 8]
+        if not (blocks and self.is_alone):
+            return quantizer, ()
+        feeds = await calibration_samples(self.trials.fitted.original, SAMPLES_FOR_MOMENTS)
+        equalizing = catalog.equalizing(
+            model=quantizer.model.later, calibration=quantizer.calibration.later, feeds=feeds
+        )
+        calibrations = [await compute(quantizer.calibration), await compute(equalizing)]
+        calibration = calibrations[await self._best(calibrations, plan)]
+        quantizer = await quantizer.with_calibration(calibration)
+
+        effects = await self._effects(quantizer, blocks)
+        strengths = (0.0, *STRENGTHS) if self.trials.config.quantize.ranges == "auto" else (0.0,)
+        calibrations = [calibration.clipped(_ratios(effects, strength)) for strength in strengths]
+        best = await self._best(calibrations, plan)
+        return await quantizer.with_calibration(calibrations[best]), _coarsest(effects, strengths[best])
+
+    async def _effects(self, quantizer: Quantizer, blocks: Collection[str]) -> dict[str, Effect]:
+        model, places = quantizer.model.later, quantizer.places
+        feeds = await calibration_samples(self.trials.fitted.original, SAMPLES_FOR_EFFECTS)
+        entries = await compute(catalog.entries(model=model, feeds=feeds, places=places))
+        by_block = await compute_all(
+            catalog.effects(
+                model=model,
+                calibration=quantizer.calibration.later,
+                places=places[block],
+                feeds=feeds,
+                entries=entries.get(block, ()),
+            )
+            for block in blocks
+        )
+        return {name: effect for effects in by_block for name, effect in effects.items()}
+
+    async def _widened_if_it_then_passes(
+        self, quantizer: Quantizer, plan: Schemes, coarse: tuple[str, ...]
+    ) -> Quantizer:
+        if (await self._noises([quantizer], plan))[0] <= self.trials.allowed_noise:
+            return quantizer
+        widened = await quantizer.with_calibration(replace(await compute(quantizer.calibration), wide=coarse))
+        return widened if (await self._noises([widened], plan))[0] <= 1 else quantizer
+
+    async def _best(self, calibrations: list[Calibration], plan: Schemes) -> int:
+        """The place of the one with the least noise."""
+        if all(each == calibrations[0] for each in calibrations):
+            return 0
+        noises = await self._noises([await self.trials.quantizer.with_calibration(each) for each in calibrations], plan)
+        return noises.index(min(noises))
+
+    async def _noises(self, quantizers: list[Quantizer], plan: Schemes) -> list[float]:
+        """Each as a share of what verification allows."""
+        judge, original = self.trials.judge, self.trials.fitted.original
+        feeds = await calibration_samples(original, SAMPLES_FOR_CHOICES)
+        models = [await each.model_with(plan) for each in quantizers]
+        results = await compute_all(
+            catalog.sensitivity(
+                model=model.later,
+                feeds=feeds,
+                entries=(),
+                expected=expected(Original(original.model, Pending(feeds))).later,
+                metrics=judge.metrics.later,
+                metric_file=judge.metric_file,
+            )
+            for model in models
+        )
+        return [noise_of(judge.threshold.judge(each.measurements)) for each in results]
+
+
+async def calibration_samples(original: Original, most: int) -> Samples:
+    assert original.calibration
+    samples = await compute(original.calibration)
+    return samples.picked(spread(len(samples.samples), most))
+
+
+def _has_4_bits(schemes: Collection[str]) -> bool:
+    return any(SCHEMES[name].weights == 4 for name in schemes if name in SCHEMES)
+
+
+def _ratios(effects: Mapping[str, Effect], strength: float) -> dict[str, float]:
+    return {name: effect.at(strength)[0] for name, effect in effects.items()}
+
+
+def _coarsest(effects: Mapping[str, Effect], strength: float) -> tuple[str, ...]:
+    noises = {name: effect.at(strength)[1] for name, effect in effects.items()}
+    worst = sorted(noises, key=noises.__getitem__, reverse=True)[: max(int(MOST_WIDENED * len(noises)), 1)]
+    return tuple(name for name in worst if noises[name] > COARSE_NOISE)
