@@ -257,4 +257,5 @@ class Config:
             return chosen
         backend = BACKENDS.get(self.ep.name)
         for_speed = backend.quantizing.faster_with if backend and self.build.objective == "speed" else ()
-        return widened(chosen, (*BEFORE_QUANTIZING, *for_speed), self.optim.refused())
+        for_4_bits = ("rotate-residual-stream",) if self.quantize.scheme == "w4a16" else ()
+        return widened(chosen, (*BEFORE_QUANTIZING, *for_speed, *for_4_bits), self.optim.refused())

@@ -44,6 +44,13 @@ def built(folder, scheme, *words):
     settings = ["ep=qnn", f"quantize={scheme}", "--data", next(folder.glob("data*")), *SETTINGS.get(folder.name, ())]
     command = [sys.executable, "-m", "onnxfit", "build", folder / "model.onnx", *settings, *words]
     printed = subprocess.run([*command, "--keep-failed", "-o", out, "--json"], capture_output=True).stdout
+    global LAST
+    import collections
+
+    LAST = collections.Counter()
+    for t in json.loads(printed)["tasks"]:
+        LAST[t["stage"]] += t["seconds"]
+    LAST = {k: round(v) for k, v in LAST.most_common(8)}
     return out, json.loads(printed)["jobs"][0]
 
 

@@ -142,4 +142,12 @@ SPEED = (
     ),
 )
 
-CAPABILITIES: tuple[Capability, ...] = (*RULES, *GPU_FUSIONS, *SPEED, *FIT)
+ROTATION = Capability(
+    "rotate-residual-stream",
+    "rewrite",
+    "Rotate the weights around a stream that only RMSNorms read, so that they lose less in 4 bits.",
+    requires=("rmsnormalization-singlermsnorm",),
+    alternative=True,
+)
+
+CAPABILITIES: tuple[Capability, ...] = (*RULES, *GPU_FUSIONS, ROTATION, *SPEED, *FIT)

@@ -6,6 +6,7 @@ nearest rounding → is it good enough? → equalize → clip → round with err
 Each choice but the first is judged on calibration samples, by the metrics that will judge the result.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -26,8 +27,8 @@ GOOD_ENOUGH = 0.25
 """Of the error that is allowed. Below it nothing is done, so the build is quick and its lock needs no data."""
 STRENGTHS = (0.5, 0.75, 1.0)
 """Of clipping. The errors of many clipped tensors can add up in one direction, which no layer shows alone."""
-COARSE_NOISE, MOST_WIDENED = 10**-2.5, 0.15
-"""A tensor may be widened if it leaves its layers below 25 dB. That is the lot of at most this share of them."""
+WIDENED_SHARES = (0.04, 0.08, 0.16)
+"""Of the tensors, the coarsest first."""
 SAMPLES_FOR_EFFECTS, SAMPLES_FOR_CHOICES, SAMPLES_FOR_MOMENTS = 8, 24, 96
 
 
@@ -66,7 +67,7 @@ class Tuner:
         return all(noise_of(each.metrics) <= GOOD_ENOUGH for each in verifications)
 
     async def _with_ranges_for(self, plan: Schemes) -> tuple[Quantizer, tuple[str, ...]]:
-        """With the tensors that 8 bits serve worst even so."""
+        """With its 8-bit tensors, from the one that has most noise even so."""
         quantizer = self.trials.quantizer
         blocks = [block for block, name in plan.items() if name in SCHEMES and SCHEMES[name].inner.activations == 8]
         if not (blocks and self.is_alone):
@@ -106,8 +107,13 @@ class Tuner:
     ) -> Quantizer:
         if (await self._noises([quantizer], plan))[0] <= self.trials.allowed_noise:
             return quantizer
-        widened = await quantizer.with_calibration(replace(await compute(quantizer.calibration), wide=coarse))
-        return widened if (await self._noises([widened], plan))[0] <= 1 else quantizer
+        calibration = await compute(quantizer.calibration)
+        for count in dict.fromkeys(math.ceil(share * len(coarse)) for share in WIDENED_SHARES):
+            widened = await quantizer.with_calibration(replace(calibration, wide=coarse[:count]))
+            (noise,) = await self._noises([widened], plan)
+            if noise <= self.trials.allowed_noise:
+                return widened
+        return widened if noise <= 1 else quantizer
 
     async def _best(self, calibrations: list[Calibration], plan: Schemes) -> int:
         """The place of the one with the least noise."""
@@ -151,5 +157,4 @@ def _ratios(effects: Mapping[str, Effect], strength: float) -> dict[str, float]:
 
 def _coarsest(effects: Mapping[str, Effect], strength: float) -> tuple[str, ...]:
     noises = {name: effect.at(strength)[1] for name, effect in effects.items()}
-    worst = sorted(noises, key=noises.__getitem__, reverse=True)[: max(int(MOST_WIDENED * len(noises)), 1)]
-    return tuple(name for name in worst if noises[name] > COARSE_NOISE)
+    return tuple(sorted(noises, key=noises.__getitem__, reverse=True))

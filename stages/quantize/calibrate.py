@@ -52,7 +52,10 @@ def calibrate(
         return _saturated(opened.graph, roomy, ranges, bits)
 
     narrow, wide = bounds_for(8), bounds_for(16)
-    kept_float = streams.too_coarse(opened.graph, wide, ranges.usual_row) if takes_floats else set()
+    kept_float: set[str] = set()
+    if takes_floats:
+        kept_float |= streams.too_coarse(opened.graph, wide, ranges.usual_row)
+        kept_float |= streams.too_coarse_for_layers(wide, ranges.usual_layer_input)
     channels = decode(workspace.blobs.read(ranges.channels)) if ranges.channels else {}
     exponents = _smoothing_exponents(opened.graph, channels)
     smoothed_peaks = {name: (channels[name][PEAK] / 2.0**each).max() for name, each in exponents.items()}

@@ -4,6 +4,7 @@ A tensor's own error misleads: a depthwise Conv may amplify its weakest channel 
 little of its largest value. So the nodes from the tensor up to the next layers and norms are run on its rounded values.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from onnxfit.cache.blobs import Blob
 
 from ..model import graphs
 from ..model.editor import Editor, discard
-from ..model.reading import ROW_NORMS, WEIGHTED, bodies, is_op, varying
+from ..model.reading import ROW_NORMS, WEIGHTED, bodies, is_op, static, varying
 from ..model.records import Model
 from ..runtime.children import Refused
 from ..runtime.values import Sample
@@ -31,6 +32,8 @@ RATIOS = tuple(0.75**step for step in range(12))
 LEAST_GAIN = 1.1
 """A tensor is clipped further only while that lowers the noise by so much."""
 NEGLIGIBLE_NOISE = 1e-4
+LEAST_VALUES = 4096
+"""A few samples of a smaller tensor, such as a pooled one, do not show how often its peaks come."""
 MIXING = ("GroupNormalization", "InstanceNormalization", "MatMulNBits", *ROW_NORMS, *WEIGHTED)
 MAX_DISTANCE = 8
 """In nodes. A residual stream goes on for ever."""
@@ -95,7 +98,8 @@ def _has_its_own_range(value: ir.Value, calibration: Calibration) -> bool:
     follows_its_input = is_op(maker, *SHARE_INPUT_SPEC) or any(each and _sole_relu(each) for each in maker.inputs[:1])
     is_probability = is_op(maker, "HardSigmoid", "Sigmoid", "Softmax", "Tanh")
     is_calibrated = value.dtype == ir.DataType.FLOAT and value.name in calibration.ranges
-    return is_calibrated and not (follows_its_input or is_probability)
+    is_large = math.prod(static(value) or [LEAST_VALUES]) >= LEAST_VALUES
+    return is_calibrated and is_large and not (follows_its_input or is_probability)
 
 
 def _horizon(value: ir.Value, later: Sequence[ir.Node]) -> Horizon | None:
@@ -123,7 +127,11 @@ def _noises(
     calibration: Calibration,
     samples: Sequence[Sample],
 ) -> dict[ir.Value, float]:
-    """What rounding each tensor alone adds to the results of its horizon, as a share of their variance."""
+    """What rounding each tensor alone adds to the results of its horizon.
+
+    It is the mean absolute error over their mean absolute deviation, squared. In a sum of squares, a few outliers would
+    count for far more than they do in the model's task.
+    """
     probe = Probe(editor)
     figures = {value: probe.errors(value, horizon, calibration) for value, horizon in horizons.items()}
     totals: dict[str, float] = {}
@@ -132,7 +140,7 @@ def _noises(
             raise Refused(result)
         totals = {name: totals.get(name, 0.0) + float(each) for name, each in result.items()}
     return {
-        value: sum(totals[error] / (totals[variance] or np.inf) for error, variance in pairs)
+        value: sum((totals[error] / (totals[deviation] or np.inf)) ** 2 for error, deviation in pairs)
         for value, pairs in figures.items()
     }
 
@@ -146,7 +154,7 @@ class Probe:
         self._figures: list[ir.Value] = []
 
     def errors(self, value: ir.Value, horizon: Horizon, calibration: Calibration) -> list[tuple[str, str]]:
-        """For each result of the horizon, the names of its squared error and of its squared deviation."""
+        """For each result of the horizon, the names of its absolute error and of its absolute deviation."""
         chosen = params.per_tensor(calibration.ranges[str(value.name)][:2], 8)
         scale = self._editor.new_value("scale", ir.tensor(chosen.scale))
         zero_point = self._editor.new_value("zero_point", ir.tensor(chosen.zero_point, chosen.dtype))
@@ -173,7 +181,7 @@ class Probe:
         return proto
 
     def _distance(self, first: ir.Value, second: ir.Value) -> str:
-        self._figures.append(self._add("ReduceSumSquare", self._add("Sub", first, second), keepdims=0))
+        self._figures.append(self._add("ReduceL1", self._add("Sub", first, second), keepdims=0))
         return str(self._figures[-1].name)
 
     def _add(self, op_type: str, *inputs: ir.Value, **attributes: int) -> ir.Value:

@@ -1,6 +1,7 @@
 """Raise the channels of each span by its powers of two. The float model's outputs stay exactly as they were."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,16 +23,16 @@ EXACT_POWERS_OF_TWO = (0.0, 255 / 2**7, 0.0, 65535 / 2**15)
 """The ranges in which 8 bits and 16 hold 1, 1/2 and so on with no error."""
 
 
-class GateNames(NamedTuple):
-    """Of the tensors that a gate in a span gains, by which their ranges are known."""
+class ExitNames(NamedTuple):
+    """Of the tensors that an exit from a span gains, by which their ranges are known."""
 
     factors: str
     restored: str
     gate: str
 
     @classmethod
-    def of(cls, node: ir.Node) -> "GateNames":
-        return cls(*(f"{node.outputs[0].name}/equalized_{part}" for part in cls._fields))
+    def of(cls, node: ir.Node, place: int) -> "ExitNames":
+        return cls(*(f"{node.outputs[0].name}/input_{place}_{part}" for part in cls._fields))
 
 
 def equalize(
@@ -43,7 +44,7 @@ def equalize(
     editor.infer()
     nodes = list(opened.graph)
     block_of = {nodes[at]: block for block, members in places.items() for at in members}
-    undoing: dict[ir.Node, Array] = {}
+    undoing = defaultdict[ir.Node, dict[int, Array]](dict)
     for span in spans(opened.graph):
         if len(exponents.get(span.name, "")) != span.channels:
             continue
@@ -52,22 +53,25 @@ def equalize(
             _scale_constant(editor, node, place, factors, axis)
         for sink in span.sinks:
             _scale_inputs(editor, sink, 1 / factors)
-        for gate in span.gates:
-            x = given(gate.inputs[0])
-            undoing[gate] = _along(1 / factors, span.tensors[x], len(dims(x)))
+        for node, place in span.exits:
+            x = given(node.inputs[place])
+            undoing[node][place] = _along(1 / factors, span.tensors[x], len(dims(x)))
 
-    def restore_input(node: ir.Node, op: Draft) -> Replacement:
-        x, names = given(node.inputs[0]), GateNames.of(node)
-        factors = editor.new_weight(names.factors, ir.tensor(undoing[node]))
-        restored = editor.named(op.Mul(x, factors), names.restored)
+    def restore_inputs(node: ir.Node, op: Draft) -> Replacement:
+        inputs = list(node.inputs)
+        for place, vector in undoing[node].items():
+            names = ExitNames.of(node, place)
+            factors = editor.new_weight(names.factors, ir.tensor(vector))
+            inputs[place] = editor.named(op.Mul(inputs[place], factors), names.restored)
         if is_op(node, "HardSwish"):
-            result = op.Mul(x, editor.named(op.HardSigmoid(restored, alpha=HARD_SWISH_SLOPE), names.gate))
+            gate = editor.named(op.HardSigmoid(inputs[0], alpha=HARD_SWISH_SLOPE), ExitNames.of(node, 0).gate)
+            results: Sequence[ir.Value] = [op.Mul(node.inputs[0], gate)]
         else:
-            (result,) = op.like(node, restored)
+            results = op.like(node, *inputs)
         block_of.update(dict.fromkeys(op.nodes, block_of[node]))
-        return result
+        return results
 
-    editor.rewrite(lambda node: restore_input if node in undoing else None)
+    editor.rewrite(lambda node: restore_inputs if node in undoing else None)
     editor.prune_all()
     editor.finish()
     new_places = {

@@ -13,13 +13,14 @@ from ..model import graphs
 from ..model.constants import Array, values_of
 from ..model.draft import dims, given
 from ..model.editor import Editor
+from ..model.reading import is_op
 from ..model.records import Model
 from ..samples.records import Samples
 from ..samples.watching import Figure, Watch
 from ..workspace import Workspace
 from . import saturation
 from .calibrate import HEADROOM
-from .equalize import EXACT_POWERS_OF_TWO, GateNames
+from .equalize import EXACT_POWERS_OF_TWO, ExitNames
 from .layers import Layer, as_matrices
 from .outliers import LEAST_GAIN, MAX_EXPONENT
 from .records import Bounds, Calibration, short
@@ -27,8 +28,8 @@ from .spans import Span, spans
 
 STRENGTH, DEPTHWISE_STRENGTH = 0.5, 0.75
 """The share of the way to the strongest channel, in octaves. A depthwise Conv's weights lose nothing by it."""
-LEAST_GAIN_WITH_GATES, LEAST_NOISE_WITH_GATES = 3, 10**-2.5
-"""A gate costs one or two more passes over its tensor, so it takes 5 dB of gain, at a place that is below 25 dB."""
+LEAST_GAIN_WITH_EXITS, LEAST_NOISE_WITH_EXITS = 3, 10**-2.5
+"""An exit costs one or two more passes over its tensor, so it takes 5 dB of gain, at a place that is below 25 dB."""
 MERGED = {"low": np.fmin, "high": np.fmax, "mean": np.add, "square": np.add}
 
 
@@ -56,12 +57,13 @@ def equalizing(workspace: Workspace, model: Model, calibration: Calibration, fee
     channels = _measure(workspace, editor, calibrated, feeds)
 
     ranges, chosen = dict(calibration.ranges), {}
+    changed: set[str | None] = set()
     for span in calibrated:
-        exponents = _exponents(span, channels, calibration)
-        if _is_worth_it(span, channels, calibration, 2.0**exponents):
+        exponents, names = _exponents(span, channels, calibration), {value.name for value in span.tensors}
+        if changed.isdisjoint(names) and _is_worth_it(span, channels, calibration, 2.0**exponents):
+            changed |= names
             chosen[span.name] = "".join(map(str, exponents))
             ranges |= _new_ranges(span, channels, calibration, 2.0**exponents)
-    changed = {value.name for span in calibrated if span.name in chosen for value in span.tensors}
     smoothing = {name: each for name, each in calibration.smoothing_exponents.items() if name not in changed}
     return replace(calibration, ranges=ranges, equalizing_exponents=chosen, smoothing_exponents=smoothing)
 
@@ -124,8 +126,8 @@ def _is_worth_it(span: Span, channels: Mapping[ir.Value, Channels], calibration:
         return total
 
     before, after = noise_with(np.ones_like(factors)), noise_with(factors)
-    if span.gates:
-        return before > LEAST_NOISE_WITH_GATES and before > after * LEAST_GAIN_WITH_GATES
+    if span.exits:
+        return before > LEAST_NOISE_WITH_EXITS and before > after * LEAST_GAIN_WITH_EXITS
     return before > after * LEAST_GAIN
 
 
@@ -151,9 +153,11 @@ def _new_ranges(
             _raised(channels[value], old[2:], factors, HEADROOM[16]),
         )
         ranges[str(value.name)] = (*narrow, *wide)
-    for gate in span.gates:
-        names = GateNames.of(gate)
+    for node, place in span.exits:
+        names = ExitNames.of(node, place)
         ranges[names.factors] = EXACT_POWERS_OF_TWO
-        ranges[names.restored] = (*saturation.of_gate(gate, 8), *saturation.of_gate(gate, 16))
-        ranges[names.gate] = (0, 1, 0, 1)
+        ranges[names.restored] = calibration.ranges[str(given(node.inputs[place]).name)]
+        if is_op(node, *saturation.GATES, "HardSwish"):
+            ranges[names.restored] = (*saturation.of_gate(node, 8), *saturation.of_gate(node, 16))
+            ranges[names.gate] = (0, 1, 0, 1)
     return ranges

@@ -83,7 +83,7 @@ class Effect:
     ratios: tuple[float, ...]
     """The shares of its peak at which it was clipped, from 1 down to the best."""
     noises: tuple[float, ...]
-    """For each of those, the error's energy as a share of the variance of those layers' results."""
+    """For each of those, the error of those layers' results as a share of their spread, squared."""
 
     def at(self, strength: float) -> tuple[float, float]:
         """The ratio and the noise, part of the way from no clipping at 0 to the best at 1."""

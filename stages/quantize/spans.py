@@ -1,10 +1,11 @@
 """Spans: the tensors between some layers that can scale each channel, and those that can undo it.
 
 All that lies between must commute with a positive factor for each channel, as a Relu, a pool or a residual Add does.
-A gate does not, and can be served only by a Mul that undoes the factor for it.
+Any other reader, such as a gate, is an exit: it costs a Mul that undoes the factors for it.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -23,34 +24,40 @@ COMMUTING = ("HardSwish", "Identity", "LeakyRelu", "Relu", *POOLS, *RESHAPES)
 
 @dataclass
 class Span:
-    channels: int
+    is_branch: bool
+    """It has exits where it would join another branch or could not go on. Otherwise only gates are exits."""
+    channels: int = 0
     tensors: dict[ir.Value, int] = field(default_factory=dict)
     """Each with the axis of its channels."""
     constants: list[tuple[ir.Node, int, int]] = field(default_factory=list)
     """Those that take the factors: the node, the constant's place among its inputs, and the axis of the channels."""
     sinks: list[Layer] = field(default_factory=list)
-    gates: list[ir.Node] = field(default_factory=list)
+    exits: list[tuple[ir.Node, int]] = field(default_factory=list)
+    """Each reader with the place of its input."""
 
     @property
     def name(self) -> str:
-        return str(next(iter(self.tensors)).name)
+        return f"{next(iter(self.tensors)).name}{'/branch' if self.is_branch else ''}"
 
 
 def spans(graph: ir.Graph) -> list[Span]:
-    """The graph's shapes must have been inferred."""
-    found: list[Span] = []
+    """First the branches, which may share tensors with the others. The graph's shapes must have been inferred."""
+    whole = _spans(graph, is_branch=False)
+    known = {frozenset(span.tensors) for span in whole}
+    return [span for span in _spans(graph, is_branch=True) if frozenset(span.tensors) not in known] + whole
+
+
+def _spans(graph: ir.Graph, is_branch: bool) -> list[Span]:
+    complete: list[Span] = []
     covered: set[ir.Value] = set()
     for node in graph:
         if (layer_of(node) or is_op(node, *ROW_NORMS)) and node.outputs[0] not in covered:
-            span = Span(0)
-            try:
+            span = Span(is_branch)
+            with suppress(Declined):
                 _grow(span, node.outputs[0], _channel_axis(node, node.outputs[0]))
-            except Declined:
-                pass
-            else:
-                found.append(span)
+                complete.append(span)
             covered.update(span.tensors)
-    return [span for span in found if span.sinks]
+    return [span for span in complete if span.sinks]
 
 
 def _grow(span: Span, start: ir.Value, start_axis: int) -> None:
@@ -68,7 +75,11 @@ def _grow(span: Span, start: ir.Value, start_axis: int) -> None:
         pending += _before(span, value, axis)
         for reader, place in value.uses():
             need(reader.graph is value.graph, "a body reads it")
-            pending += _after(span, reader, place, axis)
+            try:
+                pending += _after(span, reader, place, axis)
+            except Declined:
+                need(span.is_branch, "a reader cannot take part")
+                span.exits.append((reader, place))
 
 
 def _before(span: Span, value: ir.Value, axis: int) -> list[tuple[ir.Value, int]]:
@@ -100,9 +111,11 @@ def _after(span: Span, reader: ir.Node, place: int, axis: int) -> list[tuple[ir.
         span.sinks.append(layer)
         return []
     if is_op(reader, *GATES, "HardSwish"):
-        span.gates.append(reader)
+        span.exits.append((reader, place))
     if is_op(reader, *GATES):
         return []
+    joins_branches = is_op(reader, "Add", "Sub") and all(constant(each) is None for each in reader.inputs)
+    need(not (span.is_branch and joins_branches), "it joins another branch")
     need(place in _carriers(reader), "it is the other factor")
     return [(reader.outputs[0], _moved_axis(reader, value, reader.outputs[0], axis))]
 

@@ -1,4 +1,4 @@
-"""Residual streams that 16 bits cannot hold.
+"""Residual streams that 16 bits cannot hold, and the inputs of the layers that make their huge values.
 
 In many language models a few tokens have values thousands of times as large as the others. Those set the step, and a
 norm then scales each ordinary row up, with its rounding errors. Half precision has no such fault, so these stay float.
@@ -15,6 +15,8 @@ from .records import Bounds
 
 LEAST_DB = 45
 """Below it, rounding the stream once costs as much as a matrix of 8-bit weights does."""
+LEAST_DB_FOR_A_LAYER = 30
+"""Its errors reach only one branch, and it takes the layer's weights into floats with it."""
 SUMS = ("Add", "Sub", "Cast", "Identity", "Transpose", *RESHAPES)
 
 
@@ -27,7 +29,7 @@ def too_coarse(graph: ir.Graph, bounds: Mapping[str, Bounds], typical_rms: Mappi
     coarse: set[str] = set()
     for node in reversed(graph):
         name = str(node.outputs[0].name)
-        if name not in rms_at_norm or not _is_too_coarse(bounds.get(name, (0, 0)), rms_at_norm[name]):
+        if name not in rms_at_norm or not _is_too_coarse(bounds.get(name, (0, 0)), rms_at_norm[name], LEAST_DB):
             continue
         coarse.add(name)
         if is_op(node, *SUMS):
@@ -36,6 +38,13 @@ def too_coarse(graph: ir.Graph, bounds: Mapping[str, Bounds], typical_rms: Mappi
     return coarse
 
 
-def _is_too_coarse(bounds: Bounds, signal_rms: float) -> bool:
+def too_coarse_for_layers(bounds: Mapping[str, Bounds], typical_rms: Mapping[str, float]) -> set[str]:
+    """The inputs of layers in which a few tokens, mostly the first, leave too few steps for the others."""
+    return {
+        name for name, rms in typical_rms.items() if _is_too_coarse(bounds.get(name, (0, 0)), rms, LEAST_DB_FOR_A_LAYER)
+    }
+
+
+def _is_too_coarse(bounds: Bounds, signal_rms: float, least_db: float) -> bool:
     rounding_rms = (bounds[1] - bounds[0]) / 2**16 / math.sqrt(12)
-    return bool(rounding_rms > signal_rms / 10 ** (LEAST_DB / 20))
+    return bool(rounding_rms > signal_rms / 10 ** (least_db / 20))

@@ -37,7 +37,7 @@ MASKED = -1e3
 ADDED_TO_NAMES = re.compile("^(_if_(then|else)_branch_)+|_(pre_q|post_dq)$")
 """By ONNX Runtime, where it inlines an If whose condition is constant, and where it moves a quantizer."""
 ROUNDS_TO_ZERO = 2.0**-25
-MERGED = {"max": np.fmax, "score": np.fmax, "peak": np.fmax, "energy": np.add}
+MERGED = {"max": np.fmax, "score": np.fmax, "peak": np.fmax, "typical": np.fmax, "energy": np.add}
 """How the figures of two samples are merged. Of any other kind, the lower is kept."""
 
 
@@ -90,6 +90,7 @@ def ranges(workspace: Workspace, model: Model, typed: Blob, feeds: Samples, cali
         lowest_live_row=numbers("live row"),
         channels=stored,
         usual_row=numbers("usual"),
+        usual_layer_input=numbers("typical"),
         negative_zeros=tuple(name for name, lowest in numbers("reciprocal").items() if lowest < -1 / ROUNDS_TO_ZERO),
         scores=numbers("score"),
         underflow=underflow(workspace, _inlined(workspace, model), sorted(tiny), feeds) if tiny else None,
@@ -193,6 +194,11 @@ def _watch_for_calibration(watch: Watch, node: ir.Node, names: set[str]) -> None
         flat = watch.add("Reshape", x, np.array([-1, width], np.int64))
         figures[str(x.name), "peak"] = watch.reduce("ReduceMax", watch.add("Abs", flat), 0)
         figures[str(x.name), "energy"] = watch.reduce("ReduceSumSquare", flat, 0)
+        energies = watch.reduce("ReduceSumSquare", flat, 1)
+        is_live = watch.add("Greater", energies, TINY)
+        live = watch.add("Where", is_live, energies, watch.add("Add", watch.reduce("ReduceMean", energies), TINY))
+        usual = watch.add("Exp", watch.reduce("ReduceMean", watch.add("Log", live)))
+        figures[str(x.name), "typical"] = watch.add("Sqrt", watch.add("Div", usual, np.array(width, np.float32)))
     if x and is_op(node, *ROW_NORMS):
         wide = watch.add("Cast", x, to=1)
         squares = watch.add("Add", watch.reduce("ReduceMean", watch.add("Mul", wide, wide), -1), TINY)

@@ -116,6 +116,8 @@ class Ranges:
     """For calibration: the peak and the energy of each channel, of what is multiplied by a matrix of weights."""
     usual_row: dict[str, float] = field(default_factory=dict)
     """For calibration: of what a norm reads, the geometric mean of its rows' RMS, in the sample where that is least."""
+    usual_layer_input: dict[str, float] = field(default_factory=dict)
+    """Likewise for what a matrix of weights multiplies: without rows of zeros, in the sample where that is most."""
     negative_zeros: tuple[str, ...] = ()
     """The bases of a Pow that hold -0, or a value that half precision rounds to it."""
     scores: dict[str, float] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from ...providers import books
 from ...workspace import Workspace
 from ..passes import Pass, apply, on_matches, on_nodes
 from ..records import Step
-from . import attention, gpu, heads
+from . import attention, gpu, heads, rotation
 from . import rules as rule_files
 from .fit import (
     blocked,
@@ -43,6 +43,7 @@ PASSES: dict[str, Pass] = {
     "bias-softmax-fusion": on_nodes({"Softmax": gpu.bias_softmax}),
     "bias-dropout-fusion": on_nodes({"Dropout": gpu.bias_dropout}),
     "matmul-activation-fusion": on_nodes({"Softmax": gpu.matmul_activation}),
+    "rotate-residual-stream": Pass(["RMSNormalization"], rotation.rotate_streams),
     "fuse-linear-bias": on_matches("matmul_add", ["constant"], reshape_gemm),
     "fold-attention-scale": Pass(["Softmax"], heads.fold_scales),
     "split-attention-heads": Pass(["Softmax"], heads.split_heads),
