@@ -190,6 +190,7 @@ class Save:
 class Decoder:
     cache_length: int | None = key(None, "Make two fixed models of a decoder, which hold so many tokens.", least=2)
     prefill: int = key(64, "How many tokens of the prompt the first takes in one step.", least=1)
+    cache_dtype: str = key("keep", "With `uint8`, a quantized decoder's cache is bytes.", choices=("keep", "uint8"))
 
 
 @dataclass
@@ -257,5 +258,4 @@ class Config:
             return chosen
         backend = BACKENDS.get(self.ep.name)
         for_speed = backend.quantizing.faster_with if backend and self.build.objective == "speed" else ()
-        for_4_bits = ("rotate-residual-stream",) if self.quantize.scheme == "w4a16" else ()
-        return widened(chosen, (*BEFORE_QUANTIZING, *for_speed, *for_4_bits), self.optim.refused())
+        return widened(chosen, (*BEFORE_QUANTIZING, *for_speed), self.optim.refused())

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(int64)": "int64", "tensor(int32)": "int32"}
+TYPES = {"tensor(float)": "float32"} | {f"tensor({name})": name for name in ("float16", "uint8", "int64", "int32")}
 
 
 def generate(prefill: ort.InferenceSession, decode: ort.InferenceSession, prompt: Sequence[int]) -> Iterator[int]:

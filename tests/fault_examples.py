@@ -97,6 +97,8 @@ EXAMPLES = {
     "two scales": Example(
         (), TWO_SCALES, {"c": np.uint8(1), "s": 1.0, "t": 5.0, "z": np.uint8(0)}, inputs={"x": normal(8) > 0}),
     "own scale": Example((1, 64), "y = Tanh(x)", {}, "uint16", {"y": (0.001, 32768)}),
+    "sixteen places": Example(
+        (1, 16, 32), "m = MatMul(x, w) y = Tanh(m)", {"w": (32, 32)}, "uint16", {"y": (2**-15, 32768)}, True),
     "rescaled depth": Example(IMAGE, "y = DepthToSpace<blocksize=2>(x)", {}, "uint16", {"y": (0.001, 32768)}),
     "rescaled space": Example(IMAGE, "y = SpaceToDepth<blocksize=2>(x)", {}, "uint16", {"y": (0.001, 32768)}),
     "quantized filler": Example(

@@ -18,7 +18,8 @@ from onnxfit.config import lock
 FORMATS = Path(__file__).parent / "formats"
 RELEASES = sorted(FORMATS.iterdir())
 REMOVED = ("--inputs", "verify.inputs", "kept", "caveat", "requantizes")
-"""Each has its upgrade step in CHANGELOG.md."""
+"""Each has its upgrade step in CHANGELOG.md, as has each of the next."""
+OTHER_DEFAULTS = {'key quantize.ranges = "minmax"': "quantize.ranges=minmax"}
 OTHER_BYTES = {
     ("1", "out.onnx.lock.json"): "the second release gave other bytes for it already",
     ("2", "built.onnx.lock.json"): "its ranges give a Clip a fault of the compiler's, which is now repaired",
@@ -41,13 +42,13 @@ def fields(value, path=""):
 
 
 def test_every_name_argument_flag_and_key_is_still_there(release):
-    missing = set(Path("surface.txt").read_text().splitlines()) - set(surface())
+    missing = set(Path("surface.txt").read_text().splitlines()) - set(surface()) - OTHER_DEFAULTS.keys()
     assert {line for line in missing if not line.removesuffix(" = null").endswith(REMOVED)} == set()
 
 
 def test_what_was_removed_has_an_upgrade_step():
     changelog = (Path(__file__).parent.parent / "CHANGELOG.md").read_text(encoding="utf-8")
-    assert all(f"{name}`" in changelog for name in REMOVED)
+    assert all(f"{name}`" in changelog for name in (*REMOVED, *OTHER_DEFAULTS.values()))
 
 
 @pytest.mark.slow
@@ -77,7 +78,8 @@ def test_its_rules_and_configs_are_still_read(release):
 def test_its_locks_are_read_whole(release):
     for path in Path().glob("*.lock.json"):
         text = path.read_text().replace('"shifts"', '"smoothing_exponents"')
-        text = text.replace('"balanced"', '"floors": {}, "smoothed_peaks"')
+        text = text.replace('"balanced"', '"floors": {}, "equalizing_exponents": {}, "wide": [], "smoothed_peaks"')
+        text = text.replace('"calibration"', '"solving": null, "calibration"')
         stored, locked = json.loads(text), lock.read(path)
         expected = {"prefill": stored["prefill"], "decode": stored} if "prefill" in stored else {"model": stored}
         assert locked.components.keys() == expected.keys()

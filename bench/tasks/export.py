@@ -1,6 +1,6 @@
 """Export the models of bench/tasks, each with data as a user would keep it, and with unseen samples to judge it on.
 
-    exporter/bin/pip install torch transformers onnx pillow;  apt-get install espeak-ng sox
+    exporter/bin/pip install torch transformers onnx pillow gguf;  apt-get install espeak-ng sox
     exporter/bin/pip install --no-deps --target timm timm torchvision
     exporter/bin/python bench/tasks/export.py SETS DIR [NAME ...]
 
@@ -182,6 +182,44 @@ def language_model(repo, sets, folder):
     return text_model(repo, "AutoModelForCausalLM", "logits", folder, unseen, length=WINDOW, use_cache=False)
 
 
+def llama(repo, sets, folder):
+    """With model.gguf, in float32, and the text of its unseen samples, for llama.cpp."""
+    import gguf
+    import transformers
+
+    inputs = language_model(repo, sets, folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repo)
+    (folder / "unseen.txt").write_text("\n".join(tokenizer.batch_decode(inputs["input_ids"])), encoding="utf-8")
+    model = transformers.AutoModelForCausalLM.from_pretrained(repo, dtype="float32")
+    config, writer = model.config, gguf.GGUFWriter(folder / "model.gguf", "llama")
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+
+    vocabulary = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))["model"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(vocabulary["vocab"], key=vocabulary["vocab"].get))
+    writer.add_token_merges([" ".join(pair) for pair in vocabulary["merges"]])
+    writer.add_add_bos_token(False)
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.named_parameters():  # A tied head is not among them.
+        array = weight.detach().numpy()
+        if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbours, not halves.
+            array = array.reshape(-1, 2, config.head_dim // 2, config.hidden_size).swapaxes(1, 2).reshape(array.shape)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), array)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    return inputs
+
+
 def spoken(text, *sox_output):
     wave = subprocess.run(["espeak-ng", "--stdout", text], capture_output=True, check=True).stdout
     return subprocess.run(["sox", "-t", "wav", "-", *sox_output], input=wave, capture_output=True, check=True).stdout
@@ -227,7 +265,6 @@ MODELS = {
     "mobilenet_large": partial(mobilenet, "mobilenetv3_large_100.ra_in1k"),
     "mobilenet_v2": partial(mobilenet, "mobilenetv2_100.ra_in1k"),
     "efficientnet": partial(mobilenet, "efficientnet_b0.ra_in1k"),
-    "resnet18": partial(mobilenet, "resnet18.a1_in1k"),
     "sentiment": sentiment,
     "embedder": embedder,
     "reranker": reranker,
@@ -235,7 +272,7 @@ MODELS = {
     "tagger": tagger,
     "whisper": whisper,
     "gpt2": partial(language_model, "openai-community/gpt2"),
-    "smollm2": partial(language_model, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "smollm2": partial(llama, "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "smollm2_360m": partial(language_model, "HuggingFaceTB/SmolLM2-360M-Instruct"),
 }
 

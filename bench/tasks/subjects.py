@@ -28,29 +28,31 @@ HELD_APART = {
     "whisper": judges.SpeechEncoder,
     "smollm2": judges.LanguageModel,
 }
-ONLY_TIMED = {"vit": judges.Classifier}
+FOR_OTHER_BENCHES = {
+    **dict.fromkeys(("vit", "mobilenet_v2", "efficientnet"), judges.Classifier),
+    "smollm2_360m": judges.LanguageModel,
+}
 SETTINGS = {"reranker": ["data.columns=[query,passage]"], "sentiment": ["data.labels=label"]}
 RESAMPLINGS = 200
 
 
 def task_of(folder):
-    return (TUNED_ON | HELD_APART | ONLY_TIMED)[folder.name](folder, dict(np.load(folder / "unseen.npz")))
+    return (TUNED_ON | HELD_APART | FOR_OTHER_BENCHES)[folder.name](folder, dict(np.load(folder / "unseen.npz")))
 
 
-def built(folder, scheme, *words):
+def built(folder, scheme, *words, data=None):
     WORK.mkdir(parents=True, exist_ok=True)
     out = WORK / f"{folder.name}.{scheme}.onnx"
     out.unlink(missing_ok=True)
-    settings = ["ep=qnn", f"quantize={scheme}", "--data", next(folder.glob("data*")), *SETTINGS.get(folder.name, ())]
+    settings = [
+        "ep=qnn",
+        f"quantize={scheme}",
+        "--data",
+        data or next(folder.glob("data*")),
+        *SETTINGS.get(folder.name, ()),
+    ]
     command = [sys.executable, "-m", "onnxfit", "build", folder / "model.onnx", *settings, *words]
     printed = subprocess.run([*command, "--keep-failed", "-o", out, "--json"], capture_output=True).stdout
-    global LAST
-    import collections
-
-    LAST = collections.Counter()
-    for t in json.loads(printed)["tasks"]:
-        LAST[t["stage"]] += t["seconds"]
-    LAST = {k: round(v) for k, v in LAST.most_common(8)}
     return out, json.loads(printed)["jobs"][0]
 
 
@@ -75,14 +77,22 @@ def chosen_places(task, count, most):
 def simulator_session(model):
     import simulator
 
-    simulator.OPTIONS["offload_graph_io_quantization"] = "0"
-    return simulator.session(str(model))
+    simulator.OPTIONS |= {"offload_graph_io_quantization": "0", "enable_block_quant_weight_optimization": "1"}
+    session = simulator.session(str(model))
+    parts = session.get_provider_graph_assignment_info()
+    assert [part.ep_name for part in parts] == [simulator.QNN], f"{model} is not one partition"
+    return session
 
 
-def judged(folder, task, model, on_simulator=0):
-    """The float model's figure, this one's, the loss, and the half-width of the loss's 95% interval."""
-    reference, results = results_of(folder / "model.onnx", task), results_of(model, task, on_simulator)
-    reference = [reference[place] for place in chosen_places(task, len(reference), on_simulator)]
+def judged(folder, task, model, first=0, place="simulator"):
+    """The float model's figure, this one's, the loss, and the half-width of the loss's 95% interval.
+
+    That is on the CPU for all unseen samples, or for so many `first` ones at the `place`.
+    """
+    reference = results_of(folder / "model.onnx", task)
+    chosen = chosen_places(task, len(reference), first)
+    results = results_of(model, task, first) if place == "simulator" else [results_of(model, task)[at] for at in chosen]
+    reference = [reference[at] for at in chosen]
 
     if not isinstance(task, judges.Detector):
         reference, results = np.array(reference), np.array(results)

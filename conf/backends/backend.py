@@ -62,6 +62,8 @@ class Quantizing:
     """It takes activations only as signed integers around 0."""
     needs_unsigned_weights: bool = False
     """With 8-bit activations."""
+    needs_float_bias: bool = False
+    """It has no DequantizeLinear for int32, and adds a layer's bias in floats."""
     narrows_products: bool = False
     """It multiplies two activations with only 8 bits of the second. Our models say so, so that the CPU agrees."""
     fixed_ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)

@@ -10,7 +10,7 @@ TENSORRT_RTX = Backend(
         plugin="onnxruntime_ep_nv_tensorrt_rtx",
         built_into="onnxruntime-trt-rtx",
     ),
-    quantizing=Quantizing(is_signed=True),
+    quantizing=Quantizing(is_signed=True, needs_float_bias=True),
 )
 CUDA = Backend(
     name="cuda",

@@ -30,7 +30,7 @@ BEFORE_QUANTIZING = (
     *("upgrade-opset", "conv-bn-fusion", "conv-add-fusion", "conv-mul-fusion", "gelu-singlegelu"),
     *("gelutanh-singlegelu", "layernormalization-singlelayernorm", "rmsnormalization-singlermsnorm"),
     *("attention-expandedattention", "finite-attention-mask", "remove-isnan-in-attention-mask", "cast-elimination"),
-    *("widen-float16", "unroll-loops"),
+    *("widen-float16", "unroll-loops", "rotate-residual-stream"),
 )
 """Every tensor is rounded, so the fewer the better, and an infinite mask leaves no steps for the scores."""
 

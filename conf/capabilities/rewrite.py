@@ -145,7 +145,7 @@ SPEED = (
 ROTATION = Capability(
     "rotate-residual-stream",
     "rewrite",
-    "Rotate the weights around a stream that only RMSNorms read, so that they lose less in 4 bits.",
+    "Rotate the weights around a stream that only RMSNorms read, so that no channel stands out.",
     requires=("rmsnormalization-singlermsnorm",),
     alternative=True,
 )

@@ -89,6 +89,8 @@ class Lock:
     components: dict[str, LockedComponent]
     versions: dict[str, str]
     config: dict[str, Any]
+    cache_peaks: dict[str, float] = field(default_factory=dict)
+    """Of a decoder whose cache has 8 bits: the largest magnitude that each past holds."""
 
     def dumps(self) -> str:
         components = {
@@ -99,6 +101,7 @@ class Lock:
             "lock_version": self.lock_version,
             "input": asdict(self.input),
             **components.get(SOLE_COMPONENT, {"components": components}),
+            **({"cache_peaks": self.cache_peaks} if self.cache_peaks else {}),
             "versions": self.versions,
             "config": self.config,
         }

@@ -76,7 +76,7 @@ class Build:
             if not has_stopped(components):
                 joint = await bundle.check_together(components)
             if not (has_stopped(components) or (joint.failure and not self.job.config.build.keep_failed)):
-                components = await save_with_lock(self.run, self.job, self.source, components)
+                components = await save_with_lock(self.run, self.job, self.source, components, bundle.cache_peaks)
                 lines = self._usage(components)
         except OnnxfitError as error:
             joint = replace(joint, failure=error)
@@ -172,6 +172,8 @@ def _validate(job: Job) -> None:
     config = job.config
     if config.save.share_weights and not (config.save.context and len(job.component_names) > 1):
         raise BadInput("save.share_weights is for the two contexts of a decoder: it needs --context and a cache_length")
+    if config.decoder.cache_dtype != "keep" and not (config.decoder.cache_length and config.quantize.is_on):
+        raise BadInput("decoder.cache_dtype is for a quantized decoder: it needs decoder.cache_length and quantize")
     gate.baseline(job)
 
 

@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.providers.survey
     import onnxfit.stages.providers.tables
     import onnxfit.stages.quantize.annotate
+    import onnxfit.stages.quantize.caches
     import onnxfit.stages.quantize.calibrate
     import onnxfit.stages.quantize.effects
     import onnxfit.stages.quantize.emit
@@ -179,6 +180,8 @@ opening = Stage("opening", stages.providers.contexts.opening, Opening, PROVIDER,
 
 interface = Stage("interface", stages.decoder.interface.interface, Interface, GRAPH)
 step = Stage("step", stages.decoder.step.step, Model, RUNTIME)
+cache_peaks = Stage("cache_peaks", stages.quantize.caches.cache_peaks, dict[str, float], GRAPH)
+narrow_cache = Stage("narrow_cache", stages.quantize.caches.narrow_cache, Model, GRAPH)
 prompts = Stage("prompts", stages.decoder.prompts.prompts, Prompts, GRAPH)
 feeds = Stage("feeds", stages.decoder.generation.feeds, Feeds, RUNTIME)
 greedy = Stage("greedy", stages.decoder.generation.greedy, Samples, RUNTIME)

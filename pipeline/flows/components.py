@@ -66,6 +66,8 @@ class Bundle:
     """The components that a build starts from."""
 
     components: list[Component]
+    cache_peaks: dict[str, float] = field(default_factory=dict, kw_only=True)
+    """Of a decoder whose cache has 8 bits, by each past."""
 
     async def check_together(self, built: Sequence[Component]) -> JointCheck:
         """Called once each of them has passed its own checks, and before any is saved."""

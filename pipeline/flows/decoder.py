@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from onnxfit.conf.schema import METRICS, Config
-from onnxfit.stages.decoder.records import Generation, Interface, Prompts
+from onnxfit.stages.decoder.records import Feeds, Generation, Interface, Prompts
 from onnxfit.stages.errors import BadInput, OutputsDiffer
 from onnxfit.stages.metrics.records import Threshold
 from onnxfit.stages.model.records import Model
@@ -99,13 +99,15 @@ def tokens_per_step(config: Config) -> dict[str, int]:
     return {PREFILL: prefill, DECODE: 1}
 
 
-def components_of(job: Job, model: Pending[Model]) -> list[Component]:
-    """The prefill and the decode model, with no samples yet."""
+def components_of(job: Job, model: Pending[Model], cache_peaks: dict[str, float] | None = None) -> list[Component]:
+    """The prefill and the decode model, with no samples yet. With `cache_peaks`, their cache has 8 bits."""
     interface = catalog.interface(structure=model.later.structure)
     length = job.config.decoder.cache_length or 0
     components = []
     for name, tokens in tokens_per_step(job.config).items():
         step = catalog.step(model=model.later, interface=interface.later, tokens=tokens, length=length)
+        if cache_peaks:
+            step = catalog.narrow_cache(model=step.later, interface=interface.later, peaks=cache_peaks)
         components.append(Component(name, job.for_component(name), Variant.unchanged(Original(step))))
     return components
 
@@ -124,16 +126,20 @@ async def split(run: Run, job: Job, source: Source, target: Target) -> DecoderBu
     if config.verify.enabled and (why := (await bundle.generation(bundle.components)).reason):
         raise OutputsDiffer(f"with a fixed cache it does not generate as the original does: {why}")
 
-    feeds = await compute_all(
-        catalog.feeds(prefill=prefill.model.later, decode=decode.model.later, interface=interface, prompts=each)
-        for each in prompts
-    )
+    def steps_for(these: Prompts) -> Pending[Feeds]:
+        return catalog.feeds(prefill=prefill.model.later, decode=decode.model.later, interface=interface, prompts=these)
+
+    cache_peaks = {}
+    if config.decoder.cache_dtype == "uint8":
+        cache_peaks = await compute(catalog.cache_peaks(interface=interface, feeds=steps_for(prompts[1]).later.decode))
+        prefill, decode = components_of(job, model, cache_peaks)
+    feeds = await compute_all(map(steps_for, prompts))
     notes = (*text.notes, *(note for each in prompts for note in each.notes))
     components = [
         _with_samples(prefill, [each.prefill for each in feeds], notes),
         _with_samples(decode, [each.decode for each in feeds], notes),
     ]
-    return replace(bundle, components=components)
+    return replace(bundle, components=components, cache_peaks=cache_peaks)
 
 
 async def _text(run: Run, job: Job, interface: Interface) -> Original:

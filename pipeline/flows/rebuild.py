@@ -41,7 +41,7 @@ async def rebuild(run: Run, job: Job, locked: lock.Lock, path: Path) -> Outcome:
     _validate(job, source, locked, path)
 
     await _provide_samples(run, job, source, locked)
-    components = _components(job, source)
+    components = _components(job, source, locked)
     for place, component in enumerate(components):
         if not has_stopped(components):
             components[place] = await attempt(partial(_remake, locked, components[0]), component)
@@ -81,10 +81,10 @@ def _validate(job: Job, source: Source, locked: lock.Lock, path: Path) -> None:
         raise BadInput(f"{path}: decoder.cache_length does not go with the number of models that it names")
 
 
-def _components(job: Job, source: Source) -> list[Component]:
+def _components(job: Job, source: Source, locked: lock.Lock) -> list[Component]:
     model = source.whole(replace(job, among_others=True))  # It may have been one of a batch, with pins for others.
     if job.config.decoder.cache_length:
-        return decoder.components_of(job, model)
+        return decoder.components_of(job, model, locked.cache_peaks)
     return [Component(SOLE_COMPONENT, job, Variant.unchanged(Original(model)))]
 
 

@@ -23,7 +23,7 @@ from .run import Run
 DECISIVE_STAGES: tuple[Stage[..., Any], ...] = (
     *(catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery),
     *(catalog.upgrade, catalog.partition, catalog.transform, catalog.annotate, catalog.solve, catalog.emit),
-    *(catalog.step, catalog.adapt, catalog.widen, catalog.equalize, catalog.moments),
+    *(catalog.step, catalog.adapt, catalog.widen, catalog.equalize, catalog.moments, catalog.narrow_cache),
 )
 """Their code decides the bytes of a result."""
 
@@ -50,7 +50,9 @@ async def save(run: Run, components: Sequence[Component]) -> list[Component]:
     return write(run, components, [await lay_out(run, each) for each in components])
 
 
-async def save_with_lock(run: Run, job: Job, source: Source, components: Sequence[Component]) -> list[Component]:
+async def save_with_lock(
+    run: Run, job: Job, source: Source, components: Sequence[Component], cache_peaks: dict[str, float] | None = None
+) -> list[Component]:
     if job.out is None or not writes(run, components):
         return list(components)
     files = [await lay_out(run, each) for each in components]
@@ -59,7 +61,9 @@ async def save_with_lock(run: Run, job: Job, source: Source, components: Sequenc
     def lock_text(digests: Mapping[Path, str]) -> str:
         locked = {each.name: _locked(each, own, digests) for each, own in zip(components, files, strict=True)}
         read = lock.describe_input(job.model, source.files, path, side_file(job.config.optim.rules))
-        return lock.Lock(lock.LOCK_FORMAT, read, locked, versions(run, job), fields.portable(job.config)).dumps()
+        return lock.Lock(
+            lock.LOCK_FORMAT, read, locked, versions(run, job), fields.portable(job.config), cache_peaks or {}
+        ).dumps()
 
     *others, last = write(run, components, files, LockFile(path, lock_text))
     return [*others, replace(last, saved=replace(last.saved, files=[*last.saved.files, str(path)]))]

@@ -1,9 +1,10 @@
 """The methods that keep the task with few bits. The user names a scheme, and each method is used where it helps.
 
-nearest rounding → is it good enough? → equalize → clip → round with error feedback → widen a few tensors
-                                        └─ for 8-bit activations ─┘                   └─ only if that makes it pass
+nearest rounding → equalize → clip → round with error feedback → widen a few tensors
 
-Each choice but the first is judged on calibration samples, by the metrics that will judge the result.
+The first is tried on the held-out samples, and says how much is needed. Equalizing and clipping are for 8-bit
+activations. Error feedback makes a lock depend on the data, so 8-bit weights get it only if they lack the margin
+without. The later choices are judged on calibration samples, by the metrics that will judge the result.
 """
 
 import math
@@ -24,7 +25,7 @@ from .load import Original
 from .trials import Trials
 
 GOOD_ENOUGH = 0.25
-"""Of the error that is allowed. Below it nothing is done, so the build is quick and its lock needs no data."""
+"""Of the error that is allowed. Below it, nothing is done."""
 STRENGTHS = (0.5, 0.75, 1.0)
 """Of clipping. The errors of many clipped tensors can add up in one direction, which no layer shows alone."""
 WIDENED_SHARES = (0.04, 0.08, 0.16)
@@ -40,31 +41,35 @@ class Tuner:
     """It has no sibling, whose tensors would have to be scaled and clipped alike."""
 
     async def for_plan(self, plan: Schemes) -> Quantizer:
-        schemes = set(plan.values())
-        if not _has_4_bits(schemes) and await self._is_good_enough(plan):
+        noise = math.inf if _has_4_bits(plan.values()) else await self._noise_of_nearest(plan)
+        if noise <= GOOD_ENOUGH:
             return self.trials.quantizer
         quantizer, coarse = await self._with_ranges_for(plan)
+        if noise <= self.trials.allowed_noise:
+            return quantizer
         quantizer = await self.with_feedback(quantizer, 8)
         return await self._widened_if_it_then_passes(quantizer, plan, coarse) if coarse else quantizer
 
     async def for_search(self, schemes: Collection[str], narrowest: Schemes) -> Quantizer:
         """For a search among some schemes. `narrowest` is the plan with the fewest bits for activations."""
-        if not await self._is_good_enough(narrowest):
+        quantizer, noise = self.trials.quantizer, await self._noise_of_nearest(narrowest)
+        if noise > GOOD_ENOUGH:
             quantizer, _ = await self._with_ranges_for(narrowest)
+        if noise > self.trials.allowed_noise:
             return await self.with_feedback(quantizer, 8)
-        return await self.with_feedback(self.trials.quantizer, 4) if _has_4_bits(schemes) else self.trials.quantizer
+        return await self.with_feedback(quantizer, 4) if _has_4_bits(schemes) else quantizer
 
     async def with_feedback(self, quantizer: Quantizer, bits: int, sibling: Solving = NO_SOLVING) -> Quantizer:
         samples = await calibration_samples(self.trials.fitted.original, SAMPLES_FOR_MOMENTS)
         return await quantizer.with_feedback(bits, samples.samples, sibling)
 
-    async def _is_good_enough(self, plan: Schemes) -> bool:
+    async def _noise_of_nearest(self, plan: Schemes) -> float:
         """By the usual limits too: a user who loosens them still wants the best that the scheme can give."""
         trials = self.trials
         model, usual = await trials.quantizer.model_with(plan), replace(trials.config, verify=Verify())
         by_usual_limits = compared(trials.fitted.original, model, usual, trials.cpu_level, is_requantized=True)
         verifications = await compute_all([await trials.compared(plan), by_usual_limits])
-        return all(noise_of(each.metrics) <= GOOD_ENOUGH for each in verifications)
+        return max(noise_of(each.metrics) for each in verifications)
 
     async def _with_ranges_for(self, plan: Schemes) -> tuple[Quantizer, tuple[str, ...]]:
         """With its 8-bit tensors, from the one that has most noise even so."""

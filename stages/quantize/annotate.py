@@ -57,7 +57,15 @@ def annotate(
         if key in solving.moments
     }
     chooser = SpecChooser(
-        workspace, calibration, transformed.new_bounds, needs, guards, writer.spec_of, layer_inputs, solving.bits
+        workspace,
+        calibration,
+        transformed.new_bounds,
+        needs,
+        guards,
+        writer.spec_of,
+        writer.given_specs,
+        layer_inputs,
+        solving.bits,
     )
     wide = _wide_nodes(opened.graph, calibration.wide)
     with_int32_bias = needs.faster_with_int32_bias if for_speed else ()
@@ -114,6 +122,8 @@ class BlockAnnotator:
     def annotate(self, node: ir.Node, op: Draft) -> Replacement:
         """The draft that is taken enters the graph, since a rule for the next node may ask what feeds it."""
         scheme = self.scheme.inner if self.scheme and node in self.inner else self.scheme
+        if scheme and self.chooser.moves_given_bytes(node):
+            scheme = Scheme(scheme.weights, 8)
         for form in forms_of(scheme, node.op_type in self.with_int32_bias) if scheme else ():
             if form.activations < 16 and node in self.wide:
                 continue

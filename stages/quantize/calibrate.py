@@ -13,7 +13,7 @@ from ..errors import BadInput
 from ..model import graphs
 from ..model.constants import Array, clip_bounds, constant, values_of, weight_of
 from ..model.draft import given
-from ..model.qdq import QUANTIZERS
+from ..model.qdq import QUANTIZERS, Quantization
 from ..model.reading import is_op, opset
 from ..model.records import Model
 from ..model.signs import has_no_sign_bit
@@ -93,8 +93,11 @@ def _validate(model: ir.Model, ranges: Ranges) -> None:
 
 
 def _quantizes_an_activation(node: ir.Node) -> bool:
-    """Weights that are quantized already are no obstacle. They stay as they are."""
-    return node.op_type in DYNAMIC or (node.op_type in QUANTIZERS and constant(node.inputs[0]) is None)
+    """Weights that are quantized already are no obstacle, and nor is a cache of bytes. They stay as they are."""
+    if node.op_type not in QUANTIZERS:
+        return node.op_type in DYNAMIC
+    integers = Quantization.of(node).integers
+    return constant(integers) is None and not (integers.is_graph_input() or integers.is_graph_output())
 
 
 def _clipped(bounds: Bounds, counts: Array | None, percentile: float | None, bits: int) -> Bounds:

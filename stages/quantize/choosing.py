@@ -16,7 +16,7 @@ from ..model.draft import Declined, given, need
 from ..model.qdq import is_quantized_weight, is_setting
 from ..model.reading import WEIGHTED, attribute, operand, output_axis
 from ..model.records import StoredTensor
-from ..model.traits import PICK_FROM_FIRST_INPUT
+from ..model.traits import MOVE_VALUES, PICK_FROM_FIRST_INPUT
 from ..workspace import Workspace
 from . import params
 from .forms import Form
@@ -40,6 +40,7 @@ class SpecChooser:
     """The comparisons that tell masked rows, whose scores saturate."""
     spec_of: Mapping[ir.Value, Spec]
     """Of the results of the nodes that are quantized so far."""
+    given_specs: set[Spec]
     layer_inputs: Mapping[ir.Node, LayerInputs]
     solved_bits: int
     """Weights of at most so many bits are rounded with error feedback."""
@@ -48,12 +49,7 @@ class SpecChooser:
         """Raises `Declined` if the node cannot have this form."""
         inputs: list[Spec | None] = []
         for value in node.inputs:
-            if (
-                value is None
-                or value.dtype != ir.DataType.FLOAT
-                or is_setting(node, len(inputs))
-                or is_quantized_weight(value)
-            ):
+            if value is None or self._stays_as_it_is(node, len(inputs), value):
                 inputs.append(None)
             elif (tensor := constant(value)) is None:
                 inputs.append(self._activation(node, len(inputs), form))
@@ -65,8 +61,21 @@ class SpecChooser:
         )
         return NodeSpecs(place, tuple(inputs), tuple(outputs))
 
+    def moves_given_bytes(self, node: ir.Node) -> bool:
+        """Whether it only moves or joins bytes that the model takes, which more bits would merely make slower."""
+        if not self.given_specs or node.op_type not in (*MOVE_VALUES, "Concat"):
+            return False
+        specs = {self.spec_of.get(value) for value in node.inputs if value and value.dtype == ir.DataType.FLOAT}
+        return len(specs) == 1 and specs <= self.given_specs
+
     def for_float_node(self, node: ir.Node, place: int) -> NodeSpecs:
         return NodeSpecs(place, tuple(self._half(constant(value)) for value in node.inputs))
+
+    def _stays_as_it_is(self, node: ir.Node, place: int, value: ir.Value) -> bool:
+        is_float_bias = self.needs.needs_float_bias and node.op_type in WEIGHTED and place == BIAS
+        return (
+            value.dtype != ir.DataType.FLOAT or is_setting(node, place) or is_float_bias or is_quantized_weight(value)
+        )
 
     def _half(self, tensor: ir.TensorProtocol | None) -> HalfSpec | None:
         if tensor is None or tensor.dtype != ir.DataType.FLOAT or tensor.size < LARGE_CONSTANT:
@@ -76,10 +85,12 @@ class SpecChooser:
 
     def _activation(self, node: ir.Node, place: int, form: Form) -> ActivationSpec:
         value = given(node.inputs[place])
+        produced = self.spec_of.get(value)
         if self.needs.narrows_products and (node.op_type, place) == ("MatMul", 1) and form.activations > 8:
+            if produced in self.given_specs:
+                return _activation_spec(produced)
             peak = NARROW_HEADROOM * max(map(abs, self._bounds(value, 8)))
             return RangeSpec(8, (-peak, peak))
-        produced = self.spec_of.get(value)
         if isinstance(produced, RangeSpec | FixedSpec) and produced.bits == form.activations:
             return produced
         return self._calibrated(value, form)
@@ -117,7 +128,7 @@ class SpecChooser:
         is_signed = not (self.needs.needs_unsigned_weights and form.activations == form.weights == 8)
         inputs = self.layer_inputs.get(node) if form.weights <= self.solved_bits else None
         spec = WeightSpec(form.weights, self._stored(weight), axis, form.block_size, is_signed, inputs=inputs)
-        if bias is None or bias.shape.numpy()[-1:] != (shape[axis],):
+        if bias is None or self.needs.needs_float_bias or bias.shape.numpy()[-1:] != (shape[axis],):
             return spec
         return structs.replace(spec, bias=self._stored(bias), activation=activation)
 
@@ -141,7 +152,7 @@ class SpecChooser:
 
     def _result(self, node: ir.Node, result: ir.Value, first_input: Spec | None, form: Form) -> ActivationSpec:
         pads_with_zeros = node.op_type == "Pad" and not scalar(operand(node, 2))
-        if node.op_type in SHARE_INPUT_SPEC or pads_with_zeros:
+        if node.op_type in SHARE_INPUT_SPEC or pads_with_zeros or self.moves_given_bytes(node):
             shared = _activation_spec(first_input)
             return shared if isinstance(shared, FixedSpec) else RangeSpec(shared.bits, shared.bounds, shared.is_signed)
         if node.op_type in self.needs.fixed_ranges:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..model.qdq import group
+from ..model.constants import constant
+from ..model.qdq import dequantizer, group, quantizer
+from ..model.reading import WEIGHTED, is_op, operand
 from ..providers.features import features
 from ..providers.records import Features, RuleBook
 from ..providers.units import Unit, subject_of
+from .layers import BIAS
 from .records import Scheme
 
 
@@ -45,7 +48,7 @@ def takes_group(book: RuleBook, core: ir.Node, opsets: Mapping[str, int]) -> boo
     def features_of(unit: Unit) -> Features:
         return features(unit, opsets) | {"shapes": "static"}  # A shape that is not fixed is no fault of the form.
 
-    nodes = group(core)
+    nodes = group(core) or _group_with_a_float_bias(core)
     if not nodes:
         return False
     if book.source == "measured" or book.knows_quantized(core.op_type):
@@ -53,3 +56,10 @@ def takes_group(book: RuleBook, core: ir.Node, opsets: Mapping[str, int]) -> boo
     # A vendor's table knows single nodes, and is often silent.
     rules = (book.rule_for(node.op_type, features_of(Unit(node.op_type, node, (node,)))) for node in nodes)
     return all((rule.outcome if rule else book.unlisted) in ("takes", "unknown") for rule in rules)
+
+
+def _group_with_a_float_bias(core: ir.Node) -> tuple[ir.Node, ...] | None:
+    sources = [source for value in core.inputs[:BIAS] if (source := dequantizer(value))]
+    after = quantizer(core.outputs[0])
+    is_layer = is_op(core, *WEIGHTED) and len(sources) == BIAS and constant(operand(core, BIAS)) is not None
+    return (*sources, core, *after) if is_layer and after else None

@@ -9,8 +9,10 @@ import onnx_ir as ir
 from ..model.constants import fingerprint
 from ..model.draft import Draft, given
 from ..model.editor import Editor
+from ..model.qdq import Quantization, is_quantized_weight
+from ..model.reading import is_op
 from .params import QuantParams
-from .specs import HalfSpec, NodeSpecs, Spec
+from .specs import HalfSpec, NodeSpecs, RangeSpec, Spec
 
 Solved = tuple[QuantParams, ir.TensorProtocol | None]
 """A spec's parameters and, for a constant, its values as they are stored."""
@@ -23,6 +25,16 @@ class GroupWriter:
     spec_of: dict[ir.Value, Spec] = field(default_factory=dict)
     """Of each DequantizeLinear's result."""
     _weights: dict[tuple[object, ...], ir.Value] = field(default_factory=dict)
+    given_specs: set[Spec] = field(default_factory=set)
+    """Those of the bytes that the model takes or gives already, as a decoder does its cache."""
+
+    def __post_init__(self) -> None:
+        for node in self.editor.model.graph:
+            if is_op(node, "DequantizeLinear") and not is_quantized_weight(node.outputs[0]):
+                given_as = Quantization.of(node)
+                if given_as.dtype == ir.DataType.UINT8 and given_as.bounds:
+                    self.spec_of[node.outputs[0]] = RangeSpec(8, given_as.bounds)
+        self.given_specs.update(self.spec_of.values())
 
     def group(self, node: ir.Node, specs: NodeSpecs, op: Draft) -> tuple[ir.Node, list[ir.Value]]:
         """Returns the new node in the middle, and what takes the place of the old one's results."""

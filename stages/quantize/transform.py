@@ -10,7 +10,7 @@ from ..model import graphs
 from ..model.constants import constant, shape_of, values_of, weight_of
 from ..model.draft import Draft, dims, given
 from ..model.editor import Editor, Replacement
-from ..model.qdq import is_setting
+from ..model.qdq import QUANTIZERS, is_setting
 from ..model.reading import TO_NCHW, TO_NHWC, attribute, bodies, is_op, operand, producer, varying
 from ..model.records import Model
 from ..samples.noise import is_random
@@ -83,7 +83,7 @@ def _can_be_quantized(node: ir.Node, variables: set[ir.Value]) -> bool:
     is_known = is_op(node, node.op_type) or node.op_type == "MatMulNBits"
     if not is_known or bodies(node) or is_random(node) or variables.isdisjoint(node.outputs):
         return False
-    if is_op(node, "Cast") and attribute(node, "to") == ir.DataType.FLOAT16:
+    if node.op_type in QUANTIZERS or (is_op(node, "Cast") and attribute(node, "to") == ir.DataType.FLOAT16):
         return False
     data = (value for place, value in enumerate(node.inputs) if value and not is_setting(node, place))
     return any(value.dtype == ir.DataType.FLOAT for value in data)

@@ -88,9 +88,51 @@ def test_one_plan_quantizes_both_and_the_lock_rebuilds_them():
 def test_four_bits_keep_the_embedding_on_the_device():
     words = ("quantize=w4a16", "--data", prompts(), "verify.min_snr_db=5", "--compile")
     steps = onnxfit("build", grouped(), *FIXED, *words).job["decoder"]["steps"]
-    weights = onnx.load("out.decode.onnx").graph.initializer
+    graph = onnx.load("out.decode.onnx").graph
+    scales = {node.input[1] for node in graph.node if node.op_type == "DequantizeLinear"}
+    weights = [each for each in graph.initializer if each.name not in scales]
     assert not [each.name for each in weights if each.data_type == onnx.TensorProto.FLOAT and len(each.dims) > 1]
     assert [(each["partitions"], each["lint"]["passed"]) for each in steps] == [(1, True)] * 2
+
+
+@pytest.mark.parametrize("make", [plain, grouped])
+@pytest.mark.slow
+def test_a_cache_of_bytes_stays_bytes_up_to_its_product(make):
+    job = onnxfit(
+        "build", model := make(), *FIXED, "quantize=w8a16", "decoder.cache_dtype=uint8", "--data", prompts()
+    ).job
+    assert job["error"] is None and all(each["lint"]["passed"] for each in job["decoder"]["steps"])
+    assert all(each["device_snr_db"] > 20 for each in job["decoder"]["steps"])
+    sessions = [ort.InferenceSession(job["components"][name]) for name in ("prefill", "decode")]
+    caches = [each for each in (*sessions[1].get_inputs(), *sessions[1].get_outputs()) if len(each.shape) == 4]
+    assert [each.type for each in caches] == ["tensor(uint8)"] * 4
+    assert [*islice(generate(*sessions, [*range(3, 20)]), 4)] == greedy(model, range(3, 20), 4)
+    graph = onnx.shape_inference.infer_shapes(onnx.load("out.decode.onnx")).graph
+    wide = [
+        each.type.tensor_type for each in graph.value_info if each.type.tensor_type.elem_type == onnx.TensorProto.UINT16
+    ]
+    assert not [each for each in wide if {48, 16} <= {dim.dim_value for dim in each.shape.dim}]
+    assert console("rebuild", "out.onnx.lock.json", "-o", "again/out.onnx", "cache.dir=other").status == 0
+
+
+@pytest.mark.slow
+def test_both_models_get_the_same_4_bit_weights_and_the_lock_rebuilds_them():
+    assert (
+        onnxfit(
+            "build", grouped(), *FIXED, "quantize=w4a16", "--data", prompts(), "verify.min_snr_db=5", "--no-on-device"
+        ).status
+        == 0
+    )
+    prefill, decode = (
+        {
+            each.raw_data
+            for each in onnx.load(f"out.{name}.onnx").graph.initializer
+            if each.data_type == onnx.TensorProto.INT4
+        }
+        for name in ("prefill", "decode")
+    )
+    assert prefill and prefill == decode
+    assert console("rebuild", "out.onnx.lock.json", "-o", "again/out.onnx", "cache.dir=other").status == 0
 
 
 @pytest.mark.slow
@@ -118,6 +160,7 @@ def test_a_model_that_counts_slots_in_an_unknown_way_is_not_written():
         (lambda: plain("counted table"), ["decoder.cache_length=65"], "has only 64 positions"),
         (lambda: plain("sliced table"), ["decoder.cache_length=100"], "has only 64 positions"),
         (grouped, ["decoder.cache_length=65"], "has only 64 positions"),
+        (plain, ["decoder.cache_dtype=uint8"], "it needs decoder.cache_length and quantize"),
         (plain, ["+shapes.p=4"], "leave its sequence lengths unpinned"),
         (plain, ["save.share_weights=true"], "it needs --context"),
         (lambda: grouped("local_window_size = 16"), [], "sees only the last 16 tokens"),

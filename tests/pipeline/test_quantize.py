@@ -76,12 +76,12 @@ def test_a_transformer_is_whole_and_right_on_the_npu_and_is_rebuilt_without_its_
     assert Path("again.onnx").read_bytes() == Path("out.onnx").read_bytes()
 
 
-@pytest.mark.parametrize(("scheme", "weights", "least"), [("w8a8", "INT8", 25), ("w4a16", "INT4", 15)])
+@pytest.mark.parametrize(("scheme", "weights", "least"), [("w8a8", {"INT8"}, 25), ("w4a16", {"INT4", "INT8"}, 15)])
 def test_a_classifier_with_biases_is_right_on_the_npu(scheme, weights, least):
     words = ["build", classifier(), "ep=qnn", "--quantize", scheme, "--data", "data.npz", "-o", "out.onnx"]
     job = onnxfit(*words, f"verify.min_snr_db={least}").job
     assert job["exit_code"] == 0 and job["verification"]["device"]["passed"]
-    assert job["quantization"]["top1_agreement"] == 1 and stored_types("out.onnx") == {weights}
+    assert job["quantization"]["top1_agreement"] == 1 and stored_types("out.onnx") == weights
 
 
 def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
@@ -251,10 +251,10 @@ def test_a_quantized_model_is_not_quantized_again_and_a_damaged_lock_is_refused(
 
 def test_a_vendors_table_decides_for_a_provider_that_was_not_measured():
     words = ["build", classifier(), "quantize=w8a8", "--data", "data.npz", "-o", "out.onnx"]
-    assert onnxfit(*words, "ep=tensorrt").status == 0
+    assert onnxfit(*words, "ep=tensorrt").status == 0 and stored_types("out.onnx") == {"INT8"}
     zeros = {node.input[2] for node in onnx.load("out.onnx").graph.node if node.op_type == "QuantizeLinear"}
     assert {t.raw_data for t in onnx.load("out.onnx").graph.initializer if t.name in zeros} == {b"\0"}
-    assert "no float32 node that coreml/npu" in onnxfit(*words, "ep=coreml").job["error"]
+    assert "no float node that coreml/npu" in onnxfit(*words, "ep=coreml").job["error"]
 
 
 def test_a_stream_with_a_few_huge_values_stays_float_and_a_tied_head_is_quantized():

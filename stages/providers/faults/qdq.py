@@ -5,8 +5,10 @@ import math
 import onnx_ir as ir
 
 from ...model.constants import clip_bounds, constant
+from ...model.draft import given
 from ...model.qdq import Group, Quantization, read_group
-from ...model.reading import attribute, is_op, operand, past_identities, producer, rank, static
+from ...model.reading import WEIGHTED, attribute, is_op, operand, past_identities, producer, rank, static
+from ...model.traits import RESHAPES
 from .floats import (
     is_along_square_planes,
     is_depthwise_strided_and_dilated,
@@ -48,6 +50,26 @@ def has_own_scale(group: Group) -> bool:
         return False
     scale, zero = FIXED_RESULTS[group.core.op_type]
     return not (math.isclose(group.result.scale or 0, scale, rel_tol=0.01) and group.result.zero == zero)
+
+
+def follows_a_layer_on_16_places(group: Group) -> bool:
+    """The layer's result is one row of 16 tokens or pixels. Any other number of them is right."""
+    if _bits(group) != 16:
+        return False
+    layer = _group_before(group)
+    while layer and is_op(layer.core, "Transpose", *RESHAPES):
+        layer = _group_before(layer)
+    if layer is None or not is_op(layer.core, *WEIGHTED):
+        return False
+    shape = static(layer.core.outputs[0]) or []
+    places = [shape[0], *shape[2:]] if shape and layer.core.op_type.startswith("Conv") else shape[:-1]
+    return math.prod(places) == 16 and places[-1] == 16
+
+
+def _group_before(group: Group) -> Group | None:
+    quantizer = producer(group.inputs[0].integers, "QuantizeLinear") if group.inputs[0] else None
+    core = given(quantizer.inputs[0]).producer() if quantizer else None
+    return read_group(core) if core else None
 
 
 def has_a_far_coarser_input(group: Group) -> bool:

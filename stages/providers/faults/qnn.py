@@ -78,6 +78,8 @@ FAULTS = (
           of_group=lambda group: bool(qdq.shared_constants(group))),
     Fault("own scale", tuple(qdq.FIXED_RESULTS), "A 16-bit Tanh or Sigmoid whose result has a scale of its own",
           of_group=qdq.has_own_scale, boundary="result"),
+    Fault("sixteen places", ("Tanh",), "A 16-bit Tanh of a layer's result for 16 tokens",
+          of_group=qdq.follows_a_layer_on_16_places),
     Fault("rescaled depth", ("DepthToSpace",), "A quantized DepthToSpace that changes the scale",
           of_group=qdq.changes_scale, boundary="result"),
     Fault("rescaled space", ("Pad", "SpaceToDepth"), "A quantized Pad or SpaceToDepth that changes the scale",
