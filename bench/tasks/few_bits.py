@@ -8,8 +8,8 @@ DIR is what export.py wrote. The row `pair` also needs DIR/smollm2_pair, and the
     micromamba create -p llama -c conda-forge llama.cpp
 
 Each model is built with default settings and no device check, and judged on the CPU by all its unseen samples. A few of
-those then run on the simulator, which must take the model as one partition. The pair is a default build, with its device
-check, and is judged on the simulator alone.
+those then run on the simulator, which must take the model as one partition. The pair is a default build, with its
+device check, and is judged on the simulator alone.
 """
 
 import sys
@@ -78,9 +78,8 @@ def measure(root, row):
     print(f"| | ONNX Runtime | {in_words(judged(folder, task, theirs))} | {size_of(theirs) / float_size:.2f} | | |")
     for kind in ("Q4_0", "Q4_K_M") if (folder / "model.gguf").exists() else ():
         before, after, size = peers.by_llama_cpp(folder, kind)
-        print(
-            f"| | {kind} | {before:.1f} → {after:.1f} | {100 * (after / before - 1):.1f} | {size / float_size:.2f} | | |"
-        )
+        loss = 100 * (after / before - 1)
+        print(f"| | {kind} | {before:.1f} → {after:.1f} | {loss:.1f} | {size / float_size:.2f} | | |")
     return is_met
 
 

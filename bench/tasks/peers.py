@@ -1,5 +1,6 @@
 """What other quantizers make of the same models, from the same data."""
 
+import logging
 import re
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ def by_onnx_runtime(folder, scheme):
     from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    logging.disable(logging.WARNING)  # It has a line for each weight.
     out = WORK / f"{folder.name}.{scheme}.onnxruntime.onnx"
     if out.exists():
         return out

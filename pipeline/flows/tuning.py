@@ -110,15 +110,24 @@ class Tuner:
     async def _widened_if_it_then_passes(
         self, quantizer: Quantizer, plan: Schemes, coarse: tuple[str, ...]
     ) -> Quantizer:
-        if (await self._noises([quantizer], plan))[0] <= self.trials.allowed_noise:
+        """Error feedback fits the calibration samples, so the held-out ones have a say too, and need the margin."""
+        allowed = self.trials.allowed_noise
+        (noise,) = await self._noises([quantizer], plan)
+        if noise <= allowed and await self._held_out_noise(quantizer, plan) <= 1:
             return quantizer
         calibration = await compute(quantizer.calibration)
         for count in dict.fromkeys(math.ceil(share * len(coarse)) for share in WIDENED_SHARES):
             widened = await quantizer.with_calibration(replace(calibration, wide=coarse[:count]))
             (noise,) = await self._noises([widened], plan)
-            if noise <= self.trials.allowed_noise:
+            if noise <= 1:
+                noise = max(noise, await self._held_out_noise(widened, plan))
+            if noise <= allowed:
                 return widened
         return widened if noise <= 1 else quantizer
+
+    async def _held_out_noise(self, quantizer: Quantizer, plan: Schemes) -> float:
+        verification = await compute(await replace(self.trials, quantizer=quantizer).compared(plan))
+        return noise_of(verification.metrics)
 
     async def _best(self, calibrations: list[Calibration], plan: Schemes) -> int:
         """The place of the one with the least noise."""
