@@ -183,14 +183,30 @@ class Latency:
 class Save:
     external_data: bool = key(False, "Put the weights in OUT.data at any size. Above 2 GB they always go there.")
     context: bool = key(False, "Also write OUT_ctx.onnx and its binary, compiled for the chip.")
-    share_weights: bool = key(False, "Give the contexts of a decoder's two models one binary.")
+    share_weights: bool = key(False, "Give the contexts of a decoder's two models, or of all buckets, one binary.")
 
 
 @dataclass
 class Decoder:
     cache_length: int | None = key(None, "Make two fixed models of a decoder, which hold so many tokens.", least=2)
-    prefill: int = key(64, "How many tokens of the prompt the first takes in one step.", least=1)
+    prefill: int | None = key(
+        None, "How many tokens of the prompt the first takes in one step: 64, or 16 with an encoder.", least=1
+    )
+    encoder: str | None = key(None, "The encoder that feeds it. Pins and data are then the encoder's.", path=True)
+    start_tokens: list[int] | None = key(None, "With an encoder, in the place of generation_config.json's.")
     cache_dtype: str = key("keep", "With `uint8`, a quantized decoder's cache is bytes.", choices=("keep", "uint8"))
+
+    @property
+    def prefill_tokens(self) -> int:
+        """Half of a cache that the usual number would fill."""
+        usual, length = 16 if self.encoder else 64, self.cache_length or 0
+        return self.prefill or (usual if usual < length else length // 2)
+
+
+@dataclass
+class Cut:
+    at: list[str] | None = key(None, "Cut the model at these tensors, and build one side. The other stays on the CPU.")
+    side: str = key("after", "The side that is built.", choices=("after", "before"))
 
 
 @dataclass
@@ -233,6 +249,11 @@ class Config:
     values: dict[str, Value] = mapping(
         "`+values.INPUT=16000` makes an input a constant.", Value, "a value is a number, true, false or a list of those"
     )
+    buckets: dict[str, list[int]] = mapping(
+        "`+buckets.DIM=[64,256]` builds a model for each of these sizes.",
+        Annotated[list[Annotated[int, msgspec.Meta(ge=1, le=2**31)]], msgspec.Meta(min_length=1, max_length=32)],
+        "buckets are a list of 1 to 32 sizes, such as [64,256]",
+    )
     timeout: float = key(1800.0, "Seconds that ONNX Runtime or a compiler may take over one call.", least=0.001)
     ep: Ep = field(default_factory=Ep)
     optim: Optim = field(default_factory=Optim)
@@ -243,6 +264,7 @@ class Config:
     verify: Verify = field(default_factory=Verify)
     quantize: Quantize = field(default_factory=Quantize)
     decoder: Decoder = field(default_factory=Decoder)
+    cut: Cut = field(default_factory=Cut)
     estimate: Estimate = field(default_factory=Estimate)
     io: Io = field(default_factory=Io)
     latency: Latency = field(default_factory=Latency)

@@ -6,7 +6,7 @@ It runs on the CPU. For the device, open the two sessions as the end of the buil
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,22 +15,28 @@ import onnxruntime as ort
 TYPES = {"tensor(float)": "float32"} | {f"tensor({name})": name for name in ("float16", "uint8", "int64", "int32")}
 
 
-def generate(prefill: ort.InferenceSession, decode: ort.InferenceSession, prompt: Sequence[int]) -> Iterator[int]:
-    """The greedy tokens, until the cache is full."""
+def generate(
+    prefill: ort.InferenceSession,
+    decode: ort.InferenceSession,
+    prompt: Sequence[int],
+    given: Mapping[str, Any] | None = None,
+) -> Iterator[int]:
+    """The greedy tokens, until the cache is full. `given` has the inputs that are the same in every step."""
+    given = given or {}
     shapes = {each.name: each.shape for each in prefill.get_inputs()}
     width, length = shapes["input_ids"][1], shapes["attention_mask"][1]
     # One buffer for each past, of shape [1, heads, length, size]. Its first `used` slots are filled.
     cache = {
         each.name: np.zeros([*each.shape[:2], length, each.shape[3]], TYPES[each.type])
         for each in decode.get_inputs()
-        if each.name.startswith("past_key_values")
+        if each.name.startswith("past_key_values") and each.name not in given
     }
     presents, used = [name.replace("past_key_values", "present") for name in cache], 0
 
     def step(session: ort.InferenceSession, size: int, tokens: Sequence[int]) -> int:
         nonlocal used
         count, slots = len(tokens), length - size
-        feed: dict[str, Any] = {name: buffer[:, :, :slots] for name, buffer in cache.items()}
+        feed: dict[str, Any] = {**given, **{name: buffer[:, :, :slots] for name, buffer in cache.items()}}
         feed["input_ids"] = [[*tokens, *[0] * (size - count)]]
         feed["position_ids"] = [[*range(used, used + count), *[0] * (size - count)]]
         feed["attention_mask"] = [[*(np.arange(slots) < used), *(np.arange(size) < count)]]

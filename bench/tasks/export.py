@@ -23,7 +23,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-GIVEN, UNSEEN = 100, 400
+GIVEN, UNSEEN, UNSEEN_TEXTS = 100, 400, 20
 WINDOW, GIVEN_WINDOWS, UNSEEN_WINDOWS = 128, 32, 32
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -258,7 +258,37 @@ def whisper(sets, folder):
     return inputs | {"labels": labels.input_ids}
 
 
+def speech(sets, folder):
+    """Only the data of whisper-tiny. applications.py says how its models are exported."""
+    from transformers import WhisperFeatureExtractor
+
+    (folder / "data").mkdir(exist_ok=True)
+    for number, text in enumerate(sentences(sets, "valid", 40)):
+        spoken(text, folder / f"data/{number}.wav")
+    texts = sentences(sets, "test", UNSEEN_TEXTS)
+    waves = [np.frombuffer(spoken(text, "-t", "f32", "-r", "16k", "-"), np.float32) for text in texts]
+    extractor = WhisperFeatureExtractor.from_pretrained("openai/whisper-tiny")
+    return dict(extractor(waves, sampling_rate=16000, return_tensors="np"))
+
+
+def translation(sets, folder):
+    """Likewise for t5-small."""
+    from transformers import AutoTokenizer
+
+    rows, firsts, _, _ = sentence_pairs(sets)
+    given, unseen = (
+        [f"translate English to German: {each}" for each in part] for part in ([row[0] for row in rows], firsts)
+    )
+    (folder / "data.txt").write_text("\n".join(given), encoding="utf-8")
+    tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
+    return dict(
+        tokenizer(unseen[:UNSEEN_TEXTS], padding="max_length", truncation=True, max_length=64, return_tensors="np")
+    )
+
+
 MODELS = {
+    "speech": speech,
+    "translation": translation,
     "resnet50": partial(hub_classifier, "microsoft/resnet-50", IMAGENET),
     "vit": partial(hub_classifier, "google/vit-base-patch16-224", HALVES),
     "mobilenet_small": partial(mobilenet, "mobilenetv3_small_100.lamb_in1k"),

@@ -13,12 +13,17 @@ device check, and is judged on the simulator alone.
 """
 
 import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import peers
+import psutil
 from judges import cpu_session, log_softmax
 from subjects import WORK, built, judged, simulator_session, task_of
 
@@ -48,6 +53,7 @@ ROWS = {
 PAIR, MOST_LOSS_OF_THE_PAIR = "pair", 3
 WINDOWS, PREFILL, DECODED = 4, 64, 4
 CACHE_LENGTH = 128
+MOST_BYTES = 6e9
 
 
 def size_of(model):
@@ -126,9 +132,27 @@ def measure_the_pair(root):
     return is_met
 
 
+def measure_the_memory(root):
+    """The summed resident memory of a build and its children, with an empty cache."""
+    began, peak = time.monotonic(), 0
+    with tempfile.TemporaryDirectory(dir=root) as cache, ThreadPoolExecutor() as pool:
+        building = pool.submit(built, root / "smollm2_360m", "w4a16", "--no-on-device", f"cache.dir={cache}")
+        while not building.done():
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in psutil.Process().children(recursive=True)))
+            time.sleep(0.1)
+    model, _ = building.result()
+    size, is_met = size_of(model) / size_of(root / "smollm2_360m/model.onnx"), peak <= MOST_BYTES
+    verdict = f"{'met' if is_met else 'MISSED'}; {peak / 1e9:.1f} GB, in {time.monotonic() - began:.0f} s"
+    print(f"| smollm2_360m | w4a16 | | | {size:.2f} | | {verdict} |")
+    return is_met
+
+
 def main(root, names):
     print(f"| model | scheme | task | loss | size | on the simulator | |\n|{'---|' * 7}")
-    met = [measure_the_pair(root) if name == PAIR else measure(root, ROWS[name]) for name in names or [*ROWS, PAIR]]
+    rows = {name: partial(measure, row=row) for name, row in ROWS.items()}
+    rows |= {PAIR: measure_the_pair, "memory": measure_the_memory}
+    met = [rows[name](root) for name in names or rows]
     return int(not all(met))
 
 

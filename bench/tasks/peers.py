@@ -15,7 +15,7 @@ from subjects import WORK
 def by_onnx_runtime(folder, scheme):
     """Its recipe for QNN with a scale for each channel or, for 4 bits, its nearest rounding in blocks of 32.
 
-    The first is given the model as a float build leaves it, with a finite mask. The second keeps float activations.
+    The first is given the model as a float build leaves it, with a finite mask. The second quantizes only MatMul.
     """
     from onnxruntime import quantization
     from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
@@ -26,9 +26,7 @@ def by_onnx_runtime(folder, scheme):
     if out.exists():
         return out
     if scheme == "w4a16":
-        quantizer = MatMulNBitsQuantizer(
-            onnx.load(folder / "model.onnx"), block_size=32, op_types_to_quantize=("MatMul", "Gather")
-        )
+        quantizer = MatMulNBitsQuantizer(onnx.load(folder / "model.onnx"), block_size=32)
         quantizer.process()
         onnx.save(quantizer.model.model, out)
         return out

@@ -27,6 +27,8 @@ FIT = (
          False),
     _fit("unroll-loops", "Write out each trip of a Loop or a Scan that has a fixed number of them, up to 64.",
          "Loop Scan"),
+    _lowering("expand-group-query-attention", "Write out a GroupQueryAttention whose shapes are fixed.",
+              "GroupQueryAttention", _finite("GroupQueryAttention")),
     _fit("drop-empty-tensors", "Leave tensors with no elements out of a Concat.", "Concat Slice", False),
     _fit("additive-attention-mask", "Give Attention its boolean mask as a bias of 0 and -inf.", "Attention"),
     _fit("masked-scatter-to-where", "Turn x[mask] = f(y[mask]) into a Where, whose shape is fixed.", "dynamic NonZero"),

@@ -25,6 +25,7 @@ COMMANDS = {
     "build": ("Rewrite a model until it fits a provider; write it and its lock file.",
               "model.onnx ep=qnn +shapes.batch_size=1 -o out.onnx",
               "model.onnx ep=qnn quantize=auto --data samples.npz --context",
+              "model.onnx ep=qnn +shapes.batch_size=1 +buckets.sequence_length=[64,256]",
               "decoder.onnx ep=qnn decoder.cache_length=512",
               "model.onnx ep=qnn --multirun optim=default,portable,max"),
     "rebuild": ("Make the same bytes again from a lock file.",

@@ -25,6 +25,8 @@ KIND_OF = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suf
 MEDIA = ("arrays", "images", "audio")
 """A folder of these often has a README or a table beside them."""
 TOKENIZER, PREPROCESSOR, MODEL_CONFIG = "tokenizer.json", "preprocessor_config.json", "config.json"
+GENERATION_CONFIG = "generation_config.json"
+SETTINGS_FILES = (TOKENIZER, PREPROCESSOR, MODEL_CONFIG, GENERATION_CONFIG)
 MAX_BATCH = 64
 """Of a folder, only so many files are hashed for each sample that is wanted."""
 
@@ -62,7 +64,7 @@ def _candidates(files: list[Path]) -> dict[DataKind, list[Path]]:
     """A folder's data by kind: its arrays, images and sound, or else the more numerous of its texts and its tables."""
     by_kind: dict[DataKind, list[Path]] = {}
     for file in files:
-        if file.suffix.lower() in KIND_OF and file.name not in (TOKENIZER, PREPROCESSOR, MODEL_CONFIG):
+        if file.suffix.lower() in KIND_OF and file.name not in SETTINGS_FILES:
             by_kind.setdefault(KIND_OF[file.suffix.lower()], []).append(file)
     if media := {kind: paths for kind, paths in by_kind.items() if kind in MEDIA}:
         return media
@@ -72,7 +74,7 @@ def _candidates(files: list[Path]) -> dict[DataKind, list[Path]]:
 
 def settings_beside(model: str) -> list[Path]:
     """Where a local model's tokenizer and other settings would be."""
-    return [Path(folder, name) for folder in _folders_of(model) for name in (TOKENIZER, PREPROCESSOR, MODEL_CONFIG)]
+    return [Path(folder, name) for folder in _folders_of(model) for name in SETTINGS_FILES]
 
 
 def find(config: Config) -> DataFiles:

@@ -33,6 +33,7 @@ WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float
 WANTED |= {
     list[str]: "a list of names",
     list[float]: "a list of numbers",
+    list[int]: "a list of whole numbers",
     bool | typing.Literal["auto"]: "true, false or auto",
 }
 
@@ -82,6 +83,7 @@ def typed_config(values: Mapping[str, Any]) -> Config:
     if ":" not in config.verify.metric:
         config.verify.metric = config.verify.metric.lower()
     _validate_metric_and_data(config)
+    _validate_components(config)
     if config.cache.push and not config.cache.remote:
         raise BadInput("cache.push=true needs a cache.remote to write to")
     if config.quantize.percentile > 100:
@@ -105,6 +107,22 @@ def _validate_metric_and_data(config: Config) -> None:
         raise BadInput("data.loader takes the place of --data; give only one of them")
     if (config.data.labels or config.data.columns) and not (config.data.path or config.data.loader):
         raise BadInput("data.labels and data.columns are about the data, so they need --data")
+
+
+def _validate_components(config: Config) -> None:
+    decoder = config.decoder
+    if decoder.encoder and not decoder.cache_length:
+        raise BadInput("decoder.encoder needs a decoder.cache_length: the most tokens that a text may have")
+    if decoder.start_tokens and not decoder.encoder:
+        raise BadInput("decoder.start_tokens is for a decoder with a decoder.encoder")
+    if decoder.cache_length and (config.buckets or config.cut.at):
+        raise BadInput("a decoder with a decoder.cache_length takes neither buckets nor a cut")
+    if config.cut.side != "after" and not config.cut.at:
+        raise BadInput("cut.side needs cut.at, the tensors at which to cut")
+    if len({len(sizes) for sizes in config.buckets.values()}) > 1:
+        raise BadInput("the lists of buckets differ in length; each bucket takes one size from every list")
+    for name in sorted(config.buckets.keys() & config.shapes.keys()):
+        raise BadInput(f"{name} is in both shapes and buckets; keep one of them")
 
 
 def split_function(text: str | None) -> tuple[Path, str] | None:

@@ -1,6 +1,7 @@
 """A job is one model at one sweep point."""
 
 import functools
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
 HUB = "hf://"
 SOLE_COMPONENT = "model"
-PREFILL, DECODE = "prefill", "decode"
+ENCODER, PREFILL, DECODE = "encoder", "prefill", "decode"
+OTHER_SIDE = {"after": "before", "before": "after"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,19 @@ class Job:
     @property
     def component_names(self) -> tuple[str, ...]:
         """The models that it makes."""
-        return (PREFILL, DECODE) if self.config.decoder.cache_length else (SOLE_COMPONENT,)
+        decoder, cut = self.config.decoder, self.config.cut
+        if decoder.cache_length:
+            return (ENCODER, PREFILL, DECODE) if decoder.encoder else (PREFILL, DECODE)
+        if cut.at:
+            return *(self.buckets or [cut.side]), OTHER_SIDE[cut.side]
+        return tuple(self.buckets or [SOLE_COMPONENT])
+
+    @property
+    def buckets(self) -> dict[str, dict[str, int]]:
+        """The sizes of each by its name, from the smallest on."""
+        lists = self.config.buckets
+        rows = sorted(zip(*lists.values(), strict=True), key=lambda sizes: (math.prod(sizes), sizes))
+        return {"x".join(map(str, sizes)): dict(zip(lists, sizes, strict=True)) for sizes in rows}
 
     @property
     def paths(self) -> list[Path]:
@@ -56,10 +70,11 @@ class Job:
         return [*models, *(Path(f"{each}.data") for each in models), lock_path(self.out)]
 
     def for_component(self, name: str) -> "Job":
-        """The same job, with that component's own name and output path."""
+        """The same job, with that component's own name, output path and sizes."""
         if name == SOLE_COMPONENT:
             return self
-        return replace(self, name=f"{self.name}.{name}", out=self.out and component_path(self.out, name))
+        job = self.with_config(replace(self.config, shapes=self.config.shapes | self.buckets.get(name, {})))
+        return replace(job, name=f"{self.name}.{name}", out=self.out and component_path(self.out, name))
 
     def with_config(self, config: Config) -> "Job":
         return replace(self, point=replace(self.point, config=config))

@@ -91,15 +91,19 @@ class Lock:
     config: dict[str, Any]
     cache_peaks: dict[str, float] = field(default_factory=dict)
     """Of a decoder whose cache has 8 bits: the largest magnitude that each past holds."""
+    other_inputs: dict[str, Input] = field(default_factory=dict)
+    """Of a decoder with an encoder: that, and the decoder's first step if it has a file of its own."""
 
     def dumps(self) -> str:
         components = {
             name: {key: value for key, value in asdict(each).items() if value is not None}
             for name, each in self.components.items()
         }
+        others = {name: asdict(each) for name, each in self.other_inputs.items()}
         tree = {
             "lock_version": self.lock_version,
             "input": asdict(self.input),
+            **({"other_inputs": others} if others else {}),
             **components.get(SOLE_COMPONENT, {"components": components}),
             **({"cache_peaks": self.cache_peaks} if self.cache_peaks else {}),
             "versions": self.versions,
@@ -165,7 +169,7 @@ def _drop_masked_options(config: dict[str, Any]) -> None:
         }
 
 
-def describe_input(model: str, files: dict[str, File], lock_path: Path, rules: File | None) -> Input:
+def describe_input(model: str, files: dict[str, File], lock_path: Path, rules: File | None = None) -> Input:
     data = {location: file.digest for location, file in files.items() if location != THIS_FILE}
     places = [model] if model.startswith(HUB) else _places(files[THIS_FILE].path, lock_path)
     described = Input(places, files[THIS_FILE].digest, data)

@@ -10,7 +10,8 @@ type of the result, so mypy checks every call against the stage's own signature.
 import importlib
 import operator
 import types
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar, cast
 
@@ -147,6 +148,25 @@ async def compute(result: Pending[T]) -> T:
 async def compute_together(*results: Pending[Any]) -> None:
     """Run the tasks of unlike results side by side. A later `compute` of each then returns at once."""
     await compute_all(results)
+
+
+@types.coroutine
+def side_by_side(flows: Sequence[Coroutine[Any, Any, T]]) -> Generator[Sequence[Task], None, list[T]]:
+    """Advance several flows in step, so that the tasks which they await are one graph."""
+    awaited: dict[Coroutine[Any, Any, T], Sequence[Task]] = dict.fromkeys(flows, ())
+    results = {}
+    while awaited:
+        for flow, tasks in list(awaited.items()):
+            error = next((task.result.error for task in tasks if task.result and task.result.error), None)
+            try:
+                awaited[flow] = flow.throw(error) if error else flow.send(None)
+            except StopIteration as end:
+                results[flow] = end.value
+                del awaited[flow]
+        if awaited:
+            with suppress(Exception):  # A task's error is raised in the flow that awaited that task.
+                yield [task for tasks in awaited.values() for task in tasks]
+    return [results[flow] for flow in flows]
 
 
 def _value_of(later: T) -> T:

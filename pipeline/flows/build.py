@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import CauseKind, SupportLevel
@@ -10,24 +9,22 @@ from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDif
 from onnxfit.stages.providers.records import Installation, Target
 
 from ..config import targets
-from ..config.jobs import Job
+from ..config.jobs import SOLE_COMPONENT, Job
 from ..execution.cached import Absent
 from ..execution.tasks import Pending, compute
 from ..report import gate
 from ..report.usage import usage
 from . import catalog
 from .autoconf import Analyzer
-from .bundling import bundle_of
-from .components import Component, JointCheck, for_each, has_stopped
+from .bundling import bundle_of, with_other_inputs
+from .components import Component, JointCheck, has_stopped
 from .contexts import compile_contexts, open_context
 from .describing import blocks_of, describe, save_nodes
 from .device import Device
 from .estimating import NoEstimate, Subject, estimator_for, required_estimator
-from .fitting import fit
 from .graphs import checked
 from .load import Source
 from .optimize import one_pass
-from .precision import quantize_all
 from .reporting import outcome_of, reports_of
 from .results import Inspection, Outcome
 from .run import Run
@@ -43,7 +40,7 @@ async def build(run: Run, job: Job) -> Outcome:
 
     asked = job.config
     job = job.with_config(_with_target_named(asked, run))
-    source = await run.open(job.model, job.out)
+    source = await with_other_inputs(run, job, await run.open(job.model, job.out))
     job = await _with_options_for_blocks(job, source)
     target = targets.only(job.config, run.executor)
     return await Build(run, job, source, target).to_its_end(targets.explain_choice(asked, target))
@@ -58,24 +55,25 @@ class Build:
 
     async def to_its_end(self, notes: Sequence[str]) -> Outcome:
         bundle = await bundle_of(self.run, self.job, self.source, self.target)
-        components = await for_each(partial(fit, self.run.executor, self.target), bundle.components)
+        components = await bundle.fit()
         if self.job.config.quantize.is_on:
-            components = await quantize_all(self.run, self.target, components)
+            components = await bundle.quantize(components)
         else:
-            components = await for_each(self._analyze, components)
-        components = await for_each(self._inspect, components)
-        components = await for_each(self._estimate, components)
-        components = await for_each(self._time, components)
-        components = await for_each(self._apply_gate, components)
+            components = await bundle.for_each(self._analyze, components)
+        components = await bundle.for_each(self._inspect, components)
+        components = await bundle.for_each(self._estimate, components)
+        components = await bundle.for_each(self._time, components)
+        components = await bundle.for_each(self._apply_gate, components)
 
         joint, lines = JointCheck(), None
         try:
             components = await self._compile(components)
-            components = await for_each(self._check_on_device, components)
-            components = await for_each(_require_support, components)
+            components = await bundle.for_each(self._check_on_device, components)
+            components = await bundle.for_each(_require_support, components)
             if not has_stopped(components):
                 joint = await bundle.check_together(components)
             if not (has_stopped(components) or (joint.failure and not self.job.config.build.keep_failed)):
+                components += bundle.on_cpu
                 components = await save_with_lock(self.run, self.job, self.source, components, bundle.cache_peaks)
                 lines = self._usage(components)
         except OnnxfitError as error:
@@ -151,7 +149,7 @@ class Build:
         """Run its context if that opens here, or else the plain model unless quantizing has done that already."""
         context = None
         if component.context:
-            opened = await open_context(self.run, self.target, component, component.context.model)
+            opened = await open_context(self.run, self.target, component)
             component = replace(component, context=opened)
             context = Pending(opened.model) if opened.opens_here else None
         if component.verification is None or (component.quantized and context is None):
@@ -164,14 +162,16 @@ class Build:
     def _usage(self, components: Sequence[Component]) -> str | None:
         installation = Installation(self.target, self.job.config.ep.python)
         installed = self.run.executor.versions(installation) if self.target.backend.packaging.built_into else {}
-        return usage(self.target.at_full_speed, reports_of(components), installed)
+        return usage(self.target.at_full_speed, reports_of(components), installed, self.job.buckets)
 
 
 def _validate(job: Job) -> None:
     """Refuse what can be refused before any long work."""
     config = job.config
-    if config.save.share_weights and not (config.save.context and len(job.component_names) > 1):
-        raise BadInput("save.share_weights is for the two contexts of a decoder: it needs --context and a cache_length")
+    if config.save.share_weights and not (
+        config.save.context and (config.decoder.cache_length or len(job.buckets) > 1)
+    ):
+        raise BadInput("save.share_weights is for several contexts: it needs --context, and a cache_length or buckets")
     if config.decoder.cache_dtype != "keep" and not (config.decoder.cache_length and config.quantize.is_on):
         raise BadInput("decoder.cache_dtype is for a quantized decoder: it needs decoder.cache_length and quantize")
     gate.baseline(job)
@@ -180,7 +180,8 @@ def _validate(job: Job) -> None:
 def _needs_a_target(job: Job) -> bool:
     config = job.config
     is_for_a_device = config.quantize.is_on or config.save.context or config.estimate.enabled is True
-    return config.build.analyze or is_for_a_device or len(job.component_names) > 1 or gate.has_gate(job, is_build=True)
+    has_components = job.component_names != (SOLE_COMPONENT,)
+    return config.build.analyze or is_for_a_device or has_components or gate.has_gate(job, is_build=True)
 
 
 def _with_target_named(asked: Config, run: Run) -> Config:

@@ -6,12 +6,22 @@ from typing import TYPE_CHECKING
 from onnxfit.cache.blobs import Blob
 from onnxfit.conf.capabilities import REGISTRY
 from onnxfit.stages.analyze.records import Analysis, Findings, Information, Patterns, Resolved, Suggestions
-from onnxfit.stages.decoder.records import Feeds, Generation, Interface, Prompts
+from onnxfit.stages.decoder.records import (
+    EncoderPins,
+    Feeds,
+    FixedStep,
+    Generation,
+    Interface,
+    Joined,
+    Prompts,
+    SpecialTokens,
+    Text,
+)
 from onnxfit.stages.estimate.records import CompilerEstimate
-from onnxfit.stages.metrics.records import Metric
+from onnxfit.stages.metrics.records import Measurement, Metric
 from onnxfit.stages.model.records import Layers, Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
-from onnxfit.stages.partition.records import Partition, Validation
+from onnxfit.stages.partition.records import Partition, Sides, Validation
 from onnxfit.stages.providers.records import Answer, Observation, Opening, Placement, Rule, RuleBook
 from onnxfit.stages.quantize.records import Calibration, Effect, Plan, Sensitivity, Transformed
 from onnxfit.stages.quantize.specs import Annotation, Solution
@@ -32,10 +42,13 @@ if TYPE_CHECKING:
     import onnxfit.stages.analyze.resolve
     import onnxfit.stages.analyze.suggestions
     import onnxfit.stages.analyze.validators
+    import onnxfit.stages.decoder.encoder
     import onnxfit.stages.decoder.generation
     import onnxfit.stages.decoder.interface
     import onnxfit.stages.decoder.prompts
+    import onnxfit.stages.decoder.special_tokens
     import onnxfit.stages.decoder.step
+    import onnxfit.stages.decoder.texts
     import onnxfit.stages.estimate.blocks
     import onnxfit.stages.estimate.compiler
     import onnxfit.stages.io.adapt
@@ -56,6 +69,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.optimize.widen
     import onnxfit.stages.partition.blocks
     import onnxfit.stages.partition.extract
+    import onnxfit.stages.partition.sides
     import onnxfit.stages.partition.validate
     import onnxfit.stages.providers.condense
     import onnxfit.stages.providers.contexts
@@ -86,6 +100,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.samples.outputs
     import onnxfit.stages.samples.pooled
     import onnxfit.stages.samples.ranges
+    import onnxfit.stages.samples.resizing
     import onnxfit.stages.samples.varying
     import onnxfit.stages.verify.divergence
     import onnxfit.stages.verify.latency
@@ -145,6 +160,8 @@ sample_files = Stage("sample_files", stages.samples.npz.as_files, tuple[Blob, ..
 vary = Stage("vary", stages.samples.varying.with_varying_inputs, Samples, RUNTIME)
 ranges = Stage("ranges", stages.samples.ranges.ranges, Ranges, RUNTIME)
 pooled = Stage("pooled", stages.samples.pooled.pooled, Ranges, GRAPH)
+is_alike = Stage("is_alike", stages.samples.pooled.is_alike, bool, GRAPH)
+resize = Stage("resize", stages.samples.resizing.resized, Samples, GRAPH)
 outputs = Stage("outputs", stages.samples.outputs.outputs, Samples, AT_LEVEL)
 choose = Stage("choose", stages.metrics.choose.choose, tuple[Metric, ...], GRAPH)
 verify = Stage("verify", stages.verify.verify.verify, Verification, GRAPH)
@@ -178,11 +195,18 @@ sensitivity = Stage("sensitivity", stages.quantize.sensitivity.sensitivity, Sens
 context = Stage("context", stages.providers.contexts.contexts, tuple[Model, ...], PROVIDER)
 opening = Stage("opening", stages.providers.contexts.opening, Opening, PROVIDER, is_timed=True)
 
+branch = Stage("branch", stages.decoder.interface.branch, Model, GRAPH)
+encoder_pins = Stage("encoder_pins", stages.decoder.encoder.encoder_pins, EncoderPins, GRAPH)
+join = Stage("join", stages.decoder.encoder.join, Joined, GRAPH)
 interface = Stage("interface", stages.decoder.interface.interface, Interface, GRAPH)
-step = Stage("step", stages.decoder.step.step, Model, RUNTIME)
+step = Stage("step", stages.decoder.step.step, FixedStep, RUNTIME)
 cache_peaks = Stage("cache_peaks", stages.quantize.caches.cache_peaks, dict[str, float], GRAPH)
 narrow_cache = Stage("narrow_cache", stages.quantize.caches.narrow_cache, Model, GRAPH)
 prompts = Stage("prompts", stages.decoder.prompts.prompts, Prompts, GRAPH)
+special_tokens = Stage("special_tokens", stages.decoder.special_tokens.special_tokens, SpecialTokens)
+texts = Stage("texts", stages.decoder.texts.original_texts, tuple[Text, ...], RUNTIME)
+generated_prompts = Stage("generated_prompts", stages.decoder.prompts.generated_prompts, Prompts, GRAPH)
+word_errors = Stage("word_errors", stages.decoder.texts.word_errors, Measurement, RUNTIME)
 feeds = Stage("feeds", stages.decoder.generation.feeds, Feeds, RUNTIME)
 greedy = Stage("greedy", stages.decoder.generation.greedy, Samples, RUNTIME)
 generation = Stage("generation", stages.decoder.generation.generation, Generation, RUNTIME)
@@ -190,6 +214,7 @@ next_tokens = Stage("next_tokens", stages.decoder.generation.next_tokens, float,
 
 partition = Stage("partition", stages.partition.blocks.partition, Partition, GRAPH)
 validate = Stage("validate", stages.partition.validate.validate, Validation, Needs((*GRAPH.libraries, "jsonschema")))
+sides = Stage("sides", stages.partition.sides.sides, Sides, RUNTIME)
 extract = Stage("extract", stages.partition.extract.extract, Model, RUNTIME)
 
 limits = Stage("limits", stages.providers.limits.limits, Limits)

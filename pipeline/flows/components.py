@@ -1,4 +1,4 @@
-"""The named models that a job makes: one for a plain build, and two for a decoder."""
+"""The named models that a job makes: one for a plain build, and several for a decoder, for buckets or for a cut."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +24,8 @@ class Component:
     """With this model's own name and path."""
     variant: Variant
     """Before any quantizing."""
+    leader: str | None = None
+    """The component with the same weights whose plan it follows."""
     fit: Fit | None = None
     verification: Verification | None = None
     """On the CPU."""
@@ -40,6 +42,11 @@ class Component:
     failure: OnnxfitError | None = None
     is_cut_short: bool = False
     """A step raised its failure, and so left no result for the next."""
+
+    @property
+    def family(self) -> str:
+        """The same for all components that have the same weights."""
+        return self.leader or self.name
 
     @property
     def has_stopped(self) -> bool:
@@ -59,19 +66,6 @@ class JointCheck:
 
     decoder: Decoder | None = None
     failure: OnnxfitError | None = None
-
-
-@dataclass(frozen=True)
-class Bundle:
-    """The components that a build starts from."""
-
-    components: list[Component]
-    cache_peaks: dict[str, float] = field(default_factory=dict, kw_only=True)
-    """Of a decoder whose cache has 8 bits, by each past."""
-
-    async def check_together(self, built: Sequence[Component]) -> JointCheck:
-        """Called once each of them has passed its own checks, and before any is saved."""
-        return JointCheck()
 
 
 def has_stopped(components: Sequence[Component]) -> bool:

@@ -16,23 +16,31 @@ from .run import Run
 
 
 async def compile_contexts(run: Run, target: Target, components: Sequence[Component]) -> list[Component]:
-    """Compile each component alone or, with `save.share_weights`, all of them into one binary."""
+    """Compile each component alone or, with `save.share_weights`, those with the same weights into one binary."""
     config = components[0].job.config
-    models = await compute_all(each.model for each in components)
     provider = targets.installation(target, config, run.executor)
-    groups = [tuple(models)] if config.save.share_weights else [(model,) for model in models]
-    compiled = await compute_all(catalog.context(models=group, provider=provider) for group in groups)
-    contexts = [context for group in compiled for context in group]
-    return [replace(each, context=CompiledContext(own)) for each, own in zip(components, contexts, strict=True)]
+    groups: dict[str, dict[str, Model]] = {}
+    for component, model in zip(components, await compute_all(each.model for each in components), strict=True):
+        groups.setdefault(component.family if config.save.share_weights else component.name, {})[component.name] = model
+    compiled = await compute_all(
+        catalog.context(models=tuple(group.values()), provider=provider) for group in groups.values()
+    )
+    contexts = {
+        name: CompiledContext(context, is_shared=len(group) > 1)
+        for group, results in zip(groups.values(), compiled, strict=True)
+        for name, context in zip(group, results, strict=True)
+    }
+    return [replace(each, context=contexts[each.name]) for each in components]
 
 
-async def open_context(run: Run, target: Target, component: Component, context: Model) -> CompiledContext:
+async def open_context(run: Run, target: Target, component: Component) -> CompiledContext:
     """Time a session on the context and one on the plain model, where this machine can open them."""
-    config = component.job.config
+    assert component.context
+    config, context, is_shared = component.job.config, component.context.model, component.context.is_shared
     provider = targets.installation(target, config, run.executor)
     plain = await compute(catalog.opening(model=component.model.later, provider=provider))
     seconds = None
-    if config.save.share_weights:
+    if is_shared:
         why_not = "the simulator cannot load a shared binary"
     elif (await compute(catalog.summary(model=component.model.later))).has_random_operators:
         why_not = "a random operator cannot be given fixed noise once it is compiled"
@@ -47,6 +55,6 @@ async def open_context(run: Run, target: Target, component: Component, context: 
         open_seconds=seconds,
         plain_open_seconds=plain.seconds,
         unchecked=why_not or "the device was not tried",
-        shared=config.save.share_weights,
+        shared=is_shared,
     )
-    return CompiledContext(context, summary, opens_here=not why_not)
+    return CompiledContext(context, summary, opens_here=not why_not, is_shared=is_shared)

@@ -20,20 +20,22 @@ from .speedups import with_speedups
 from .verifying import describe_difference, verify_variant, was_autoconfigured
 
 
-async def fit(executor: Executor, target: Target, component: Component) -> Component:
+async def fit(executor: Executor, target: Target, component: Component, leader: Component | None = None) -> Component:
+    """With a `leader`, it starts from the capabilities of that, and takes its speedups untried."""
     config, original = component.job.config, component.variant.original
+    start = leader.variant.capabilities if leader else config.first_round()
     before = await checked(executor, component.variant.model, target, config)
     if config.quantize.is_on and not target.takes_floats:
         config = targets.with_floats(config)
-    loop = Loop(executor, original, targets.only(config, executor), config)
-    first_round = await checked(executor, optimized(original, config.first_round(), config).model, loop.target, config)
+    loop = Loop(executor, original, targets.only(config, executor), config, start)
+    first_round = await checked(executor, optimized(original, start, config).model, loop.target, config)
     await compute_all([before.analysis(), first_round.analysis()])  # Side by side.
 
     estimator = await estimator_for(executor, loop.target, config, original.model)
     dropped: dict[str, str] = {}
     while True:
         variant, result = await loop.fit(before, dropped)
-        if estimator and _tries_speedups(config):
+        if estimator and not leader and _tries_speedups(config):
             off = {*result.dropped, *config.optim.refused()}
             with suppress(Absent):
                 faster, speedups = await with_speedups(executor, estimator, variant, config, off)

@@ -1,6 +1,6 @@
 """From a model's name to the tasks that load it: digest → scan → load or weights → pin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxfit.stages.model.records import File, Model, Outline
@@ -34,6 +34,10 @@ class Source:
     outline: Outline
     files: dict[str, File]
     """By the location that the outline gives."""
+    others: dict[str, "Source"] = field(default_factory=dict)
+    """The other models that the job reads, such as a decoder's encoder."""
+    address: str = ""
+    """As the user gave it, on the Hub too."""
 
     def structure(self, job: Job) -> Pending[Model]:
         """The model with stand-ins for its weights."""
@@ -53,7 +57,8 @@ async def open_source(model: str) -> Source:
     outline = await compute(catalog.scan(file=file, text=path.suffix.lower() in SUFFIXES[1:]))
     data_files = await with_digests([sources.data_file(model, path, location) for location in outline.data_files])
     name = model if path == Path(model) else str(path)
-    return Source(name, outline, {THIS_FILE: file, **dict(zip(outline.data_files, data_files, strict=True))})
+    files = {THIS_FILE: file, **dict(zip(outline.data_files, data_files, strict=True))}
+    return Source(name, outline, files, address=model)
 
 
 async def with_digests(paths: list[Path]) -> list[File]:

@@ -37,10 +37,12 @@ class Loop:
     original: Original
     target: Target
     config: Config
+    start: tuple[str, ...]
+    """The capabilities of the first round."""
 
     async def fit(self, before: Checked, dropped: Mapping[str, str]) -> tuple[Variant, Fit]:
         """Run the rounds without the `dropped` capabilities, and again without any other that does harm."""
-        attempts = await self._rounds(self.config.first_round(), dropped)
+        attempts = await self._rounds(self.start, dropped)
         first, best = attempts[0], attempts[-1]
         if not best.analysis.lint.passed and (harmful := await self._harmful(best, dropped)):
             return await self.fit(before, {**dropped, harmful: f"more nodes fall back on {self.target} with it"})

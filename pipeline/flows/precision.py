@@ -37,21 +37,47 @@ NAMED_BLOCKS = 3
 SAMPLES_TO_DESCRIBE = 2
 
 
-async def quantize_all(run: Run, target: Target, components: Sequence[Component]) -> list[Component]:
-    """The components of a build should round alike. So they pool their ranges, and follow the first one's plan."""
+async def quantize_all(
+    run: Run, target: Target, components: Sequence[Component], strictness: float = 1
+) -> list[Component]:
+    """Components with the same weights should round alike. So they pool their ranges, and follow one's plan."""
     results = list(components)
     for place, component in enumerate(components):
         if not has_stopped(results):
-            siblings = [each for each in results if each.name != component.name]
-            results[place] = await attempt(partial(_quantize, run, target, siblings), component)
+            siblings = [each for each in results if each.family == component.family and each.name != component.name]
+            results[place] = await attempt(
+                partial(_calibrate_and_quantize, run, target, siblings, strictness), component
+            )
     return results
 
 
-async def _quantize(run: Run, target: Target, siblings: Sequence[Component], component: Component) -> Component:
+async def quantize_like(run: Run, target: Target, leader: Component | None, component: Component) -> Component:
+    """The same model as a `leader` at another size takes its calibration too, unless it has other tensors."""
+    model = component.variant.model
+    if leader and leader.quantized:
+        is_alike = catalog.is_alike(structure=model.later.structure, sibling=leader.variant.model.later.structure)
+        if await compute(is_alike):
+            calibration = leader.quantized.locked.calibration
+            quantizer = await quantizer_for(model, Pending(calibration), component.job.config)
+            trials = Trials(
+                run, component.job, target, component.variant, await quantizer.with_calibration(calibration)
+            )
+            return await _quantize(trials, [leader], component)
+    return await _calibrate_and_quantize(run, target, [leader] if leader else [], 1, component)
+
+
+async def _calibrate_and_quantize(
+    run: Run, target: Target, siblings: Sequence[Component], strictness: float, component: Component
+) -> Component:
     config, fitted = component.job.config, component.variant
     calibration = calibrated(fitted, _pooled_ranges(component, siblings), target, config)
     quantizer = await quantizer_for(fitted.model, calibration, config)
-    trials, schemes, search = await _choose(Trials(run, component.job, target, fitted, quantizer), siblings)
+    return await _quantize(Trials(run, component.job, target, fitted, quantizer, strictness), siblings, component)
+
+
+async def _quantize(trials: Trials, siblings: Sequence[Component], component: Component) -> Component:
+    config, fitted, target = trials.config, trials.fitted, trials.target
+    trials, schemes, search = await _choose(trials, siblings)
     quantizer = trials.quantizer
     model = await quantizer.model_with(schemes)
     if FLOAT not in schemes.values():

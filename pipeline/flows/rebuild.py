@@ -15,18 +15,17 @@ from onnxfit.stages.model import wire
 from onnxfit.stages.quantize.records import NO_SOLVING
 
 from ..config import lock, targets
-from ..config.jobs import SOLE_COMPONENT, Job
+from ..config.jobs import ENCODER, Job
 from ..config.sources import side_file
 from ..execution.tasks import Pending
 from ..report.outputs import Layout
-from . import decoder
 from .blocks import quantizer_for
-from .bundling import bundle_of
-from .components import Component, JointCheck, attempt, has_stopped
+from .bundling import bundle_of, with_other_inputs, without_samples
+from .components import Component, JointCheck, attempt
 from .contexts import compile_contexts
 from .describing import describe
-from .graphs import Variant, optimized
-from .load import Original, Source
+from .graphs import optimized
+from .load import Source
 from .reporting import outcome_of
 from .results import Outcome, QuantizedModel
 from .run import Run
@@ -35,20 +34,23 @@ from .tuning import SAMPLES_FOR_MOMENTS, calibration_samples
 
 
 async def rebuild(run: Run, job: Job, locked: lock.Lock, path: Path) -> Outcome:
-    source = await run.open(job.model)
-    job = _with_rewrite_rules_found(job, locked, path)
+    job = _with_encoder_found(_with_rewrite_rules_found(job, locked, path), locked, path)
+    source = await with_other_inputs(run, job, await run.open(job.model))
     run.outputs.protect([job.config.optim.rules])
     _validate(job, source, locked, path)
 
     await _provide_samples(run, job, source, locked)
-    components = _components(job, source, locked)
-    for place, component in enumerate(components):
-        if not has_stopped(components):
-            components[place] = await attempt(partial(_remake, locked, components[0]), component)
-    if has_stopped(components):
-        return outcome_of(job, source, components)
-    if any(each.context for each in locked.components.values()):
-        components = await compile_contexts(run, targets.only(job.config, run.executor), components)
+    # It may have been one of a batch, with pins for others.
+    given = await without_samples(replace(job, among_others=True), source, locked.cache_peaks)
+    remade = {each.name: each for each in given}
+    for component in sorted(given, key=lambda each: each.leader is not None):
+        remade[component.name] = await attempt(partial(_remake, locked, remade[component.family]), component)
+        if remade[component.name].has_stopped:
+            return outcome_of(job, source, list(remade.values()))
+    if compiled := [each for each in remade.values() if locked.components[each.name].context]:
+        target = targets.only(job.config, run.executor)
+        remade |= {each.name: each for each in await compile_contexts(run, target, compiled)}
+    components = list(remade.values())
 
     current = versions(run, job)
     drift = _differences({name: locked.versions.get(name, each) for name, each in current.items()}, current)
@@ -70,6 +72,14 @@ def _with_rewrite_rules_found(job: Job, locked: lock.Lock, path: Path) -> Job:
     return job.with_config(replace(job.config, optim=replace(optim, rules=rules)))
 
 
+def _with_encoder_found(job: Job, locked: lock.Lock, path: Path) -> Job:
+    settings = job.config.decoder
+    if ENCODER not in locked.other_inputs or settings.encoder != locked.config.get("decoder", {}).get("encoder"):
+        return job
+    encoder = lock.find(locked.other_inputs[ENCODER].places, path) or settings.encoder
+    return job.with_config(replace(job.config, decoder=replace(settings, encoder=encoder)))
+
+
 def _validate(job: Job, source: Source, locked: lock.Lock, path: Path) -> None:
     for name in (name for each in locked.components.values() for name in each.capabilities):
         if name not in capabilities.REGISTRY:
@@ -78,14 +88,11 @@ def _validate(job: Job, source: Source, locked: lock.Lock, path: Path) -> None:
     if changed := _differences(_digests_of(locked.input), _digests_of(current)):
         raise OutputsDiffer(f"the input differs from the lock's: {changed}")
     if set(locked.components) != set(job.component_names):
-        raise BadInput(f"{path}: decoder.cache_length does not go with the number of models that it names")
-
-
-def _components(job: Job, source: Source, locked: lock.Lock) -> list[Component]:
-    model = source.whole(replace(job, among_others=True))  # It may have been one of a batch, with pins for others.
-    if job.config.decoder.cache_length:
-        return decoder.components_of(job, model, locked.cache_peaks)
-    return [Component(SOLE_COMPONENT, job, Variant.unchanged(Original(model)))]
+        raise BadInput(f"{path}: decoder.cache_length, buckets and cut do not go with the models that it names")
+    for name, other in source.others.items():
+        earlier = _digests_of(locked.other_inputs[name]) if name in locked.other_inputs else {}
+        if changed := _differences(earlier, _digests_of(lock.describe_input(other.address, other.files, path))):
+            raise OutputsDiffer(f"{other.address} differs from the lock's: {changed}")
 
 
 async def _provide_samples(run: Run, job: Job, source: Source, locked: lock.Lock) -> None:
@@ -110,8 +117,8 @@ async def _provide_samples(run: Run, job: Job, source: Source, locked: lock.Lock
             )
 
 
-async def _remake(locked: lock.Lock, first: Component, component: Component) -> Component:
-    """`first` has been remade already, unless it is this one."""
+async def _remake(locked: lock.Lock, leader: Component, component: Component) -> Component:
+    """`leader` has been remade already, unless it is this one."""
     recorded, config = locked.components[component.name], component.job.config
     variant = optimized(component.variant.original, capabilities.in_order(recorded.capabilities), config)
     component = replace(component, variant=variant)
@@ -122,7 +129,7 @@ async def _remake(locked: lock.Lock, first: Component, component: Component) -> 
         )
         if recorded.solving:
             samples = tuple(map(Blob, recorded.solving.samples))
-            sibling = first.quantized.solving if first.quantized else NO_SOLVING
+            sibling = leader.quantized.solving if leader.quantized else NO_SOLVING
             quantizer = await quantizer.with_feedback(recorded.solving.bits, samples, sibling)
         model = await quantizer.model_with(recorded.quantization.plan)
         component = replace(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnxfit.stages.analyze.records import Score
 from onnxfit.stages.errors import OnnxfitError
 
-from ..config.jobs import DECODE, PREFILL, Job
+from ..config.jobs import DECODE, ENCODER, PREFILL, Job
 from ..report.records import ComponentReport, Context, Decoder, Report
 from .components import Component, JointCheck
 from .load import Source
@@ -30,7 +30,7 @@ def outcome_of(
         model=source.name,
         overrides=job.point.overrides,
         name=job.name,
-        **vars(reports[shown.name]),
+        **vars(_with_the_text(reports[shown.name], joint)),
         files=[*dict.fromkeys(file for each in components for file in _files_of(each))],
         notes=[*dict.fromkeys([*notes, *(note for each in components for note in _notes_of(each))])],
         decoder=_decoder(joint.decoder, reports, shown.name) if joint.decoder else None,
@@ -39,6 +39,17 @@ def outcome_of(
         by_component=reports if len(components) > 1 else {},
     )
     return Outcome(report, _failure_of(shown, is_one_of_several=len(components) > 1) or joint.failure)
+
+
+def _with_the_text(report: ComponentReport, joint: JointCheck) -> ComponentReport:
+    """The verdict on an encoder and its decoder is that on their text."""
+    generation, verification = joint.decoder and joint.decoder.generation, report.verification
+    if not (verification and generation and generation.metric and generation.metric.kind == "words"):
+        return report
+    verification = replace(verification, metrics=(generation.metric, *verification.metrics))
+    if generation.reason:
+        verification = replace(verification, passed=False, reason=generation.reason)
+    return replace(report, verification=verification)
 
 
 def reports_of(components: Sequence[Component]) -> dict[str, ComponentReport]:
@@ -75,10 +86,11 @@ def _context_of(component: Component) -> Context | None:
     return replace(summary, unchecked=None) if was_run else summary
 
 
-def _badness(component: Component) -> tuple[bool, Score, float]:
+def _badness(component: Component) -> tuple[bool, bool, Score, float]:
     check = component.device.check if component.device else None
     snr_db = (check.snr_db if check else None) or 0
-    return component.failure is not None, component.analysis.score if component.analysis else Score(), -snr_db
+    score = component.analysis.score if component.analysis else Score()
+    return component.failure is not None, component.fit is not None, score, -snr_db
 
 
 def _files_of(component: Component) -> list[str]:
@@ -101,7 +113,9 @@ def _notes_of(component: Component) -> Iterator[str]:
 def _decoder(decoder: Decoder, reports: Mapping[str, ComponentReport], shown: str) -> Decoder:
     paths = {name: each.output.path for name, each in reports.items() if each.output}
     steps = tuple(replace(step, context=reports[step.name].context) for step in decoder.steps)
-    return replace(decoder, prefill=paths[PREFILL], decode=paths[DECODE], shown=shown, steps=steps)
+    return replace(
+        decoder, prefill=paths[PREFILL], decode=paths[DECODE], encoder=paths.get(ENCODER), shown=shown, steps=steps
+    )
 
 
 def _failure_of(component: Component, is_one_of_several: bool) -> OnnxfitError | None:

@@ -87,6 +87,8 @@ class CompiledContext:
     summary: Context | None = None
     """None until a session has been tried on it."""
     opens_here: bool = False
+    is_shared: bool = False
+    """Its binary is another model's too."""
 
 
 @dataclass(frozen=True)

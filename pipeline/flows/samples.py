@@ -57,7 +57,7 @@ async def _from_loader(run: Run, job: Job, model: Pending[Model]) -> Original:
     assert file
     settings = DataSettings(job.config.data.limit, labels=job.config.data.labels)
     if settings.labels:
-        settings = replace(settings, model_config=_side_file(run, data.beside(job.model, data.MODEL_CONFIG)))
+        settings = replace(settings, model_config=side_file(run, data.beside(job.model, data.MODEL_CONFIG)))
     feeds = catalog.loader(structure=model.later.structure, file=file, name=name, settings=settings)
     return Original(model, feeds, notes=(await compute(feeds)).notes)
 
@@ -78,8 +78,8 @@ def _settings(run: Run, job: Job, dataset: data.DataFiles) -> DataSettings:
     """Only those files are looked for that this kind of data needs, since on the Hub each is a download."""
     given = job.config.data
 
-    def side_file(named: str | None, usual_name: str, is_needed: bool) -> File | None:
-        return _side_file(run, named or data.beside(job.model, usual_name)) if is_needed else None
+    def if_needed(named: str | None, usual_name: str, is_needed: bool) -> File | None:
+        return side_file(run, named or data.beside(job.model, usual_name)) if is_needed else None
 
     return DataSettings(
         limit=given.limit,
@@ -87,9 +87,9 @@ def _settings(run: Run, job: Job, dataset: data.DataFiles) -> DataSettings:
         columns=tuple(given.columns or ()),
         labels=given.labels,
         folders=dataset.classes,
-        tokenizer=side_file(given.tokenizer, data.TOKENIZER, dataset.kind in ("text", "tables")),
-        preprocessor=side_file(given.preprocessor, data.PREPROCESSOR, dataset.kind in ("images", "audio")),
-        model_config=side_file(None, data.MODEL_CONFIG, bool(given.labels or dataset.classes)),
+        tokenizer=if_needed(given.tokenizer, data.TOKENIZER, dataset.kind in ("text", "tables")),
+        preprocessor=if_needed(given.preprocessor, data.PREPROCESSOR, dataset.kind in ("images", "audio")),
+        model_config=if_needed(None, data.MODEL_CONFIG, bool(given.labels or dataset.classes)),
         resize=given.resize,
         mean=given.mean,
         std=given.std,
@@ -97,7 +97,7 @@ def _settings(run: Run, job: Job, dataset: data.DataFiles) -> DataSettings:
     )
 
 
-def _side_file(run: Run, path: str | Path | None) -> File | None:
+def side_file(run: Run, path: str | Path | None) -> File | None:
     run.outputs.protect([path])  # That of a model on the Hub is known only now.
     return sources.side_file(path)
 

@@ -24,6 +24,7 @@ DECISIVE_STAGES: tuple[Stage[..., Any], ...] = (
     *(catalog.weights, catalog.pin, catalog.ort_graph, catalog.rewrite, catalog.fusion, catalog.surgery),
     *(catalog.upgrade, catalog.partition, catalog.transform, catalog.annotate, catalog.solve, catalog.emit),
     *(catalog.step, catalog.adapt, catalog.widen, catalog.equalize, catalog.moments, catalog.narrow_cache),
+    *(catalog.join, catalog.sides),
 )
 """Their code decides the bytes of a result."""
 
@@ -61,9 +62,9 @@ async def save_with_lock(
     def lock_text(digests: Mapping[Path, str]) -> str:
         locked = {each.name: _locked(each, own, digests) for each, own in zip(components, files, strict=True)}
         read = lock.describe_input(job.model, source.files, path, side_file(job.config.optim.rules))
-        return lock.Lock(
-            lock.LOCK_FORMAT, read, locked, versions(run, job), fields.portable(job.config), cache_peaks or {}
-        ).dumps()
+        others = {name: lock.describe_input(each.address, each.files, path) for name, each in source.others.items()}
+        config = fields.portable(job.config)
+        return lock.Lock(lock.LOCK_FORMAT, read, locked, versions(run, job), config, cache_peaks or {}, others).dumps()
 
     *others, last = write(run, components, files, LockFile(path, lock_text))
     return [*others, replace(last, saved=replace(last.saved, files=[*last.saved.files, str(path)]))]

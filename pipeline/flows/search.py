@@ -82,7 +82,7 @@ class Search:
             tried.append((plan.schemes, noise))
             budget = min(budget, plan.noise) * goal / noise / OVERSHOOT
         for schemes, noise in tried:
-            if noise <= 1 and (await self.trials.evaluate(schemes)).noise <= 1:
+            if noise <= self.trials.strictness and await self._passes(schemes):
                 return schemes
         return tried[-1][0]
 
@@ -110,7 +110,7 @@ class Search:
                 continue
             predicted = _sum_of(options, schemes)
             is_promising = scheme in (FLOAT, USUAL) or predicted.cost < self.cost.promising * predicted_to_beat.cost
-            if is_promising and predicted.noise < HOPELESS:
+            if is_promising and predicted.noise < HOPELESS * self.trials.strictness:
                 costs.append((await self._cost_of(schemes), schemes))
         return [schemes for cost, schemes in sorted(costs, key=lambda each: each[0]) if cost < to_beat]
 
@@ -118,7 +118,11 @@ class Search:
         """A uniform plan was not tuned on the samples, so it needs no margin, except for the worst sample's SNR."""
         if self.trials.config.verify.metric == "snr":
             return await self._noise(uniform, self._goal) <= self._goal
-        return (await self.trials.evaluate(uniform)).noise <= 1
+        return await self._passes(uniform)
+
+    async def _passes(self, schemes: Schemes) -> bool:
+        most = self.trials.strictness
+        return (await self.trials.evaluate(schemes, most)).noise <= most
 
     async def _cost_of(self, schemes: Schemes) -> float:
         return await self.cost.of_model(await self.trials.quantizer.model_with(schemes))

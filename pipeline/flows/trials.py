@@ -37,6 +37,8 @@ class Trials:
     target: Target
     fitted: Variant
     quantizer: Quantizer
+    strictness: float = 1
+    """The share of the allowed error that the search may use on the CPU, where its metric is only a proxy."""
 
     @property
     def config(self) -> Config:
@@ -53,7 +55,7 @@ class Trials:
     @property
     def allowed_noise(self) -> float:
         """What leaves the margin."""
-        return 10 ** (-self.config.quantize.margin_db / 10)
+        return self.strictness * 10 ** (-self.config.quantize.margin_db / 10)
 
     @property
     def cpu_level(self) -> str:
@@ -72,7 +74,7 @@ class Trials:
             return Trial(analysis, verification, DeviceTrial(skipped="it falls short on the CPU already"), noise)
         device = await self.device.measure(await self.quantizer.model_with(schemes), analysis.lint.errors > 0)
         if device.check:
-            noise = max(noise, noise_of(device.check.metrics)) if device.check.samples else math.inf
+            noise = max(noise, self.strictness * noise_of(device.check.metrics)) if device.check.samples else math.inf
         return Trial(analysis, verification, device, noise)
 
     async def noise_on_calibration_samples(self, schemes: Schemes) -> float:

@@ -155,7 +155,8 @@ class Context:
 @dataclass(frozen=True)
 class DecoderStep:
     name: str
-    tokens: int
+    tokens: int | None
+    """In a step. None for the encoder."""
     partitions: int
     lint: Lint
     bytes: int
@@ -172,9 +173,12 @@ class Decoder:
     decode: str | None
     cache_length: int
     shown: str
-    """The one of the two that the report's other fields are about: the worse."""
+    """The model that the report's other fields are about: the worst."""
     steps: tuple[DecoderStep, ...]
     generation: Generation | None
+    encoder: str | None = None
+    slots_in_order: bool = False
+    """The caller must fill the slots of the cache in order."""
 
 
 @dataclass(frozen=True)

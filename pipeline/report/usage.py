@@ -7,15 +7,19 @@ from onnxfit.stages.providers.records import Target
 from ..config.jobs import SOLE_COMPONENT
 from .records import ComponentReport
 
+Buckets = Mapping[str, Mapping[str, int]]
+"""The sizes of each by its name, from the smallest on."""
 
-def usage(target: Target, components: Mapping[str, ComponentReport], installed: Collection[str]) -> str | None:
+
+def usage(
+    target: Target, components: Mapping[str, ComponentReport], installed: Collection[str], buckets: Buckets
+) -> str | None:
     """Open a session for each component, in a variable of its name. None if nothing was written.
 
     A provider that cannot start leaves everything to the CPU without a word. So where nothing falls back, the lines
     forbid that, and elsewhere they check that the provider is in use.
     """
-    paths = {"session" if name == SOLE_COMPONENT else name: _path_of(each) for name, each in components.items()}
-    if not all(paths.values()):
+    if not all(map(_path_of, components.values())):
         return None
     is_plugin = bool(target.backend.packaging.plugin) and target.backend.packaging.built_into not in installed
     is_whole = all(analysis.lint.passed for each in components.values() for analysis in each.analysis)
@@ -26,11 +30,37 @@ def usage(target: Target, components: Mapping[str, ComponentReport], installed: 
     if is_whole and not target.is_reference:
         lines.append("options.add_session_config_entry('session.disable_cpu_ep_fallback', '1')")
     arguments = "options" if is_plugin else "options, providers"
-    for session, path in paths.items():
+    if buckets:
+        lines.append("sessions = {}")
+    for name, component in components.items():
+        session, path = _variable_for(name, buckets), _path_of(component)
+        if not component.analysis:  # The other side of a cut.
+            lines.append(f"{session} = ort.InferenceSession({path!r}, providers=['CPUExecutionProvider'])")
+            continue
         lines.append(f"{session} = ort.InferenceSession({path!r}, {arguments}, enable_fallback=0)")
         if not is_whole:
             lines.append(f"assert {target.backend.runtime_name!r} in {session}.get_providers()")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_choice_among(buckets)])
+
+
+def _variable_for(name: str, buckets: Buckets) -> str:
+    if name in buckets:
+        return f"sessions[{', '.join(map(str, buckets[name].values()))}]"
+    return "session" if name == SOLE_COMPONENT else name
+
+
+def _choice_among(buckets: Buckets) -> list[str]:
+    """A function that gives the smallest size that fits, to which the caller pads, and its session."""
+    if not buckets:
+        return []
+    if len(next(iter(buckets.values()))) == 1:
+        parameter, fits = "length", "size >= length"
+    else:
+        parameter, fits = "*lengths", "all(have >= need for have, need in zip(size, lengths))"
+    return [
+        f"def smallest_for({parameter}):  # Pad the inputs to the size that it returns.",
+        f"    return [(size, session) for size, session in sessions.items() if {fits}][0]",
+    ]
 
 
 def _path_of(component: ComponentReport) -> str | None:

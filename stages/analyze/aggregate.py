@@ -199,7 +199,11 @@ def _information(
     if needs_pins and suggestions.shapes and not suggestions.has_run:
         yield Information("shapes", "onnxfit found no sizes that it runs with. Each SIZE is yours to choose.")
     if suggestions.is_decoder:
-        yield Information("decoder", f"Its past grows. {fixes.FIXED_CACHE} builds two models of fixed shapes.")
+        words = " ".join(fixes.for_a_decoder(suggestions))
+        yield Information("decoder", f"Its past grows. {words} builds models of fixed shapes that generate with it.")
+    if fixes.needs_a_cut(findings, suggestions):
+        where = ", ".join(suggestions.cut)
+        yield Information("cut", f"No shape after {where} depends on the data. cut.at builds that part on its own.")
     for cause in causes:
         if cause.target and cause.level != SupportLevel.SUPPORTED:
             yield Information("recommendation", f"Current pattern: {cause.current}. Target pattern: {cause.target}")

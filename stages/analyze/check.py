@@ -11,6 +11,7 @@ from onnxfit.conf.backends.backend import TINY, Backend
 
 from ..model.qdq import QUANTIZERS, group, is_quantized_next, parameters
 from ..model.reading import all_nodes, bodies, is_static
+from ..model.traits import SIZED_BY_DATA
 from ..patterns.catalog import fused_norms
 from ..providers import books
 from ..providers.excerpt import excerpt
@@ -22,7 +23,7 @@ from ..providers.units import Unit, units
 from ..workspace import Workspace
 from .causes import obstructions
 from .compile import overrule
-from .dynamism import SIZED_BY_DATA, Dynamism, Root
+from .dynamism import Dynamism, Root
 from .half_precision import risks
 from .judge import LEVELS, Judge, Ruling, Rulings, alone
 from .opened import resolved_graph

@@ -5,15 +5,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ..model.reading import bodies, is_static, reads, sizes
+from ..model.traits import SIZED_BY_DATA
 from .records import CauseKind
 
-ALL = slice(None)
-SIZED_BY_DATA = {
-    **dict.fromkeys(("NonZero", "NonMaxSuppression", "Unique", "Compress", "Range", "ConstantOfShape", "Loop"), ALL),
-    **dict.fromkeys(("Reshape", "Expand", "Slice", "Tile", "Pad", "Resize", "TopK", "Split"), slice(1, None)),
-    "OneHot": slice(1, 2),
-}
-"""The inputs whose values, not just their shapes, set the shape of an operator's result."""
 BY_DIFFICULTY = (CauseKind.DYNAMIC_INPUT, CauseKind.UNINFERRED_SHAPE, CauseKind.DATA_DEPENDENT_SHAPE)
 """Each is harder to cure than the one before."""
 

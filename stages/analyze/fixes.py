@@ -5,10 +5,10 @@ import re
 
 from onnxfit.conf.capabilities import REGISTRY
 
-from ..model.records import Value
-from .records import Advice, CauseKind, Findings, Fix, Obstruction, Suggestions
+from ..model.records import CUT_LENGTH, Value
+from .records import USUAL_ENCODER, Advice, CauseKind, Findings, Fix, Obstruction, Suggestions
 
-FIXED_CACHE = "decoder.cache_length=512"
+USUAL_CUT_LENGTH = 128
 
 
 def fix_for(place: int, findings: Findings, suggestions: Suggestions, advice: Advice | None) -> Fix:
@@ -19,12 +19,31 @@ def fix_for(place: int, findings: Findings, suggestions: Suggestions, advice: Ad
     else:
         capabilities = tuple(name for name, eased in advice.cures.items() if place in eased) if advice else ()
     if suggestions.is_decoder:
-        needs_a_fixed_cache = obstruction.kind.is_shape or "GroupQueryAttention" in obstruction.op_types
-        overrides = (FIXED_CACHE, *obstruction.overrides) if needs_a_fixed_cache else obstruction.overrides
-        return Fix(capabilities=capabilities, overrides=overrides)
+        needs_a_fixed_cache = obstruction.kind.is_shape or {"GroupQueryAttention", "If"} & set(obstruction.op_types)
+        overrides = for_a_decoder(suggestions) if needs_a_fixed_cache else ()
+        return Fix(capabilities=capabilities, overrides=(*overrides, *obstruction.overrides))
+    if obstruction.kind.is_shape and needs_a_cut(findings, suggestions):
+        return Fix(overrides=for_a_cut(suggestions))
     return Fix(
         _shapes(obstruction, suggestions), _values(obstruction, suggestions), capabilities, obstruction.overrides
     )
+
+
+def for_a_decoder(suggestions: Suggestions) -> tuple[str, ...]:
+    if suggestions.needs_encoder:
+        return f"decoder.encoder={USUAL_ENCODER}", "decoder.cache_length=128"
+    return ("decoder.cache_length=512",)
+
+
+def needs_a_cut(findings: Findings, suggestions: Suggestions) -> bool:
+    return bool(suggestions.cut) and any(each.kind == CauseKind.DATA_DEPENDENT_SHAPE for each in findings.obstructions)
+
+
+def for_a_cut(suggestions: Suggestions) -> tuple[str, ...]:
+    names = (
+        name if re.fullmatch(r"[A-Za-z/_][\w/.:-]*", name, re.ASCII) else json.dumps(name) for name in suggestions.cut
+    )
+    return f"cut.at=[{','.join(names)}]", f"+shapes.{CUT_LENGTH}={USUAL_CUT_LENGTH}"
 
 
 def _shapes(obstruction: Obstruction, suggestions: Suggestions) -> dict[str, int | list[int | None] | None]:

@@ -11,6 +11,9 @@ from ..providers.records import Target
 
 Source = Literal["measured", "documented", "probe", "compiled"]
 
+USUAL_ENCODER = "encoder_model.onnx"
+"""As optimum names it, beside the decoder."""
+
 
 class SupportLevel(StrEnum):
     """Where and whether a node runs, from best to worst."""
@@ -123,6 +126,9 @@ class Suggestions:
     """Its past grows, so that a fixed cache serves it better than pins."""
     has_run: bool = False
     """The model has run with these shapes. If not, only their names are of use."""
+    needs_encoder: bool = False
+    cut: tuple[str, ...] = ()
+    """If a shape depends on the data: the tensors after which all can be fixed."""
 
 
 @dataclass(frozen=True)

@@ -19,14 +19,15 @@ from ..model.draft import Declined
 from ..model.reading import all_nodes, consumer, is_static, other, required_inputs, sizes, static
 from ..model.records import Pins, Value
 from ..model.shapes import pin_inputs
+from ..model.traits import SIZED_BY_DATA
 from ..model.values import make_constant
-from ..patterns.decoders import decoding
+from ..patterns.cuts import best_cut
+from ..patterns.decoders import decoding, is_named, take_branch
 from ..runtime.children import Refused
 from ..samples.inputs import generate
 from ..samples.roles import role_of
 from ..samples.running import run
 from ..workspace import Workspace
-from .dynamism import SIZED_BY_DATA
 from .records import Suggestions
 
 USUAL_SIZES = {"batch": 1, "channel": 3, "height": 224, "width": 224}
@@ -34,6 +35,8 @@ USUAL_LENGTH = 128
 OTHER_LENGTHS = (224, 256, 384, 512, 640, 1024, 3000, 64, 32, 16, 1)
 MAX_BYTES_TO_RUN = 2 << 30
 """A model with more bytes of weights would take too long to run, so its sizes are left to the user."""
+SIZES_OF_A_RESULT = ("Range", "NonMaxSuppression", "Compress", "Unique")
+"""With fixed inputs, these are where a shape that depends on the data usually begins."""
 SMALL = 8
 """An input with at most this many elements may be a setting rather than data."""
 
@@ -42,16 +45,33 @@ def suggest(workspace: Workspace, structure: Blob) -> Suggestions:
     proto = graphs.read_proto(workspace, structure)
     shapes = [value.type.tensor_type.shape.dim for value in proto.graph.input]
     if all(all(dim.dim_value > 0 for dim in dims) and math.prod(d.dim_value for d in dims) > SMALL for dims in shapes):
-        return Suggestions()  # Most models are static, and this spares reading the graph.
+        is_sized = any(node.op_type in SIZES_OF_A_RESULT for node in proto.graph.node)  # This spares most a reading.
+        return Suggestions(cut=_cut_of(graphs.to_ir(workspace, proto)) if is_sized else ())
     model = graphs.to_ir(workspace, proto)
-    with suppress(Declined):
-        cache = decoding(model.graph).caches[0]
-        if not isinstance((sizes(cache.past.shape) or ())[cache.axis], int):
-            return Suggestions(is_decoder=True)
+    if for_a_decoder := _for_a_decoder(workspace, proto, model):
+        return for_a_decoder
     values = _settings(model)
     usual = _pins(model, None)
     working = _first_that_runs(workspace, proto, model, values) if usual else None
-    return Suggestions(working or usual, values, has_run=working is not None)
+    return Suggestions(working or usual, values, has_run=working is not None, cut=_cut_of(model))
+
+
+def _for_a_decoder(workspace: Workspace, proto: onnx.ModelProto, model: ir.Model) -> Suggestions | None:
+    if any(node.op_type == "If" for node in model.graph):
+        model = graphs.to_ir(workspace, proto)  # A copy, to edit.
+        take_branch(model, with_past=True)
+    with suppress(Declined):
+        decoder = decoding(model.graph)
+        cache = decoder.caches[0]
+        if not isinstance((sizes(cache.past.shape) or ())[cache.axis], int):
+            encoded = [value for value in decoder.given if is_named(value, "encoder")]
+            is_open = any(not isinstance(size, int) for value in encoded for size in (sizes(value.shape) or ())[1:])
+            return Suggestions(is_decoder=True, needs_encoder=is_open)
+    return None
+
+
+def _cut_of(model: ir.Model) -> tuple[str, ...]:
+    return tuple(str(value.name) for value in best_cut(model.graph))
 
 
 def _first_that_runs(

@@ -1,12 +1,15 @@
-"""Generating on the CPU: with the original for reference, and with the two fixed models to feed or to check them."""
+"""Generating on the CPU: with the original for reference, and with the fixed models to feed or to check them."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from onnxfit.cache.blobs import Blob
 
 from ..errors import BadInput
 from ..metrics import classes
@@ -21,43 +24,84 @@ from ..samples.accuracy import accuracy
 from ..samples.records import Samples
 from ..samples.running import stored
 from ..workspace import Workspace
-from .records import Feeds, Generation, Interface, Prompts
+from .prompts import GENERATED
+from .records import Feeds, Generation, Interface, Prompt, Prompts
 
 FILES = ("../runtime/generating.py",)
 COMPARED = 4
-"""How many prompts."""
-TOKENS = 32
+"""How many prompts, besides the one that fills the cache."""
 RECORDED = 4
 """A decode step is recorded after so many tokens."""
+RECORDED_WITH_AN_ENCODER = 2
+"""Prefill steps of each prompt. Each is stored with all that the encoder gives."""
+WHOLE_PROMPT = 512
+"""The original reads up to so many tokens in one step."""
 ROUNDING_DB = {"float16": 30, "float32": 60}
 """The least that logits have when nothing but the order of sums differs."""
 
 
-def greedy(workspace: Workspace, model: Model, interface: Interface, prompts: Prompts) -> Samples:
-    """For each of the first prompts, the logits from which the original chose each token."""
-    first = prompts.tokens[:COMPARED]
-    counts = [min(TOKENS, prompts.length + 1 - len(prompt)) for prompt in first]
+def setup_of(
+    workspace: Workspace,
+    models: Mapping[str, Model | None],
+    interface: Interface,
+    width: int,
+    length: int | None = None,
+    embeddings: Blob | None = None,
+) -> dict[str, object]:
+    """The arguments of the child's `Generator`."""
+    return {
+        "models": {role: workspace.blobs.path(model.graph) for role, model in models.items() if model},
+        "weights": workspace.blobs.folder,
+        "names": {name: value for name, value in asdict(interface).items() if name != "prompt"},
+        "width": width,
+        "length": length,
+        "embeddings": workspace.blobs.path(embeddings) if embeddings else None,
+    }
+
+
+def greedy(
+    workspace: Workspace,
+    model: Model,
+    interface: Interface,
+    prompts: Prompts,
+    encoder: Model | None = None,
+    first: Model | None = None,
+) -> Samples:
+    """For each prompt that is compared, the logits from which the original chose each token."""
+    models = {"encoder": encoder, "first": first, "prefill": model, "decode": model}
+    width = prompts.prefill if interface.switches else WHOLE_PROMPT
+    setup = setup_of(workspace, models, interface, width, embeddings=prompts.embeddings)
+    compared = _compared(prompts)
+    counts = [min(GENERATED, prompts.length + 1 - len(prompt.tokens)) for prompt in compared]
     try:
-        with _generated(workspace, [model], interface, "growing", prompts=first, counts=counts) as files:
+        with _generated(workspace, setup, "greedy", compared, counts=counts) as files:
             return Samples(tuple(workspace.blobs.put(path.read_bytes()) for path in files["logits"]))
     except Refused as error:
         raise BadInput(f"ONNX Runtime cannot generate with it: {client.readable(error)}") from None
 
 
-def feeds(workspace: Workspace, prefill: Model, decode: Model, interface: Interface, prompts: Prompts) -> Feeds:
-    counts = [min(RECORDED, prompts.length + 1 - len(prompt)) for prompt in prompts.tokens]
-    settings = {"prompts": prompts.tokens, "counts": counts}
+def feeds(
+    workspace: Workspace,
+    prefill: Model,
+    decode: Model,
+    interface: Interface,
+    prompts: Prompts,
+    encoder: Model | None = None,
+) -> Feeds:
+    """What the two models are given while they generate, at the end of the cache too."""
+    setup = _setup_of_steps(workspace, encoder, prefill, decode, interface, prompts)
+    recorded = [*prompts.usual, prompts.filling]
+    *counts, to_the_end = (prompts.length + 1 - len(prompt.tokens) for prompt in recorded)
+    counts = [*(min(RECORDED, count) for count in counts), to_the_end]
+    *steps, filling_steps = (list(range(math.ceil(len(prompt.tokens) / prompts.prefill))) for prompt in recorded)
+    kept = [*(each[:RECORDED_WITH_AN_ENCODER] if encoder else each for each in steps), filling_steps[-1:]]
     try:
-        with _generated(workspace, [prefill, decode], interface, "record", **settings) as files:
-            for_prefill, for_decode = (
-                Samples(
-                    tuple(workspace.blobs.put(path.read_bytes()) for path in files[name]), is_seeded=prompts.is_seeded
-                )
-                for name in ("prefill", "decode")
-            )
-            return Feeds(for_prefill, for_decode)
+        with _generated(workspace, setup, "record", recorded, counts=counts, kept=kept) as files:
+            blobs = {kind: [workspace.blobs.put(path.read_bytes()) for path in paths] for kind, paths in files.items()}
     except Refused as error:
         raise BadInput(f"ONNX Runtime cannot run it with a fixed cache: {client.readable(error)}") from None
+    none = Samples(is_seeded=prompts.is_seeded)
+    return Feeds(replace(none, samples=tuple(blobs["prefill"])), replace(none, samples=tuple(blobs["decode"])))
 
 
 def generation(
@@ -69,15 +113,17 @@ def generation(
     expected: Samples,
     metric: str | None,
     threshold: Threshold,
+    encoder: Model | None = None,
 ) -> Generation:
     """Float models must choose every token, but for ties. Quantized ones are judged by a `metric` instead."""
     theirs = [each["logits"] for each in stored(workspace, expected.samples)]
-    first = prompts.tokens[: len(theirs)]
-    lengths = tuple(map(len, first))
+    compared = _compared(prompts)
+    lengths = tuple(len(prompt.tokens) for prompt in compared)
     chosen = [each.argmax(-1).tolist() for each in theirs]
     count = sum(map(len, chosen))
+    setup = _setup_of_steps(workspace, encoder, prefill, decode, interface, prompts)
     try:
-        with _generated(workspace, [prefill, decode], interface, "follow", prompts=first, chosen=chosen) as files:
+        with _generated(workspace, setup, "follow", compared, chosen=chosen) as files:
             ours = [_logits(path) for path in files["logits"]]
     except Refused as error:
         return Generation(lengths, count, 0, None, f"ONNX Runtime cannot run them: {client.readable(error)}")
@@ -90,7 +136,7 @@ def generation(
     behind = old.max(-1) - old[np.arange(count), new.argmax(-1)]
     same = int((behind <= np.abs(old.max(-1)) * 10 ** (-rounding / 20) / 10).sum())
     if metric:
-        (figure,) = threshold.judge([_measured(metric, old, new, same, snr_db, len(first))])
+        (figure,) = threshold.judge([_measured(metric, old, new, same, snr_db, len(compared))])
         reason = figure.reason and f"what they generate {figure.reason}"
         return Generation(lengths, count, same, snr_db, reason, figure)
     if snr_db < rounding:
@@ -125,18 +171,27 @@ def next_tokens(
     return float(np.mean(same)) if same else 0.0
 
 
+def _compared(prompts: Prompts) -> list[Prompt]:
+    return [*prompts.usual[:COMPARED], prompts.filling]
+
+
 def _logits(path: Path) -> Any:
     return decode(path.read_bytes())["logits"]
 
 
+def _setup_of_steps(
+    workspace: Workspace, encoder: Model | None, prefill: Model, decode: Model, interface: Interface, prompts: Prompts
+) -> dict[str, object]:
+    models = {"encoder": encoder, "prefill": prefill, "decode": decode}
+    return setup_of(workspace, models, interface, prompts.prefill, prompts.length, prompts.embeddings)
+
+
 @contextmanager
 def _generated(
-    workspace: Workspace, models: Sequence[Model], interface: Interface, function: str, **settings: object
+    workspace: Workspace, setup: Mapping[str, object], function: str, prompts: Sequence[Prompt], **settings: object
 ) -> Iterator[dict[str, list[Path]]]:
     """The files that the child writes, by kind."""
-    names = {name: value for name, value in asdict(interface).items() if name != "prompt"}
-    graphs = [workspace.blobs.path(model.graph) for model in models]
+    given = [(prompt.tokens, workspace.blobs.path(prompt.given)) for prompt in prompts]
     with workspace.blobs.temporary_folder() as folder:
-        settings |= {"models": graphs, "weights": workspace.blobs.folder, "names": names, "folder": folder}
-        files = client.call(workspace, f"generating:{function}", **settings)
+        files = client.call(workspace, f"generating:{function}", setup=setup, folder=folder, prompts=given, **settings)
         yield {kind: [*map(Path, paths)] for kind, paths in files.items()}

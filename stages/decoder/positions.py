@@ -20,7 +20,7 @@ LEAST_ROWS = 2048
 
 def from_input(node: ir.Node, op: Draft, positions: ir.Value, first: int) -> Replacement:
     """For a node that turns the new tokens' slots into floats. What compares slots, as a causal mask does, stays."""
-    count, table = dims(positions)[1], constant(node.inputs[0])
+    count, table = dims(positions)[-1], constant(node.inputs[0])
     is_table = table is not None and table.dtype.is_floating_point()
     if is_op(node, "Slice"):
         arrays = [op.known(value) for value in node.inputs[1:] if value]
@@ -73,21 +73,24 @@ def _of_positions_alone(graph: ir.Graph, positions: ir.Value) -> set[ir.Value]:
 
 def tabulate(workspace: Workspace, editor: Editor, positions: ir.Value, length: int) -> None:
     """Look each Cos and Sin of the positions up. In half precision, an angle of 1,000 is only known to a half."""
-    graph, count = editor.model.graph, dims(positions)[1]
+    graph, shape = editor.model.graph, dims(positions)
+    count = shape[-1]
     of_positions = _of_positions_alone(graph, positions)
     waves = [node.outputs[0] for node in graph if is_op(node, "Cos", "Sin")]
-    waves = [each for each in waves if each in of_positions and np.prod((static(each) or [0])[:-1]) == count]
+    waves = [each for each in waves if each in of_positions and np.prod((static(each) or [0])[:-1]) == np.prod(shape)]
     if not waves:
         return
     starts, kind = range(0, max(length, LEAST_ROWS), count), numpy_type(dtype(positions))
-    feeds = ({str(positions.name): np.arange(start, start + count, dtype=kind)[None]} for start in starts)
+    feeds = ({str(positions.name): np.resize(np.arange(start, start + count, dtype=kind), shape)} for start in starts)
     results = run(workspace, graphs.part(editor.model, waves, [positions]), feeds, "disable")
 
     def looked_up(node: ir.Node, op: Draft) -> Replacement:
-        name, shape = str(node.outputs[0].name), dims(node.outputs[0])
-        rows = np.concatenate([each[name].reshape(count, -1) for each in results if isinstance(each, dict)])
+        name, result = str(node.outputs[0].name), dims(node.outputs[0])
+        rows = np.concatenate(
+            [each[name].reshape(-1, result[-1])[:count] for each in results if isinstance(each, dict)]
+        )
         table = editor.new_weight(f"{name}/table", ir.tensor(rows[: starts.stop]))
-        return op.reshape(op.Gather(table, positions), shape)
+        return op.reshape(op.Gather(table, positions), result)
 
     if all(isinstance(each, dict) for each in results):
         editor.rewrite(lambda node: looked_up if node.outputs and node.outputs[0] in waves else None)

@@ -27,6 +27,7 @@ SCALES = {
     "ranking": Scale("ranking", "SNR", "in decibels", 20.0),
     "detection": Scale("detection", "mismatch", "with amplitude", 0.1),
     "text": Scale("text", "share of other tokens", "with amplitude", 0.1),
+    "words": Scale("text", "word error rate", "with amplitude", 0.03),
     "custom": Scale("custom", "loss", "with energy", 0.01),
     "variation": Scale("snr", "SNR", "in decibels"),
     "worst sample": Scale("snr", "SNR", "in decibels"),

@@ -58,7 +58,8 @@ def rows_of(values: Array, axis: int, feed: Sample) -> Array:
 def token_mask(feed: Sample, shape: tuple[int, ...]) -> Array | None:
     """Which places of a [batch, tokens] are in use. A decoder's mask has the slots of its cache before them."""
     for name, mask in feed.items():
-        is_mask = "mask" in name.lower() and isinstance(mask, np.ndarray) and mask.ndim == len(shape) == 2
+        is_named = "mask" in name.lower() and not name.startswith("encoder_")
+        is_mask = is_named and isinstance(mask, np.ndarray) and mask.ndim == len(shape) == 2
         if is_mask and len(mask) == shape[0] and mask.shape[1] >= shape[1] and np.isin(mask, (0, 1)).all():
             used = mask[:, -shape[1] :] != 0
             return used if used.any() else None

@@ -4,6 +4,8 @@ from pathlib import Path
 from onnxfit.cache.blobs import Blob
 
 # A dimension's size by its name, or an input's whole shape by the input's name.
+CUT_LENGTH = "cut_length"
+"""The name of the dimension that the tensors at a cut are left with."""
 Pins = dict[str, int | list[int]]
 Value = bool | int | float | list[bool | int | float]
 SMALLEST_NORMAL = 2.0**-14

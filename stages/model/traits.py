@@ -1,4 +1,4 @@
-"""The operators that compute no new number, by where the values of their result come from."""
+"""Classes of operators: those that compute no new number, and those whose result has a size that the data sets."""
 
 from enum import Enum, auto
 
@@ -35,3 +35,11 @@ KEEP_ALL_VALUES = _up_to(Trait.REARRANGES)
 MOVE_VALUES = _up_to(Trait.PICKS_BY_PLACE)
 PICK_FROM_FIRST_INPUT = _up_to(Trait.PICKS_BY_VALUE)
 PICK_FROM_ANY_INPUT = _up_to(Trait.MERGES)
+
+ALL = slice(None)
+SIZED_BY_DATA = {
+    **dict.fromkeys(("NonZero", "NonMaxSuppression", "Unique", "Compress", "Range", "ConstantOfShape", "Loop"), ALL),
+    **dict.fromkeys(("Reshape", "Expand", "Slice", "Tile", "Pad", "Resize", "TopK", "Split"), slice(1, None)),
+    "OneHot": slice(1, 2),
+}
+"""The inputs whose values, not just their shapes, set the shape of an operator's result."""

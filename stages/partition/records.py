@@ -1,5 +1,7 @@
 from dataclasses import dataclass
 
+from ..model.records import Model
+
 
 @dataclass(frozen=True)
 class Block:
@@ -34,3 +36,11 @@ class Partition:
 class Validation:
     faults: tuple[str, ...]
     partition: Partition
+
+
+@dataclass(frozen=True)
+class Sides:
+    before: Model
+    after: Model
+    lengths: tuple[str, ...]
+    """The dimensions of the later side's inputs that are not fixed."""

@@ -1,124 +1,187 @@
-"""What the child process does with a decoder. `names` is its `Interface`, and each function returns files by kind."""
+"""What the child process does with a decoder, and with its encoder if it has one.
 
-from collections.abc import Mapping, Sequence
+`setup` has the arguments of a `Generator`. A prompt is its tokens, and the file of the tensors that go with them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime as ort
 
 from .sessions import CPU, open_session
-from .values import Sample, encode
+from .values import Sample, decode, encode
 
-Names = Mapping[str, Any]
+Setup = Mapping[str, Any]
+Prompt = tuple[list[int], str]
 Files = dict[str, list[str]]
 
 
-class Stepper:
-    """Runs a decoder step by step. Whether its shapes are fixed or not, it is given only the used part of the cache."""
+class Generator:
+    """Runs a decoder step by step. Whether its shapes are fixed or not, it keeps only the used part of the cache.
 
-    def __init__(self, model: str, weights: str, names: Names, is_fixed: bool = True) -> None:
+    `models` has a `prefill` and a `decode` model, and may have an `encoder` and a model for the `first` step. `names`
+    is their `Interface`. With a `length` their shapes are fixed, and a prompt is read `width` tokens at a time.
+    """
+
+    def __init__(
+        self,
+        models: Mapping[str, str],
+        weights: str,
+        names: Mapping[str, Any],
+        width: int,
+        length: int | None,
+        embeddings: str | None,
+    ) -> None:
         config = {"session.intra_op.allow_spinning": "0"}
-        self._session = open_session(model, weights, "disable", CPU, config, enable_cpu_mem_arena=False)
-        self._inputs = {each.name: each for each in self._session.get_inputs()}
-        self._names = names
-        self.tokens = self._inputs[names["tokens"]].shape[1] if is_fixed else 0
-        self._length = self._inputs[names["mask"]].shape[1] if is_fixed else 0
+        opened = {
+            path: open_session(path, weights, "disable", CPU, config, enable_cpu_mem_arena=False)
+            for path in set(models.values())
+        }
+        self._sessions = {role: opened[path] for role, path in models.items()}
+        self._names, self._width, self._length = names, width, length
+        self._embeddings = _load(embeddings)["rows"] if embeddings else None
+        self._given, self._cache, self._used = Sample(), Sample(), 0
         self.feed = Sample()
         """The inputs of the last step."""
 
-    def empty(self) -> Sample:
-        return {past["name"]: np.zeros(past["shape"]) for past in self._names["pasts"]}
+    def begin(self, given: str) -> None:
+        self._given = _load(given)
+        if encoder := self._sessions.get("encoder"):
+            self._given |= _run(encoder, self._given)
+        self.clear()
 
-    def step(self, tokens: Sequence[int], cache: Sample) -> tuple[Any, Sample]:
-        """The logits after the last token, and the cache with them in it."""
-        names = self._names
-        pasts = names["pasts"]
-        count = len(tokens)
-        used = cache[pasts[0]["name"]].shape[pasts[0]["axis"]]
-        width = self.tokens or count
-        slots = self._length - self.tokens if self.tokens else used
-        feed = {past["name"]: _pad_with_zeros(cache[past["name"]], slots, past["axis"]) for past in pasts}
-        feed[names["tokens"]] = _pad_with_zeros([tokens], width, 1)
-        feed[names["positions"]] = _pad_with_zeros([range(used, used + count)], width, 1)
-        past_mask = _pad_with_zeros(np.ones((1, used)), slots, 1)
-        token_mask = _pad_with_zeros(np.ones((1, count)), width, 1)
-        feed[names["mask"]] = np.hstack([past_mask, token_mask])
-        self.feed = {name: feed[name].astype(_numpy_type(each.type)) for name, each in self._inputs.items()}
-        logits, *presents = self._session.run([names["logits"], *(past["present"] for past in pasts)], self.feed)
-        if self.tokens:
-            for place, past in enumerate(pasts):
-                old = self.feed[past["name"]].take(range(used), past["axis"])
-                new = presents[place].take(range(count), past["axis"])
-                presents[place] = np.concatenate([old, new], past["axis"])
-        grown = {past["name"]: present for past, present in zip(pasts, presents, strict=True)}
-        return logits[0, min(count, logits.shape[1]) - 1], grown
+    def clear(self) -> None:
+        self._cache = {past["name"]: np.zeros(past["shape"]) for past in self._names["pasts"]}
+        self._used = 0
 
-    def chunks(self, prompt: Sequence[int]) -> list[Sequence[int]]:
-        """Split a prompt into steps. The short one comes first, so that the past never holds more than it can."""
-        width = self.tokens or len(prompt)
-        return [prompt[max(end - width, 0) : end] for end in reversed(range(len(prompt), 0, -width))]
+    def steps_over(self, prompt: Sequence[int]) -> Iterator[Any]:
+        """The logits after each step. The short one comes first, so that the past never holds more than it can."""
+        for end in reversed(range(len(prompt), 0, -self._width)):
+            role = "first" if "first" in self._sessions and not self._used else "prefill"
+            yield self._step(role, prompt[max(end - self._width, 0) : end])
+
+    def read(self, prompt: Sequence[int]) -> Any:
+        """The logits after its last token."""
+        *_, logits = self.steps_over(prompt)
+        return logits
+
+    def append(self, token: int) -> Any:
+        return self._step("decode", [token])
+
+    def _step(self, role: str, tokens: Sequence[int]) -> Any:
+        session, names, count = self._sessions[role], self._names, len(tokens)
+        width = self._width if self._length and role == "prefill" else count
+        known = self._inputs_for(tokens, width, self._length - width if self._length else self._used)
+        self.feed = {each.name: self._fitted(known, each) for each in session.get_inputs()}
+        results = _run(session, self.feed)
+        if role == "first":
+            self._given |= results
+        for past in names["pasts"]:
+            entries, axis = results[past["present"]], past["axis"]
+            if self._length:
+                old = self._cache[past["name"]].astype(entries.dtype, copy=False)
+                entries = np.concatenate([old, entries.take(range(count), axis)], axis)
+            self._cache[past["name"]] = entries
+        self._used += count
+        logits = results[names["logits"]]
+        return logits[0, min(count, logits.shape[1]) - 1].copy()
+
+    def _inputs_for(self, tokens: Sequence[int], width: int, slots: int) -> Sample:
+        names, places = self._names, np.arange(self._used, self._used + len(tokens))
+        rows = tokens if self._embeddings is None else self._embeddings.take(tokens, 0, mode="wrap")
+        return {
+            **{
+                past["name"]: _pad_with_zeros(self._cache[past["name"]], slots, past["axis"]) for past in names["pasts"]
+            },
+            names["tokens"]: _pad_with_zeros([rows], width, 1),
+            names["positions"]: _pad_with_zeros([places], width, 1),
+            names["mask"]: np.array([[*(np.arange(slots) < self._used), *(np.arange(width) < len(tokens))]]),
+            "cache_position": places,
+        }
+
+    def _fitted(self, known: Sample, wanted: Any) -> Any:
+        """One input, in its own type."""
+        name = wanted.name
+        if name == self._names["positions"] and len(wanted.shape) == 3:  # The axes of an image advance more slowly.
+            array = np.stack([known[name] // (axis + 1) for axis in range(wanted.shape[0])])
+        elif name in known:
+            array = known[name]
+        else:
+            array = self._given[name if name in self._given else self._names["sources"][name]]
+        return array.astype(_numpy_type(wanted.type), copy=False)
 
 
-def growing(
-    models: Sequence[str], weights: str, names: Names, folder: str, prompts: Sequence[Sequence[int]], counts: list[int]
-) -> Files:
-    original = Stepper(models[0], weights, names, is_fixed=False)
+def greedy(setup: Setup, folder: str, prompts: Sequence[Prompt], counts: list[int]) -> Files:
+    """The logits from which each token is chosen."""
+    generator = Generator(**setup)
     files: list[str] = []
-    for prompt, count in zip(prompts, counts, strict=True):
-        rows: list[Any] = []
-        cache = original.empty()
-        for _ in range(count):
-            row, cache = original.step([int(rows[-1].argmax())] if rows else prompt, cache)
-            rows.append(row.copy())
-        files.append(_save_sample({"logits": np.stack(rows)}, folder, f"logits{len(files)}"))
+    for (tokens, given), count in zip(prompts, counts, strict=True):
+        generator.begin(given)
+        rows = [generator.read(tokens)]
+        while len(rows) < count:
+            rows.append(generator.append(int(rows[-1].argmax())))
+        files.append(_save({"logits": np.stack(rows)}, folder, f"logits{len(files)}"))
     return {"logits": files}
 
 
-def follow(
-    models: Sequence[str],
-    weights: str,
-    names: Names,
-    folder: str,
-    prompts: Sequence[Sequence[int]],
-    chosen: list[list[int]],
-) -> Files:
+def follow(setup: Setup, folder: str, prompts: Sequence[Prompt], chosen: list[list[int]]) -> Files:
     """The logits before each of the `chosen` tokens."""
-    prefill, decode = (Stepper(model, weights, names) for model in models)
+    generator = Generator(**setup)
     files: list[str] = []
-    for prompt, tokens in zip(prompts, chosen, strict=True):
-        cache = prefill.empty()
-        for chunk in prefill.chunks(prompt):
-            row, cache = prefill.step(chunk, cache)
-        rows = [row]
-        for token in tokens[:-1]:
-            row, cache = decode.step([token], cache)
-            rows.append(row)
-        files.append(_save_sample({"logits": np.stack(rows)}, folder, f"logits{len(files)}"))
+    for (tokens, given), following in zip(prompts, chosen, strict=True):
+        generator.begin(given)
+        rows = [generator.read(tokens), *map(generator.append, following[:-1])]
+        files.append(_save({"logits": np.stack(rows)}, folder, f"logits{len(files)}"))
     return {"logits": files}
 
 
-def record(
-    models: Sequence[str], weights: str, names: Names, folder: str, prompts: Sequence[Sequence[int]], counts: list[int]
-) -> Files:
-    """The feeds of each prefill step and of each prompt's last decode step, and of a first token on its own."""
-    prefill, decode = (Stepper(model, weights, names) for model in models)
+def record(setup: Setup, folder: str, prompts: Sequence[Prompt], counts: list[int], kept: list[list[int]]) -> Files:
+    """The feeds of each prompt's `kept` prefill steps and of its last decode step, and of a first token on its own."""
+    generator = Generator(**setup)
     files = Files(prefill=[], decode=[])
 
-    def keep(kind: str, stepper: Stepper) -> None:
-        files[kind].append(_save_sample(stepper.feed, folder, f"{kind}{len(files[kind])}"))
+    def keep(kind: str) -> None:
+        files[kind].append(_save(generator.feed, folder, f"{kind}{len(files[kind])}"))
 
-    for prompt, count in zip(prompts, counts, strict=True):
-        cache = prefill.empty()
-        for chunk in prefill.chunks(prompt):
-            row, cache = prefill.step(chunk, cache)
-            keep("prefill", prefill)
+    for (tokens, given), count, steps in zip(prompts, counts, kept, strict=True):
+        generator.begin(given)
+        for number, logits in enumerate(generator.steps_over(tokens)):
+            row = logits
+            if number in steps:
+                keep("prefill")
         for _ in range(count - 1):
-            row, cache = decode.step([int(row.argmax())], cache)
+            row = generator.append(int(row.argmax()))
         if count > 1:
-            keep("decode", decode)
-    decode.step(prompts[0][:1], decode.empty())  # Its activations are far larger than any other's.
-    keep("decode", decode)
+            keep("decode")
+    generator.begin(prompts[0][1])
+    generator.append(prompts[0][0][0])  # Its activations are far larger than any other's.
+    keep("decode")
     return files
+
+
+def texts(
+    setup: Setup, prompts: Sequence[tuple[list[int | None], str]], ends: list[int], length: int
+) -> list[tuple[list[int], list[int]]]:
+    """Each prompt with its gaps filled by the model, and the greedy tokens until an end token or a full cache."""
+    generator = Generator(**setup)
+    results = []
+    for wanted, given in prompts:
+        generator.begin(given)
+        start: list[int] = []
+        for token in wanted:
+            start.append(int(generator.read(start).argmax()) if token is None else token)
+            generator.clear()
+        tokens = [int(generator.read(start).argmax())]
+        while tokens[-1] not in ends and len(start) + len(tokens) <= length:
+            tokens.append(int(generator.append(tokens[-1]).argmax()))
+        results.append((start, [token for token in tokens if token not in ends]))
+    return results
+
+
+def _run(session: ort.InferenceSession, feed: Sample) -> Sample:
+    return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
 
 
 def _pad_with_zeros(values: Any, size: int, axis: int) -> Any:
@@ -132,7 +195,11 @@ def _numpy_type(spelled: str) -> str:
     return "float32" if element == "float" else element
 
 
-def _save_sample(sample: Sample, folder: str, name: str) -> str:
+def _load(path: str) -> Sample:
+    return decode(Path(path).read_bytes())
+
+
+def _save(sample: Sample, folder: str, name: str) -> str:
     path = Path(folder, name)
     path.write_bytes(encode(sample))
     return str(path)

@@ -28,6 +28,11 @@ def pooled(workspace: Workspace, structure: Blob, ours: Ranges, sibling: Blob, t
     return replace(ours, bounds=bounds, lowest_live_row=rows, channels=stored)
 
 
+def is_alike(workspace: Workspace, structure: Blob, sibling: Blob) -> bool:
+    """Whether each tensor is one of the sibling's too, so that the sibling's calibration serves as it is."""
+    return _origins(workspace, structure).items() <= _origins(workspace, sibling).items()
+
+
 def _origins(workspace: Workspace, structure: Blob) -> dict[str, tuple[str, ...]]:
     """For each tensor, the operator that makes it and those that feed that."""
     graph = graphs.read(workspace, structure).graph

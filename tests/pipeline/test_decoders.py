@@ -28,7 +28,7 @@ def test_the_example_generates_the_originals_tokens(make, how):
     found = job["decoder"]
     assert (job["error"], found["prefill"], found["decode"]) == (None, "out.prefill.onnx", "out.decode.onnx")
     assert [(each["partitions"], each["lint"]["passed"]) for each in found["steps"]] == [(1, True)] * 2
-    assert (found["generation"]["prompt_lengths"], found["generation"]["same"]) == ([4, 13], 64)
+    assert (found["generation"]["prompt_lengths"], found["generation"]["same"]) == ([4, 13, 17], 96)
     assert job["components"] == {name: each["output"]["path"] for name, each in job["by_component"].items()}
     sessions = [ort.InferenceSession(job["components"][name]) for name in ("prefill", "decode")]
     for prompt in ([7], [*range(8)], [*range(3, 20)]):
@@ -46,7 +46,7 @@ def test_the_interface_and_the_device_check():
             **{f"present.0.{kind}": [1, 2, size, 16] for kind in ("key", "value")},
         }
         assert step["device_snr_db"] > 40 and step["device_next_tokens"] == 1
-    assert "all 64 tokens are the original" in Path("page.html").read_text()
+    assert "all 96 tokens are the original" in Path("page.html").read_text()
 
 
 def test_positions_are_looked_up_since_half_precision_cannot_hold_their_angles():
@@ -58,7 +58,7 @@ def test_positions_are_looked_up_since_half_precision_cannot_hold_their_angles()
 def test_a_past_is_known_by_its_flow():
     model = onnx.load(plain())
     text = onnx.printer.to_text(model).replace("past_key_values.0.", "before ").replace("present.0.", "after ")
-    assert onnxfit("build", saved(text), *FIXED, "--no-on-device").job["decoder"]["generation"]["same"] == 64
+    assert onnxfit("build", saved(text), *FIXED, "--no-on-device").job["decoder"]["generation"]["same"] == 96
 
 
 @pytest.mark.parametrize("make", [plain, grouped])
@@ -163,7 +163,7 @@ def test_a_model_that_counts_slots_in_an_unknown_way_is_not_written():
         (plain, ["decoder.cache_dtype=uint8"], "it needs decoder.cache_length and quantize"),
         (plain, ["+shapes.p=4"], "leave its sequence lengths unpinned"),
         (plain, ["save.share_weights=true"], "it needs --context"),
-        (lambda: grouped("local_window_size = 16"), [], "sees only the last 16 tokens"),
+        (lambda: grouped("smooth_softmax = 1"), [], "a bias, a sink or a norm"),
     ],
 )
 def test_what_cannot_be_done_is_refused(make, words, cause):

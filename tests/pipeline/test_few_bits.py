@@ -10,7 +10,7 @@ import pytest
 from command import console, onnxfit
 from halves import data, on_npu
 from models import parse, saved
-from proving import weighted
+from proving import mobile, weighted
 
 DATA = ("ep=qnn", "--data", "data.npz", "-o", "out.onnx")
 QUICK = (*DATA, "--no-on-device", "--no-estimate")
@@ -25,17 +25,9 @@ def perceptron():
     return saved(weighted(parse(text, 21), {"a": (64, 96), "b": (96,), "c": (96, 64), "d": (64, 32)}))
 
 
-def mobile():
-    """A stem whose weakest channels the depthwise Conv amplifies most."""
-    text = """g (float[1,3,32,32] x) => (float[1,8,32,32] y) {
-        a = Conv(x, stem) h = HardSwish(a) d = Conv<group=8, pads=[1,1,1,1]>(h, depthwise) r = Relu(d)
-        y = Conv(r, mix) }"""
-    model = weighted(parse(text, 21), {"stem": (8, 3, 1, 1), "depthwise": (8, 1, 3, 3), "mix": (8, 8, 1, 1)})
-    loudness = np.float32([16, 1, 1, 0.5, 1, 0.5, 1, 1]).reshape(8, 1, 1, 1)
-    for tensor, factors in zip(model.graph.initializer, (loudness, 1 / loudness), strict=False):
-        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * factors, tensor.name))
+def mobile_with_data():
     data(count=12, shape=(1, 3, 32, 32))
-    return saved(model)
+    return mobile()
 
 
 def activation_types(path):
@@ -92,7 +84,7 @@ def test_a_search_solves_each_layer_once_for_each_scheme():
 
 
 def test_8_bits_are_equalized_and_the_lock_rebuilds_them():
-    job = onnxfit("build", mobile(), "quantize=w8a8", *DATA).job
+    job = onnxfit("build", mobile_with_data(), "quantize=w8a8", *DATA).job
     assert job["exit_code"] == 0 and job["analysis"][0]["lint"]["passed"] and job["verification"]["device"]["passed"]
     assert job["quantization"]["equalized_spans"] and activation_types("out.onnx") == {"UINT8"}
     assert onnxfit("rebuild", "out.onnx.lock.json", "-o", "again.onnx", "cache.dir=empty").status == 0
@@ -101,7 +93,7 @@ def test_8_bits_are_equalized_and_the_lock_rebuilds_them():
 @pytest.mark.slow
 def test_a_loose_limit_turns_no_method_off_and_nothing_is_widened_in_vain():
     def built(*words):
-        return onnxfit("build", mobile(), "quantize=w8a8", *QUICK, "--keep-failed", *words).job
+        return onnxfit("build", mobile_with_data(), "quantize=w8a8", *QUICK, "--keep-failed", *words).job
 
     loose, hopeless = built("verify.min_snr_db=0"), built("verify.min_snr_db=60")
     assert loose["verification"]["snr_db"] > 22 and loose["quantization"]["equalized_spans"]
@@ -123,7 +115,7 @@ def test_a_sum_that_8_bits_cannot_hold_gets_16_if_the_model_then_passes():
 
 @pytest.mark.slow
 def test_a_hard_swish_is_whole_on_a_chip_with_no_floats():
-    job = onnxfit("build", mobile(), "quantize=w8a16", "--chip", "qcs6490", *QUICK, "--compile").job
+    job = onnxfit("build", mobile_with_data(), "quantize=w8a16", "--chip", "qcs6490", *QUICK, "--compile").job
     assert job["exit_code"] == 0 and (job["analysis"][0]["partitions"], job["analysis"][0]["lint"]["passed"]) == (
         1,
         True,

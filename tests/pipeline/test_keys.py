@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 from command import onnxfit, spawn
-from decoders import grouped, prompts
+from decoders import grouped, prompts, seq2seq
 from halves import RMS, data, scaled
 from mishaps import weighted
 from models import CASES, EXAMPLE, saved
+from proving import mobile
 
 import onnxfit as package
 from onnxfit.execution import closure, machine
@@ -98,7 +99,12 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
     monkeypatch.setattr(children, "warm_up", lambda *_: None)
     model, norm = saved(ERF.replace("[2] x", "[n] x")), CASES / "layernorm_exact.onnxtxt"
     Path("mine.py").write_text("import numpy\nsamples = lambda: [numpy.ones((1, 4, 16))]\nloss = lambda *_: 0")
-    quantized = ("quantize=w8a16", "--data", prompts())
+    quantized, merged = (
+        ("quantize=w8a16", "decoder.cache_dtype=uint8", "--data", prompts()),
+        seq2seq() / "decoder_model_merged.onnx",
+    )
+    saved("g (float[1,n] x) => (float[1,n] y) { a = Neg(x) y = Tanh(a) }", "any.onnx")
+    data("any.npz", shape=(1, 3))
     for words in (
         ["build", model, "ep=qnn", "+shapes.n=2", "--time", "--compile", "--enable-clamp-constant-values"],
         ["optimize", norm, "--enable-skip-layer-norm-fusion"],
@@ -107,6 +113,32 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
         ["verify", saved(scaled(RMS, 2000), "norm.onnx"), "ep=qnn", "--data", data()],
         ["build", "norm.onnx", "ep=qnn", "--data", data(), "quantize=auto", "quantize.ranges=mse", "--no-on-device"],
         ["build", grouped(), "ep=qnn", "decoder.cache_length=8", "decoder.prefill=2", "--context", *quantized],
+        [
+            "build",
+            merged,
+            "ep=cpu",
+            f"decoder.encoder={merged.with_name('encoder_model.onnx')}",
+            "decoder.cache_length=8",
+        ],
+        [
+            "build",
+            "any.onnx",
+            "ep=qnn",
+            "cut.at=[a]",
+            "+buckets.cut_length=[2,3]",
+            "quantize=w8a16",
+            "--data",
+            "any.npz",
+        ],
+        [
+            "build",
+            mobile(),
+            "ep=qnn",
+            "quantize=w8a8",
+            "--data",
+            data("mobile.npz", 12, (1, 3, 32, 32)),
+            "--no-on-device",
+        ],
         ["analyze", weighted("apart.onnx", data="weights.bin"), "ep=cpu"],
         ["build", Path(__file__).parent.parent / "npu_cases/int64_negation.onnxtxt", "ep=qnn", "--no-verify"],
         ["build", "norm.onnx", "ep=cpu", "data.loader=mine.py:samples", "data.save=fed", "--metric", "mine.py:loss"],

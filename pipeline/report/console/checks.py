@@ -22,7 +22,8 @@ def brief(verification: Verification | None) -> str:
         return "outputs not compared"
     cpu = {True: "outputs match on the CPU", False: "outputs differ on the CPU", None: "outputs not compared"}
     if verification.metrics:
-        cpu = dict.fromkeys(cpu, f"{worst_figure(verification.metrics)} on the CPU")
+        of_the_text = [each for each in verification.metrics if each.kind == "words"]
+        cpu = dict.fromkeys(cpu, f"{worst_figure(of_the_text or verification.metrics)} on the CPU")
     if verification.device is None:
         return f"{cpu[verification.passed]}; not tried on the device"
     where = "the simulator" if verification.device.backend == "simulator" else "the device"

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from onnxfit.stages.analyze.records import Analysis
+from onnxfit.stages.analyze.records import USUAL_ENCODER, Analysis
 
 from ...config import documents, fields
 from ...config.jobs import Job
@@ -24,6 +25,8 @@ def whole(verb: str, job: Job, analysis: Analysis | None = None, more: Sequence[
     settings = documents.leaves(fields.portable(config, complete=False))
     words = [_word(key, value) for key, value in settings if not key.startswith(LEFT_OUT)]
     first = sorted(words, key=lambda word: not word.startswith("ep="))
+    encoder = _word("decoder.encoder", job.model.removesuffix(PurePath(job.model).name) + USUAL_ENCODER)
+    more = [encoder if word == f"decoder.encoder={USUAL_ENCODER}" else word for word in more]
     return command("onnxfit", verb, job.model, *dict.fromkeys([*first, *more]))
 
 

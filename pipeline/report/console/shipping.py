@@ -1,4 +1,4 @@
-"""A build's compiled context, and the two models of a decoder."""
+"""A build's compiled context, and the models of a decoder."""
 
 from rich.filesize import decimal
 
@@ -26,6 +26,9 @@ def generation(result: Generation) -> Piece:
     lengths = ", ".join(map(str, result.prompt_lengths))
     same = f"{'all' if result.same == result.tokens else f'{result.same} of'} {count(result.tokens, 'token')}"
     said = f"On the CPU, {same} are the original's greedy ones, after prompts of {lengths} tokens"
+    if result.metric and result.metric.kind == "words":
+        text = f"On their own, for {count(result.metric.samples, 'input')}, their text has {result.metric.words}"
+        return f"{said}. {text}; the limit is {result.metric.limit:g}.", "bold red" if result.reason else "green"
     is_by_snr = result.metric is None or result.metric.name == "snr"
     figure = result.metric.words if result.metric and not is_by_snr else f"{decibels(result.snr_db)} at worst"
     return f"{said}; their logits have {figure}.", "bold red" if result.reason else "green"

@@ -28,7 +28,7 @@ class Tokenizing:
             raise BadInput(f"{origin} is text, and no tokenizer.json is beside the model; name it as data.tokenizer")
         sizes = [fixed_sizes(value) for value in self._fields]
         length = max((size[1] or 0 for size in sizes), default=0) or MAX_DYNAMIC_LENGTH
-        self._tokenizer, self._pad = _tokenizer(reading.settings.tokenizer, length)
+        self._tokenizer, self._pad = load_tokenizer(reading.settings.tokenizer, length)
         self.batch_size = max((size[0] or 1 for size in sizes), default=1)
 
     def sample(self, texts: Sequence[str | tuple[str, str]]) -> Sample:
@@ -59,7 +59,7 @@ def _field(value: ir.Value) -> str:
     return field
 
 
-def _tokenizer(config: File, length: int) -> tuple[Any, int]:
+def load_tokenizer(config: File, length: int = MAX_DYNAMIC_LENGTH) -> tuple[Any, int]:
     """One that cuts to `length` and does not pad, and the token to pad with.
 
     `tokenizers` changed its interface in 1.0, and `transformers` needs the old one. The file's format serves both.
