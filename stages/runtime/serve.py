@@ -13,14 +13,16 @@ import sys
 import threading
 import types
 from pathlib import Path
+from typing import Any
 
 PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
-    if sys.platform == "linux":  # `listen` cannot run while native code holds the interpreter, as a compiler does.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    libc: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if libc:  # `listen` cannot run while native code holds the interpreter, as a compiler does.
+        libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Compilers print to standard output.
@@ -45,6 +47,8 @@ def main() -> None:
             is_the_machines = isinstance(error, MemoryError) or getattr(error, "errno", None)
             reply = {"trouble" if is_the_machines else "error": str(error) or type(error).__name__}
         print(json.dumps(reply), file=replies, flush=True)
+        if hasattr(libc, "malloc_trim"):  # glibc keeps what was freed, which may be gigabytes in an idle child.
+            libc.malloc_trim(0)
 
 
 if __name__ == "__main__":

@@ -98,10 +98,12 @@ def output_types(model: str, weights: str) -> dict[str, tuple[str, list[int | st
 def run(model: str, weights: str, level: str, samples: Sequence[str]) -> list[str | None]:
     """Run the samples on the CPU with little memory. Returns what `feed` does."""
     config = {"session.intra_op.allow_spinning": "0"}
-    # In the file's order, tensors are freed as early as they can be. An arena would keep its peak after this call.
-    in_order = ort.ExecutionOrder.PRIORITY_BASED
-    session = open_session(model, weights, level, CPU, config, enable_cpu_mem_arena=False, execution_order=in_order)
-    return feed(session, samples)
+    frugal: dict[str, Any] = {
+        "execution_order": ort.ExecutionOrder.PRIORITY_BASED,  # The file's, in which tensors are freed early.
+        "enable_cpu_mem_arena": False,  # It would keep its peak after this call.
+        "enable_mem_pattern": False,  # It would take a second block of that size, from the second sample on.
+    }
+    return feed(open_session(model, weights, level, CPU, config, **frugal), samples)
 
 
 def feed(session: ort.InferenceSession, samples: Sequence[str]) -> list[str | None]:
