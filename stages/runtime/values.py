@@ -14,27 +14,32 @@ ALIGNMENT = 16
 
 
 def encode(sample: Mapping[str, Any]) -> bytes:
-    data: list[bytes | memoryview] = []
-    size = 0
+    body = Body()
+    head = json.dumps(body.describe(sample)).encode()
+    return b"".join([head, b" " * (-(len(head) + 1) % ALIGNMENT), b"\n", *body.parts])
 
-    def describe(value: Any) -> Any:
-        nonlocal size
+
+class Body:
+    """The bytes of the arrays that it has described. A recursive closure would keep them until the next collection."""
+
+    def __init__(self) -> None:
+        self.parts: list[bytes | memoryview] = []
+        self._size = 0
+
+    def describe(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {"map": [[key, describe(item)] for key, item in value.items()]}
+            return {"map": [[key, self.describe(item)] for key, item in value.items()]}
         if isinstance(value, list):
-            return [describe(item) for item in value]
+            return [self.describe(item) for item in value]
         if not isinstance(value, np.ndarray | np.generic):
             return value
         if value.dtype.kind in "OU":
             return {"strings": value.ravel().tolist(), "shape": value.shape}
-        at = size
+        at = self._size
         padding = bytes(-value.nbytes % ALIGNMENT)
-        data.extend([np.ascontiguousarray(value).reshape(-1).view(np.uint8).data, padding])
-        size += value.nbytes + len(padding)
+        self.parts += [np.ascontiguousarray(value).reshape(-1).view(np.uint8).data, padding]
+        self._size += value.nbytes + len(padding)
         return {"dtype": value.dtype.str, "shape": value.shape, "at": at, "count": value.size}
-
-    head = json.dumps(describe(sample)).encode()
-    return b"".join([head, b" " * (-(len(head) + 1) % ALIGNMENT), b"\n", *data])
 
 
 def decode(encoded: bytes) -> Sample:

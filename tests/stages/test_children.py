@@ -1,14 +1,18 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
+import weakref
 
+import numpy as np
 import psutil
 import pytest
 from mishaps import assert_ended
 
 from onnxfit.stages.runtime import children
+from onnxfit.stages.runtime.values import encode
 
 TRICKS = """
 import faulthandler, os, pathlib, re
@@ -95,3 +99,15 @@ def test_a_busy_child_dies_with_its_parent():
     parent.send_signal(signal.SIGKILL)
     parent.wait()
     assert_ended([child])
+
+
+def test_encoding_a_sample_keeps_none_of_its_arrays():
+    array = np.zeros(8)
+    alive = weakref.ref(array)
+    gc.disable()
+    try:
+        encode({"x": [array]})
+        del array
+        assert alive() is None
+    finally:
+        gc.enable()
