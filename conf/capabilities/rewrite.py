@@ -27,6 +27,8 @@ FIT = (
          False),
     _fit("unroll-loops", "Write out each trip of a Loop or a Scan that has a fixed number of them, up to 64.",
          "Loop Scan"),
+    _fit("expand-skip-norms", "Write ONNX Runtime's norms of a sum as an Add and a norm.",
+         "SkipLayerNormalization SkipSimplifiedLayerNormalization"),
     _lowering("expand-group-query-attention", "Write out a GroupQueryAttention whose shapes are fixed.",
               "GroupQueryAttention", _finite("GroupQueryAttention")),
     _fit("drop-empty-tensors", "Leave tensors with no elements out of a Concat.", "Concat Slice", False),

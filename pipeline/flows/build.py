@@ -11,7 +11,7 @@ from onnxfit.stages.providers.records import Installation, Target
 from ..config import targets
 from ..config.jobs import SOLE_COMPONENT, Job
 from ..execution.cached import Absent
-from ..execution.tasks import Pending, compute
+from ..execution.tasks import Pending, compute, compute_all
 from ..report import gate
 from ..report.usage import usage
 from . import catalog
@@ -204,8 +204,9 @@ async def _with_options_for_blocks(job: Job, source: Source) -> Job:
     settings = job.config.quantize
     if not (settings.block_size and {settings.scheme, *settings.blocks.values()} & {"w4a16", "auto"}):
         return job
-    operators = (await compute(catalog.summary(model=source.structure(job).later))).operators
-    has_its_own = "DequantizeLinear" in operators or "MatMulNBits" in operators
+    models = (catalog.load(outline=each.outline, files=each.files) for each in (source, *source.others.values()))
+    summaries = await compute_all(catalog.summary(model=each.later) for each in models)
+    has_its_own = any({"DequantizeLinear", "MatMulNBits"} & set(each.operators) for each in summaries)
     return job if has_its_own else job.with_config(targets.for_blocks(job.config))
 
 

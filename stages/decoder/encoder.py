@@ -29,6 +29,8 @@ def encoder_pins(workspace: Workspace, structure: Blob, length: int) -> EncoderP
     shapes: dict[str, int | list[int]] = {}
     notes = []
     for value in required_inputs(graphs.read(workspace, structure).graph):
+        if (rank(value) or 0) < 2 and static(value) is not None:
+            continue
         batch, *rest = sizes(value.shape) or (None,)
         if isinstance(batch, int) and batch != 1:
             raise BadInput(f"the encoder takes {batch} inputs at a time, and a decoder takes 1")

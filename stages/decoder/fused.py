@@ -1,13 +1,13 @@
 """ONNX Runtime's own layers for decoders, written with standard operators."""
 
-import functools
 
 import onnx_ir as ir
 
-from ..model.draft import Draft, dims, dtype, given, need
+from ..model.draft import Draft, dims, given, need
 from ..model.editor import Replacement, Rewrite
-from ..model.reading import attribute, operand
+from ..model.reading import attribute
 from ..patterns import grouped
+from ..patterns.skip_norms import SKIP_NORMS, by_rms, skip_norm
 
 
 def attention(node: ir.Node, op: Draft, mask: ir.Value, positions: ir.Value) -> Replacement:
@@ -33,29 +33,11 @@ def rotary_embedding(node: ir.Node, op: Draft) -> Replacement:
 
 def rms_norm(node: ir.Node, op: Draft) -> Replacement:
     need(attribute(node, "axis", -1) in (-1, len(dims(node.inputs[0])) - 1), "it is over several axes")
-    return _by_rms(given(node.inputs[0]), node.inputs[1], attribute(node, "epsilon", 1e-5), op)
-
-
-def skip_norm(node: ir.Node, op: Draft) -> Replacement:
-    need(not any(value.name for value in node.outputs[1:3]), "it gives its statistics")
-    is_rms, epsilon = "Simplified" in node.op_type, attribute(node, "epsilon", 1e-12)
-    total = functools.reduce(op.Add, filter(None, [*node.inputs[:2], operand(node, 3 if is_rms else 4)]))
-    if is_rms:
-        return _by_rms(total, node.inputs[2], epsilon, op), None, None, total
-    return op.LayerNormalization(total, *filter(None, node.inputs[2:4]), epsilon=epsilon), None, None, total
-
-
-def _by_rms(x: ir.Value, scale: ir.Value | None, epsilon: float, op: Draft) -> ir.Value:
-    """As exporters write it, which is the form that the repairs for half precision know."""
-    is_half = dtype(x) != ir.DataType.FLOAT
-    wide = op.Cast(x, to=ir.DataType.FLOAT) if is_half else x
-    y = op.Div(wide, op.Sqrt(op.Add(op.reduce("ReduceMean", op.Pow(wide, 2.0), [-1]), epsilon)))
-    return op.Mul(op.Cast(y, to=dtype(x)) if is_half else y, scale)
+    return by_rms(given(node.inputs[0]), node.inputs[1], attribute(node, "epsilon", 1e-5), op)
 
 
 LAYERS: dict[str, Rewrite] = {
     "RotaryEmbedding": rotary_embedding,
     "SimplifiedLayerNormalization": rms_norm,
-    "SkipLayerNormalization": skip_norm,
-    "SkipSimplifiedLayerNormalization": skip_norm,
+    **dict.fromkeys(SKIP_NORMS, skip_norm),
 }

@@ -57,6 +57,7 @@ def word_errors(
 ) -> Measurement:
     """The word error rate of the fixed models against the original. With no tokenizer, each token is a word."""
     setup = setup_of(workspace, {"encoder": encoder, "prefill": prefill, "decode": decode}, interface, width, length)
+    setup["level"] = "basic"
     results = _generate(workspace, setup, [(each.prompt.tokens, each.prompt.given) for each in expected], ends, length)
     words = _splitter(tokenizer)
     pairs = [(words(old.tokens), words(new)) for old, (_, new) in zip(expected, results, strict=True)]

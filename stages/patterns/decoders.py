@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..model.draft import Declined, Draft, need
+from ..model.draft import Declined, Draft, given, need
 from ..model.editor import Editor, Replacement, taken_branch
 from ..model.reading import attribute, is_op, operand, past_identities, rank, required_inputs, sizes, varying
 
@@ -57,11 +57,11 @@ def decoding(graph: ir.Graph) -> Decoding:
     if logits is None:
         raise Declined("no output has scores for each token")
 
-    given = [value for value in rest if value is not tokens]
+    passed = [value for value in rest if value is not tokens]
     computed = [value for value in others if value is not logits and value not in idle_outputs(graph)]
-    for value in given:
+    for value in passed:
         _require_the_same_in_every_step(value, computed)
-    return Decoding(tokens, mask, positions, slots, logits, caches, given)
+    return Decoding(tokens, mask, positions, slots, logits, caches, passed)
 
 
 def is_named(value: ir.Value, word: str) -> bool:
@@ -135,7 +135,7 @@ def take_branch(model: ir.Model, with_past: bool) -> bool:
         return False
 
     def branch(node: ir.Node, op: Draft) -> Replacement:
-        if node.inputs[0] in required_inputs(graph):
+        if node.inputs[0] in required_inputs(graph) and is_named(given(node.inputs[0]), "cache"):
             return op.inline(attribute(node, "then_branch" if with_past else "else_branch"))
         return taken_branch(node, op)
 

@@ -33,10 +33,12 @@ class Generator:
         width: int,
         length: int | None,
         embeddings: str | None,
+        level: str = "disable",
     ) -> None:
-        config = {"session.intra_op.allow_spinning": "0"}
+        # At the basic level, weights are then dequantized once, and no QDQ group is fused.
+        config = {"session.intra_op.allow_spinning": "0", "session.disable_quant_qdq": "1"}
         opened = {
-            path: open_session(path, weights, "disable", CPU, config, enable_cpu_mem_arena=False)
+            path: open_session(path, weights, level, CPU, config, enable_cpu_mem_arena=False)
             for path in set(models.values())
         }
         self._sessions = {role: opened[path] for role, path in models.items()}

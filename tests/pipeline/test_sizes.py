@@ -94,6 +94,9 @@ def test_the_side_after_a_cut_is_calibrated_on_what_the_other_gives():
     assert job["error"] is None and [*job["components"]] == ["16", "48", "before"]
     assert all(job["by_component"][name]["verification"]["device"]["snr_db"] > 30 for name in ("16", "48"))
     assert console("rebuild", "out.onnx.lock.json", "-o", "again/out.onnx", "cache.dir=other").status == 0
+    assert (
+        onnxfit("build", "model.onnx", *words[2:], "cut.at=[z]", "+shapes.cut_length=16", "quantize=auto").status == 0
+    )
 
 
 @pytest.mark.slow

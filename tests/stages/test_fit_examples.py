@@ -51,7 +51,7 @@ def test_each_has_examples():
     test_arrivals.py has those for loops and for blocked weights, and test_grouped_attention.py those for its own.
     """
     elsewhere = ("unroll-loops", "pack-blocked-weights", "simplify-matmulnbits", "dequantize-blocked-weights")
-    elsewhere += ("expand-group-query-attention",)
+    elsewhere += ("expand-group-query-attention", "expand-skip-norms")
     assert {*EXAMPLES, "fuse-quantized-gelu", "avoid-compiler-faults", *elsewhere} == {
         *capabilities.of_pipe("rewrite", (each.name for each in CANDIDATES))
     }

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import simulator
+from command import onnxfit
+from decoders import grouped
 from models import parse, stored, whole
 
 from onnxfit.stages.optimize.rewrite.pipe import rewrite
@@ -42,3 +44,11 @@ def test_it_gives_the_same_on_the_cpu_and_is_whole_on_the_npu(workspace, count, 
     for old, new in zip(expected, simulator.on_cpu(after.SerializeToString(), feed), strict=True):
         np.testing.assert_allclose(new, old, atol=1e-5)
     assert simulator.outcome(after.SerializeToString(), feed, expected) == "right"
+
+
+@pytest.mark.slow
+def test_a_pinned_export_with_its_skip_norms_builds_whole():
+    pins = ("+shapes.b=1", "+shapes.s=4", "+shapes.p=8", "+shapes.size=16")
+    job = onnxfit("build", grouped(), "ep=qnn", *pins, "--no-estimate").job
+    assert {"expand-group-query-attention", "expand-skip-norms"} <= set(job["output"]["capabilities"])
+    assert job["analysis"][0]["lint"]["passed"] and job["verification"]["device"]["passed"]

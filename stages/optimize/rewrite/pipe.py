@@ -5,6 +5,7 @@ from onnxfit.conf.capabilities.rewrite import AVOID_FAULTS
 
 from ...model.reading import ROW_NORMS
 from ...model.records import NO_LIMITS, File, Limits, Model
+from ...patterns.skip_norms import SKIP_NORMS
 from ...providers import books
 from ...workspace import Workspace
 from ..passes import Pass, apply, on_matches, on_nodes
@@ -39,6 +40,7 @@ from .layers import reshape_gemm
 PASSES: dict[str, Pass] = {
     "fold-shape-arithmetic": on_nodes(folding.SHAPE_ARITHMETIC),
     "unroll-loops": on_nodes({"Loop": loops.loop, "Scan": loops.scan}),
+    "expand-skip-norms": Pass(SKIP_NORMS, grouped.expand_norms),
     "expand-group-query-attention": Pass(["GroupQueryAttention"], grouped.expand),
     "drop-empty-tensors": on_nodes({"Concat": indexing.concat}),
     **{rule.name: rule_files.to_pass(rule) for group in rewrites.groups() for rule in group.rules},

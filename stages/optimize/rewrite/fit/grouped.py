@@ -1,4 +1,4 @@
-"""GroupQueryAttention with fixed shapes, in standard operators."""
+"""GroupQueryAttention with fixed shapes, and the norms that come with it, in standard operators."""
 
 import numpy as np
 import onnx_ir as ir
@@ -8,6 +8,7 @@ from ....model.editor import Editor, Replacement
 from ....model.reading import attribute, operand, static
 from ....patterns import grouped
 from ....patterns.decoders import GROUPED, head_size
+from ....patterns.skip_norms import SKIP_NORMS, skip_norm
 from ...passes import Choice
 
 INT32 = ir.DataType.INT32
@@ -15,6 +16,10 @@ INT32 = ir.DataType.INT32
 
 def expand(editor: Editor) -> Choice:
     return lambda node: _written_out if node.op_type == GROUPED else None
+
+
+def expand_norms(editor: Editor) -> Choice:
+    return lambda node: skip_norm if node.op_type in SKIP_NORMS else None
 
 
 def _written_out(node: ir.Node, op: Draft) -> Replacement:
