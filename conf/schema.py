@@ -189,18 +189,10 @@ class Save:
 @dataclass
 class Decoder:
     cache_length: int | None = key(None, "Make two fixed models of a decoder, which hold so many tokens.", least=2)
-    prefill: int | None = key(
-        None, "How many tokens of the prompt the first takes in one step: 64, or 16 with an encoder.", least=1
-    )
+    prefill: int = key(64, "How many tokens of the prompt the first takes in one step; 16 with an encoder.", least=1)
     encoder: str | None = key(None, "The encoder that feeds it. Pins and data are then the encoder's.", path=True)
     start_tokens: list[int] | None = key(None, "With an encoder, in the place of generation_config.json's.")
     cache_dtype: str = key("keep", "With `uint8`, a quantized decoder's cache is bytes.", choices=("keep", "uint8"))
-
-    @property
-    def prefill_tokens(self) -> int:
-        """Half of a cache that the usual number would fill."""
-        usual, length = 16 if self.encoder else 64, self.cache_length or 0
-        return self.prefill or (usual if usual < length else length // 2)
 
 
 @dataclass

@@ -5,9 +5,9 @@ tests/formats has a folder for each release that changed a format or the public 
 
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
-import msgspec
 import pytest
 import yaml
 from command import console, onnxfit
@@ -83,7 +83,7 @@ def test_its_locks_are_read_whole(release):
         stored, locked = json.loads(text), lock.read(path)
         expected = {"prefill": stored["prefill"], "decode": stored} if "prefill" in stored else {"model": stored}
         assert locked.components.keys() == expected.keys()
-        for name, component in json.loads(msgspec.json.encode(locked.components)).items():
+        for name, component in json.loads(json.dumps(asdict(locked)))["components"].items():
             assert component == {field: expected[name].get(field) for field in component}
 
 

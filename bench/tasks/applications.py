@@ -112,8 +112,9 @@ def encoder_and_decoder(name, scheme, root, words):
 
     sessions = [simulator_session(each) for each in paths]
     simulated = [simulated_tokens(sessions, each, start) for each in inputs[:SIMULATED_INPUTS]]
-    same = sum(new == old for pair in zip(simulated, expected, strict=False) for new, old in zip(*pair, strict=False))
-    tried = SIMULATED_INPUTS * SIMULATED_TOKENS
+    wanted = [[*each, end][:SIMULATED_TOKENS] for each in expected[:SIMULATED_INPUTS]]
+    same = sum(new == old for pair in zip(simulated, wanted, strict=True) for new, old in zip(*pair, strict=False))
+    tried = sum(map(len, wanted))
     reports = job["by_component"].values()
     size = sum(each["output"]["bytes"] for each in reports) / 1e6
     print(

@@ -20,6 +20,8 @@ from onnxfit.stages.errors import BadInput
 from . import masking
 
 CONFIG_FORMAT = 1
+PREFILL_WITH_AN_ENCODER = 16
+"""Its prompt is only the start tokens."""
 GROUPS = {"ep": "name", "optim": "preset", "quantize": "scheme", "executor": "name"}
 """Each with the key that records the choice."""
 
@@ -82,6 +84,9 @@ def typed_config(values: Mapping[str, Any]) -> Config:
         config.verify.metric = "snr"
     if ":" not in config.verify.metric:
         config.verify.metric = config.verify.metric.lower()
+    if config.decoder.cache_length and "decoder.prefill" not in values:
+        usual = PREFILL_WITH_AN_ENCODER if config.decoder.encoder else config.decoder.prefill
+        config.decoder.prefill = usual if usual < config.decoder.cache_length else config.decoder.cache_length // 2
     _validate_metric_and_data(config)
     _validate_components(config)
     if config.cache.push and not config.cache.remote:

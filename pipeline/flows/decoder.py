@@ -158,7 +158,7 @@ async def models_of(components: Sequence[Component]) -> dict[str, Model]:
 
 
 def tokens_per_step(config: Config) -> dict[str, int]:
-    prefill, length = config.decoder.prefill_tokens, config.decoder.cache_length or 0
+    prefill, length = config.decoder.prefill, config.decoder.cache_length or 0
     if length > MAX_CACHE_LENGTH:
         raise BadInput(f"decoder.cache_length is {length:,}, and the limit is {MAX_CACHE_LENGTH:,}")
     if prefill >= length:
@@ -217,7 +217,7 @@ def _prompts(interface: Interface, text: Pending[Samples], config: Config) -> Pe
     return catalog.prompts(
         interface=interface,
         given=text.later,
-        prefill=config.decoder.prefill_tokens,
+        prefill=config.decoder.prefill,
         length=config.decoder.cache_length or 0,
         seed=config.verify.seed,
     )

@@ -50,12 +50,17 @@ class EncoderDecoder(DecoderBundle):
         config = self.job.config
         if config.quantize.scheme != "auto" or config.verify.metric not in BY_TEXT:
             return await super().quantize(fitted)
-        on_the_cpu = [_without_the_device(each) for each in fitted]
+        on_the_cpu, dropped = [_without_the_device(each) for each in fitted], []
         for strictness in STRICTNESS:
             tried = await quantize_all(self.run, self.target, on_the_cpu, strictness)
-            if has_stopped(tried) or await self._has_a_margin(tried):
+            if has_stopped(tried) or not (figure := await self._without_a_margin(tried)):
                 break
-        return await quantize_all(self.run, self.target, fitted, strictness)
+            dropped.append(figure)
+        encoder, *steps = await quantize_all(self.run, self.target, fitted, strictness)
+        notes = [
+            f"A plan with fewer bits has {each.words}, which is more than half of verify.limit." for each in dropped[:1]
+        ]
+        return [replace(encoder, notes=(*encoder.notes, *notes)), *steps]
 
     async def verdict(self, built: Sequence[Component]) -> Generation:
         generation = await self.generation(built)
@@ -65,11 +70,11 @@ class EncoderDecoder(DecoderBundle):
         reason = figure.reason and f"their text {figure.reason}"
         return replace(generation, metric=figure, reason=reason if built[-1].quantized else generation.reason or reason)
 
-    async def _has_a_margin(self, components: Sequence[Component]) -> bool:
+    async def _without_a_margin(self, components: Sequence[Component]) -> Figure | None:
         for texts in (self.held_out, self.calibration):
-            if (await self._word_errors(components, texts)).noise > GOAL:
-                return False
-        return True
+            if (figure := await self._word_errors(components, texts)).noise > GOAL:
+                return figure
+        return None
 
     async def _word_errors(self, components: Sequence[Component], texts: tuple[Text, ...]) -> Figure:
         models, settings = await models_of(components), self.job.config.verify
@@ -171,7 +176,7 @@ def _prompts(job: Job, texts: tuple[Text, ...]) -> Pending[Prompts]:
     settings = job.config.decoder
     return catalog.generated_prompts(
         texts=texts,
-        prefill=settings.prefill_tokens,
+        prefill=settings.prefill,
         length=settings.cache_length or 0,
         is_seeded=not data.has_data(job.config),
     )

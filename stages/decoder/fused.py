@@ -1,6 +1,5 @@
 """ONNX Runtime's own layers for decoders, written with standard operators."""
 
-
 import onnx_ir as ir
 
 from ..model.draft import Draft, dims, given, need

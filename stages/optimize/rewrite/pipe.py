@@ -40,8 +40,8 @@ from .layers import reshape_gemm
 PASSES: dict[str, Pass] = {
     "fold-shape-arithmetic": on_nodes(folding.SHAPE_ARITHMETIC),
     "unroll-loops": on_nodes({"Loop": loops.loop, "Scan": loops.scan}),
-    "expand-skip-norms": Pass(SKIP_NORMS, grouped.expand_norms),
     "expand-group-query-attention": Pass(["GroupQueryAttention"], grouped.expand),
+    "expand-skip-norms": Pass(SKIP_NORMS, grouped.expand_norms),
     "drop-empty-tensors": on_nodes({"Concat": indexing.concat}),
     **{rule.name: rule_files.to_pass(rule) for group in rewrites.groups() for rule in group.rules},
     "bias-softmax-fusion": on_nodes({"Softmax": gpu.bias_softmax}),
