@@ -90,6 +90,17 @@ STYLES = {
     "alibi in floats": {
         "s2 = Add(s1, bias)": f"r = Cast<to = 1>(rows)  c = Cast<to = 1>(all)  gap = Sub(r, c)  {PENALTY}"
     },
+    "alibi by the mask": {
+        "s2 = Add(s1, bias)": f"sums = CumSum(attention_mask, one)  gap = Neg(sums)  {PENALTY}",
+    },
+    "counted tokens": {
+        "PLACES": """ones = Clip(input_ids, one, one)  sums = CumSum(ones, one)  at = Add(sums, start)
+        places = Gather(table, at)"""
+    },
+    "idle cast": {
+        '"present.0.key" = Concat': "grown = Concat",
+        "kt = ": '"present.0.key" = Cast<to = 1>(grown)  kt = ',
+    },
     "relative bias": RELATIVE_BIAS,
     "no mask": NO_MASK,
     "cache_position": {

@@ -57,7 +57,7 @@ MOST_BYTES = 6e9
 
 
 def size_of(model):
-    return sum(each.stat().st_size for each in model.parent.glob(f"{model.name}*") if each.suffix != ".json")
+    return sum(each.stat().st_size for each in (model, *model.parent.glob(f"{model.name}[._]data")))
 
 
 def in_words(figures):

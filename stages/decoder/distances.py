@@ -15,7 +15,7 @@ from ..model import graphs
 from ..model.constants import Array
 from ..model.draft import Draft, given
 from ..model.editor import Editor, Replacement
-from ..model.reading import is_op, operand, static, varying
+from ..model.reading import is_op, operand, producer, static, varying
 from ..patterns import grouped
 from ..runtime.children import Refused
 from ..samples.running import run
@@ -36,8 +36,10 @@ HIDING = -1e4
 
 
 def follow_positions(workspace: Workspace, editor: Editor, slots: Slots) -> bool:
-    """Shift the constants that tell the slots of the past apart. Returns whether there are any."""
-    uses = list(_constant_terms(editor.model.graph, slots.length))
+    """Shift the constants that tell the slots of the past apart. Returns whether the order of the slots counts."""
+    computed, terms = varying(editor.model.graph), list(_terms(editor.model.graph, slots.length))
+    uses = [(node, value) for node, value in terms if value not in computed]
+    counts_the_mask = any(producer(value, "CumSum") for _, value in terms)  # As BLOOM's ALiBi does.
     arrays = _evaluated(workspace, editor.model, list(dict.fromkeys(value for _, value in uses)))
     tables = {value: array for value, array in arrays.items() if _tells_slots_apart(array, slots)}
 
@@ -45,11 +47,11 @@ def follow_positions(workspace: Workspace, editor: Editor, slots: Slots) -> bool
         return op.like(node, *(_term(tables[each], slots, op) if each in tables else each for each in node.inputs))
 
     editor.rewrite({node: shift for node, value in uses if value in tables}.get)
-    return bool(tables)
+    return bool(tables) or counts_the_mask
 
 
-def _constant_terms(graph: ir.Graph, length: int) -> Iterator[tuple[ir.Node, ir.Value]]:
-    """Each with the node that joins it to the scores, or to their mask."""
+def _terms(graph: ir.Graph, length: int) -> Iterator[tuple[ir.Node, ir.Value]]:
+    """The tensors that scores and masks are made of, back to the constants. Each comes with a node that reads it."""
     computed = varying(graph)
     pending = [(node, SCORES[node.op_type]) for node in graph if is_op(node, *SCORES)]
     seen = set()
@@ -58,10 +60,9 @@ def _constant_terms(graph: ir.Graph, length: int) -> Iterator[tuple[ir.Node, ir.
         value = operand(node, place)
         if value is None or (static(value) or [0])[-1] != length:
             continue
+        yield node, value
         maker = value.producer()
-        if value not in computed:
-            yield node, value
-        elif maker and maker not in seen:
+        if value in computed and maker and maker not in seen:
             seen.add(maker)
             pending += [(maker, each) for each in TERMS.get(maker.op_type, ())]
 

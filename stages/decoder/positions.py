@@ -8,9 +8,10 @@ from ..model import graphs
 from ..model.constants import constant
 from ..model.draft import Draft, dims, dtype, given
 from ..model.editor import Editor, Replacement
-from ..model.reading import attribute, is_op, operand, reads, static
+from ..model.reading import attribute, is_op, operand, producer, reads, static
 from ..samples.running import numpy_type, run
 from ..workspace import Workspace
+from .slots import Slots
 
 OFFSETS = (0, 1, 2)
 """Some tables of positions begin with rows for padding."""
@@ -39,6 +40,16 @@ def from_input(node: ir.Node, op: Draft, positions: ir.Value, first: int) -> Rep
     for offset in (each for each in OFFSETS if np.array_equal(slots.ravel(), np.arange(count) + first + each)):
         shifted = op.reshape(op.Add(positions, offset) if offset else positions, slots.shape)
         return op.like(node, *node.inputs[: 0 if is_cast else 1], shifted)
+    return None
+
+
+def past_length_from_input(node: ir.Node, op: Draft, slots: Slots) -> Replacement:
+    """For an Add of the past's length to a count of the new tokens, as in M2M100 and RoBERTa."""
+    for length, counts in (node.inputs, node.inputs[::-1]):
+        number = op.known(length)
+        is_length = number is not None and number.ravel().tolist() == [slots.first] and constant(length) is None
+        if is_length and producer(counts, "CumSum") and op.known(counts) is None:
+            return op.Add(counts, op.Cast(op.Sub(slots.first, slots.gap(op)), to=dtype(counts)))
     return None
 
 

@@ -42,7 +42,9 @@ def step(workspace: Workspace, model: Model, interface: Interface, tokens: int, 
     if decoder.mask is None:
         distances.add_mask(editor, [cache.node.outputs[0] for cache in decoder.caches], slots)
     # A Cast of the slots may have been part of a distance, so it has waited until now.
-    editor.rewrite(lambda node: {"Cast": from_input, "Gather": switches.look_up_before_choosing}.get(node.op_type))
+    later = {"Cast": from_input, "Gather": switches.look_up_before_choosing}
+    later["Add"] = None if decoder.positions else partial(positions.past_length_from_input, slots=slots)
+    editor.rewrite(lambda node: later.get(node.op_type))
     positions.require_room(workspace, opened, places, length)
     positions.tabulate(workspace, editor, places, length)
     shapes = [value.shape for value in graph.outputs]

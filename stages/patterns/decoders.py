@@ -93,7 +93,7 @@ def _require_the_same_in_every_step(value: ir.Value, outputs: list[ir.Value]) ->
 
 
 def _cache(past: ir.Value) -> Cache | None:
-    for node, place in (use for value in _copies(past) for use in value.uses()):
+    for node, place in (use for value in _copies(past, past.dtype) for use in value.uses()):
         if is_op(node, "Concat") and place == 0 and len(node.inputs) == 2 and (shape := sizes(past.shape)):
             grown = node.outputs[0]
             axis = attribute(node, "axis") % len(shape)
@@ -102,15 +102,16 @@ def _cache(past: ir.Value) -> Cache | None:
             axis = 2
         else:
             continue
-        if present := next((value for value in _copies(grown) if value.is_graph_output()), None):
+        if present := next((value for value in _copies(grown, past.dtype) if value.is_graph_output()), None):
             return Cache(past, present, node, axis)
     return None
 
 
-def _copies(value: ir.Value) -> list[ir.Value]:
+def _copies(value: ir.Value, kind: ir.DataType | None) -> list[ir.Value]:
     copies = [value]
     for copy in copies:
-        copies += [use.node.outputs[0] for use in copy.uses() if is_op(use.node, "Identity")]
+        readers = [node for node in copy.consumers() if is_op(node, "Identity", "Cast")]
+        copies += [node.outputs[0] for node in readers if attribute(node, "to", kind) == kind]
     return copies
 
 

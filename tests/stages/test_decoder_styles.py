@@ -21,7 +21,7 @@ MAKERS |= {
     "long rope": long_rope,
     "plain": plain,
 }
-BY_DISTANCE = {"window", "alibi", "alibi in floats", "relative bias", "grouped window"}
+BY_DISTANCE = {"window", "alibi", "alibi in floats", "alibi by the mask", "relative bias", "grouped window"}
 RANDOM = np.random.default_rng(0)
 TEXT, EMBEDDINGS = RANDOM.integers(50, size=LENGTH), np.float32(RANDOM.normal(size=(LENGTH, 32)))
 ENCODED = np.float32(RANDOM.normal(size=(1, 2, 5, 16)))
