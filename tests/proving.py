@@ -50,13 +50,13 @@ def operators(workspace, model):
     return sorted(node.op_type for node in read_proto(workspace, model.graph).graph.node)
 
 
-def mobile():
+def mobile(loudest=16):
     """A stem whose weakest channels the depthwise Conv amplifies most."""
     text = """g (float[1,3,32,32] x) => (float[1,8,32,32] y) {
         a = Conv(x, stem) h = HardSwish(a) d = Conv<group=8, pads=[1,1,1,1]>(h, depthwise) r = Relu(d)
         y = Conv(r, mix) }"""
     model = weighted(parse(text, 21), {"stem": (8, 3, 1, 1), "depthwise": (8, 1, 3, 3), "mix": (8, 8, 1, 1)})
-    loudness = np.float32([16, 1, 1, 0.5, 1, 0.5, 1, 1]).reshape(8, 1, 1, 1)
+    loudness = np.float32([loudest, 1, 1, 0.5, 1, 0.5, 1, 1]).reshape(8, 1, 1, 1)
     for tensor, factors in zip(model.graph.initializer, (loudness, 1 / loudness), strict=False):
         tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * factors, tensor.name))
     return saved(model, "mobile.onnx")

@@ -2,9 +2,9 @@
 
 nearest rounding → equalize → clip → round with error feedback → widen a few tensors
 
-The first is tried on the held-out samples, and says how much is needed. Equalizing and clipping are for 8-bit
-activations. Error feedback makes a lock depend on the data, so 8-bit weights get it only if they lack the margin
-without. The later choices are judged on calibration samples, by the metrics that will judge the result.
+The first is tried on the held-out samples, and says how much is needed. Clipping is for 8-bit activations, and so is
+equalizing unless the model fails. Error feedback makes a lock depend on the data, so 8-bit weights get it only if they
+lack the margin without. The later choices are judged on calibration samples, by the metrics of the result.
 """
 
 import math
@@ -45,6 +45,8 @@ class Tuner:
         if noise <= GOOD_ENOUGH:
             return self.trials.quantizer
         quantizer, coarse = await self._with_ranges_for(plan)
+        if not coarse and self.is_alone and 1 < noise < math.inf:  # Uneven channels can be too much for 16 bits too.
+            quantizer = await self._equalized(plan)
         if noise <= self.trials.allowed_noise:
             return quantizer
         quantizer = await self.with_feedback(quantizer, 8)
@@ -77,19 +79,23 @@ class Tuner:
         blocks = [block for block, name in plan.items() if name in SCHEMES and SCHEMES[name].inner.activations == 8]
         if not (blocks and self.is_alone):
             return quantizer, ()
-        feeds = await calibration_samples(self.trials.fitted.original, SAMPLES_FOR_MOMENTS)
-        equalizing = catalog.equalizing(
-            model=quantizer.model.later, calibration=quantizer.calibration.later, feeds=feeds
-        )
-        calibrations = [await compute(quantizer.calibration), await compute(equalizing)]
-        calibration = calibrations[await self._best(calibrations, plan)]
-        quantizer = await quantizer.with_calibration(calibration)
-
+        quantizer = await self._equalized(plan)
+        calibration = await compute(quantizer.calibration)
         effects = await self._effects(quantizer, blocks)
         strengths = (0.0, *STRENGTHS) if self.trials.config.quantize.ranges == "auto" else (0.0,)
         calibrations = [calibration.clipped(_ratios(effects, strength)) for strength in strengths]
         best = await self._best(calibrations, plan)
         return await quantizer.with_calibration(calibrations[best]), _coarsest(effects, strengths[best])
+
+    async def _equalized(self, plan: Schemes) -> Quantizer:
+        """If that lowers the noise."""
+        quantizer = self.trials.quantizer
+        feeds = await calibration_samples(self.trials.fitted.original, SAMPLES_FOR_MOMENTS)
+        equalizing = catalog.equalizing(
+            model=quantizer.model.later, calibration=quantizer.calibration.later, feeds=feeds
+        )
+        calibrations = [await compute(quantizer.calibration), await compute(equalizing)]
+        return await quantizer.with_calibration(calibrations[await self._best(calibrations, plan)])
 
     async def _effects(self, quantizer: Quantizer, blocks: Collection[str]) -> dict[str, Effect]:
         model, places = quantizer.model.later, quantizer.places

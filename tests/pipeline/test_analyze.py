@@ -361,3 +361,9 @@ def test_the_report_and_the_suggestions_can_be_saved():
     assert json.loads(Path("out/report.json").read_text())["jobs"][0]["analysis"][0]["lint"]["warnings"] == 4
     assert onnxfit("optimize", EXAMPLE, "-c", "fit.yaml").status == 0
     assert onnxfit("analyze", "transformer.fit.onnx", "ep=qnn").status == 0
+
+
+def test_constants_may_share_a_name_as_in_a_merged_export():
+    text = """g (float[2] x) => (float[2] y) {
+        [c] a = Constant<value_float = 2.0>()  [c] b = Constant<value_float = 3.0>()  m = Mul(x, a)  y = Add(m, b) }"""
+    assert onnxfit("analyze", saved(text), "ep=qnn").analysis["lint"]["passed"]

@@ -25,9 +25,9 @@ def perceptron():
     return saved(weighted(parse(text, 21), {"a": (64, 96), "b": (96,), "c": (96, 64), "d": (64, 32)}))
 
 
-def mobile_with_data():
+def mobile_with_data(loudest=16):
     data(count=12, shape=(1, 3, 32, 32))
-    return mobile()
+    return mobile(loudest)
 
 
 def activation_types(path):
@@ -88,6 +88,15 @@ def test_8_bits_are_equalized_and_the_lock_rebuilds_them():
     assert job["exit_code"] == 0 and job["analysis"][0]["lint"]["passed"] and job["verification"]["device"]["passed"]
     assert job["quantization"]["equalized_spans"] and activation_types("out.onnx") == {"UINT8"}
     assert onnxfit("rebuild", "out.onnx.lock.json", "-o", "again.onnx", "cache.dir=empty").status == 0
+
+
+@pytest.mark.slow
+def test_16_bits_are_equalized_only_if_the_model_fails_without():
+    even, uneven = (onnxfit("build", mobile_with_data(each), "quantize=w8a16", *QUICK).job for each in (16, 2**14))
+    assert [(job["exit_code"], job["quantization"]["equalized_spans"] > 0) for job in (even, uneven)] == [
+        (0, False),
+        (0, True),
+    ]
 
 
 @pytest.mark.slow
