@@ -64,7 +64,7 @@ def _as_the_runtime_sees_it(workspace: Workspace, loaded: onnx.ModelProto) -> on
 
 
 def _duplicate_names(model: onnx.ModelProto) -> tuple[int, ...]:
-    """The indices of the nodes that repeat the name of an earlier node in their scope. A Constant is no node to a session."""
+    """The indices of the nodes that repeat the name of an earlier node in their scope. Constants do not count."""
     nodes = ((scope, node) for scope, graph in enumerate(protos.scopes(model)) for node in graph.node)
     named = ((scope, "" if node.op_type == "Constant" else node.name) for scope, node in nodes)
     seen = set()
