@@ -5,7 +5,7 @@ from html import escape
 from onnxfit.stages.errors import printable
 
 from .console import checks, timing
-from .console.analysis import LABELS, outcome
+from .console.analysis import label_of, outcome
 from .console.text import count
 from .records import Report
 
@@ -17,7 +17,7 @@ def verdicts(report: Report) -> list[str]:
     more = f"; {checks.brief(report.verification)}" if report.output or report.verification else ""
     times = {report.estimate.chip: f"; {timing.brief(report.estimate)}"} if report.estimate else {}
     lines = [
-        f"{LABELS[a.level][0]} on {a.ep}/{a.device}: {outcome(a)}{more}{times.get(a.chip or '', '')}"
+        f"{label_of(a)[0]} on {a.ep}/{a.device}: {outcome(a)}{more}{times.get(a.chip or '', '')}"
         for a in report.analysis
     ]
     return lines or [("Failed" if report.exit_code else "Done") + more]

@@ -60,6 +60,7 @@ def aggregate(
         device=target.device,
         chip=target.chip.name if target.chip else None,
         source=findings.source,
+        measured=findings.source != "documented",
         basis=findings.basis,
         partitions=findings.partitions,
         lint=_lint(nodes, causes),

@@ -310,6 +310,8 @@ class Analysis:
     notes: tuple[str, ...] = ()
     score: Score = field(default_factory=Score)
     chip: str | None = None
+    measured: bool = True
+    """False if it rests on a vendor's table alone."""
 
     @property
     def level(self) -> SupportLevel:

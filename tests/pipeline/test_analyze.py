@@ -367,3 +367,12 @@ def test_constants_may_share_a_name_as_in_a_merged_export():
     text = """g (float[2] x) => (float[2] y) {
         [c] a = Constant<value_float = 2.0>()  [c] b = Constant<value_float = 3.0>()  m = Mul(x, a)  y = Add(m, b) }"""
     assert onnxfit("analyze", saved(text), "ep=qnn").analysis["lint"]["passed"]
+
+
+def test_a_pass_by_a_vendors_table_says_that_it_was_not_measured():
+    model = saved("g (float[2] x) => (float[2] y) { y = Tanh(x) }")
+    assert console("analyze", model, "ep=cuda").stdout.startswith("Listed, not measured")
+    assert [onnxfit("analyze", model, f"ep={ep}").analysis["measured"] for ep in ("cuda", "qnn")] == [False, True]
+    matrix = console("analyze", model, "ep=all", "--html", "page.html").stdout
+    assert [line.split()[1] for line in matrix.splitlines() if line.startswith(("cuda", "qnn"))] == ["listed", "fits"]
+    assert "of them not measured" in Path("page.html").read_text()

@@ -16,6 +16,7 @@ LABELS = {
     SupportLevel.UNSUPPORTED: ("Not Supported", "bold red"),
     SupportLevel.UNKNOWN: ("Unknown Support", "bold magenta"),
 }
+LISTED = "Listed, not measured"
 SOURCES = {
     "measured": "rules measured with {}",
     "documented": "the vendor's table, not measured: {}",
@@ -25,6 +26,15 @@ SOURCES = {
 WRONG = {CauseKind.HALF_PRECISION: "wrong in half precision", CauseKind.WRONG_RESULT: "with wrong results"}
 SHOWN = 6
 """Causes and remarks, without -v."""
+
+
+def label_of(analysis: Analysis, level: SupportLevel | None = None) -> tuple[str, str]:
+    """The words and the style for its level, or for that of a part of it. A vendor's table is often wrong."""
+    level = level or analysis.level
+    words, style = LABELS[level]
+    if analysis.measured:
+        return words, style
+    return (LISTED, "bold cyan") if level == SupportLevel.SUPPORTED else (f"{words}, not measured", style)
 
 
 def outcome(analysis: Analysis | Round) -> str:
@@ -44,7 +54,7 @@ def outcome(analysis: Analysis | Round) -> str:
 
 def headline(say: Printer, name: str, analysis: Analysis, label: Piece | None = None, more: str = "") -> None:
     say(
-        label or LABELS[analysis.level],
+        label or label_of(analysis),
         f"  {name} on {analysis.ep}/{analysis.device}{f' ({analysis.chip})' if analysis.chip else ''}: ",
         (outcome(analysis), "bold"),
         more,

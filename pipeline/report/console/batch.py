@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from onnxfit.stages.analyze.records import Analysis
 
 from .. import batches
-from .analysis import LABELS
+from .analysis import label_of
 from .checks import decibels
 from .text import Cell, Piece, Printer, count, table
 from .timing import brief, milliseconds
@@ -39,7 +39,7 @@ def sweep(say: Printer, entries: Sequence[batches.Entry]) -> None:
 
 def matrix(say: Printer, entries: Sequence[batches.Entry]) -> None:
     providers, lines = batches.matrix(entries, lambda job: job.model)
-    documented = {key for line in lines.values() for key, each in line.cells.items() if each.source == "documented"}
+    documented = {key for line in lines.values() for key, each in line.cells.items() if not each.measured}
     headers = [f"{each}*" if each in documented else each for each in providers]
     rows: list[list[Cell]] = [[name, *(_cell(line.cells.get(p)) for p in providers)] for name, line in lines.items()]
     if any(line.estimate for line in lines.values()):
@@ -70,4 +70,4 @@ def _cell(analysis: Analysis | None) -> Piece:
         return "failed", "red"
     counts = {"unsupported": analysis.lint.errors, "on CPU": analysis.lint.warnings, "unknown": analysis.lint.unknown}
     words = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
-    return words or "fits", LABELS[analysis.level][1]
+    return words or ("fits" if analysis.measured else "listed"), label_of(analysis)[1]

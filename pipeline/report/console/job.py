@@ -176,7 +176,7 @@ def _levels(say: Printer, levels: list[Level]) -> None:
 def _blocks(say: Printer, report: Report, partition: Blocks) -> None:
     def support(block: Block, analysis: Analysis) -> Piece:
         levels = [level for at in block.nodes if (level := analysis.nodes[at].level) != SupportLevel.SUPPORTED]
-        label, style = analyses.LABELS[worst(levels)]
+        label, style = analyses.label_of(analysis, worst(levels))
         return label + (f" ({len(levels)})" if levels else ""), style
 
     providers = [f"{each.ep}/{each.device}" for each in report.analysis]

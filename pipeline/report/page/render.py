@@ -11,7 +11,7 @@ from onnxfit.stages.errors import printable
 from ...execution.cached import TaskRecord
 from .. import batches
 from ..console import checks, commands, quantization, shipping, timing
-from ..console.analysis import LABELS, SOURCES, outcome
+from ..console.analysis import LABELS, LISTED, SOURCES, label_of, outcome
 from ..console.text import command as shell_words
 from ..console.text import count
 from . import batch, model, plot, taskgraph
@@ -56,7 +56,8 @@ def _template(name: str) -> jinja2.Template:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"counted": count, "size": decimal, "ms": timing.milliseconds, "number": "{:,}".format}
-    environment.globals |= {"LABELS": LABELS, "SOURCES": SOURCES, "outcome": outcome, "shell_words": shell_words}
+    environment.globals |= {"LABELS": LABELS, "LISTED": LISTED, "SOURCES": SOURCES}
+    environment.globals |= {"label_of": label_of, "outcome": outcome, "shell_words": shell_words}
     environment.globals |= {"checks": checks, "quantization": quantization, "shipping": shipping, "commands": commands}
     environment.globals |= {"timing": timing}
     return environment.get_template(name)
