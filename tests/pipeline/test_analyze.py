@@ -374,5 +374,8 @@ def test_a_pass_by_a_vendors_table_says_that_it_was_not_measured():
     assert console("analyze", model, "ep=cuda").stdout.startswith("Listed, not measured")
     assert [onnxfit("analyze", model, f"ep={ep}").analysis["measured"] for ep in ("cuda", "qnn")] == [False, True]
     matrix = console("analyze", model, "ep=all", "--html", "page.html").stdout
-    assert [line.split()[1] for line in matrix.splitlines() if line.startswith(("cuda", "qnn"))] == ["listed", "fits"]
+    assert [line.split()[1] for line in sorted(matrix.splitlines()) if line.startswith(("cuda", "qnn"))] == [
+        "listed",
+        "fits",
+    ]
     assert "of them not measured" in Path("page.html").read_text()

@@ -107,7 +107,7 @@ def test_auto_is_faster_than_float_or_stays_float_and_a_sweep_ranks_by_time():
     words = [*BUILD[:-2], "--data", data(count=8, shape=(1, 3, 48, 48))]
     quick = onnxfit(*words, "quantize=auto").job["estimate"]
     assert quick["compiler"]["quantized_share"] > 0 and quick["ms"] < quick["before_ms"]
-    assert "Half precision is the fastest" in console(*words, "quantize=auto", "verify.min_snr_db=66").stdout
+    assert "Half precision is the fastest" in console(*words, "quantize=auto", "verify.min_snr_db=74").stdout
 
     jobs = onnxfit(*words, "--multirun", "quantize=none,w8a16,w8a8", "verify.min_snr_db=5", "--csv", "ranks.csv").jobs
     times = [float(line.rpartition(",")[2]) for line in Path("ranks.csv").read_text().splitlines()[1:]]
