@@ -28,7 +28,9 @@ def mapping(doc: str, entry: object, expected: str) -> dict[str, Any]:
 class Ep:
     name: str = key("auto", "The provider; `ep=NAME` sets it. `auto` takes the best installed one, `all` every one.")
     python: str | None = key(None, "The Python of the environment that has the provider, for probes.", path=True)
-    chip: str | None = key(None, "The Qualcomm chip. The default is x_elite.", choices=CHIP_NAMES)
+    chip: str | None = key(
+        None, "The NPU's chip. The default is this machine's, or else x_elite or lunar_lake.", choices=CHIP_NAMES
+    )
     soc_model: int | None = key(None, "QNN's number for the chip. One that `ep.chip` has no name for is probed.")
     htp_arch: int | None = key(None, "The version of its NPU. Alone, it means the first chip that has it.")
     options: dict[str, str | int | float] = mapping(

@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-TINY = 3
-
 
 @dataclass(frozen=True)
 class Chip:
     name: str
     options: dict[str, str]
-    """The provider options that select it."""
+    """The provider options that select it or, where it has virtual devices, the metadata that does."""
     architecture: str
     """Chips of one architecture share their rules."""
     takes_floats: bool = True
     overflows_to_nan: bool = False
     """An overflow in half precision can give NaN, whatever the back end's other chips do."""
+    shares_weights: bool = True
+    """Several contexts can have one binary."""
+    listed_as: Mapping[str, str] = field(default_factory=dict)
+    """A device is this chip if one of these fields of its listing matches the regular expression."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Packaging:
 
     packages: tuple[str, ...]
     """The distributions that bring it; the first is the one to install."""
+    runtime: str | None = None
+    """The vendor's name for the library whose version a context records."""
     origin: str | None = None
     """Where it comes from, if not from `pip install`."""
     plugin: str | None = None
@@ -34,6 +38,8 @@ class Packaging:
     """The options that are paths, each with the function of that module which gives it."""
     platform: str | None = None
     """Its packages bring it only where `sys.platform` is this."""
+    compiler_platform: str | None = None
+    """Its plug-in has a compiler for virtual devices only where `sys.platform` is this."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +95,11 @@ class Partitioning:
     enters_bodies: bool = True
     """It can take nodes inside an If, Loop or Scan that it does not take itself."""
     not_alone: tuple[str, ...] = ()
-    """It gives back a partition that is one node of these types; "*" is any type."""
+    """It gives back a partition that is one node of these types."""
     refused_as_groups: tuple[str, ...] = ()
     """It takes no form of these, yet sees their QDQ groups. So their Q and DQ nodes fall back with them."""
-    not_first: tuple[str, ...] = ()
-    """It takes nothing of a model with at most `TINY` nodes, if the first is of one of these types."""
+    shortest_model: int = 0
+    """Some of its builds decline a model with fewer nodes, whatever they are."""
     infers_ranks: bool = False
     """It needs to be told the ranks of a model's inputs, but not those inside."""
 
@@ -116,12 +122,14 @@ class Messages:
     trace: Trace | None = None
     doubtful_out_of_memory: str | None = None
     """An error with these words may mean that memory ran out, or only that a graph does not compile."""
+    restart: str | None = None
+    """An error with these words means that the device restarted, which says nothing of the model."""
     no_such_operator: str | None = None
     """It says this after the name of an operator that it has no code for."""
     clutter: tuple[str, ...] = ()
     """Patterns for what a person has no use for."""
-    architecture_field: int | None = None
-    """In a compiled context's compatibility string, which of the fields between colons is the architecture."""
+    context_architecture: str | None = None
+    """A regular expression for a compiled context's compatibility string. Its group is the architecture."""
 
 
 @dataclass(frozen=True)
@@ -150,11 +158,15 @@ class Backend:
     device_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By device, the options that select it where the provider is built into ONNX Runtime."""
     chips: tuple[Chip, ...] = ()
-    """The first is the usual one, and the first of each architecture has rules."""
+    """Those of its NPU. The first is the usual one, and the first of each architecture has rules."""
     architecture_option: str | None = None
     """The one of a chip's options that names its architecture."""
     simulates: bool = False
-    """Where there is no such device, it runs models on a simulator."""
+    """Its x86 library is a simulator of any chip. On a device it compiles for that chip alone."""
+    has_virtual_devices: bool = False
+    """Its plug-in offers NPUs that are not there. They compile, and cannot run."""
+    is_probed_pairwise: bool = False
+    """A probe is slow, so a survey asks only those that bring two values of features together for the first time."""
     arithmetic: Arithmetic = Arithmetic()
     quantizing: Quantizing = field(default_factory=Quantizing)
     partitioning: Partitioning = Partitioning()
@@ -163,10 +175,12 @@ class Backend:
     """Those that make the device fast. A build uses them unless the user sets them otherwise."""
     estimator: Estimator | None = None
 
-    @property
-    def usual_options(self) -> dict[str, str]:
-        """Those of its usual chip."""
-        return dict(self.chips[0].options) if self.chips else {}
+    def chips_of(self, device: str) -> tuple[Chip, ...]:
+        return self.chips if device == "npu" else ()
+
+    def usual_options(self, device: str) -> dict[str, str]:
+        """Those of the device's usual chip."""
+        return next((dict(chip.options) for chip in self.chips_of(device)), {})
 
     @property
     def chips_in_words(self) -> str:

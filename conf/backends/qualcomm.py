@@ -4,11 +4,23 @@ from .backend import Arithmetic, Backend, Chip, Estimator, Messages, Packaging, 
 
 FIRST_TO_GIVE_NAN = 79
 """From this HTP architecture on, an overflow can give NaN. Older chips and the simulator saturate."""
+FIRST_TO_SHARE_WEIGHTS = 73
 
 
-def _chip(name: str, soc_model: int, htp_arch: int, takes_floats: bool = True) -> Chip:
-    options = {"soc_model": str(soc_model), "htp_arch": str(htp_arch)}
-    return Chip(name, options, str(htp_arch), takes_floats, overflows_to_nan=htp_arch >= FIRST_TO_GIVE_NAN)
+def _chip(name: str, soc_model: int, htp_arch: int, takes_floats: bool = True, in_windows: str = "") -> Chip:
+    """`in_windows` matches the name that the NPU has there, after "Snapdragon(R)"."""
+    listed_as = {"target_architecture": str(soc_model)}
+    if in_windows:
+        listed_as["Description"] = rf"Snapdragon\(R\) {in_windows} .*"
+    return Chip(
+        name,
+        options={"soc_model": str(soc_model), "htp_arch": str(htp_arch)},
+        architecture=str(htp_arch),
+        takes_floats=takes_floats,
+        overflows_to_nan=htp_arch >= FIRST_TO_GIVE_NAN,
+        shares_weights=htp_arch >= FIRST_TO_SHARE_WEIGHTS,
+        listed_as=listed_as,
+    )
 
 
 QNN = Backend(
@@ -17,11 +29,14 @@ QNN = Backend(
     devices=("npu",),
     aliases=("qualcomm", "htp"),
     packaging=Packaging(
-        ("onnxruntime-qnn",), plugin="onnxruntime_qnn", plugin_paths={"backend_path": "get_qnn_htp_path"}
+        ("onnxruntime-qnn",),
+        runtime="QNN",
+        plugin="onnxruntime_qnn",
+        plugin_paths={"backend_path": "get_qnn_htp_path"},
     ),
     chips=(
-        _chip("x_elite", 60, 73),
-        _chip("x2_elite", 88, 81),
+        _chip("x_elite", 60, 73, in_windows="X"),
+        _chip("x2_elite", 88, 81, in_windows="X2"),
         _chip("8_gen1", 36, 69),
         _chip("8_gen2", 43, 73),
         _chip("8_gen3", 57, 75),
@@ -65,9 +80,10 @@ QNN = Backend(
             reason_key="reason",
         ),
         doubtful_out_of_memory="QNN_COMMON_ERROR_MEM_ALLOC",
+        restart="SSR detected",
         no_such_operator="are not supported by",
         clutter=(r"(?<=QNN EP\.)\w+ node .*",),
-        architecture_field=4,
+        context_architecture=r"(?:[^:]*:){4}([^:]*)",
     ),
     fast_options={"htp_graph_finalization_optimization_mode": "3", "htp_performance_mode": "burst"},
     estimator=Estimator(

@@ -1,5 +1,6 @@
 """Which providers and devices a config means, and the rules for each."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -22,8 +23,11 @@ CHIP_KEYS = ("chip", "soc_model", "htp_arch")
 
 
 def choose(config: Config, executor: Executor) -> list[Target]:
-    name, device = config.ep.name, None if config.device == "auto" else config.device
-    name = backends.with_chip(config.ep.chip).name if name == "auto" and config.ep.chip else name
+    name = config.ep.name
+    device = None if config.device == "auto" else config.device
+    if config.ep.chip and name in ("auto", backends.with_chip(config.ep.chip).name):
+        name = backends.with_chip(config.ep.chip).name
+        device = device or "npu"
     entries = [entry for entry in backends.BY_PREFERENCE if name in (entry.name, "auto", "all")]
     targets = [
         _with_options(Target(entry.name, each), config)
@@ -33,14 +37,25 @@ def choose(config: Config, executor: Executor) -> list[Target]:
     ]
     if not targets:
         raise BadInput(f"{name} has no {device}; it runs on {' and '.join(entries[0].devices)}")
-    if name != "auto":
-        return targets
-    for target in targets:
-        if is_installed(target, config, executor):
-            return [each for each in targets if each.provider == target.provider]
-    raise OnnxfitError(
-        f"no installed provider has a {device}; name one, such as ep={targets[0].provider}, to use its rules"
-    )
+    if name == "auto":
+        best = next((target.provider for target in targets if is_installed(target, config, executor)), None)
+        if best is None:
+            example = targets[0].provider
+            raise OnnxfitError(
+                f"no installed provider has a {device}; name one, such as ep={example}, to use its rules"
+            )
+        targets = [target for target in targets if target.provider == best]
+    return [_on_this_machine(target, config, executor) for target in targets]
+
+
+def _on_this_machine(target: Target, config: Config, executor: Executor) -> Target:
+    """Unless the config names a chip, take the one that is here. If we do not know it, the target names none."""
+    if not target.options or _chip_keys(target, config) or not is_installed(target, config, executor):
+        return target
+    here = executor.hardware(Installation(target, config.ep.python))
+    if here is None:
+        return target
+    return replace(target, options=dict(target.backend.chip_named(here.chip).options) if here.chip else {})
 
 
 def only(config: Config, executor: Executor) -> Target:
@@ -66,9 +81,25 @@ def rules_for(target: Target, config: Config) -> Rules:
 
 def installation(target: Target, config: Config, executor: Executor) -> Installation:
     """For a task that calls the provider. One that is absent is a failure, never a verdict."""
-    if not can_ask(target, config, executor):
+    provider = Installation(target, config.ep.python)
+    if not executor.versions(provider):
         raise target.unavailable("is not installed")
-    return Installation(target, config.ep.python)
+    if other := other_chip_here(target, config, executor):
+        raise BadInput(
+            f"this machine's NPU is {other}, and on a device {target.provider} compiles for no other chip; "
+            "name that chip, or use an x86 machine"
+        )
+    here = executor.hardware(provider)
+    is_the_target = here and (target.backend.simulates or here.chip == (target.chip and target.chip.name))
+    return replace(provider, hardware=here if is_the_target else None)
+
+
+def other_chip_here(target: Target, config: Config, executor: Executor) -> str | None:
+    """The chip that the provider would use in place of the target's, whatever it was told."""
+    here = executor.hardware(Installation(target, config.ep.python)) if target.backend.simulates else None
+    if here is None or here.chip is None or target.backend.chip_named(here.chip).options == target.options:
+        return None
+    return here.chip
 
 
 def is_installed(target: Target, config: Config, executor: Executor) -> bool:
@@ -76,8 +107,18 @@ def is_installed(target: Target, config: Config, executor: Executor) -> bool:
 
 
 def can_ask(target: Target, config: Config, executor: Executor) -> bool:
-    """It is installed, or else the shared cache may have its answers."""
-    return bool(executor.versions(Installation(target, config.ep.python)))
+    """It is installed and can compile for that chip, or else the shared cache may have its answers."""
+    is_known = bool(executor.versions(Installation(target, config.ep.python)))
+    return is_known and not other_chip_here(target, config, executor)
+
+
+def can_compile(target: Target, config: Config, executor: Executor) -> bool:
+    """It is installed, with a compiler for that chip."""
+    if not (is_installed(target, config, executor) and can_ask(target, config, executor)):
+        return False
+    needed = target.backend.packaging.compiler_platform
+    is_elsewhere = config.ep.python is not None or config.executor.address is not None
+    return not installation(target, config, executor).is_virtual or is_elsewhere or needed in (None, sys.platform)
 
 
 def own_rules(config: Config) -> File | None:
@@ -95,7 +136,7 @@ def rules_with_rank_limits(config: Config) -> tuple[File, ...]:
 
 def _usual_target(backend: Backend, config: Config) -> Target:
     device = config.device if config.device in backend.devices else backend.devices[0]
-    return Target(backend.name, str(device), backend.usual_options)
+    return Target(backend.name, str(device), backend.usual_options(str(device)))
 
 
 def _rule_file(target: Target, config: Config) -> File | None:
@@ -104,8 +145,11 @@ def _rule_file(target: Target, config: Config) -> File | None:
 
 
 def naming(target: Target, config: Config) -> Config:
-    """The config with no doubt left about which provider and device it means."""
-    return replace(config, ep=replace(config.ep, name=target.provider), device=target.device)
+    """The config with no doubt left about which provider, device and chip it means."""
+    named = replace(config, ep=replace(config.ep, name=target.provider), device=target.device)
+    if target.chip and not _chip_keys(target, config) and target.options != _with_options(target, config).options:
+        return replace(named, ep=replace(named.ep, chip=target.chip.name))
+    return named
 
 
 def for_quantized(config: Config) -> Config:
@@ -135,25 +179,40 @@ def with_floats(config: Config) -> Config:
 
 def _with_options(target: Target, config: Config) -> Target:
     """Sort the user's options into those that choose the chip, and the others."""
-    backend = target.backend
-    keys = {name: str(value) for name in CHIP_KEYS if (value := getattr(config.ep, name)) is not None}
-    settings = {name: str(value) for name, value in sorted(config.ep.options.items())}
-    if not backend.chips:
-        if keys and config.ep.name == target.provider:
-            owners = " and ".join(each.name for each in backends.BY_PREFERENCE if each.chips)
-            raise BadInput(f"ep.{min(keys)} is an option of {owners}, not of {target.provider}")
-        return replace(target, settings=settings)
-    keys = {name: settings.pop(name) for name in backend.usual_options if name in settings} | keys
-    return replace(target, options=_chip_options(backend, keys), settings=settings)
+    usual = target.backend.usual_options(target.device)
+    settings = {name: str(value) for name, value in sorted(config.ep.options.items()) if name not in usual}
+    keys = _chip_keys(target, config)
+    is_one_of_several = config.ep.name in ("all", "auto") or config.device == "all"
+    if keys and not _has_such_keys(target, keys):
+        if not is_one_of_several:
+            name, value = min(keys.items())
+            raise BadInput(f"ep.{name}={value} names no chip of {target}")
+        keys = {}
+    return replace(target, options=_chip_options(target, keys) if usual else {}, settings=settings)
 
 
-def _chip_options(backend: Backend, keys: dict[str, str]) -> dict[str, str]:
+def _chip_keys(target: Target, config: Config) -> dict[str, str]:
+    """What the config says of the chip, under `ep` and among the provider's options."""
+    usual = target.backend.usual_options(target.device)
+    options = {name: str(value) for name, value in config.ep.options.items() if name in usual}
+    return options | {name: str(value) for name in CHIP_KEYS if (value := getattr(config.ep, name)) is not None}
+
+
+def _has_such_keys(target: Target, keys: Mapping[str, str]) -> bool:
+    """Whether the keys are about this device's chips, and not another's."""
+    chips = target.backend.chips_of(target.device)
+    return any(keys.get("chip", chip.name) == chip.name and keys.keys() <= {"chip", *chip.options} for chip in chips)
+
+
+def _chip_options(target: Target, keys: dict[str, str]) -> dict[str, str]:
     """The options of the first chip that fits the keys. A model number that we do not know is left to the provider."""
+    backend = target.backend
     for chip in backend.chips:
         if keys.items() <= {"chip": chip.name, **chip.options}.items():
             return dict(chip.options)
-    number = next(iter(backend.usual_options))
+    usual = backend.usual_options(target.device)
+    number = next(iter(usual))
     if "chip" not in keys and number in keys and all(chip.options[number] != keys[number] for chip in backend.chips):
-        return backend.usual_options | keys
+        return usual | keys
     given = " ".join(f"ep.{name}={value}" for name, value in keys.items())
     raise BadInput(f"{given}: no such chip; the chips are {backend.chips_in_words}")

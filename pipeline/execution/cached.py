@@ -66,13 +66,13 @@ class Cached:
         stage = task.stage
         parts = {"function": stage.function.__name__, **worker.software(stage.module, stage.needs.libraries)}
         if stage.needs.libraries:
-            parts["platform"] = self.executor.platform(task)
+            parts["platform"] = machine.system() if task.is_local(arguments) else self.executor.platform(task)
         if stage.needs.this_cpu(arguments):
             parts["machine"] = digest([machine.features().encode()])
         if provider := task.provider:
             versions = self.executor.versions(provider)
             parts |= {f"{name} of the provider": version for name, version in versions.items()}
-            arguments = {**arguments, "provider": provider.target}
+            arguments = {**arguments, "provider": provider.target, "hardware": provider.hardware}
         assert parts.keys().isdisjoint(arguments), f"an argument of {stage.name} would hide a part of its key"
         for name, value in arguments.items():
             json, blobs, files = codec.encode(value)

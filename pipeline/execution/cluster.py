@@ -88,7 +88,7 @@ class Cluster(Executor):
     def platform(self, task: Task) -> str:
         """The platform to run a task on: ours, if a worker has it. A stage keeps its first one for the whole run."""
         ours = super().platform(task)
-        if task.is_local or not self._address:
+        if not self._address:
             return ours
         key = (task.stage.name, str(task.provider))
         if key not in self._platforms:
@@ -99,6 +99,10 @@ class Cluster(Executor):
 
     def find_versions(self, provider: Installation) -> Versions:
         return min(filter(None, self._providers(provider).values()), key=str, default={})
+
+    def find_hardware(self, provider: Installation) -> Versions:
+        """Of several kinds of machine, one that has a device."""
+        return max(self._hardware_by_worker(provider).values(), key=lambda found: (len(str(found)), str(found)))
 
     def prune(self) -> None:
         super().prune()
@@ -151,6 +155,12 @@ class Cluster(Executor):
     def _providers(self, provider: Installation) -> dict[str, Versions]:
         return self._ask_all(worker.provider_versions, provider.target.provider, provider.python)
 
+    def _hardware_by_worker(self, provider: Installation) -> dict[str, Versions]:
+        """For those that have our versions of the provider."""
+        installed = self._providers(provider)
+        found = self._ask_all(worker.provider_hardware, provider.target.provider, provider.python)
+        return {address: found[address] for address in found if installed.get(address) == self.versions(provider)}
+
     def _able_workers(self, task: Task) -> dict[str, str]:
         """The workers that have the software which the task's key stands for, each with its platform."""
         software = (task.stage.module, task.stage.needs.libraries)
@@ -162,8 +172,9 @@ class Cluster(Executor):
             different = ", ".join(name for name in ours if name != "code" and other and ours[name] != other.get(name))
             raise OnnxfitError(f"no worker has our version of {different or 'onnxfit'}")
         if provider := task.provider:
-            installed = self._providers(provider)
-            able &= {address for address, versions in installed.items() if versions == self.versions(provider)}
+            devices = self._hardware_by_worker(provider)
+            wanted = self.hardware(provider)
+            able &= {address for address in devices if worker.device_in(devices[address], provider) == wanted}
             if not able:
                 raise provider.target.unavailable("is on no worker")
         systems = self._ask_all(remote.system)

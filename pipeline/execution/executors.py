@@ -6,6 +6,7 @@ there starts no process and no cluster, and every executor gives the same answer
 
 import os
 import sys
+import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -16,7 +17,7 @@ import dask.threaded
 from onnxfit.cache.store import Store
 from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import OnnxfitError
-from onnxfit.stages.providers.records import Installation
+from onnxfit.stages.providers.records import Hardware, Installation
 from onnxfit.stages.runtime import children
 from onnxfit.stages.workspace import Workspace
 
@@ -40,6 +41,8 @@ class Executor:
         self._schedulers = ThreadPoolExecutor(MAX_GRAPHS)
         self.is_closed = False
         self._versions: dict[tuple[str, str | None], tuple[bool, dict[str, str]]] = {}
+        self._hardware: dict[tuple[str, str | None], object] = {}
+        self._listing = threading.Lock()
 
     def schedule(self, graph: Mapping[str, Any], keys: list[str]) -> Future[object]:
         if self.config.executor.name != "sync":
@@ -51,7 +54,7 @@ class Executor:
     def run(self, task: Task, arguments: dict[str, object]) -> Any:
         if self.is_closed:
             raise OnnxfitError("interrupted")
-        if task.is_local:
+        if task.is_local(arguments):
             return self._run_here(task, arguments)
         return self.dispatch(task, arguments)
 
@@ -83,6 +86,19 @@ class Executor:
 
     def find_versions(self, provider: Installation) -> dict[str, str]:
         return worker.provider_versions(provider.target.provider, provider.python)
+
+    def hardware(self, provider: Installation) -> Hardware | None:
+        """The target's real device where its tasks run, or else where the shared cache was filled."""
+        key = (provider.target.provider, provider.python)
+        with self._listing:
+            if key not in self._hardware:
+                here = self.find_hardware(provider) if self.has(provider) else {}
+                remote = self.store.remote
+                self._hardware[key] = remote.note(f"hardware-{provider.target.provider}", here) if remote else here
+        return worker.device_in(self._hardware[key], provider)
+
+    def find_hardware(self, provider: Installation) -> dict[str, str]:
+        return worker.provider_hardware(provider.target.provider, provider.python)
 
     def prune(self) -> None:
         """Bring each cache of this run down to the size limit."""

@@ -106,10 +106,9 @@ class Task:
     def provider(self) -> Installation | None:
         return self.arguments["provider"] if self.stage.needs.provider else None
 
-    @property
-    def is_local(self) -> bool:
-        """Whether it runs on the user's machine, whatever the executor."""
-        return self.stage.needs.user_files or self.stage.needs.this_cpu(self.arguments)
+    def is_local(self, arguments: Arguments) -> bool:
+        """Whether, with these values of its arguments, it runs on the user's machine whatever the executor."""
+        return self.stage.needs.user_files or self.stage.needs.this_cpu(arguments)
 
 
 @dataclass(frozen=True, eq=False)

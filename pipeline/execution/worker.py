@@ -6,12 +6,15 @@ import typing
 from pathlib import Path
 from typing import Any, TypedDict
 
+import msgspec
 import platformdirs
 
 from onnxfit.cache.blobs import Blob
 from onnxfit.cache.store import Store
 from onnxfit.conf.backends import BACKENDS
 from onnxfit.stages.errors import BadInput, OnnxfitError, explain
+from onnxfit.stages.providers import hardware
+from onnxfit.stages.providers.records import Hardware, Installation
 from onnxfit.stages.runtime import children, installed
 from onnxfit.stages.workspace import Workspace
 
@@ -114,3 +117,17 @@ def provider_versions(provider: str, python: str | None) -> dict[str, str]:
         versions = installed.versions(packages)
     is_here = not versions.keys().isdisjoint(packaging.packages) and packaging.platform in (None, sys.platform)
     return versions if is_here else {}
+
+
+def provider_hardware(provider: str, python: str | None) -> dict[str, str]:
+    """The provider's real devices, as JSON."""
+    return {"devices": msgspec.json.encode(hardware.find(BACKENDS[provider], python)).decode()}
+
+
+def device_in(note: Any, provider: Installation) -> Hardware | None:
+    """The target's device in what `provider_hardware` gave. A shared cache may have no such note, or a damaged one."""
+    try:
+        devices = msgspec.json.decode(note["devices"], type=list[Hardware])
+    except (TypeError, KeyError, msgspec.DecodeError):
+        return None
+    return next((each for each in devices if each.device == provider.target.device), None)

@@ -7,6 +7,7 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import CauseKind, SupportLevel
 from onnxfit.stages.errors import BadInput, DoesNotFit, OnnxfitError, OutputsDiffer
 from onnxfit.stages.providers.records import Installation, Target
+from onnxfit.stages.quantize.records import FLOAT
 
 from ..config import targets
 from ..config.jobs import SOLE_COMPONENT, Job
@@ -122,7 +123,7 @@ class Build:
         if (
             not config.latency.enabled
             or target.is_reference
-            or not targets.is_installed(target, config, self.run.executor)
+            or not targets.can_compile(target, config, self.run.executor)
         ):
             return component
         provider = targets.installation(target.at_full_speed, config, self.run.executor)
@@ -187,6 +188,10 @@ def _needs_a_target(job: Job) -> bool:
 def _with_target_named(asked: Config, run: Run) -> Config:
     """Put in the config what ep=auto chose, so that the lock has it."""
     target = targets.only(asked, run.executor)
+    if not target.takes_floats and FLOAT in asked.quantize.blocks.values():
+        raise BadInput(f"quantize.blocks: this chip takes no floats, so a block in {FLOAT} would run on the CPU")
+    if asked.save.share_weights and target.chip and not target.chip.shares_weights:
+        raise BadInput(f"save.share_weights: {target.chip.name} cannot load contexts that share a binary")
     if asked.save.context:
         if target.is_reference:
             raise BadInput("the CPU compiles no context; --context needs another provider, such as ep=qnn")

@@ -28,7 +28,7 @@ from onnxfit.stages.quantize.specs import Annotation, Solution
 from onnxfit.stages.samples.records import Ranges, Samples
 from onnxfit.stages.verify.records import DeviceCheck, Latency, Verification, WrongNode
 
-from ..execution.tasks import Needs, Stage, Unimported
+from ..execution.tasks import Arguments, Needs, Stage, Unimported
 
 if TYPE_CHECKING:
     import onnxfit.stages.analyze.aggregate
@@ -111,8 +111,16 @@ if TYPE_CHECKING:
 else:
     stages = Unimported("onnxfit.stages")
 
+
+def _depends_on_the_cpu(arguments: Arguments) -> bool:
+    """Above the basic level ONNX Runtime makes integer kernels of QDQ groups, and a model may have its own."""
+    models = (each for each in arguments.values() if isinstance(each, Model))
+    return arguments.get("level") in ("extended", "all") or any(each.has_integer_kernels for each in models)
+
+
 GRAPH = Needs(("onnx", "onnx-ir", "numpy", "protobuf"))
 RUNTIME = Needs((*GRAPH.libraries, "onnxruntime"))
+RUNS = replace(RUNTIME, this_cpu=_depends_on_the_cpu)
 PROVIDER = replace(GRAPH, provider=True)
 FILES = replace(GRAPH, user_files=True)
 READERS = ("pillow", "tokenizers", "pyarrow", "soundfile", "soxr")
@@ -157,18 +165,18 @@ data = Stage("data", stages.samples.data.read.read, Samples, replace(FILES, libr
 loader = Stage("loader", stages.samples.data.loader.load, Samples, FILES, cached=False, in_dry_run=True)
 adapt_samples = Stage("adapt_samples", stages.io.samples.adapt_samples, Samples, GRAPH)
 sample_files = Stage("sample_files", stages.samples.npz.as_files, tuple[Blob, ...], GRAPH)
-vary = Stage("vary", stages.samples.varying.with_varying_inputs, Samples, RUNTIME)
-ranges = Stage("ranges", stages.samples.ranges.ranges, Ranges, RUNTIME)
+vary = Stage("vary", stages.samples.varying.with_varying_inputs, Samples, RUNS)
+ranges = Stage("ranges", stages.samples.ranges.ranges, Ranges, RUNS)
 pooled = Stage("pooled", stages.samples.pooled.pooled, Ranges, GRAPH)
 is_alike = Stage("is_alike", stages.samples.pooled.is_alike, bool, GRAPH)
 resize = Stage("resize", stages.samples.resizing.resized, Samples, GRAPH)
-outputs = Stage("outputs", stages.samples.outputs.outputs, Samples, AT_LEVEL)
+outputs = Stage("outputs", stages.samples.outputs.outputs, Samples, RUNS)
 choose = Stage("choose", stages.metrics.choose.choose, tuple[Metric, ...], GRAPH)
 verify = Stage("verify", stages.verify.verify.verify, Verification, GRAPH)
 device_outputs = Stage("device_outputs", stages.samples.outputs.device_outputs, Samples, PROVIDER)
 verify_device = Stage("verify_device", stages.verify.verify.verify_device, DeviceCheck, GRAPH)
 wrong_node = Stage("wrong_node", stages.verify.wrong_node.wrong_node, WrongNode | None, replace(RUNTIME, provider=True))
-divergence = Stage("divergence", stages.verify.divergence.divergence, str | None, RUNTIME)
+divergence = Stage("divergence", stages.verify.divergence.divergence, str | None, RUNS)
 latency = Stage("latency", stages.verify.latency.latency, Latency | None, RUNTIME, cached=False, is_timed=True)
 device_latency = Stage(
     "device_latency", stages.verify.latency.device_latency, Latency | None, PROVIDER, cached=False, is_timed=True
@@ -177,22 +185,23 @@ device_latency = Stage(
 estimate = Stage("estimate", stages.estimate.compiler.estimate, CompilerEstimate, PROVIDER)
 cut = Stage("cut", stages.estimate.blocks.cut, dict[str, Model], GRAPH)
 
-histograms = Stage("histograms", stages.samples.histograms.histograms, Blob, RUNTIME)
+histograms = Stage("histograms", stages.samples.histograms.histograms, Blob, RUNS)
 calibrate = Stage("calibrate", stages.quantize.calibrate.calibrate, Calibration, GRAPH)
-equalizing = Stage("equalizing", stages.quantize.equalizing.equalizing, Calibration, RUNTIME)
+equalizing = Stage("equalizing", stages.quantize.equalizing.equalizing, Calibration, RUNS)
 equalize = Stage("equalize", stages.quantize.equalize.equalize, Transformed, GRAPH)
-effects = Stage("effects", stages.quantize.effects.effects, dict[str, Effect], RUNTIME)
-moments = Stage("moments", stages.quantize.moments.moments, dict[str, Blob], RUNTIME)
+effects = Stage("effects", stages.quantize.effects.effects, dict[str, Effect], RUNS)
+moments = Stage("moments", stages.quantize.moments.moments, dict[str, Blob], RUNS)
 transform = Stage("transform", stages.quantize.transform.transform, Transformed, GRAPH)
 annotate = Stage("annotate", stages.quantize.annotate.annotate, dict[str, Annotation], GRAPH)
 solve = Stage("solve", stages.quantize.solve.solve, Solution, GRAPH)
 emit = Stage("emit", stages.quantize.emit.emit, Model, GRAPH)
 inventory = Stage("inventory", stages.quantize.inventory.inventory, dict[str, int], GRAPH)
-entries = Stage("entries", stages.samples.entries.entries, dict[str, tuple[Blob, ...]], RUNTIME)
+entries = Stage("entries", stages.samples.entries.entries, dict[str, tuple[Blob, ...]], RUNS)
 plan = Stage("plan", stages.quantize.plan.plan, Plan)
-sensitivity = Stage("sensitivity", stages.quantize.sensitivity.sensitivity, Sensitivity, RUNTIME)
+sensitivity = Stage("sensitivity", stages.quantize.sensitivity.sensitivity, Sensitivity, RUNS)
 
 context = Stage("context", stages.providers.contexts.contexts, tuple[Model, ...], PROVIDER)
+context_runtime = Stage("context_runtime", stages.providers.contexts.runtime_of, str | None, GRAPH)
 opening = Stage("opening", stages.providers.contexts.opening, Opening, PROVIDER, is_timed=True)
 
 branch = Stage("branch", stages.decoder.interface.branch, Model, GRAPH)
@@ -204,12 +213,12 @@ cache_peaks = Stage("cache_peaks", stages.quantize.caches.cache_peaks, dict[str,
 narrow_cache = Stage("narrow_cache", stages.quantize.caches.narrow_cache, Model, GRAPH)
 prompts = Stage("prompts", stages.decoder.prompts.prompts, Prompts, GRAPH)
 special_tokens = Stage("special_tokens", stages.decoder.special_tokens.special_tokens, SpecialTokens)
-texts = Stage("texts", stages.decoder.texts.original_texts, tuple[Text, ...], RUNTIME)
+texts = Stage("texts", stages.decoder.texts.original_texts, tuple[Text, ...], RUNS)
 generated_prompts = Stage("generated_prompts", stages.decoder.prompts.generated_prompts, Prompts, GRAPH)
-word_errors = Stage("word_errors", stages.decoder.texts.word_errors, Measurement, RUNTIME)
-feeds = Stage("feeds", stages.decoder.generation.feeds, Feeds, RUNTIME)
-greedy = Stage("greedy", stages.decoder.generation.greedy, Samples, RUNTIME)
-generation = Stage("generation", stages.decoder.generation.generation, Generation, RUNTIME)
+word_errors = Stage("word_errors", stages.decoder.texts.word_errors, Measurement, RUNS)
+feeds = Stage("feeds", stages.decoder.generation.feeds, Feeds, RUNS)
+greedy = Stage("greedy", stages.decoder.generation.greedy, Samples, RUNS)
+generation = Stage("generation", stages.decoder.generation.generation, Generation, RUNS)
 next_tokens = Stage("next_tokens", stages.decoder.generation.next_tokens, float, GRAPH)
 
 partition = Stage("partition", stages.partition.blocks.partition, Partition, GRAPH)

@@ -38,9 +38,12 @@ async def open_context(run: Run, target: Target, component: Component) -> Compil
     assert component.context
     config, context, is_shared = component.job.config, component.context.model, component.context.is_shared
     provider = targets.installation(target, config, run.executor)
-    plain = await compute(catalog.opening(model=component.model.later, provider=provider))
-    seconds = None
-    if is_shared:
+    seconds = plain_seconds = None
+    if not provider.is_virtual:
+        plain_seconds = (await compute(catalog.opening(model=component.model.later, provider=provider))).seconds
+    if provider.is_virtual:
+        why_not = "that NPU is not here, and its compiler runs nothing"
+    elif is_shared and provider.is_simulator:
         why_not = "the simulator cannot load a shared binary"
     elif (await compute(catalog.summary(model=component.model.later))).has_random_operators:
         why_not = "a random operator cannot be given fixed noise once it is compiled"
@@ -53,8 +56,9 @@ async def open_context(run: Run, target: Target, component: Component) -> Compil
         chip=target.chip.name if target.chip else None,
         bytes=sum(run.cached.store.fetch(blob).path(blob).stat().st_size for blob in context.binaries),
         open_seconds=seconds,
-        plain_open_seconds=plain.seconds,
+        plain_open_seconds=plain_seconds,
         unchecked=why_not or "the device was not tried",
         shared=is_shared,
+        needs=await compute(catalog.context_runtime(context=context, target=target)),
     )
     return CompiledContext(context, summary, opens_here=not why_not, is_shared=is_shared)

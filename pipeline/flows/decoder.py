@@ -68,7 +68,8 @@ class DecoderBundle(Bundle):
         prompts, cache_peaks = [self.prompts, calibration] if calibration else [self.prompts], {}
         if calibration and config.decoder.cache_dtype == "uint8":
             steps = self._feeds(components, calibration).later.decode
-            cache_peaks = await compute(catalog.cache_peaks(interface=self.originals.interface, feeds=steps))
+            pasts = tuple(past.name for past in self.originals.interface.pasts)
+            cache_peaks = await compute(catalog.cache_peaks(pasts=pasts, feeds=steps))
             components = await components_of(self.job, self.originals, cache_peaks)
         feeds = await compute_all(self._feeds(components, each) for each in prompts)
         samples = {PREFILL: [each.prefill for each in feeds], DECODE: [each.decode for each in feeds]}
@@ -182,7 +183,8 @@ async def components_of(job: Job, originals: Originals, cache_peaks: dict[str, f
     for name, step in zip(counts, steps, strict=True):
         model = Pending(step.model)
         if cache_peaks:
-            model = catalog.narrow_cache(model=step.model, interface=interface, peaks=cache_peaks)
+            presents = {past.name: past.present for past in interface.pasts}
+            model = catalog.narrow_cache(model=step.model, presents=presents, peaks=cache_peaks)
         leader, notes = PREFILL if name == DECODE else None, (IN_ORDER,) if step.needs_order else ()
         components.append(replace(_component(job, name, model), leader=leader, notes=notes))
     return components

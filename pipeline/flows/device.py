@@ -21,6 +21,7 @@ from .results import DeviceTrial
 from .run import Run
 
 TOO_LARGE = "it is too large"
+CANNOT_RUN = "that NPU is not here and has no simulator, so only the CPU and the range check have judged the outputs"
 
 
 class Runs(NamedTuple):
@@ -132,6 +133,8 @@ class Device:
                 return "it was turned off"
             if why := await self._reason_that_auto_skips(model, has_unsupported):
                 return why
+        if self._provider.is_virtual:
+            return CANNOT_RUN
         error = (await compute(expected(self.original))).error
         return f"there is nothing to compare with: {error}" if error else None
 
@@ -139,8 +142,10 @@ class Device:
         config = self.job.config
         if self.target.is_reference:
             return "the CPU is the target"
+        if other := targets.other_chip_here(self.target, config, self.run.executor):
+            return f"this machine's NPU is {other}"
         if not targets.can_ask(self.target, config, self.run.executor):
-            return f"{self.target} is not installed"
+            return CANNOT_RUN if self.target.has_virtual_device else f"{self.target} is not installed"
         if self.job.is_runner_up:
             return "a sweep tries only its best point; --on-device tries them all"
         if has_unsupported:

@@ -22,6 +22,7 @@ from onnxfit.stages.analyze.records import (
 )
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.optimize.records import Step
+from onnxfit.stages.providers import books
 from onnxfit.stages.providers.records import Answer, Installation, Target
 from onnxfit.stages.samples.records import Ranges
 
@@ -151,9 +152,11 @@ async def checked(
     rules = targets.rules_for(target, config)
     abridged = resolved(model)
     # With ep=all, those that are installed are asked and the others are judged by their rules.
-    can_ask = config.ep.name != "all" or targets.is_installed(target, config, executor)
+    can_ask = config.ep.name != "all" or targets.can_compile(target, config, executor)
     answers = None
-    if can_ask and (settings.run_unknown_op or rules.book is None):
+    is_sampled = rules.book is not None and books.read(rules.book.path).source == "sampled"
+    fills_gaps = is_sampled and targets.can_compile(target, config, executor)
+    if fills_gaps or (can_ask and (settings.run_unknown_op or rules.book is None)):
         answers = await _probed(abridged, rules, targets.installation(target, config, executor))
     placement = None
     if can_ask and settings.compile and whole is not None:

@@ -35,6 +35,7 @@ FAULTY_DB = 10
 """A device that is so far below the CPU does not merely round otherwise."""
 NAMED_BLOCKS = 3
 SAMPLES_TO_DESCRIBE = 2
+WIDER_SCHEMES = {"auto": (), "w8a16": ("auto",)}
 
 
 async def quantize_all(
@@ -229,23 +230,26 @@ async def _judge(
     """Returns the device's trial, with the wrong node if there is one, and why the model is not good enough."""
     on_cpu, device = trial.verification, trial.device
     check = device.check
+    advice = _advice(summary, trials.target)
     if check is None:
-        return device, device.failure if on_cpu.passed else f"the quantized model's {on_cpu.reason}; {_advice(summary)}"
+        return device, device.failure if on_cpu.passed else f"the quantized model's {on_cpu.reason}; {advice}"
     if check.passed:
         return device, None
     if check.snr_db is None or on_cpu.snr_db is None or check.snr_db < on_cpu.snr_db - FAULTY_DB:
         device = await trials.device.blame(model, device)
-        return device, f"{device.failure}; {_advice(summary)}"
-    return device, f"on {check.place}, the quantized model's {check.reason}; {_advice(summary)}"
+        return device, f"{device.failure}; {advice}"
+    return device, f"on {check.place}, the quantized model's {check.reason}; {advice}"
 
 
-def _advice(summary: Quantization) -> str:
+def _advice(summary: Quantization, target: Target) -> str:
     worst = sorted((each for each in summary.blocks if each.noise), key=lambda each: -(each.noise or 0))[:NAMED_BLOCKS]
     if not worst:
         return "no block is quantized, so only a looser limit would pass"
     losses = ", ".join(f"{each.name} ({each.noise:.0%} of what is allowed)" for each in worst)
-    by_hand = f"+quantize.blocks.{worst[0].name}={FLOAT}"
+    options = [f"quantize={scheme}" for scheme in WIDER_SCHEMES.get(summary.scheme, ("auto", "w8a16"))]
+    if target.takes_floats:
+        options.append(f"+quantize.blocks.{worst[0].name}={FLOAT}")
     if summary.scheme == "auto":
-        return f"most is lost in {losses}. Try {by_hand}, or more samples"
-    wider = "quantize=auto" if summary.scheme == "w8a16" else "quantize=auto, quantize=w8a16"
-    return f"most is lost in {losses}. Try {wider}, or {by_hand}"
+        options.append("more samples")
+    *others, last = options
+    return f"most is lost in {losses}. Try {', '.join([*others, f'or {last}']) if others else last}"

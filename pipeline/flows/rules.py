@@ -25,13 +25,13 @@ async def generate(run: Run, job: Job, only: Sequence[str], folder: Path, one_in
     known = await compute(catalog.subjects())
     if unknown := sorted(set(only) - set(known)):
         raise BadInput(f"the grid has no {unknown[0]}; {fields.nearest(unknown[0], known)}")
-    if one_in is not None and (one_in < 1 or only or target.options == target.backend.usual_options):
+    if one_in is not None and (one_in < 1 or only or target.options == target.backend.usual_options(target.device)):
         raise BadInput("--sample N compares another chip with the usual one: it needs ep.chip, N above 0, and no OP")
 
     book = await _measure(run, provider, only or known, one_in)
     if only and (path := books.in_use(target, folder)):  # They update the book that is in use.
         earlier = books.read(path)
-        if earlier.source == book.source or path.parent == folder:
+        if earlier.is_probed or path.parent == folder:
             book = replace(books.updated(earlier, book), options=book.options)
     return _save(run, job, book, books.place_for(target, folder))
 
@@ -39,7 +39,7 @@ async def generate(run: Run, job: Job, only: Sequence[str], folder: Path, one_in
 async def _measure(run: Run, provider: Installation, subjects: Sequence[str], one_in: int | None) -> RuleBook:
     """With `one_in`, only a sample is probed, and the book has what differs from the usual chip."""
     target = provider.target
-    usual_chip = replace(provider, target=replace(target, options=dict(target.backend.usual_options)))
+    usual_chip = replace(provider, target=replace(target, options=target.backend.usual_options(target.device)))
 
     def rules_of(subject: str, observations: list[Observation]) -> Pending[list[Rule]]:
         if one_in is None:
@@ -62,7 +62,7 @@ async def _measure(run: Run, provider: Installation, subjects: Sequence[str], on
         probes=sum(map(len, surveys)),
     )
     if one_in and (usual_file := books.find(usual_chip.target)):
-        return replace(book, basis=f"{book.basis}, on a sample for this architecture", differs_from=usual_file.name)
+        return replace(book, source="sampled", differs_from=usual_file.name)
     return book
 
 

@@ -150,6 +150,8 @@ class Context:
     """Why the device check did not run this very file, if it did not."""
     shared: bool = False
     """Its binary is the other model's too."""
+    needs: str | None = None
+    """The oldest of the vendor's runtimes that is sure to load it: the one that compiled it."""
 
 
 @dataclass(frozen=True)

@@ -75,8 +75,8 @@ def _plugin_setup(target: Target) -> list[str]:
         f"ort.register_execution_provider_library({name!r}, plugin.get_library_path())",
         f"devices = [each for each in ort.get_ep_devices() if each.ep_name == {name!r}]",
     ]
-    if target.hardware:
-        lines.append(f"devices = [each for each in devices if each.device.type.name == {target.hardware!r}][:1]")
+    if target.device_type:
+        lines.append(f"devices = [each for each in devices if each.device.type.name == {target.device_type!r}][:1]")
     options = _options_literal(target, target.provider_options)
     return [*lines, "options = ort.SessionOptions()", f"options.add_provider_for_devices(devices, {options})"]
 

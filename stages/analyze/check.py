@@ -7,7 +7,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxfit.cache.blobs import Blob
-from onnxfit.conf.backends.backend import TINY, Backend
+from onnxfit.conf.backends.backend import Backend
 
 from ..model.qdq import QUANTIZERS, group, is_quantized_next, parameters
 from ..model.reading import all_nodes, bodies, is_static
@@ -55,6 +55,7 @@ def check(
     patterns = [unit for unit in groups(model) if unit.subject in judge.book.rules or not rules.book]
     partitioner = Partitioner(list(model.graph), resolved.twins)
     dynamism = Dynamism(model.graph)
+    is_quantized = any(node.op_type == "QuantizeLinear" for node in model.graph)
     questions: dict[Blob, None] = {}
 
     def decide(unit: Unit) -> Ruling:
@@ -63,7 +64,7 @@ def check(
         ruling = (
             _check_scales(unit)
             or _check_edge_quantizer(unit, judge, target)
-            or _check_floats(unit, target)
+            or _check_floats(unit, target, is_quantized)
             or judge.rule(unit)
         )
         if ruling.outcome == "takes" and (doubt := _check_before_quantizer(unit, target)):
@@ -88,7 +89,7 @@ def check(
     rulings |= _known_faults(model, rulings, target)
     if not target.backend.partitioning.enters_bodies:
         rulings |= _rule_on_control_flow(model.graph, rulings)
-    rulings |= _given_back(model.graph, rulings, partitioner, target.backend)
+    rulings |= _given_back(rulings, partitioner, target.backend)
     if resolved.error:
         cpu = Judge(books.read(rules.cpu.path), judge.opsets)
         rulings |= dict(blame(resolved.error, resolved.breaks_at_load, rulings, cpu, dynamism))
@@ -159,11 +160,15 @@ def _check_edge_quantizer(unit: Unit, judge: Judge, target: Target) -> Ruling | 
     return Ruling("refuses", inside.source, summary, " ".join(overrides), reason, "edge", overrides)
 
 
-def _check_floats(unit: Unit, target: Target) -> Ruling | None:
+def _check_floats(unit: Unit, target: Target, is_quantized: bool) -> Ruling | None:
+    """Refuse a float node on a chip that takes none. `is_quantized` is about the rest of the model."""
     if target.takes_floats or any(node.op_type in QUANTIZERS for node in unit.nodes):
         return None
     if not any(v and v.dtype and v.dtype.is_floating_point() for v in (*unit.core.inputs[:1], *unit.core.outputs)):
         return None
+    if is_quantized:
+        reason = "This chip takes only quantized nodes, and this one is not."
+        return Ruling("refuses", "measured", f"{unit.core.op_type} in floats", "", reason, "floats")
     reason = "This chip takes only quantized nodes. Quantize the model, on real samples."
     overrides = ("quantize=auto", "--data", "SAMPLES")
     return Ruling(
@@ -216,17 +221,12 @@ def _units(model: ir.Model, judge: Judge, backend: Backend) -> Iterator[Unit]:
         yield from [unit] if is_whole else map(alone, unit.nodes)
 
 
-def _given_back(graph: ir.Graph, rulings: Rulings, partitioner: Partitioner, backend: Backend) -> Rulings:
+def _given_back(rulings: Rulings, partitioner: Partitioner, backend: Backend) -> Rulings:
     """The rulings on nodes that the provider could run, but leaves to the CPU as not worth a partition."""
-    taken = _taken(rulings)
-    if 0 < len(graph) <= TINY and graph[0].op_type in backend.partitioning.not_first and taken.issuperset(graph):
-        current = f"A tiny model that begins with {graph[0].op_type}"
-        reason = "The provider takes it in a larger one."
-        return {node: Ruling("refuses", rulings[node].source, current, reason=reason) for node in graph}
     reason = "The provider gives back a partition of this one node."
     return {
         node: Ruling("refuses", rulings[node].source, f"{node.op_type} between CPU nodes", reason=reason)
-        for node in partitioner.given_back(taken, backend.partitioning.not_alone)
+        for node in partitioner.given_back(_taken(rulings), backend.partitioning.not_alone)
     }
 
 

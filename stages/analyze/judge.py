@@ -72,7 +72,7 @@ class Judge:
         source = self.book.source
         subject = unit.subject
         words = Wording(unit, self.opsets)
-        if subject not in self.book.rules and source == "measured" and unit.core.op_type in QUANTIZERS:
+        if subject not in self.book.rules and self.book.is_probed and unit.core.op_type in QUANTIZERS:
             subject = unit.core.op_type
         if not (rules := self.book.rules.get(subject, [])):
             is_standard = "." not in unit.subject and not unit.is_pattern
@@ -81,7 +81,7 @@ class Judge:
             return Ruling(outcome, source, words.describe({}), "", reason)
         taken = next((rule.when for rule in reversed(rules) if rule.outcome == "takes"), {})
         if (rule := self.book.rule_for(subject, seen)) is None:
-            untried = [name for name in seen if taken and source == "measured" and name not in taken]
+            untried = [name for name in seen if taken and self.book.is_probed and name not in taken]
             novel = [name for name in taken if not Rule("takes", {name: taken[name]}).matches(seen)] + untried
             current = words.describe({name: [seen.get(name, "none")] for name in novel})
             return Ruling("unknown", source, current, "", "No rule covers this form.")

@@ -54,4 +54,4 @@ class Partitioner:
     def given_back(self, taken: Container[ir.Node], not_alone: Collection[str]) -> list[ir.Node]:
         """The nodes that would be a partition by themselves, which the provider does not think worth it."""
         lone = [group[0] for group in self.groups(taken) if len(group) == 1 and len(self._nodes) > 1]
-        return [node for node in lone if node.op_type in not_alone or ("*" in not_alone and not is_context(node))]
+        return [node for node in lone if node.op_type in not_alone]

@@ -2,10 +2,9 @@
 
 import onnx_ir as ir
 
-from onnxfit.conf.backends.backend import Backend
-
 from ..model import binaries
 from ..model.reading import attribute
+from ..providers.contexts import architecture_of
 from ..providers.records import Target
 from .judge import Ruling
 
@@ -26,15 +25,8 @@ def of_context(node: ir.Node, model: ir.Model, target: Target) -> Ruling | None:
         )
     option = target.backend.architecture_option
     wanted = target.options.get(option or "")
-    actual = _architecture_of(model, target.backend)
+    actual = architecture_of(model.metadata_props, target.backend)
     if wanted and actual is not None and actual != wanted:
         reason = f"This chip has {option} {wanted}. Only the device can tell whether it loads."
         return Ruling("unknown", "documented", f"A context for {option} {actual}", remedy, reason)
     return Ruling("takes", "documented")
-
-
-def _architecture_of(model: ir.Model, backend: Backend) -> str | None:
-    """The architecture that the provider says it compiled the model for."""
-    fields = model.metadata_props.get(binaries.COMPATIBILITY + backend.runtime_name, "").split(":")
-    place = backend.messages.architecture_field
-    return fields[place] if place is not None and place < len(fields) else None

@@ -9,7 +9,7 @@ from onnxfit.cache.blobs import Blob
 from ..model.records import File, Pins, Value
 from ..providers.records import Target
 
-Source = Literal["measured", "documented", "probe", "compiled"]
+Source = Literal["measured", "sampled", "documented", "probe", "compiled"]
 
 USUAL_ENCODER = "encoder_model.onnx"
 """As optimum names it, beside the decoder."""

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,7 @@ from .records import Model, StoredTensor
 from .structure import ZEROS, stays_in_graph, structure_of
 
 MAP_DOMAIN = "onnxfit.map"
+INTEGER_KERNEL = re.compile("Integer|^QLinear|^Q(Gemm|Attention)|^DynamicQuantize(MatMul|LSTM)")
 _making_zeros = threading.Lock()
 # onnx_ir warns of unconnected values, which a proposed rewrite has.
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
@@ -157,6 +159,7 @@ def store_proto(workspace: Workspace, proto: onnx.ModelProto) -> Model:
         weights=tuple(map(Blob, sorted(locations - {ZEROS}))),
         structure=workspace.blobs.put(structure_of(proto)),
         binaries=tuple(_binaries(proto).values()),
+        has_integer_kernels=any(INTEGER_KERNEL.search(node.op_type) for node in protos.nodes(proto)),
     )
 
 

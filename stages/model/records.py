@@ -42,6 +42,8 @@ class Model:
     """The graph with stand-ins for its weights. This is all that analysis is given."""
     binaries: tuple[Blob, ...] = ()
     """The compiled contexts that its EPContext nodes name."""
+    has_integer_kernels: bool = False
+    """It multiplies 8-bit integers, and what that gives depends on the kind of CPU."""
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ import msgspec
 from onnxfit.conf import migrations
 
 from ..errors import BadInput, one_line
-from .records import RULES_FORMAT, Rule, RuleBook, Target
+from .records import BLOCKS, RULES_FORMAT, Rule, RuleBook, Target
 
 SHIPPED = Path(__file__).with_name("rules")
-FILES = ("rules/qnn-npu.json",)
+FILES = ("rules/qnn-npu.json", "rules/openvino-npu.json")
 """The books that others may differ from."""
 
 
@@ -27,10 +27,10 @@ def file_names(target: Target) -> list[str]:
 
 
 def find(target: Target, folders: Sequence[Path | None] = (SHIPPED,)) -> Path | None:
-    """The target's rule file in the first folder that has one. Rules from one chip say nothing of another."""
+    """The target's rule file in the first folder that has one. Rules that name a chip say nothing of another."""
     paths = (folder / name for folder in folders if folder for name in file_names(target))
     for path in paths:
-        if path.is_file() and (not target.options or read(path).options == target.options):
+        if path.is_file() and (not target.options or read(path).options in ({}, target.options)):
             return path
     return None
 
@@ -46,7 +46,7 @@ def place_for(target: Target, folder: Path) -> Path:
     names = file_names(target)
     most_specific = folder / names[0]
     for_device = folder / names[-2]
-    is_usual = target.options == target.backend.usual_options and not for_device.exists()
+    is_usual = target.options == target.backend.usual_options(target.device) and not for_device.exists()
     if target.options and (existing := find(target, [folder])):
         return existing
     return for_device if is_usual else most_specific
@@ -70,8 +70,17 @@ def read(path: Path) -> RuleBook:
     if f"rules/{book.differs_from}" not in FILES:
         raise BadInput(f"{path}: not a rule file: onnxfit has no rules called {one_line(book.differs_from)}")
     usual = read(SHIPPED / book.differs_from)
-    rules = {subject: book.rules.get(subject, []) + usual_rules for subject, usual_rules in usual.rules.items()}
-    return replace(book, rules=book.rules | rules, differs_from=None)
+    differences = {subject: list(map(_as_far_as_shown, rules)) for subject, rules in book.rules.items()}
+    rules = {subject: differences.get(subject, []) + usual_rules for subject, usual_rules in usual.rules.items()}
+    return replace(book, source="sampled", rules=differences | rules, differs_from=None)
+
+
+def _as_far_as_shown(rule: Rule) -> Rule:
+    """A refusal from a sample is only a doubt about similar nodes. But blocked weights are never sampled."""
+    is_about_blocks = any("blocks" in value for value in rule.when.get(BLOCKS, ()))
+    if rule.outcome == "takes" or is_about_blocks:
+        return rule
+    return replace(rule, outcome="unknown", reason="In a sample of probes, this chip did not take a node like this.")
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,22 +1,24 @@
 """Compiling models ahead of time, so that an application's session only has to load the result."""
 
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import onnx
 
 from onnxfit.cache.files import read_chunks
+from onnxfit.conf.backends.backend import Backend
 
 from ..errors import BadInput, DoesNotFit
 from ..model import binaries, protos
 from ..model.graphs import on_disk, read_proto, store_proto
 from ..model.records import BINARY, Model
-from ..runtime.children import Refused
+from ..runtime.children import Died, Refused
 from ..runtime.client import in_order, readable
 from ..workspace import Workspace
 from . import probe
-from .records import Installation, Opening
+from .records import Installation, Opening, Target
 
 
 def contexts(workspace: Workspace, models: tuple[Model, ...], provider: Installation) -> tuple[Model, ...]:
@@ -31,15 +33,38 @@ def contexts(workspace: Workspace, models: tuple[Model, ...], provider: Installa
         settings = {"weights": workspace.blobs.folder, "room": sum(map(probe.room, plain)), "share": len(models) > 1}
         try:
             probe.call(workspace, provider, "write_contexts", models=paths, **settings)
-        except Refused as error:
+        except (Refused, Died) as error:
             raise DoesNotFit(f"{provider.target} cannot compile it: {readable(error)}") from None
         made = [path.with_suffix(".ctx.onnx") for path in paths]
         if not all(path.exists() for path in made):
             raise DoesNotFit(f"{provider.target} compiles none of its nodes, so there is no context to write")
         name = functools.cache(lambda old: workspace.blobs.put_chunks(read_chunks(folder / old)).digest + BINARY)
-        return tuple(
-            store_proto(workspace, _read_context(path, proto, name)) for path, proto in zip(made, plain, strict=True)
-        )
+        compiled = [_read_context(path, proto, name) for path, proto in zip(made, plain, strict=True)]
+    require_architecture(compiled[0], provider.target)
+    return tuple(store_proto(workspace, each) for each in compiled)
+
+
+def architecture_of(metadata: Mapping[str, str], backend: Backend) -> str | None:
+    """The architecture that the provider says, in a context's metadata, that it compiled for."""
+    pattern = backend.messages.context_architecture
+    found = re.match(pattern, metadata.get(binaries.COMPATIBILITY + backend.runtime_name, "")) if pattern else None
+    return found[1] if found else None
+
+
+def require_architecture(context: onnx.ModelProto, target: Target) -> None:
+    """On a device, a provider may compile for the chip that is there, though we could not tell which that is."""
+    actual = architecture_of({entry.key: entry.value for entry in context.metadata_props}, target.backend)
+    if target.chip and actual not in (None, target.chip.architecture):
+        wanted = f"{target.chip.name} has {target.chip.architecture}"
+        raise BadInput(f"{target} compiled for this machine's NPU, of architecture {actual}, and {wanted}")
+
+
+def runtime_of(workspace: Workspace, context: Model, target: Target) -> str | None:
+    """The vendor's runtime that compiled a context, with its version."""
+    nodes = protos.nodes(read_proto(workspace, context.graph))
+    versions = (each.s.decode() for node in nodes for each in node.attribute if each.name == "ep_sdk_version")
+    version = next(filter(None, versions), None)
+    return f"{target.backend.packaging.runtime or target.provider} {version.removeprefix('v')}" if version else None
 
 
 def _read_context(path: Path, plain: onnx.ModelProto, name: Callable[[str], str]) -> onnx.ModelProto:

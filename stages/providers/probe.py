@@ -4,6 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ import onnx
 import onnx.parser
 
 from onnxfit.cache.blobs import Blob
-from onnxfit.conf.backends.backend import TINY
 
 from ..model import protos
 from ..model.graphs import on_disk
@@ -28,6 +28,7 @@ from .records import Answer, Installation, Placement
 FILES = ("../runtime/placements.py",)
 ALONE = ("write_contexts",)
 """These get a new process, since the names that they write hold a count of the sessions that it has had."""
+CRASH = "The compiler crashes."
 NO_KERNEL = ("Could not find an implementation", "Failed to find kernel")
 NOT_A_MODEL = re.compile(
     "INVALID_GRAPH|INVALID_PROTOBUF|Load model|invalid model|InferenceError|Type Error|ValidateOpsetForDomain"
@@ -43,7 +44,11 @@ def probe(workspace: Workspace, signature: Blob, provider: Installation) -> Answ
 def ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool = False) -> Answer:
     """Ask whether a provider takes a model. With `negative`, it gets negative indices and dividends."""
     answer = _ask(workspace, model, provider, negative)
-    neighbours = apart(model, neighbours=True) if answer.outcome in ("fails", "miscomputes") else None
+    missing = provider.target.backend.partitioning.shortest_model - len(model.graph.node)
+    if answer.outcome == "refuses" and missing > 0:
+        return _ask(workspace, lengthened(model, missing), provider, negative)
+    may_be_theirs = answer.outcome in ("fails", "miscomputes") and answer.reason != CRASH
+    neighbours = apart(model, neighbours=True) if may_be_theirs else None
     if neighbours and neighbours.graph.node:
         alone = place(workspace, neighbours, provider, "disable", feeds(neighbours, negative))
         if alone.error or alone.wrong:  # They go wrong by themselves, so ask without.
@@ -52,9 +57,7 @@ def ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, ne
 
 
 def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
-    if provider.target.backend.partitioning.not_first:
-        model = lengthened(model, TINY + 1 - len(model.graph.node))
-    samples = () if provider.target.is_reference else feeds(model, negative)
+    samples = () if provider.target.is_reference or provider.is_virtual else feeds(model, negative)
     # The nodes come from a graph that ONNX Runtime has optimized, and alone some of them would be optimized away.
     placement = place(workspace, model, provider, "disable", samples)
     reasons = [
@@ -88,7 +91,13 @@ def place(
             }
         trace = provider.target.backend.messages.trace
         settings = {"level": level, "room": room(model), "trace": trace and asdict(trace), "trial": trial}
-        return Placement(**call(workspace, provider, "place", **files, **settings))
+        # An earlier model may have damaged the heap, so a crash counts only if it happens twice.
+        with suppress(children.Died, children.Exhausted):
+            return Placement(**call(workspace, provider, "place", **files, **settings))
+        try:
+            return Placement(**call(workspace, provider, "place", **files, **settings))
+        except children.Died:
+            return Placement(partitions=0, taken=[], left=[], reasons={}, error=CRASH)
 
 
 def room(model: onnx.ModelProto) -> int:
@@ -107,13 +116,16 @@ def call(workspace: Workspace, provider: Installation, function: str, **argument
         "device_options": target.device_options,
         "plugin": backend.packaging.plugin,
         "plugin_paths": backend.packaging.plugin_paths,
-        "hardware": target.hardware,
+        "device_type": target.device_type,
+        "virtual_device": target.options if provider.is_virtual else None,
+        "compiler_platform": backend.packaging.compiler_platform,
         "doubtful_out_of_memory": backend.messages.doubtful_out_of_memory,
+        "restart": backend.messages.restart,
     }
     trivial = _trivial_model(target.takes_floats)
     try:
         children.call(python, "runtime.placements:start", {"provider": given, "trivial": trivial}, workspace.timeout)
-    except children.Refused as error:
+    except (children.Refused, children.Died) as error:
         raise target.unavailable(f"cannot start: {readable(error)}") from None
     arguments["provider"] = given
     return children.call(python, f"runtime.placements:{function}", arguments, workspace.timeout, function in ALONE)

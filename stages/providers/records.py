@@ -41,7 +41,12 @@ class Target:
     @property
     def provider_options(self) -> dict[str, str]:
         """All that a session gives the provider, but for the paths of its libraries and the choice of a device."""
-        return {**self.options, **self.settings}
+        return dict(self.settings) if self.has_virtual_device else {**self.options, **self.settings}
+
+    @property
+    def has_virtual_device(self) -> bool:
+        """Whether the plug-in can compile for it where it is absent. Its chip is then chosen with the device."""
+        return self.backend.has_virtual_devices and bool(self.backend.chips_of(self.device))
 
     @property
     def required_options(self) -> dict[str, str]:
@@ -60,13 +65,13 @@ class Target:
         return {**self.backend.device_options.get(self.device, {})}
 
     @property
-    def hardware(self) -> str | None:
+    def device_type(self) -> str | None:
         """ONNX Runtime's name for the kind of device. A simulator may pass for any."""
         return None if self.backend.simulates else self.device.upper()
 
     @property
     def chip(self) -> Chip | None:
-        return next((chip for chip in self.backend.chips if chip.options == self.options), None)
+        return next((chip for chip in self.backend.chips_of(self.device) if chip.options == self.options), None)
 
     @property
     def takes_floats(self) -> bool:
@@ -85,6 +90,8 @@ class Target:
         packaging = self.backend.packaging
         origin = packaging.origin or f"`pip install {packaging.packages[0]}`"
         where = "here or in the environment" if packaging.plugin else "in an environment of its own,"
+        if self.has_virtual_device:
+            where = "on Windows: here, or in the environment under Wine"
         return OnnxfitError(f"{self} {why}. It needs {origin}, {where} whose Python the key ep.python names.")
 
     @property
@@ -101,12 +108,34 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Hardware:
+    """A device that is really there, as its provider lists it."""
+
+    device: str
+    chip: str | None
+    """None if it is none that we know."""
+    name: str
+    driver: str
+
+
+@dataclass(frozen=True)
 class Installation:
     """A target for a stage to call. A key has the versions of its packages in place of the path."""
 
     target: Target
     python: str | None = None
     """The Python that has the provider, if this one does not."""
+    hardware: Hardware | None = None
+    """The target's device, if it is there."""
+
+    @property
+    def is_simulator(self) -> bool:
+        return self.hardware is None and self.target.backend.simulates
+
+    @property
+    def is_virtual(self) -> bool:
+        """It compiles, and cannot run."""
+        return self.hardware is None and self.target.has_virtual_device
 
 
 @dataclass(frozen=True)
@@ -163,7 +192,7 @@ class RuleBook:
     format: int
     provider: str
     devices: list[str]
-    source: Literal["measured", "documented"]
+    source: Literal["measured", "sampled", "documented"]
     basis: str
     """The versions that were probed, or the table that was read."""
     rules: dict[str, list[Rule]]
@@ -175,10 +204,14 @@ class RuleBook:
     differs_from: str | None = None
     """In the file of another chip than the usual one: these rules go before those of that shipped file."""
 
+    @property
+    def is_probed(self) -> bool:
+        return self.source != "documented"
+
     def rule_for(self, subject: str, seen: Features) -> Rule | None:
         """The first rule that matches, unless it is a measured pass and the node has a feature that was never tried."""
         rule = next((rule for rule in self.rules.get(subject, ()) if rule.matches(seen)), None)
-        if rule is None or rule.outcome != "takes" or self.source != "measured":
+        if rule is None or rule.outcome != "takes" or not self.is_probed:
             return rule
         is_untried = rule.when and seen.keys() - rule.when  # A measured pass lists every feature that the grid had.
         return None if is_untried else rule

@@ -3,29 +3,37 @@
 import copy
 import random
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 import onnx
 import onnx_ir as ir
 
 from ..model import protos
-from ..runtime.children import Crashed, Died
+from ..model.qdq import QUANTIZERS
 from ..workspace import Workspace
+from .coverage import Coverage, PairwiseCoverage
 from .features import features
 from .grid import blocked, composites, sample, variations
-from .grid.corners import corners
+from .grid.corners import corners, node_tests
 from .grid.seeds import seeds
 from .groups import groups
 from .neighbours import NEIGHBOUR, surround
 from .particulars import NEGATIVE
 from .probe import ask
-from .records import COMPILED, Answer, Features, Installation, Observation
+from .records import COMPILED, Features, Installation, Observation
 from .units import Unit, lift_constants, units
 
 T = TypeVar("T")
-Question = tuple[onnx.ModelProto, Iterable[onnx.ModelProto], bool]
-"""A model, its resized copies, and whether to ask even if another had the same features."""
+
+
+@dataclass(frozen=True)
+class Question:
+    model: onnx.ModelProto
+    resized: Iterable[onnx.ModelProto] = ()
+    is_distinct: bool = False
+    """Its features do not show all that may decide, so it is asked even if another had the same."""
+    is_node_test: bool = False
 
 
 def subjects(workspace: Workspace) -> tuple[str, ...]:
@@ -35,23 +43,33 @@ def subjects(workspace: Workspace) -> tuple[str, ...]:
 def survey(workspace: Workspace, subject: str, provider: Installation, one_in: int = 1) -> list[Observation]:
     """Probe a subject over its grid or, with `one_in`, over a seeded sample of it."""
     observations: list[Observation] = []
-    asked: set[str] = set()
-    for model, resized, is_new in _models(subject, one_in):
-        seen = _features(model, subject)
-        if seen is None or (str(seen) in asked and not is_new):
+    target = provider.target
+    coverage = PairwiseCoverage() if target.backend.is_probed_pairwise else Coverage()
+    for question in _questions(subject, one_in):
+        seen = _features(question.model, subject)
+        if seen is None or (not target.takes_floats and _computes_in_floats(subject, seen)):
             continue
-        asked.add(str(seen))
-        of_model = _observe(workspace, model, seen, provider)
-        # Only what is taken can be wrong at another size.
-        is_taken = of_model and of_model[0].answer.outcome == "takes"
-        if is_taken and not provider.target.is_reference:
-            for other in resized:
+        if not (question.is_node_test or coverage.lacks(seen, question.is_distinct)):
+            continue
+        of_model = _observe(workspace, question.model, seen, provider)
+        is_taken = bool(of_model) and of_model[0].answer.outcome == "takes"
+        coverage.add(seen, is_taken)
+        if is_taken and not (target.is_reference or provider.is_virtual):  # It may be wrong at another size.
+            for other in question.resized:
                 more = _observe(workspace, other, _features(other, subject) or seen, provider)
                 of_model += [each for each in more if each.answer.outcome in COMPILED]
         observations += of_model
         if len(observations) == 3 and all(_lacks_the_operator(each, subject, provider) for each in observations):
             break
     return observations
+
+
+def _computes_in_floats(subject: str, seen: Features) -> bool:
+    if subject.startswith("pattern:"):
+        return seen["quantized"] == "no" and "float" in seen["type"]
+    types = (seen.get("in0.type", ""), seen["out.type"])
+    is_quantized = subject in QUANTIZERS or any(each.startswith("quantized") for each in seen.values())
+    return not is_quantized and any("float" in each or each == "double" for each in types)
 
 
 def _lacks_the_operator(observation: Observation, subject: str, provider: Installation) -> bool:
@@ -63,18 +81,11 @@ def _lacks_the_operator(observation: Observation, subject: str, provider: Instal
 def _observe(workspace: Workspace, model: onnx.ModelProto, seen: Features, provider: Installation) -> list[Observation]:
     """Probe one model. If its integers may be negative, it is also probed as a node whose integers cannot be."""
     unsigned = {name: "no" for name in NEGATIVE if seen.get(name) == "possible"}
-    cases = [(seen | unsigned, False), (seen, True)] if unsigned else [(seen, False)]
-    observations = [Observation(case, _ask(workspace, model, provider, negative)) for case, negative in cases]
-    return [each for each in observations if each.answer.outcome != "unknown"]
-
-
-def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
-    """Ask, and retry after a crash. Only a sample that kills a fresh process too counts as failing."""
-    # A heap that an earlier sample has damaged can look like a want of memory.
-    for excused in (Crashed, Died):
-        with suppress(excused):
-            return ask(workspace, model, provider, negative)
-    return Answer("fails", "The compiler crashes.")
+    answer = ask(workspace, model, provider)
+    cases = [(seen | unsigned, answer)]
+    if unsigned:  # Where nothing runs, values cannot matter.
+        cases.append((seen, answer if provider.is_virtual else ask(workspace, model, provider, negative=True)))
+    return [Observation(case, answer) for case, answer in cases if answer.outcome != "unknown"]
 
 
 def _subsample(items: Iterable[T], one_in: int) -> Iterator[T]:
@@ -83,7 +94,7 @@ def _subsample(items: Iterable[T], one_in: int) -> Iterator[T]:
     return (item for place, item in enumerate(items) if not place or dice.random() * one_in < 1)
 
 
-def _models(subject: str, one_in: int) -> Iterator[Question]:
+def _questions(subject: str, one_in: int) -> Iterator[Question]:
     if subject in composites.subjects():
         yield from _completed(subject, _subsample(composites.composites(subject), one_in))
     elif subject in seeds():
@@ -91,10 +102,11 @@ def _models(subject: str, one_in: int) -> Iterator[Question]:
         varied = _subsample(variations.grid(valid), one_in) if valid else ()
         for variant in varied:
             if model := sample.build(variant):
-                yield model, filter(None, map(sample.build, variations.sizes(variant))), False
-        yield from (
-            (model, (), True) for model in filter(None, map(sample.build, _subsample(corners(subject), one_in)))
-        )
+                yield Question(model, resized=filter(None, map(sample.build, variations.sizes(variant))))
+        for model in filter(None, map(sample.build, _subsample(corners(subject), one_in))):
+            yield Question(model, is_distinct=True)
+        for model in filter(None, map(sample.build, _subsample(node_tests(subject), one_in))):
+            yield Question(model, is_node_test=True)
     yield from _completed(subject, blocked.blocked(subject))  # They are few, and chips differ in them.
 
 
@@ -108,9 +120,9 @@ def _completed(subject: str, models: Iterable[onnx.ModelProto]) -> Iterator[Ques
             model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
         except onnx.shape_inference.InferenceError:
             continue
-        yield copy.deepcopy(model), (), is_pattern
+        yield Question(copy.deepcopy(model), is_distinct=is_pattern)
         surround(model, [value.name for value in (*model.graph.input, *model.graph.output)])
-        yield model, (), is_pattern
+        yield Question(model, is_distinct=is_pattern)
 
 
 def _features(model: onnx.ModelProto, subject: str) -> Features | None:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..decoder.records import Interface, Past
 from ..errors import BadInput
 from ..model import graphs
 from ..model.editor import Editor
@@ -21,36 +20,39 @@ from .records import short
 FLOAT, BYTE = ir.DataType.FLOAT, ir.DataType.UINT8
 
 
-def cache_peaks(workspace: Workspace, interface: Interface, feeds: Samples) -> dict[str, float]:
+def cache_peaks(workspace: Workspace, pasts: tuple[str, ...], feeds: Samples) -> dict[str, float]:
     """The largest magnitude that each past is to hold. `feeds` are steps of a float model, with their caches."""
-    peaks = dict.fromkeys((past.name for past in interface.pasts), 0.0)
+    peaks = dict.fromkeys(pasts, 0.0)
     for feed in stored(workspace, feeds.samples):
         peaks = {name: max(peak, float(np.abs(feed[name]).max(initial=0))) for name, peak in peaks.items()}
     return {name: short(NARROW_HEADROOM * peak) for name, peak in peaks.items()}
 
 
-def narrow_cache(workspace: Workspace, model: Model, interface: Interface, peaks: dict[str, float]) -> Model:
-    """A step whose pasts and presents are bytes. A token's own entries are rounded as later tokens will see them."""
+def narrow_cache(workspace: Workspace, model: Model, presents: dict[str, str], peaks: dict[str, float]) -> Model:
+    """A step whose pasts and presents are bytes. A token's own entries are rounded as later tokens will see them.
+
+    `presents` names the output that belongs to each past.
+    """
     opened = graphs.read(workspace, model.graph)
     if opset(opened.opset_imports) < 10:
         raise BadInput("decoder.cache_dtype=uint8 needs a model of opset 10 or later")
     editor = Editor(opened)
-    for past in interface.pasts:
-        _narrow(editor, past, peaks.get(past.name, 0.0))
+    for past, present in presents.items():
+        _narrow(editor, past, present, peaks.get(past, 0.0))
     editor.prune_all()
     editor.sort()
     return graphs.store(workspace, opened)
 
 
-def _narrow(editor: Editor, past: Past, peak: float) -> None:
+def _narrow(editor: Editor, past_name: str, present_name: str, peak: float) -> None:
     graph = editor.model.graph
-    given = next(value for value in graph.inputs if value.name == past.name)
-    present = next(value for value in graph.outputs if value.name == past.present)
+    given = next(value for value in graph.inputs if value.name == past_name)
+    present = next(value for value in graph.outputs if value.name == present_name)
     new_entries, float_type = past_identities(present), given.dtype
     assert new_entries
     chosen = params.per_tensor((-peak, peak), 8)
-    scale = editor.new_weight(f"{past.name}_scale", ir.tensor(chosen.scale))
-    zero_point = editor.new_weight(f"{past.name}_zero_point", ir.tensor(chosen.zero_point, BYTE))
+    scale = editor.new_weight(f"{past_name}_scale", ir.tensor(chosen.scale))
+    zero_point = editor.new_weight(f"{past_name}_zero_point", ir.tensor(chosen.zero_point, BYTE))
     for value in (scale, zero_point):
         graph.register_initializer(value)
 
@@ -70,10 +72,10 @@ def _narrow(editor: Editor, past: Past, peak: float) -> None:
     for node, place in past_readers:
         node.replace_input_with(place, old_entries)
 
-    present.name = editor.new_value(f"{past.present}_float").name
+    present.name = editor.new_value(f"{present_name}_float").name
     floats = new_entries if float_type == FLOAT else add("Cast", new_entries, to=FLOAT)
     integers = add("QuantizeLinear", floats, scale, zero_point)
-    integers.name, integers.type, integers.shape = past.present, ir.TensorType(BYTE), present.shape
+    integers.name, integers.type, integers.shape = present_name, ir.TensorType(BYTE), present.shape
     graph.outputs[graph.outputs.index(present)] = integers
     rounded_entries = dequantized(integers)
     for node, place in joins:

@@ -51,7 +51,7 @@ def takes_group(book: RuleBook, core: ir.Node, opsets: Mapping[str, int]) -> boo
     nodes = group(core) or _group_with_a_float_bias(core)
     if not nodes:
         return False
-    if book.source == "measured" or book.knows_quantized(core.op_type):
+    if book.is_probed or book.knows_quantized(core.op_type):
         return book.takes(subject_of(core), features_of(Unit(subject_of(core), core, nodes)))
     # A vendor's table knows single nodes, and is often silent.
     rules = (book.rule_for(node.op_type, features_of(Unit(node.op_type, node, (node,)))) for node in nodes)

@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import subprocess
-import tempfile
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
@@ -41,17 +41,36 @@ class Late(Crashed):
     """It ran out of time."""
 
 
+class Exhausted(Crashed):
+    """It lacked memory or another resource, or something else ended it."""
+
+
 class Died(Crashed):
     """It died by itself, of a fault in native code."""
 
 
 class Child:
     def __init__(self, python: str, module: str) -> None:
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the child
         command = [python, str(Path(__file__).with_name("serve.py")), module]
+        needs_wine = sys.platform != "win32" and python.lower().endswith(".exe")
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=os.environ | NO_TELEMETRY
+            ["wine", *command] if needs_wine else command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=os.environ | NO_TELEMETRY,
+            cwd="/" if needs_wine else None,  # Our paths name no drive, and Wine maps this folder to one.
         )
+        self._last_words = b""
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def _listen(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as lines:
+            for line in lines:
+                # On Windows, ONNX Runtime writes wide characters.
+                self._last_words = line.replace(b"\0", b"").strip() or self._last_words
 
     @property
     def alive(self) -> bool:
@@ -59,7 +78,7 @@ class Child:
 
     def ask(self, request: Mapping[str, object], timeout: float) -> dict[str, Any]:
         assert self._process.stdin and self._process.stdout
-        self._log.truncate(0)
+        self._last_words = b""
         is_late = threading.Event()
 
         def give_up() -> None:
@@ -82,12 +101,11 @@ class Child:
             raise Late(f"no answer from a child process within {timeout:g} s; the key `timeout` sets that limit")
         if status is None:
             return dict(json.loads(line))
-        self._log.seek(0)
-        log = self._log.read().replace(b"\0", b"")  # On Windows, ONNX Runtime writes wide characters.
-        last_words = log.decode(errors="replace").strip().rpartition("\n")[2]
+        self._listener.join(timeout=1)  # A process that the child started may hold the pipe open.
+        last_words = self._last_words.decode(errors="replace")
         how = f" ({signal.strsignal(-status)})" if status < 0 else ""
         is_outside_cause = status in KILLED or any(sign in last_words for sign in OUT_OF_RESOURCES)
-        kind = Crashed if is_outside_cause else Died
+        kind = Exhausted if is_outside_cause else Died
         raise kind(one_line(f"a child process died with status {status}{how}. {last_words}"))
 
     def stop(self) -> None:
@@ -109,7 +127,7 @@ def _start(python: str, module: str) -> Child:
     try:
         child = _starter(os.getpid()).submit(Child, python, module).result()
     except OSError as error:
-        raise Crashed(f"cannot start {python}: {error.strerror}") from error
+        raise Crashed(f"cannot start {error.filename or python}: {error.strerror}") from error
     _everyone.add(child)
     return child
 
@@ -141,9 +159,9 @@ def call(python: str, function: str, arguments: Mapping[str, object], timeout: f
     else:
         idle.append(child)
     if "trouble" in reply:
-        raise Crashed(one_line(reply["trouble"]))
+        raise Exhausted(one_line(reply["trouble"]))
     if "error" in reply:
-        kind = Crashed if any(sign in reply["error"] for sign in OUT_OF_RESOURCES) else Refused
+        kind = Exhausted if any(sign in reply["error"] for sign in OUT_OF_RESOURCES) else Refused
         raise kind(one_line(reply["error"], limit=1000))
     return reply["result"]
 

@@ -1,8 +1,10 @@
 """What the child process asks of an execution provider: where would a model's nodes run, and what do they give?"""
 
 import csv
+import errno
 import json
 import os
+import platform
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -11,20 +13,47 @@ from typing import Any
 
 import onnxruntime as ort
 
-from .sessions import Provider, feed, open_session, timed_runs
+from .sessions import BUILT_IN, Provider, feed, open_session, register, timed_runs
 from .trials import Trial, fault
 
 RECORDED = {"session.record_ep_graph_assignment_info": "1"}
+OLDEST_RUNTIME = (1, 24)
+"""The first ONNX Runtime that says where a session's nodes run."""
 
 # A provider may unload its libraries with the last session, and loading them takes five times as long as a probe.
 _kept_open: dict[str, object] = {}
 
 
+def devices(name: str, plugin: str | None) -> dict[str, Any]:
+    """The architecture of this process, and all that is said of each of the provider's devices."""
+    require_runtime(ort.__version__)
+    if plugin and name not in BUILT_IN:
+        register(name, plugin, virtual=False)
+    listings = [
+        {
+            **each.device.metadata,
+            **each.ep_metadata,
+            "type": each.device.type.name,
+            "device_id": hex(each.device.device_id),
+        }
+        for each in ort.get_ep_devices()
+        if each.ep_name == name
+    ]
+    return {"machine": platform.machine(), "devices": listings}
+
+
+def require_runtime(version: str) -> None:
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_RUNTIME:
+        oldest = ".".join(map(str, OLDEST_RUNTIME))
+        raise RuntimeError(f"its ONNX Runtime {version} is too old; only {oldest} and later say where a node runs")
+
+
 def start(provider: Provider, trivial: str) -> None:
     """Raise unless the provider takes the `trivial` model. One that cannot start may otherwise say nothing."""
+    require_runtime(ort.__version__)
     if (key := json.dumps(provider)) not in _kept_open:
         session = open_session(bytes.fromhex(trivial), ".", "disable", provider, RECORDED, intra_op_num_threads=1)
-        if all(part.ep_name != provider["name"] for part in session.get_provider_graph_assignment_info()):
+        if not _is_in_use(session, provider):
             raise RuntimeError("it takes no node of a trivial model")
         _kept_open[key] = session
 
@@ -50,8 +79,9 @@ def place(
         error = None
         left = [node.name for part in parts if part.ep_name != provider["name"] for node in part.get_nodes()]
         if trial and all(name.startswith(trial["spared"]) for name in left):
-            wrong = fault(session, model, weights, trial)
+            wrong = fault(session, model, weights, trial, provider.get("restart"))
     except Exception as failure:
+        raise_if_restarted(provider, str(failure))
         if isinstance(failure, MemoryError) or re.search("bad_alloc|bad allocation", str(failure)):
             raise
         parts = []
@@ -96,31 +126,33 @@ def estimate(model: str, weights: str, provider: Provider, room: int, estimator:
 
 
 def run(
-    model: str, weights: str, provider: Provider, level: str, room: int, samples: Sequence[str], simulates: bool
-) -> tuple[str, list[str | None]]:
-    """Run the samples. Returns what ran them (cpu, simulator or hardware), and what `feed` returns."""
+    model: str, weights: str, provider: Provider, level: str, room: int, samples: Sequence[str]
+) -> tuple[bool, list[str | None]]:
+    """Run the samples. Returns whether the provider took any node, and what `feed` returns."""
     session = _compile(model, weights, level, provider, room)
-    name = provider["name"]
-    if all(part.ep_name != name for part in session.get_provider_graph_assignment_info()):
-        return "cpu", feed(session, samples)
-    return "simulator" if simulates and _lacks_its_device(name) else "hardware", feed(session, samples)
+    errors = feed(session, samples)
+    for error in filter(None, errors):
+        raise_if_restarted(provider, error)
+    return _is_in_use(session, provider), errors
 
 
 def milliseconds(
-    model: str, weights: str, provider: Provider, room: int, samples: Sequence[str], simulates: bool, runs: int
+    model: str, weights: str, provider: Provider, room: int, samples: Sequence[str], runs: int
 ) -> list[float]:
-    """The time of each run on the device. There are none on a simulator, whose times mean nothing."""
-    if simulates and _lacks_its_device(provider["name"]):
-        return []
+    """The time of each run on the device."""
     session = _compile(model, weights, "all", provider, room, {"session.disable_prepacking": "0"})
-    is_in_use = any(part.ep_name == provider["name"] for part in session.get_provider_graph_assignment_info())
-    return timed_runs(session, samples[0], runs) if is_in_use else []
+    return timed_runs(session, samples[0], runs) if _is_in_use(session, provider) else []
 
 
-def _lacks_its_device(name: str) -> bool:
-    """A plug-in that finds none of its devices offers the CPU in their place."""
-    kinds = {each.device.type for each in ort.get_ep_devices() if each.ep_name == name}
-    return kinds == {ort.OrtHardwareDeviceType.CPU}
+def _is_in_use(session: ort.InferenceSession, provider: Provider) -> bool:
+    return any(part.ep_name == provider["name"] for part in session.get_provider_graph_assignment_info())
+
+
+def raise_if_restarted(provider: Provider, message: str) -> None:
+    """Raise an error with an `errno`, which counts as the machine's trouble and as no answer about a model."""
+    sign = provider.get("restart")
+    if sign and sign in message:
+        raise OSError(errno.EAGAIN, f"the NPU restarted ({sign}); run the command again")
 
 
 def write_contexts(models: Sequence[str], weights: str, provider: Provider, room: int, share: bool) -> None:
@@ -157,6 +189,7 @@ def _compile(
     try:
         return open_session(model, weights, level, provider, {**RECORDED, **beside, **(config or {})}, **options)
     except Exception as failure:
+        raise_if_restarted(provider, str(failure))
         sign = provider.get("doubtful_out_of_memory")
         if sign and sign in str(failure) and not _can_allocate(room):
             raise MemoryError(f"the compiler ran out of memory; it may need {room / 1e9:.1f} GB") from None

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 PR_SET_PDEATHSIG = 1
+SEM_NOGPFAULTERRORBOX = 2
 
 
 def main() -> None:
@@ -23,6 +24,8 @@ def main() -> None:
     libc: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
     if libc:  # `listen` cannot run while native code holds the interpreter, as a compiler does.
         libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if sys.platform == "win32":  # Or a crash waits for someone to close a dialog.
+        ctypes.windll.kernel32.SetErrorMode(SEM_NOGPFAULTERRORBOX)
     incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Compilers print to standard output.

@@ -5,6 +5,7 @@
 
 import functools
 import importlib
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,11 +31,15 @@ class Provider(TypedDict):
     """The module that brings it, if it is not built into ONNX Runtime."""
     plugin_paths: Mapping[str, str]
     """The options whose values that module's functions give."""
-    hardware: str | None
+    device_type: NotRequired[str | None]
+    virtual_device: NotRequired[Mapping[str, str] | None]
+    """The metadata of the virtual device to use. Without it, a real one is."""
+    compiler_platform: NotRequired[str | None]
     doubtful_out_of_memory: NotRequired[str | None]
+    restart: NotRequired[str | None]
 
 
-CPU = Provider(name="CPUExecutionProvider", options={}, device_options={}, plugin=None, plugin_paths={}, hardware=None)
+CPU = Provider(name="CPUExecutionProvider", options={}, device_options={}, plugin=None, plugin_paths={})
 BUILT_IN = ort.get_available_providers()
 
 
@@ -60,15 +65,9 @@ def open_session(
     if name in BUILT_IN:
         built_in = [(name, {**provider["device_options"], **provider["options"]})]
     elif provider["plugin"]:
-        plugin = _register(name, provider["plugin"])
-        kind = provider["hardware"]
+        plugin = register(name, provider["plugin"], virtual=bool(provider.get("virtual_device")))
         paths = {option: getattr(plugin, function)() for option, function in provider["plugin_paths"].items()}
-        devices = [
-            each for each in ort.get_ep_devices() if each.ep_name == name and kind in (None, each.device.type.name)
-        ]
-        if not devices:
-            raise RuntimeError(f"its plug-in finds no {kind or 'device'} here that it supports")
-        options.add_provider_for_devices(devices[:1] if kind else devices, {**paths, **provider["options"]})
+        options.add_provider_for_devices(_devices_for(provider), {**paths, **provider["options"]})
     else:
         raise RuntimeError(f"this build of ONNX Runtime has only {', '.join(BUILT_IN)}")
     data = model if isinstance(model, bytes) else Path(model).read_bytes()
@@ -76,10 +75,28 @@ def open_session(
 
 
 @functools.cache
-def _register(name: str, module: str) -> Any:
+def register(name: str, module: str, *, virtual: bool) -> Any:
+    """Load a plug-in. It lists virtual devices too if the name under which it is registered ends in `.virtual`."""
     plugin = importlib.import_module(module)
-    ort.register_execution_provider_library(name, plugin.get_library_path())
+    ort.register_execution_provider_library(f"{name}.virtual" if virtual else name, plugin.get_library_path())
     return plugin
+
+
+def _devices_for(provider: Provider) -> list[Any]:
+    kind = provider.get("device_type")
+    devices = [each for each in ort.get_ep_devices() if each.ep_name == provider["name"]]
+    if kind is None:
+        chosen = devices
+    elif wanted := provider.get("virtual_device"):
+        if provider.get("compiler_platform") not in (None, sys.platform):
+            raise RuntimeError(f"there is no such {kind} here, and this build of its plug-in has no compiler")
+        chosen = [each for each in devices if wanted.items() <= each.ep_metadata.items()][:1]
+    else:
+        real = (each for each in devices if each.device.metadata.get("is_virtual") != "1")
+        chosen = [each for each in real if each.device.type.name == kind][:1]
+    if not chosen:
+        raise RuntimeError(f"its plug-in finds no such {kind or 'device'} here")
+    return chosen
 
 
 def save_optimized(

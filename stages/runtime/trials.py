@@ -29,8 +29,8 @@ class Trial(TypedDict):
     """The name prefix of the nodes that may be on the CPU. With any other there, nothing is run."""
 
 
-def fault(session: ort.InferenceSession, model: str, weights: str, trial: Trial) -> str | None:
-    """How its results are wrong, if they are."""
+def fault(session: ort.InferenceSession, model: str, weights: str, trial: Trial, restart: str | None) -> str | None:
+    """How its results are wrong, if they are. An error with the words `restart` is raised."""
     try:
         reference = open_session(model, weights, "disable", intra_op_num_threads=1)
     except Exception:
@@ -45,7 +45,7 @@ def fault(session: ort.InferenceSession, model: str, weights: str, trial: Trial)
         try:
             actual = session.run(None, feed)
         except Exception as error:
-            if "alloc" in str(error):
+            if "alloc" in str(error) or (restart and restart in str(error)):
                 raise
             return "It compiles, and then its runs fail."
         for want, got in zip(expected, actual, strict=True):

@@ -52,8 +52,9 @@ def running(
     names = [value.name for value in proto.graph.output]
     with staged(workspace, proto, feeds) as arguments, _blaming_loops(proto):
         if on:
-            arguments |= {"room": probe.room(proto), "simulates": on.target.backend.simulates}
-            backend, errors = probe.call(workspace, on, "run", level=level, **arguments)
+            is_in_use, errors = probe.call(workspace, on, "run", level=level, room=probe.room(proto), **arguments)
+            device = "simulator" if on.is_simulator else "hardware"
+            backend = device if is_in_use else "cpu"
         else:
             backend, errors = "cpu", client.call(workspace, "sessions:run", level=level, **arguments)
         pairs = zip(arguments["samples"], errors, strict=True)

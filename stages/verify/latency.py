@@ -30,9 +30,11 @@ def latency(workspace: Workspace, model: Model, feeds: Samples, level: str, runs
 def device_latency(
     workspace: Workspace, model: Model, feeds: Samples, runs: int, provider: Installation
 ) -> Latency | None:
-    """Likewise on the provider. None also if only its simulator is here."""
+    """Likewise on the provider. None also if the device is not here, since a simulator's times mean nothing."""
+    if provider.is_simulator or provider.is_virtual:
+        return None
     proto = read_proto(workspace, model.graph)
-    settings = {"room": probe.room(proto), "simulates": provider.target.backend.simulates, "runs": runs}
+    settings = {"room": probe.room(proto), "runs": runs}
 
     def on_device(**files: object) -> list[float]:
         return list(probe.call(workspace, provider, "milliseconds", **settings, **files))

@@ -15,7 +15,7 @@ NORM = "q = Mul(h, h) m = ReduceMean(q, last) e = Add(m, eps) r = Sqrt(e) y = Di
 
 
 def test_the_options_of_one_vendors_chip_mean_nothing_to_another():
-    options = BACKENDS["qnn"].usual_options
+    options = BACKENDS["qnn"].usual_options("npu")
     assert Target("qnn", "npu", options).chip.name == "x_elite"
     assert Target("openvino", "npu", options).chip is None
 

@@ -19,6 +19,7 @@ LABELS = {
 LISTED = "Listed, not measured"
 SOURCES = {
     "measured": "rules measured with {}",
+    "sampled": "the usual chip's rules, and a sample of probes of this one with {}",
     "documented": "the vendor's table, not measured: {}",
     "probe": "probes of the provider",
     "compiled": "the provider's own compiler, on the whole model",

@@ -14,6 +14,8 @@ HEADERS = ["model", "tokens a step", "partitions", "nodes off the device", "size
 def context(compiled: Context) -> Piece:
     kind = "shared binary" if compiled.shared else "binary"
     said = f"A {kind} of {decimal(compiled.bytes)}{f' for {compiled.chip}' if compiled.chip else ''}."
+    if compiled.needs:
+        said += f" It needs {compiled.needs} or later."
     times = {"with it": compiled.open_seconds, "without it": compiled.plain_open_seconds}
     if timed := [f"{seconds:.3g} s {how}" for how, seconds in times.items() if seconds is not None]:
         said += f" A session opens here in {' and '.join(timed)}."

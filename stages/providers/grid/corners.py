@@ -23,6 +23,10 @@ def corners(op_type: str) -> Iterator[Sample]:
         yield from _upconvolutions()
     elif op_type == "Resize":
         yield from _resizes()
+
+
+def node_tests(op_type: str) -> Iterator[Sample]:
+    """ONNX's own cases for an operator."""
     for case in (each for each in onnx_cases() if each.op_type == op_type):
         yield from _as_models(case)
 
