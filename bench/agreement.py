@@ -1,52 +1,79 @@
-"""Compare onnxfit's rules-only verdicts with Qualcomm's real compiler, model by model.
+"""Compare onnxfit's rules-only verdicts with a vendor's real compiler, model by model and on ONNX's node tests.
 
-    python bench/agreement.py [--build] [--openvino=PYTHON] MODEL_OR_FOLDER... [DIM=SIZE ...]
+    python bench/agreement.py [--target NAME] [--python PYTHON] [--build] [--node-tests] [MODEL ...] [DIM=SIZE ...]
 
-With --openvino the provider is OpenVINO on the CPU, in the environment of that Python.
+A MODEL may be a folder. PYTHON has the provider: for an Intel chip, a Windows Python, under Wine on Linux.
 The truth comes from tests/placement.py, which shares no code with onnxfit. A node is scored if the compiler reports
 it under its own name or one made from it. A CPU node with a wholly new name, which ONNX Runtime gives to one that it
 has moved, matches one predicted fallback of its type. With --build, each model is also built, and the compiler is
-asked about the result. The compiler's answers are kept in build/placements.
+asked about the result. The node tests are those of conformance.py. The compiler's answers are kept in build/placements.
 """
 
+import argparse
 import hashlib
 import json
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).parent.parent
+import conformance
+import onnx
+
+ROOT = Path(__file__).resolve().parent.parent
+KEPT = ROOT / "build/placements"
 BAR = 0.95
-OPENVINO = next((word.partition("=")[2] for word in sys.argv if word.startswith("--openvino=")), None)
+MOST_FALSE_ALARMS = 0.03
+INTEL_CHIPS = {"lunar_lake": "4000", "panther_lake": "5010", "wildcat_lake": "5020", "nova_lake": "6010"}
+TARGETS = {
+    "qnn": ("ep=qnn", "qnn"),
+    "openvino": ("ep=openvino", "CPU"),
+    **{chip: (f"ep.chip={chip}", platform) for chip, platform in INTEL_CHIPS.items()},
+}
+"""Each as onnxfit is told it, and as the oracle is."""
+Placement = dict[str, Any] | None
+"""None if no session opens."""
 
 
-def compiled(model: Path, pins: list[str]) -> dict[str, Any] | None:
-    """None if no session opens."""
-    pins = pins + ["--openvino"] * bool(OPENVINO)
-    with model.open("rb") as file:
-        name = "_".join([hashlib.file_digest(file, "sha256").hexdigest()[:24], *pins])
-    (kept := ROOT / "build/placements" / f"{name}.json").parent.mkdir(parents=True, exist_ok=True)
-    if not kept.exists():
-        command = [OPENVINO or sys.executable, ROOT / "tests/placement.py", model, kept, *pins]
-        if subprocess.run(command, capture_output=True).returncode:
-            kept.write_text("null")
-    return json.loads(kept.read_text())
+@dataclass(frozen=True)
+class Compiler:
+    target: str
+    python: str
 
+    def placements(self, models: list[Path], pins: list[str]) -> list[Placement]:
+        """The oracle is started again for as long as models crash it."""
+        KEPT.mkdir(parents=True, exist_ok=True)
+        results = {str(model.resolve()): self._result_of(model, pins) for model in models}
+        wine = ["wine"] if self.python.endswith(".exe") and sys.platform != "win32" else []
+        jobs = KEPT / f"{self.target}.jobs"
+        while pending := {model: str(result) for model, result in results.items() if not result.exists()}:
+            jobs.write_text(json.dumps(pending))
+            command = [*wine, self.python, ROOT / "tests/placement.py", TARGETS[self.target][1], jobs, *pins]
+            printed = subprocess.run(command, capture_output=True).stderr
+            if not any(Path(result).exists() for result in pending.values()):
+                sys.exit(printed.decode())
+        return [json.loads(results[str(model.resolve())].read_text()) for model in models]
 
-def onnxfit(*words: object) -> list[dict[str, Any]]:
-    provider = "ep=openvino" if OPENVINO else "ep=qnn"
-    command = [sys.executable, "-m", "onnxfit", *map(str, words), provider, "--json", "--multirun"]
-    return json.loads(subprocess.run(command, capture_output=True).stdout)["jobs"]
+    def _result_of(self, model: Path, pins: list[str]) -> Path:
+        with model.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:24]
+        return KEPT / f"{'_'.join([digest, self.target, *pins])}.json"
+
+    def onnxfit(self, *words: object) -> list[dict[str, Any]]:
+        """By the rules alone, so it is not told where the provider is."""
+        command = [sys.executable, "-m", "onnxfit", *map(str, words), TARGETS[self.target][0], "--json", "--multirun"]
+        return json.loads(subprocess.run(command, capture_output=True).stdout)["jobs"]
 
 
 def own_names(placed: list[list[str]]) -> set[str]:
     return {re.sub(r"(_token_\d+|/\w*Fusion/?|/duplicated)+$", "", name) for name, _ in placed}
 
 
-def shown(placement: dict[str, Any] | None) -> str:
+def shown(placement: Placement) -> str:
     return f"{placement['partitions']} / {len(placement['cpu'])}" if placement else "fails"
 
 
@@ -56,8 +83,18 @@ def is_placed(node: dict[str, Any], causes: list[dict[str, Any]]) -> bool:
     return node["level"] == "SUPPORTED" or is_miscomputed
 
 
-def score(job: dict[str, Any], built: dict[str, Any] | None, pins: list[str]) -> tuple[list[str], bool]:
-    truth = compiled(model := Path(job["model"]), pins)
+def is_called_whole(job: dict[str, Any]) -> bool:
+    if job["exit_code"] == 0 or not job["analysis"]:
+        return job["exit_code"] == 0
+    (analysis,) = job["analysis"]
+    return bool(analysis["lint"]["errors"]) and all(is_placed(node, analysis["causes"]) for node in analysis["nodes"])
+
+
+def is_whole(truth: Placement) -> bool:
+    return bool(truth and not truth["cpu"])
+
+
+def score(job: dict[str, Any], truth: Placement) -> tuple[list[str], bool]:
     (analysis,) = job["analysis"]
     names = {node["name"] for node in analysis["nodes"]}
     misplaced = [node for node in analysis["nodes"] if not is_placed(node, analysis["causes"])]
@@ -72,34 +109,75 @@ def score(job: dict[str, Any], built: dict[str, Any] | None, pins: list[str]) ->
     said &= left | taken
     recall, precision = (len(said & left) / len(whole) if whole else 1.0 for whole in (left, said))
     unknown = analysis["lint"]["unknown"] / len(analysis["nodes"])
-    is_whole = job["exit_code"] == 0 or (bool(analysis["lint"]["errors"]) and not misplaced)
-    is_right = is_whole == bool(truth and not truth["cpu"])
+    is_right = is_called_whole(job) == is_whole(truth)
     predicted = "fails" if any(node["level"] == "UNSUPPORTED" for node in misplaced) else analysis["partitions"]
-    row = [model.stem, shown(truth), predicted, f"{recall:.1%}", f"{precision:.1%}", f"{unknown:.1%}"]
+    row = [Path(job["model"]).stem, shown(truth), predicted, f"{recall:.1%}", f"{precision:.1%}", f"{unknown:.1%}"]
     row.append("right" if is_right else "WRONG")
-    if built:
-        proof = {True: "same", None: "unverified"}.get((built["verification"] or {}).get("passed"), "DIFFER")
-        row += [built["error"], ""] if built["error"] else [shown(compiled(Path(built["output"]["path"]), [])), proof]
     return list(map(str, row)), is_right and min(recall, precision) >= BAR and unknown <= 0.01
 
 
-def main(words: list[str]) -> int:
-    builds, words = "--build" in words, [word for word in words if not word.startswith("--")]
+def after_build(compiler: Compiler, built: dict[str, Any]) -> list[str]:
+    if built["error"]:
+        return [built["error"], ""]
+    (truth,) = compiler.placements([Path(built["output"]["path"])], [])
+    return [shown(truth), {True: "same", None: "unverified"}.get((built["verification"] or {}).get("passed"), "DIFFER")]
+
+
+def on_models(compiler: Compiler, words: list[str], builds: bool) -> tuple[str, bool]:
+    """Print a row for each model. Returns the row of the summary, and whether it meets its bar."""
     pins = [word for word in words if "=" in word]
     given = [f"--shape={word}" if word in pins else word for word in words]
-    jobs = onnxfit("analyze", *given, "--no-information")
-    built = onnxfit("build", *given, "--no-on-device", "-o", ROOT / "build/agreement") if builds else [None] * len(jobs)
+    jobs = compiler.onnxfit("analyze", *given, "--no-information")
+    built = compiler.onnxfit("build", *given, "--no-on-device", "-o", ROOT / "build/agreement") if builds else []
+    truths = compiler.placements([Path(job["model"]) for job in jobs], pins)
     headers = ["model", "compiler: partitions / CPU nodes", "predicted partitions", "recall", "precision", "unknown"]
     headers += ["whole or not", *(["after build", "outputs"] if builds else [])]
     print(f"| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
     good = 0
-    for job, result in zip(jobs, built, strict=True):
-        row, is_good = score(job, result, pins)
+    for place, (job, truth) in enumerate(zip(jobs, truths, strict=True)):
+        row, is_good = score(job, truth)
         good += is_good
+        row += after_build(compiler, built[place]) if builds else []
         print(f"| {' | '.join(row)} |", flush=True)
-    print(f"\n{good} of {len(jobs)} models meet the bar.")
-    return int(good < len(jobs))
+    return f"| models that meet the bar, of {len(jobs)} | {good} | all |", good == len(jobs)
+
+
+def on_node_tests(compiler: Compiler) -> tuple[str, bool]:
+    """Print the cases that onnxfit gets wrong. Returns the rows of the summary, and whether they meet their bars."""
+    folder = ROOT / "build/node_tests"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for name, case in conformance.cases("").items():
+        onnx.save(case.model, folder / f"{name}.onnx")
+    jobs = compiler.onnxfit("analyze", folder, "--no-information")
+    models = [Path(job["model"]) for job in jobs]
+    cases = list(zip(models, map(is_called_whole, jobs), map(is_whole, compiler.placements(models, [])), strict=True))
+    missed = [model.stem for model, said, truth in cases if said and not truth]
+    alarms = [model.stem for model, said, truth in cases if truth and not said]
+    print(f"\nPassed wrongly: {' '.join(missed)}\nFalse alarms: {' '.join(alarms)}")
+    rows = (
+        f"| node tests that it takes whole, of {len(cases):,} | {sum(truth for *_, truth in cases):,} | |\n"
+        f"| passes among them that fall back or do not compile | {len(missed)} | 0 |\n"
+        f"| false alarms | {len(alarms)}, or {len(alarms) / len(cases):.1%} | at most {MOST_FALSE_ALARMS:.0%} |"
+    )
+    return rows, not missed and len(alarms) <= MOST_FALSE_ALARMS * len(cases)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--target", choices=TARGETS, default="qnn")
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--build", action="store_true")
+    parser.add_argument("--node-tests", action="store_true")
+    arguments = parser.parse_intermixed_args()
+    compiler = Compiler(arguments.target, arguments.python)
+    results = [on_models(compiler, arguments.words, arguments.build)] if arguments.words else []
+    if arguments.node_tests:
+        results.append(on_node_tests(compiler))
+    print(f"\n| {arguments.target} | | wanted |\n|---|---|---|", *(rows for rows, _ in results), sep="\n")
+    return int(not all(is_met for _, is_met in results))
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

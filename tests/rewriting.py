@@ -75,7 +75,8 @@ def placed(model):
     """The number of NPU partitions, and the operators left on the CPU. None if the compiler gives up."""
     onnx.save(model, "placed.onnx")
     script = Path(__file__).with_name("placement.py")
-    if subprocess.run([sys.executable, script, "placed.onnx", "placed.json"], capture_output=True).returncode:
-        return None
+    Path("jobs.json").write_text(json.dumps({"placed.onnx": "placed.json"}))
+    Path("placed.json").unlink(missing_ok=True)
+    subprocess.run([sys.executable, script, "qnn", "jobs.json"], capture_output=True)
     result = json.loads(Path("placed.json").read_text())
-    return result["partitions"], sorted(op_type for _, op_type in result["cpu"])
+    return result and (result["partitions"], sorted(op_type for _, op_type in result["cpu"]))

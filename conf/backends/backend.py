@@ -147,6 +147,15 @@ class Estimator:
 
 
 @dataclass(frozen=True)
+class LoggedTime:
+    """How to make its compiler print an estimate of each partition's time, for the chip that it compiles for."""
+
+    options: Mapping[str, str]
+    microseconds: str
+    """A regular expression, whose group is the figure."""
+
+
+@dataclass(frozen=True)
 class Backend:
     name: str
     """Its choice in the `ep` config group."""
@@ -174,6 +183,7 @@ class Backend:
     fast_options: Mapping[str, str] = field(default_factory=dict)
     """Those that make the device fast. A build uses them unless the user sets them otherwise."""
     estimator: Estimator | None = None
+    logged_time: LoggedTime | None = None
 
     def chips_of(self, device: str) -> tuple[Chip, ...]:
         return self.chips if device == "npu" else ()

@@ -1,6 +1,6 @@
 """OpenVINO, as its plug-in behaves. The Windows wheel has the compiler for Intel's NPU."""
 
-from .backend import Arithmetic, Backend, Chip, Messages, Packaging, Partitioning
+from .backend import Arithmetic, Backend, Chip, LoggedTime, Messages, Packaging, Partitioning
 
 DEVICES = ("cpu", "gpu", "npu")
 
@@ -40,5 +40,9 @@ OPENVINO = Backend(
             r"(?s).*Compiler returned msg:",
             r"(?s).*(?:Exception from|Check '.*' failed at) \S+:\d+:",
         ),
+    ),
+    logged_time=LoggedTime(
+        options={"load_config": '{"NPU": {"LOG_LEVEL": "LOG_INFO"}}'},
+        microseconds=r"Estimated inference latency: ([\d.]+) us",
     ),
 )

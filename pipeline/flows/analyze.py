@@ -16,7 +16,7 @@ from ..report.records import Estimate, Report
 from . import catalog
 from .autoconf import Analyzer, asks_for_ranges
 from .describing import blocks_of, save_nodes
-from .estimating import Estimator, NoEstimate, Subject, has_fit, required_estimator
+from .estimating import Estimator, NoEstimate, RawEstimator, Subject, can_estimate, required_estimator
 from .graphs import Variant, checked, optimized
 from .load import Original, Source
 from .results import Outcome
@@ -60,14 +60,14 @@ async def analyze(run: Run, job: Job) -> Outcome:
     return Outcome(report)
 
 
-def _estimator(run: Run, chosen: Sequence[Target], config: Config) -> Estimator | None:
+def _estimator(run: Run, chosen: Sequence[Target], config: Config) -> Estimator | RawEstimator | None:
     """Of several targets, for the first whose time can be estimated."""
     if config.estimate.enabled is not True:
         return None
-    return required_estimator(run.executor, next(filter(has_fit, chosen), chosen[0]), config)
+    return required_estimator(run.executor, next(filter(can_estimate, chosen), chosen[0]), config)
 
 
-async def _estimate(estimator: Estimator, model: Pending[Model], analysis: Analysis) -> Estimate:
+async def _estimate(estimator: Estimator | RawEstimator, model: Pending[Model], analysis: Analysis) -> Estimate:
     folded = optimized(Original(model), ("constant-folding",), estimator.config).model
     return await estimator.estimate(Subject(model, folded, folded), analysis)
 

@@ -22,7 +22,7 @@ from .components import Component, JointCheck, has_stopped
 from .contexts import compile_contexts, open_context
 from .describing import blocks_of, describe, save_nodes
 from .device import Device
-from .estimating import NoEstimate, Subject, estimator_for, required_estimator
+from .estimating import NoEstimate, Subject, any_estimator_for, required_estimator
 from .graphs import checked
 from .load import Source
 from .optimize import one_pass
@@ -102,7 +102,7 @@ class Build:
 
     async def _estimate(self, component: Component) -> Component:
         config, fitted = component.job.config, component.variant
-        estimator = await estimator_for(self.run.executor, self.target, config, fitted.original.model)
+        estimator = await any_estimator_for(self.run.executor, self.target, config, fitted.original.model)
         if estimator is None:
             return component
         assert component.fit and component.analysis
@@ -199,9 +199,19 @@ def _with_target_named(asked: Config, run: Run) -> Config:
     if asked.estimate.enabled is True:
         required_estimator(run.executor, target, asked)
     config = targets.naming(target, asked)
+    if _compiles_in_place_of_a_run(target, asked, run):
+        config = replace(config, analyze=replace(config.analyze, compile=True))
     if asked.save.context:
         config = targets.at_full_speed(config)
     return targets.for_quantized(config) if config.quantize.is_on else config
+
+
+def _compiles_in_place_of_a_run(target: Target, config: Config, run: Run) -> bool:
+    """A virtual device cannot make the device check, but it can tell whether the result compiles."""
+    wants_a_check = config.verify.enabled and config.verify.on_device is not False
+    if not (wants_a_check and target.has_virtual_device and targets.can_compile(target, config, run.executor)):
+        return False
+    return targets.installation(target, config, run.executor).is_virtual
 
 
 async def _with_options_for_blocks(job: Job, source: Source) -> Job:

@@ -70,7 +70,7 @@ class Estimator:
         """`analysis` is of the subject on the chosen chip, and `before` is the float model to compare with."""
         before = before if self.target.takes_floats else None
         raw, raw_before = await compute_all(map(self.by_compiler, (subject.whole, before or subject.whole)))
-        self._require_an_answer(raw, analysis)
+        _require_an_answer(raw, self.target, analysis)
         ms, table_ms = self.fit.ms(raw), await self._saved_by(INT32_IDS, subject, raw)
         assert self.target.chip
         return Estimate(
@@ -108,14 +108,6 @@ class Estimator:
         total = sum(alone.values())
         return tuple(BlockTime(name, ms * alone[name] / total, blocks[name].bytes_spilled) for name in blocks if total)
 
-    def _require_an_answer(self, raw: CompilerEstimate, analysis: Analysis) -> None:
-        if raw.error:
-            raise NoEstimate(f"no estimate of its time: the compiler fails on it: {raw.error.removesuffix('.')}")
-        if not raw.partitions:
-            raise NoEstimate(f"no estimate of its time: {self.target} takes none of its nodes")
-        if not self.target.takes_floats and analysis.fallback > raw.cpu_nodes:
-            raise NoEstimate("no estimate of its time: this chip leaves its float nodes to the CPU")
-
     def _caveats(self, raw: CompilerEstimate) -> Iterator[str]:
         if raw.cpu_nodes:
             calls = f"{raw.partitions:,} × {self.fit.overhead_ms:.2g} ms for the calls to the device"
@@ -128,28 +120,90 @@ class Estimator:
             yield "The models that were fitted are all much faster, so the range may not hold."
 
 
+@dataclass(frozen=True)
+class RawEstimator:
+    """For a compiler whose figures have been compared with no device. They are reported, and decide nothing."""
+
+    config: Config
+    target: Target
+    compiler: Installation
+
+    async def estimate(self, subject: Subject, analysis: Analysis, before: Pending[Model] | None = None) -> Estimate:
+        models = (subject.whole, before or subject.whole)
+        raw, raw_before = await compute_all(catalog.estimate(model=m.later, provider=self.compiler) for m in models)
+        _require_an_answer(raw, self.target, analysis)
+        assert self.target.chip
+        return Estimate(
+            chip=self.target.chip.name,
+            ms=raw.ms,
+            low_ms=raw.ms,
+            high_ms=None if raw.cpu_nodes else raw.ms,
+            before_ms=raw_before.ms if before and raw_before.partitions else None,
+            compiler=raw,
+            blocks=(),
+            table_ms=0,
+            nhwc_gain_ms=0,
+            caveats=(f"It leaves out the nodes on the CPU ({raw.cpu_nodes:,}).",) if raw.cpu_nodes else (),
+            calibrated=False,
+        )
+
+
+def _require_an_answer(raw: CompilerEstimate, target: Target, analysis: Analysis) -> None:
+    if raw.error:
+        raise NoEstimate(f"no estimate of its time: the compiler fails on it: {raw.error.removesuffix('.')}")
+    if not raw.partitions:
+        raise NoEstimate(f"no estimate of its time: {target} takes none of its nodes")
+    if not target.takes_floats and analysis.fallback > raw.cpu_nodes:
+        raise NoEstimate("no estimate of its time: this chip leaves its float nodes to the CPU")
+
+
 async def estimator_for(executor: Executor, target: Target, config: Config, model: Pending[Model]) -> Estimator | None:
+    """For the choices of a build, which only a fitted estimate may steer."""
+    estimator = await any_estimator_for(executor, target, config, model)
+    return estimator if isinstance(estimator, Estimator) else None
+
+
+async def any_estimator_for(
+    executor: Executor, target: Target, config: Config, model: Pending[Model]
+) -> Estimator | RawEstimator | None:
     """For a build. None if the estimate is off, or is left to `auto` and cannot be had.
 
     Where only a shared cache has the compiler's answers, any of its methods may raise `Absent`.
     """
     if config.estimate.enabled is True:
         return required_estimator(executor, target, config)
-    if config.estimate.enabled is False or not has_fit(target) or not targets.can_ask(target, config, executor):
+    if config.estimate.enabled is False or not can_estimate(target):
+        return None
+    can_ask = targets.can_ask if has_fit(target) else targets.can_compile
+    if not can_ask(_asked_for(target), config, executor):
         return None
     summary = await compute(catalog.summary(model=model.later))
     is_too_large = summary.bytes > config.verify.device_limit_gb * 1e9
     return None if is_too_large else required_estimator(executor, target, config)
 
 
-def required_estimator(executor: Executor, target: Target, config: Config) -> Estimator:
-    backend = target.backend
-    if backend.estimator is None or target.chip is None or not has_fit(target):
-        raise BadInput(f"no time can be estimated for {target}{' on that chip' if backend.estimator else ''}")
-    settings = {name: value for name, value in target.settings.items() if name in backend.quantizing.block_options}
-    asked = Target(target.provider, target.device, backend.chip_named(backend.estimator.chip).options, settings)
-    compiler = targets.installation(asked, config, executor)
+def required_estimator(executor: Executor, target: Target, config: Config) -> Estimator | RawEstimator:
+    if target.chip is None or not can_estimate(target):
+        raise BadInput(f"no time can be estimated for {target}{' on that chip' if target.backend.estimator else ''}")
+    if other := targets.other_chip_here(_asked_for(target), config, executor):
+        raise BadInput(f"on a device ({other}) the compiler gives no estimate; build --time measures the time there")
+    compiler = targets.installation(_asked_for(target), config, executor)
+    if not has_fit(target):
+        return RawEstimator(config, target, compiler)
     return Estimator(config, target, compiler, fits.of_provider(target.provider)[target.chip.name])
+
+
+def _asked_for(target: Target) -> Target:
+    """The target that the compiler is asked about."""
+    backend = target.backend
+    if backend.estimator is None:
+        return target
+    settings = {name: value for name, value in target.settings.items() if name in backend.quantizing.block_options}
+    return Target(target.provider, target.device, backend.chip_named(backend.estimator.chip).options, settings)
+
+
+def can_estimate(target: Target) -> bool:
+    return has_fit(target) or bool(target.backend.logged_time and target.chip)
 
 
 def has_fit(target: Target) -> bool:

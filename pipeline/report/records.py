@@ -133,6 +133,8 @@ class Estimate:
     caveats: tuple[str, ...]
     speedups: dict[str, float] = field(default_factory=dict)
     """The capabilities that were kept for speed, each with the share of the blocks' summed time that it saves."""
+    calibrated: bool = True
+    """Otherwise `ms` is the compiler's own figure, which has been compared with no device, and there is no range."""
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ from .records import CompilerEstimate
 
 
 def estimate(workspace: Workspace, model: Model, provider: Installation) -> CompilerEstimate:
-    estimator = provider.target.backend.estimator
-    assert estimator
+    backend = provider.target.backend
+    method = backend.estimator or backend.logged_time
+    assert method
+    function = "estimate" if backend.estimator else "logged_time"
     proto = read_proto(workspace, model.graph)
     with on_disk(workspace, proto) as files:
         try:
-            figures = probe.call(
-                workspace, provider, "estimate", **files, room=probe.room(proto), estimator=asdict(estimator)
-            )
+            figures = probe.call(workspace, provider, function, **files, room=probe.room(proto), method=asdict(method))
         except (Refused, Died) as error:
             return CompilerEstimate(error=readable(error))
     return CompilerEstimate(

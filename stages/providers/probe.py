@@ -26,8 +26,8 @@ from .neighbours import NEIGHBOUR, apart, lengthened
 from .records import Answer, Installation, Placement
 
 FILES = ("../runtime/placements.py",)
-ALONE = ("write_contexts",)
-"""These get a new process, since the names that they write hold a count of the sessions that it has had."""
+ALONE = ("write_contexts", "logged_time")
+"""These get a new process. One writes names that count the sessions so far, and the other takes over its output."""
 CRASH = "The compiler crashes."
 NO_KERNEL = ("Could not find an implementation", "Failed to find kernel")
 NOT_A_MODEL = re.compile(

@@ -103,26 +103,45 @@ def _reasons(folder: Path, trace: Mapping[str, str]) -> dict[str, str]:
     return {node[trace["name_key"]]: node[trace["reason_key"]] for node in nodes}
 
 
-def estimate(model: str, weights: str, provider: Provider, room: int, estimator: dict[str, Any]) -> dict[str, int]:
-    """Compile a model and add up the figures of its partitions. `estimator` has the fields of the back end's."""
+def estimate(model: str, weights: str, provider: Provider, room: int, method: dict[str, Any]) -> dict[str, int]:
+    """Compile a model and add up the figures of its partitions. `method` has the fields of an `Estimator`."""
     profile = Path(model).with_name("profile.csv")
-    profiling = {key: text.format(file=profile) for key, text in estimator["options"].items()}
+    profiling = {key: text.format(file=profile) for key, text in method["options"].items()}
     provider["options"] = {**provider["options"], **profiling}
-    parts = _compile(model, weights, "all", provider, room, intra_op_num_threads=1).get_provider_graph_assignment_info()
-    partitions = sum(part.ep_name == provider["name"] for part in parts)
-    cpu_nodes = sum(len(part.get_nodes()) for part in parts if part.ep_name != provider["name"])
-    figures = {"partitions": partitions, "cpu_nodes": cpu_nodes}
+    figures = _count_partitions(model, weights, provider, room)
+    partitions = figures["partitions"]
     if not partitions:
         return figures
     if not profile.exists():
         raise RuntimeError("it wrote no profile")
     rows = list(csv.DictReader(profile.read_text(encoding="utf-8").splitlines()))
-    for name, label in estimator["rows"].items():
-        values = [int(row[estimator["value_column"]]) for row in rows if row[estimator["label_column"]] == label]
+    for name, label in method["rows"].items():
+        values = [int(row[method["value_column"]]) for row in rows if row[method["label_column"]] == label]
         if not values:
             raise RuntimeError(f"its profile has no row {label!r}")
         figures[name] = sum(values) * partitions // len(values)  # Of several partitions, it lists each twice.
     return figures
+
+
+def logged_time(model: str, weights: str, provider: Provider, room: int, method: dict[str, Any]) -> dict[str, float]:
+    """Likewise, from what the compiler prints. `method` has the fields of a `LoggedTime`."""
+    provider["options"] = {**provider["options"], **method["options"]}
+    log = Path(model).with_name("compiler.log")
+    with log.open("wb") as file:
+        os.dup2(file.fileno(), 1)  # For good, so this call gets a process of its own.
+    figures = _count_partitions(model, weights, provider, room)
+    times = re.findall(method["microseconds"], log.read_text(encoding="utf-8", errors="replace"))
+    if len(times) != figures["partitions"]:
+        raise RuntimeError(f"it printed {len(times)} times for {figures['partitions']} partitions")
+    return {**figures, "microseconds": sum(map(float, times))}
+
+
+def _count_partitions(model: str, weights: str, provider: Provider, room: int) -> dict[str, int]:
+    parts = _compile(model, weights, "all", provider, room, intra_op_num_threads=1).get_provider_graph_assignment_info()
+    return {
+        "partitions": sum(part.ep_name == provider["name"] for part in parts),
+        "cpu_nodes": sum(len(part.get_nodes()) for part in parts if part.ep_name != provider["name"]),
+    }
 
 
 def run(

@@ -18,10 +18,13 @@ def milliseconds(ms: float) -> str:
 
 def brief(estimate: Estimate) -> str:
     """For a headline."""
-    return f"an estimated {milliseconds(estimate.ms)}{' or more' if estimate.high_ms is None else ''}"
+    text = f"an estimated {milliseconds(estimate.ms)}{' or more' if estimate.high_ms is None else ''}"
+    return text if estimate.calibrated else f"{text}, uncalibrated"
 
 
 def span(estimate: Estimate) -> str:
+    if not estimate.calibrated:
+        return "the compiler's own figure, not compared with any device"
     if estimate.high_ms is None:
         return f"at least {milliseconds(estimate.low_ms)}"
     return f"likely {milliseconds(estimate.low_ms).removesuffix(' ms')} to {milliseconds(estimate.high_ms)}"
@@ -48,8 +51,9 @@ def lines(report: Report) -> dict[str, Piece]:
         said["table"] = f"With int64 ids, {counted}. io.ids=int32 avoids that.", ""
     if len(estimate.blocks) > 1:
         said["slowest"] = _slowest(estimate.blocks), ""
-    read, spilled = map(decimal, (estimate.compiler.bytes_read, estimate.compiler.bytes_spilled))
-    said["memory"] = f"A run reads {read} of weights and inputs, and spills {spilled} of activations.", ""
+    if estimate.compiler.bytes_read:
+        read, spilled = map(decimal, (estimate.compiler.bytes_read, estimate.compiler.bytes_spilled))
+        said["memory"] = f"A run reads {read} of weights and inputs, and spills {spilled} of activations.", ""
     if estimate.caveats:
         said["caveat"] = " ".join(estimate.caveats), "yellow"
     return said
@@ -57,7 +61,7 @@ def lines(report: Report) -> dict[str, Piece]:
 
 def _against_float(report: Report, estimate: Estimate) -> str | None:
     quantization = report.quantization
-    if quantization is None or estimate.before_ms is None:
+    if quantization is None or estimate.before_ms is None or not estimate.calibrated:
         return None
     if quantization.scheme == "auto" and all(each.scheme == FLOAT for each in quantization.blocks):
         return "Half precision is the fastest that passes, so no block is quantized."
