@@ -175,7 +175,7 @@ class Backend:
     has_virtual_devices: bool = False
     """Its plug-in offers NPUs that are not there. They compile, and cannot run."""
     is_probed_pairwise: bool = False
-    """A probe is slow, so a survey asks only those that bring two values of features together for the first time."""
+    """A probe is slow, so a survey asks only those that bring two values of features together, and at one size."""
     arithmetic: Arithmetic = Arithmetic()
     quantizing: Quantizing = field(default_factory=Quantizing)
     partitioning: Partitioning = Partitioning()

@@ -70,11 +70,11 @@ def run_jobs(arguments: Namespace, flow: run.JobFlow, jobs: Sequence[Job], input
             running.drive(flow, jobs, on_report)
         entries.sort(key=lambda entry: entry[0].place)
         tasks = list(running.cached.records.values())
-        written = [] if arguments.dry_run else _write_summaries(arguments, outputs, entries, tasks)
+        written = {} if arguments.dry_run else _write_summaries(arguments, outputs, entries, tasks)
         if report_file and not arguments.dry_run:
             with transaction() as pending, pending.open(outputs.permit(report_file)) as file:
                 file.writelines(piece.encode() for piece in envelope.pieces(tasks))
-            written.append(str(report_file))
+            written[str(report_file)] = "the report, as JSON"
     if screen:
         screen.finish(entries, tasks, written)
     else:
@@ -111,27 +111,29 @@ def _sweep_files(arguments: Namespace, jobs: Sequence[Job]) -> tuple[Path | None
 
 def _write_summaries(
     arguments: Namespace, outputs: Outputs, entries: list[batches.Entry], tasks: list[TaskRecord]
-) -> list[str]:
-    written = []
+) -> dict[str, str]:
+    """Returns what each file is, by its path."""
+    written = {}
     table, config = _sweep_files(arguments, [job for job, _ in entries])
     if config and (best := batches.best_point(entries)):
-        written.append(_write_config(outputs, config, _best_config(best, entries)))
+        written[_write_config(outputs, config, _best_config(best, entries))] = "the config of the best point"
     if table:
-        written.append(outputs.write(table, batches.as_csv(batches.ranked(entries))))
+        written[outputs.write(table, batches.as_csv(batches.ranked(entries)))] = "the table"
     if arguments.optim_config and (analyses := [analysis for _, report in entries for analysis in report.analysis]):
         suggested = {key: on for analysis in analyses for key, on in (analysis.optimization_config or {}).items()}
         settings = {"config_version": fields.CONFIG_FORMAT, "optim": suggested}
-        written.append(_write_config(outputs, arguments.optim_config, settings))
+        written[_write_config(outputs, arguments.optim_config, settings)] = "the config that autoconf suggests"
     if arguments.junit or arguments.markdown:
         from ..report import ci
 
-        for path, text_of in ((arguments.junit, ci.junit), (arguments.markdown, ci.markdown)):
-            if path:
-                written.append(outputs.write(path, text_of(arguments.command, entries)))
+        if arguments.junit:
+            written[outputs.write(arguments.junit, ci.junit(arguments.command, entries))] = "the results, for JUnit"
+        if arguments.markdown:
+            written[outputs.write(arguments.markdown, ci.markdown(arguments.command, entries))] = "the summary"
     if arguments.html:
         from ..report.page.render import render
 
-        written.append(outputs.write(arguments.html, render(arguments.command, entries, tasks)))
+        written[outputs.write(arguments.html, render(arguments.command, entries, tasks))] = "the page"
     return written
 
 

@@ -30,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         from . import commands, parser
 
         arguments = parser.parse(argv)
-        return commands.dispatch(arguments) if arguments else 0
+        status = commands.dispatch(arguments) if arguments else 0
+        sys.stdout.flush()  # A reader that has left may show only now.
+        return status
     except KeyboardInterrupt:
         _leave_at_once()
     except BrokenPipeError:

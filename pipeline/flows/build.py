@@ -20,7 +20,7 @@ from .autoconf import Analyzer
 from .bundling import bundle_of, with_other_inputs
 from .components import Component, JointCheck, has_stopped
 from .contexts import compile_contexts, open_context
-from .describing import blocks_of, describe, save_nodes
+from .describing import blocks_of, blocks_of_quantized, describe, save_nodes
 from .device import Device
 from .estimating import NoEstimate, Subject, any_estimator_for, required_estimator
 from .graphs import checked
@@ -97,7 +97,11 @@ class Build:
             inspection = Inspection(tuple(await save_nodes(self.run, component.job, judged)))
         if self.run.shows_blocks:
             before = await blocks_of(component.variant.original.model, config)
-            inspection = replace(inspection, blocks_before=before, blocks=await blocks_of(component.model, config))
+            if component.quantized:
+                after = await blocks_of_quantized(component.model, component.variant.model, config)
+            else:
+                after = await blocks_of(component.model, config)
+            inspection = replace(inspection, blocks_before=before, blocks=after)
         return replace(component, inspection=inspection)
 
     async def _estimate(self, component: Component) -> Component:

@@ -21,7 +21,7 @@ from onnxfit.stages.estimate.records import CompilerEstimate
 from onnxfit.stages.metrics.records import Measurement, Metric
 from onnxfit.stages.model.records import Layers, Limits, Model, Outline, Summary
 from onnxfit.stages.optimize.records import Step
-from onnxfit.stages.partition.records import Partition, Sides, Validation
+from onnxfit.stages.partition.records import Block, Partition, Sides, Validation
 from onnxfit.stages.providers.records import Answer, Observation, Opening, Placement, Rule, RuleBook
 from onnxfit.stages.quantize.records import Calibration, Effect, Plan, Sensitivity, Transformed
 from onnxfit.stages.quantize.specs import Annotation, Solution
@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     import onnxfit.stages.optimize.upgrade
     import onnxfit.stages.optimize.widen
     import onnxfit.stages.partition.blocks
+    import onnxfit.stages.partition.carry
     import onnxfit.stages.partition.extract
     import onnxfit.stages.partition.sides
     import onnxfit.stages.partition.validate
@@ -222,6 +223,7 @@ generation = Stage("generation", stages.decoder.generation.generation, Generatio
 next_tokens = Stage("next_tokens", stages.decoder.generation.next_tokens, float, GRAPH)
 
 partition = Stage("partition", stages.partition.blocks.partition, Partition, GRAPH)
+carry_blocks = Stage("carry_blocks", stages.partition.carry.carried_over, tuple[Block, ...], GRAPH)
 validate = Stage("validate", stages.partition.validate.validate, Validation, Needs((*GRAPH.libraries, "jsonschema")))
 sides = Stage("sides", stages.partition.sides.sides, Sides, RUNTIME)
 extract = Stage("extract", stages.partition.extract.extract, Model, RUNTIME)

@@ -96,3 +96,10 @@ async def blocks_of(model: Pending[Model], config: Config) -> Blocks:
     structure = model.later.structure
     partition = await compute(catalog.partition(structure=structure, granularity=config.partition.granularity))
     return Blocks(tuple(partition.blocks), partition.quantized)
+
+
+async def blocks_of_quantized(model: Pending[Model], fitted: Pending[Model], config: Config) -> Blocks:
+    """The blocks that were quantized. Partitioned afresh, the model would give their names to other nodes."""
+    blocks = (await blocks_of(fitted, config)).blocks
+    carried = catalog.carry_blocks(blocks=blocks, fitted=fitted.later.structure, quantized=model.later.structure)
+    return Blocks(await compute(carried), quantized=True)

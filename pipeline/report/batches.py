@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 
-from onnxfit.stages.analyze.records import Analysis, CauseKind, Score
+from onnxfit.stages.analyze.records import Analysis, CauseKind
 from onnxfit.stages.verify.records import ON_CPU
 
 from ..config.compose import Point
@@ -68,7 +68,7 @@ def ranked(entries: Sequence[Entry]) -> list[Row]:
                 nodes=output.nodes if output else None,
                 bytes=output.bytes if output else None,
                 max_abs_diff=report.verification.max_abs_diff if report.verification else None,
-                portable=output.portable if output else None,
+                portable=output.portable and not report.context if output else None,
                 latency_ms=report.latency.median_ms if report.latency else None,
                 same_as=twin if twin != rank else None,
                 error=report.error,
@@ -92,16 +92,39 @@ def best_point(entries: Sequence[Entry]) -> Point | None:
     return None if all(merit[0] for merit in merits[job.point.overrides]) else job.point
 
 
+def why_best(entries: Sequence[Entry]) -> str:
+    """What sets the best point apart from the next that is any worse."""
+    best, *others = (_merits(*entry) for entry in by_merit(entries))
+    for other in others:
+        if reason := next((reason for reason in best if best[reason] != other[reason]), None):
+            return reason
+    return "all points are equally good, and it is the first"
+
+
 def _merit(job: Job, report: Report) -> tuple[float, ...]:
-    """Less is better, and each figure counts only where those before it are equal."""
+    return tuple(_merits(job, report).values())
+
+
+def _merits(job: Job, report: Report) -> dict[str, float]:
+    """Less is better, and each figure counts only where those before it are equal. A key is why a point would win."""
     output = report.output
-    return (
-        report.error is not None,
-        *map(sum, zip(astuple(Score()), *(astuple(each.score) for each in report.analysis), strict=True)),
-        *(_speed(report) if job.config.build.objective == "speed" else (True, 0)),
-        *((False, output.bytes) if output and report.quantization else (True, 0)),
-        *((not output.portable, output.nodes, output.bytes) if output else (0, 0, 0)),
-    )
+    scores = [each.score for each in report.analysis]
+    is_untimed, ms = _speed(report) if job.config.build.objective == "speed" else (True, 0)
+    quantized_bytes = output.bytes if output and report.quantization else 0
+    return {
+        "it is the only one that passes its checks": report.error is not None,
+        "it has the fewest nodes that cannot run": sum(each.errors for each in scores),
+        "it has the fewest nodes that fall back": sum(each.fallback for each in scores),
+        "it has the fewest partitions": sum(each.partitions for each in scores),
+        "it has the fewest nodes at risk in half precision": sum(each.risks for each in scores),
+        "of those that fit best, it alone has a time": is_untimed,
+        "of those that fit best and pass their checks, it is the fastest": ms,
+        "of those that fit best and pass their checks, it alone is quantized": not quantized_bytes,
+        "of the quantized ones that fit best and pass their checks, it is the smallest": quantized_bytes,
+        "of those that fit best, it alone is portable": bool(output and not output.portable),
+        "of those that fit best, it has the fewest nodes": output.nodes if output else 0,
+        "of those that fit best, it is the smallest": output.bytes if output else 0,
+    }
 
 
 def _speed(report: Report) -> tuple[bool, float]:
@@ -153,12 +176,22 @@ class SharedCause:
     """The models that have no other cause. None for unknown shapes, behind which others may lie."""
     models: int
     nodes: int
+    cases: tuple[tuple[Job, Analysis], ...]
+    """Where it occurs."""
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    job: Job
+    analysis: Analysis
+    nodes: int
+    is_only_cause: bool
 
 
 def shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
     """Best first: the fix that frees the most models."""
-    tally: defaultdict[tuple[str, str, str, bool], list[tuple[bool, int]]] = defaultdict(list)
-    for analysis in (analysis for _, report in entries for analysis in report.analysis):
+    tally: defaultdict[tuple[str, str, str, bool], list[Occurrence]] = defaultdict(list)
+    for job, analysis in ((job, analysis) for job, report in entries for analysis in report.analysis):
         nodes_by_cause = defaultdict[tuple[str, str, bool], int](int)
         for cause in (cause for cause in analysis.causes if cause.level.severity):
             is_pin = cause.kind == CauseKind.DYNAMIC_INPUT
@@ -167,11 +200,18 @@ def shared_causes(entries: Sequence[Entry]) -> list[SharedCause]:
             )
             nodes_by_cause[*named, cause.kind.is_shape] += cause.nodes
         for key, nodes in nodes_by_cause.items():
-            tally[f"{analysis.ep}/{analysis.device}", *key].append((len(nodes_by_cause) == 1, nodes))
+            occurrence = Occurrence(job, analysis, nodes, is_only_cause=len(nodes_by_cause) == 1)
+            tally[f"{analysis.ep}/{analysis.device}", *key].append(occurrence)
     causes = [
         SharedCause(
-            ep, cause, fix, None if hides else sum(alone for alone, _ in hits), len(hits), sum(n for _, n in hits)
+            ep,
+            cause,
+            fix,
+            frees=None if hides_others else sum(each.is_only_cause for each in occurrences),
+            models=len(occurrences),
+            nodes=sum(each.nodes for each in occurrences),
+            cases=tuple((each.job, each.analysis) for each in occurrences),
         )
-        for (ep, cause, fix, hides), hits in tally.items()
+        for (ep, cause, fix, hides_others), occurrences in tally.items()
     ]
     return sorted(causes, key=lambda each: (-(each.frees or 0), -each.models, -each.nodes, each.ep, each.cause))

@@ -44,7 +44,8 @@ def survey(workspace: Workspace, subject: str, provider: Installation, one_in: i
     """Probe a subject over its grid or, with `one_in`, over a seeded sample of it."""
     observations: list[Observation] = []
     target = provider.target
-    coverage = PairwiseCoverage() if target.backend.is_probed_pairwise else Coverage()
+    is_pairwise = target.backend.is_probed_pairwise
+    coverage = PairwiseCoverage() if is_pairwise else Coverage()
     for question in _questions(subject, one_in):
         seen = _features(question.model, subject)
         if seen is None or (not target.takes_floats and _computes_in_floats(subject, seen)):
@@ -54,7 +55,7 @@ def survey(workspace: Workspace, subject: str, provider: Installation, one_in: i
         of_model = _observe(workspace, question.model, seen, provider)
         is_taken = bool(of_model) and of_model[0].answer.outcome == "takes"
         coverage.add(seen, is_taken)
-        if is_taken and not (target.is_reference or provider.is_virtual):  # It may be wrong at another size.
+        if is_taken and not (target.is_reference or is_pairwise):  # It may be wrong at another size.
             for other in question.resized:
                 more = _observe(workspace, other, _features(other, subject) or seen, provider)
                 of_model += [each for each in more if each.answer.outcome in COMPILED]

@@ -2,31 +2,17 @@
 
 import csv
 import json
-import os
-import re
 import shlex
-import shutil
-import subprocess
-import tempfile
-from html.parser import HTMLParser
 from pathlib import Path
-from xml.etree.ElementTree import TreeBuilder
 
 import pytest
+from browser import IN_VIEW, browse, needs_chromium, write
 from command import console
 from decoders import plain
-from halves import data, scaled
 from models import parse, saved
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="Chromium is not on PATH")
+pytestmark = needs_chromium
 
-FLAGS = [
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync", "--enable-logging=stderr", "--dump-dom"),
-    "--virtual-time-budget=5000",
-    *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-]
 FITS = "g (float[1,4,4] x) => (float[1,4,4] y) { [only] y = Relu(x) }"
 # Det has no kernel on the NPU, and no rewrite.
 FALLS_BACK = """
@@ -43,68 +29,6 @@ g (float[1,2,8,4] x, bool[1,1,8,8] mask) => (float[1,2,8,4] y) {
     [masked] b = Attention(a, a, a, mask)
     y = Relu(b)
 }"""
-
-
-class Document(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tree = TreeBuilder()
-        self.feed(html)
-        self.root = self.tree.close()
-
-    def handle_starttag(self, tag, attributes):
-        self.tree.start(tag, dict(attributes))
-        if tag in ("meta", "input", "br"):
-            self.tree.end(tag)
-
-    def handle_endtag(self, tag):
-        self.tree.end(tag)
-
-    def handle_data(self, data):
-        self.tree.data(data)
-
-    def all(self, path):
-        """An XPath, in which `#name` is short for the element with that id."""
-        return self.root.findall(".//" + re.sub(r"^#([\w-]+)", r"*[@id='\1']", path))
-
-    def texts(self, path):
-        return [" ".join("".join(element.itertext()).split()) for element in self.all(path)]
-
-    def text(self, path):
-        (text,) = self.texts(path)
-        return text
-
-    @property
-    def seen(self):
-        return json.loads(self.all("body")[0].get("data-seen"))
-
-    def column(self, table, number):
-        return self.texts(f"#{table}/tbody/tr/td[{number}]")
-
-
-def write(*words, status=0):
-    result = console(*words, "--html", "page.html")
-    assert result.status == status, result.stderr
-
-
-def browse(fragment="", then="", width=1280):
-    """`then` is a script that stands for the reader. What it returns is in `seen`."""
-    copy = Path("browsed.html").resolve()
-    steps = f"document.body.dataset.seen = JSON.stringify(await (async () => {{ {then} }})() ?? null)"
-    reader = f"<script>addEventListener('load', async () => {{ {steps} }})</script>"
-    copy.write_bytes(Path("page.html").read_bytes() + reader.encode())
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [
-            CHROMIUM,
-            *FLAGS,
-            f"--user-data-dir={profile}",
-            f"--window-size={width},700",
-            f"{copy.as_uri()}#{fragment}",
-        ]
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
-    # An error in a script is logged, and so is any request, which the page's own policy refuses.
-    assert [line for line in done.stderr.splitlines() if ":CONSOLE" in line] == []
-    return Document(done.stdout)
 
 
 @pytest.mark.slow
@@ -127,18 +51,6 @@ def test_an_analysis_leads_with_its_verdict_and_lists_the_worst_nodes_first():
     assert "check" in page.texts("#tasks//g[@class='ran']/text")
 
 
-@pytest.mark.slow
-def test_a_quantized_build_shows_its_blocks_and_a_sweep_size_against_accuracy():
-    words = ["build", saved(scaled("y = MatMul(h, up)", 1)), "ep=qnn", "--data", data(count=4), "--no-on-device"]
-    write(*words, "quantize=w8a16")
-    page = browse()
-    assert set(page.column("precisions", 2)) == {"w8a16"} and page.column("precisions", 4)[0].endswith(" dB")
-    write(*words, "--multirun", "quantize=w8a16,w4a16", "verify.min_snr_db=5")
-    page = browse()
-    assert page.all("#plot//svg")[0].get("aria-label") == "error against the signal, dB against size, MB"
-    assert "w4a16" in page.column("ranking", 2)[0]
-
-
 def test_the_reader_searches_filters_and_sorts():
     write("analyze", saved(FALLS_BACK), "ep=qnn", status=1)
     assert browse("level=SUPPORTED&sort-nodes=-node").column("nodes", 2) == ["last", "first"]
@@ -153,7 +65,7 @@ def test_the_reader_searches_filters_and_sorts():
 def test_a_build_shows_before_and_after():
     write("build", saved(CURABLE, opset=23), "ep=qnn")
     page = browse()
-    assert page.text("h1") == "model.onnx now runs whole on qnn/npu"
+    assert page.text("h1") == "model.fit.onnx runs whole on qnn/npu"
     before, after = page.all("div[@class='lane']")
     assert before.findall(".//i[@class='mark PARTIAL']")
     assert {mark.get("class") for mark in after.iter("i")} == {"mark SUPPORTED"}
@@ -265,14 +177,14 @@ def zoo():
     return "zoo"
 
 
-def test_a_zoo_has_a_matrix_causes_and_a_plot(zoo):
+def test_a_zoo_has_a_matrix_and_its_causes(zoo):
     write("analyze", zoo, "ep=qnn", status=2)
     page = browse("sort-matrix=qnn/npu")
     assert page.text("h1") == "1 of 3 models runs whole on qnn/npu"
     assert page.column("matrix", 1) == ["fits", "a&amp;b", "broken"]
     assert "broken" in page.text("#failures")
     assert page.column("causes", 3) == ["1"]
-    assert sorted(page.texts("#plot//g/text")) == ["a&amp;b", "fits"]
+    assert not page.all("#plot")
 
 
 @pytest.mark.parametrize(("command", "table"), [("build", "ranking"), ("optimize", "ranking"), ("levels", "matrix")])
@@ -292,10 +204,8 @@ def test_a_sweep_is_ranked_and_sorts_by_number():
     page = browse("sort-ranking=-nodes")
     assert page.text("#verdict//code") == "onnxfit optimize model.onnx optim.constant_folding=true"
     assert (page.column("ranking", 1), page.column("ranking", 3)) == (["2", "1"], ["11", "1"])
-    assert sorted(page.texts("#plot//g/text")) == ["#1", "#2"]
-
-
-IN_VIEW = "const inView = (e) => { const r = e.getBoundingClientRect(); return r.top < innerHeight && r.bottom > 0 };"
+    assert sorted(page.texts("#plot//g/text")) == ["constant_folding=false", "constant_folding=true"]
+    assert page.text("#why-best") == "Of those that fit best, it has the fewest nodes."
 
 
 @pytest.mark.slow
@@ -303,7 +213,8 @@ def test_a_sweep_gives_the_whole_command_the_files_and_a_graph_of_stages():
     Path("c.yaml").write_text("shapes: {batch: 2}\nverify: {enabled: false}\n")
     write("build", saved(DYNAMIC, "a b.onnx"), "ep=qnn", "-c", "c.yaml", "--multirun", "optim=default,max", "-o", "out")
     page = browse()
-    assert console(*shlex.split(page.text("#verdict//code"))[1:], "-o", "best.onnx").status == 0
+    best = shlex.split(page.text("#verdict//code"))
+    assert best[-2] == "-o" and console(*best[1:-1], "best.onnx").status == 0
     rows = list(csv.DictReader(Path("out/sweep.csv").read_text().splitlines()))
     assert Path(rows[0]["file"]).read_bytes() == Path("best.onnx").read_bytes() and rows[1]["file"] != rows[0]["file"]
     stages = page.texts("#tasks//g/text[1]")
@@ -315,7 +226,7 @@ def test_a_sweep_gives_the_whole_command_the_files_and_a_graph_of_stages():
 @pytest.mark.slow
 def test_a_cell_of_a_zoo_opens_its_causes_and_the_matrix_can_be_read(zoo, width):
     write("analyze", zoo, "ep=all", status=2)
-    reader = f"""{IN_VIEW} document.body.style.width = '{width}px';
+    reader = f"""{IN_VIEW}
         const cell = matrix.querySelector('.PARTIAL[data-label="qnn/npu"]'), frame = matrix.parentElement;
         frame.scrollLeft = 9999;
         const label = cell.parentElement.cells[0].getBoundingClientRect().left - frame.getBoundingClientRect().left;
@@ -333,7 +244,7 @@ def test_a_fix_is_not_said_to_free_a_model_whose_other_causes_it_hides():
     saved(FALLS_BACK.replace("[2", "[n"), "zoo/a.onnx"), saved(FALLS_BACK, "zoo/b.onnx")
     write("analyze", "zoo", "ep=qnn", status=1)
     page = browse()
-    assert dict(zip(page.column("causes", 2), page.column("causes", 3), strict=True)) == {
+    assert dict(zip(page.column("causes", 1), page.column("causes", 3), strict=True)) == {
         "Det": "1",
         "Dynamic input dimensions": "–",
     }

@@ -122,12 +122,15 @@ def disagreements(say: Printer, analysis: Analysis, verbose: bool) -> None:
         say.show(table(["node", "operator", "rules", "compiler"], rows))
 
 
-def next_step(say: Printer, job: Job, analysis: Analysis) -> None:
-    if fixes := commands.fixes(analysis):
+def next_step(say: Printer, job: Job, analysis: Analysis, was_built: bool = False) -> None:
+    fixes = commands.fixes(analysis)
+    if fixing := commands.fixing(job, analysis, fixes, was_built):
         say()
         say("To fix it", ", with your own sizes" if any("shape" in word and "=" in word for word in fixes) else "", ":")
-        say((commands.whole("build", job, analysis, fixes), "bold"), indent=2)
-    if analysis.lint.unknown and not job.config.analyze.run_unknown_op:
+        say((fixing, "bold"), indent=2)
+    was_probed = job.config.analyze.run_unknown_op or any(node.source == "probe" for node in analysis.nodes)
+    if analysis.lint.unknown and not was_probed:
         say()
-        say("To ask the provider about what the rules do not know:")
-        say((commands.whole("analyze", job, analysis, ["--run-unknown-op"]), "bold"), indent=2)
+        say("To ask the provider, where it is installed, about what the rules do not know:")
+        verb = "build" if was_built else "analyze"
+        say((commands.whole(verb, job, analysis, ["--run-unknown-op"]), "bold"), indent=2)

@@ -47,6 +47,23 @@ def _value(metric: Figure) -> str:
     return decibels(metric.value) if SCALES[metric.kind].grows == "in decibels" else metric.words
 
 
+def in_its_unit(metric: Figure, value: float | None) -> str:
+    """The metric's value or its limit, with no word of what it is."""
+    grows = SCALES[metric.kind].grows
+    if grows == "in decibels" or value is None:
+        return decibels(value)
+    return f"{value:.1%}" if grows == "as agreement" else f"{value:.2g}"
+
+
+def figure_name(metric: Figure) -> str:
+    return SCALES[metric.kind].figure
+
+
+def deciding(metrics: Sequence[Figure]) -> Figure | None:
+    """The one that is nearest to its limit. A text's own figure comes before those of its tokens."""
+    return worst([each for each in metrics if each.kind == "words"] or metrics)
+
+
 def lines(verification: Verification) -> dict[str, Piece]:
     said: dict[str, Piece] = {}
     if verification.trials or not verification.device:

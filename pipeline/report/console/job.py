@@ -87,7 +87,7 @@ def _details(say: Printer, job: Job, report: Report, command: str, verbose: bool
         analyses.remarks(
             say, [each for each in report.analysis[0].information if each.validator == "declined"], verbose
         )
-        analyses.next_step(say, job, report.analysis[0])
+        analyses.next_step(say, job, report.analysis[0], was_built=True)
     if report.verification and (verbose or command == "verify"):
         checks.outputs(say, report.verification)
     if report.levels:
@@ -118,6 +118,8 @@ def _output(say: Printer, report: Report, verbose: bool) -> None:
         for decline in pipe.declined if verbose else ():
             say((str(decline), "dim"), indent=11)
     kind = ("portable", "") if output.portable else (f"not portable: {output.why_not_portable}", "yellow")
+    if output.portable and report.context:
+        kind = "portable, unlike its context", ""
     say(
         ("model      ", "dim"),
         f"{output.original_nodes:,} → {count(output.nodes, 'node')}, {decimal(output.bytes)}, ",

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
-from ..records import Estimate, Quantization
+from onnxfit.conf.backends import BACKENDS
+from onnxfit.stages.analyze.records import Analysis
+from onnxfit.stages.quantize.records import FLOAT
+
+from ..records import BlockPrecision, Estimate, Quantization
 from .checks import decibels
 from .text import Cell, Printer, count, table
 from .timing import milliseconds
@@ -59,5 +63,22 @@ def blocks(say: Printer, quantization: Quantization, estimate: Estimate | None) 
         say((f"Each is measured on {count(quantization.blocks_measured_on, 'held-out sample')}.", "dim"))
 
 
+def by_cost(quantization: Quantization) -> list[BlockPrecision]:
+    """The block that loses the most comes first."""
+    return sorted(quantization.blocks, key=lambda each: -(each.noise or 0))
+
+
+def wider_scheme(block: BlockPrecision, analysis: Analysis) -> str | None:
+    """The next step up for a block that loses too much. None if its chip has none."""
+    if block.scheme != "w8a16":
+        return "w8a16"
+    takes_floats = analysis.chip is None or BACKENDS[analysis.ep].chip_named(analysis.chip).takes_floats
+    return FLOAT if takes_floats else None
+
+
 def share(noise: float | None) -> str:
-    return "–" if noise is None else f"{noise:.1%}" if noise < 0.1 else f"{noise:,.0%}"
+    if noise is None:
+        return "–"
+    if noise < 0.001:
+        return "< 0.1%"
+    return f"{noise:.1%}" if noise < 0.1 else f"{noise:,.0%}"

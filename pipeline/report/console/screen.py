@@ -9,13 +9,15 @@ from dataclasses import dataclass
 
 from ...config.jobs import Job
 from ...execution.cached import Cached, TaskRecord
+from .. import files
 from ..batches import Entry
 from ..records import Report
 from . import batch, tasks
 from . import job as single
 from .text import Printer
 
-MAX_FILES = 6
+MAX_FILES = 8
+"""Beyond this, the files of one kind share a line."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Screen:
         if self._total > 1:
             single.verdict(self._say, job, report)
 
-    def finish(self, entries: Sequence[Entry], records: Sequence[TaskRecord], written: Sequence[str]) -> None:
+    def finish(self, entries: Sequence[Entry], records: Sequence[TaskRecord], written: dict[str, str]) -> None:
         say, arguments = self._say, self._arguments
         job, report = entries[0]
         has_matrix = len(report.analysis) > 1 and arguments.command == "analyze" and not arguments.quiet
@@ -84,9 +86,7 @@ class Screen:
             say()
         for note in dict.fromkeys(note for _, report in entries for note in report.notes):
             say(note)
-        if files := [*(file for _, report in entries for file in report.files), *written]:
-            shown = files if len(files) <= MAX_FILES else [files[0], f"{len(files) - 3:,} more", *files[-2:]]
-            say("Wrote ", (", ".join(shown), "bold"))
+        _written(say, {path: role for _, report in entries for path, role in files.roles(report).items()} | written)
         if not arguments.dry_run:
             tasks.tally(say, records, time.perf_counter() - self._began)
         if self._total == 1 and report.usage:
@@ -94,3 +94,16 @@ class Screen:
             say("To open it:")
             for line in report.usage.split("\n"):
                 say((line, "cyan"))
+
+
+def _written(say: Printer, roles: dict[str, str]) -> None:
+    lines = list(roles.items())
+    if len(lines) > MAX_FILES:
+        by_role: dict[str, list[str]] = {}
+        for path, role in lines:
+            by_role.setdefault(role, []).append(path)
+        lines = [
+            (f"{first} and {len(rest):,} more" if rest else first, role) for role, (first, *rest) in by_role.items()
+        ]
+    for place, (paths, role) in enumerate(lines):
+        say("      " if place else "Wrote ", (paths, "bold"), (f"  {role}", "dim"))

@@ -25,9 +25,16 @@ def text(*pieces: Piece) -> Text:
     )
 
 
+class PipeAwareConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with status 1, which here means a finding."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
 class Printer:
     def __init__(self) -> None:
-        self.console = Console(highlight=False, markup=False, emoji=False)
+        self.console = PipeAwareConsole(highlight=False, markup=False, emoji=False)
         if not self.console.is_terminal:
             self.console.width = UNWRAPPED
 

@@ -10,6 +10,7 @@ from onnxfit.stages.analyze.records import Analysis, NodeVerdict, SupportLevel, 
 from onnxfit.stages.errors import printable
 
 from ..records import Blocks, Report
+from .plot import Plot, Sample, drawn
 
 T = TypeVar("T")
 MAX_CARDS = 32
@@ -52,6 +53,22 @@ class View:
 def components(report: Report) -> dict[str, Report]:
     """The report as it reads for each model that the job made. A sole model has no name."""
     return {name: replace(report, **vars(each)) for name, each in report.by_component.items()} or {"": report}
+
+
+def block_times(report: Report) -> dict[str, float]:
+    return {block.name: block.ms for block in report.estimate.blocks} if report.estimate else {}
+
+
+def cost_of_blocks(report: Report) -> Plot | None:
+    """What each quantized block loses, against its estimated time."""
+    times = block_times(report)
+    blocks = sorted(report.quantization.blocks if report.quantization else (), key=lambda each: -(each.noise or 0))
+    samples = [
+        Sample(each.name, SupportLevel.SUPPORTED, times[each.name], 100 * (each.noise or 0))
+        for each in blocks
+        if each.name in times
+    ]
+    return drawn(samples, "estimated time, ms", "error, % of the limit", limit=100) if len(samples) > 1 else None
 
 
 def views(report: Report) -> list[View]:

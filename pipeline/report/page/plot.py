@@ -7,23 +7,20 @@ from math import ceil, floor, log1p, log10
 
 from onnxfit.stages.analyze.records import SupportLevel, worst
 
-WIDTH, HEIGHT = 1080, 380
+WIDTH, HEIGHT = 520, 300
 LEFT, RIGHT, TOP, BOTTOM = 80, WIDTH - 30, 24, HEIGHT - 56
 LETTER, LINE = 7, 14
 """The room that a label's text takes."""
-UPWARD = ("fallback nodes", "largest difference", "size, MB")
-ACROSS = ("estimated time, ms", "latency, ms", "nodes", "partitions")
-"""Of each, the first figure that tells the samples apart is plotted."""
-NOISE = "error against the signal, dB"
-"""Among quantized models, this is plotted against the time or else the size."""
+FAR_LIMIT = 10
+"""A limit that is so many times above every dot would flatten them all, and is left out."""
 
 
 @dataclass(frozen=True)
 class Sample:
     label: str
-    title: str
-    level: SupportLevel | None
-    figures: dict[str, float | None]
+    level: SupportLevel
+    x: float
+    y: float
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class Axis:
 class Dot:
     x: float
     y: float
-    level: SupportLevel | None
+    level: SupportLevel
     titles: list[str]
     label: str
     """Empty where it would cover another."""
@@ -51,22 +48,25 @@ class Plot:
     dots: list[Dot]
     front: list[Dot]
     """Those that no other beats on both axes, from left to right."""
+    limit: float | None
+    """On the upward axis."""
     width: int = WIDTH
     height: int = HEIGHT
 
 
-def drawn(samples: Sequence[Sample], with_front: bool) -> Plot | None:
-    across, upward = _telling(samples, ACROSS), _telling(samples, UPWARD)
-    if any(sample.figures.get(NOISE) is not None for sample in samples):
-        across, upward = _telling(samples, ("estimated time, ms", "size, MB")), NOISE
+def drawn(
+    samples: Sequence[Sample], across: str, upward: str, limit: float | None = None, with_front: bool = False
+) -> Plot | None:
     spots = defaultdict(list)
     for sample in samples:
-        if (right := sample.figures.get(across)) is not None and (up := sample.figures.get(upward)) is not None:
-            spots[right, up].append(sample)
+        spots[sample.x, sample.y].append(sample)
     if not spots:
         return None
     x = _axis(across, [spot[0] for spot in spots], LEFT, RIGHT)
-    y = _axis(upward, [spot[1] for spot in spots], BOTTOM, TOP)
+    heights = [spot[1] for spot in spots]
+    if limit is not None and limit > FAR_LIMIT * max(heights):
+        limit = None
+    y = _axis(upward, heights if limit is None else [*heights, limit], BOTTOM, TOP)
 
     dots = []
     taken = [(x.place(right) - 4, x.place(right) + 4, y.place(up)) for right, up in spots]
@@ -81,27 +81,22 @@ def drawn(samples: Sequence[Sample], with_front: bool) -> Plot | None:
             and not any(start < end and begin < start + length and abs(height - h) < LINE for begin, end, h in taken)
         ]
         taken += free[:1]
-        levels = [sample.level for sample in together if sample.level]
-        titles = [f"{across}: {right:g}; {upward}: {up:g}", *(sample.title for sample in together)]
+        titles = [f"{across}: {right:.3g}; {upward}: {up:.3g}", *(sample.label for sample in together)]
         is_left = bool(free) and free[0][0] < at
-        dots.append(Dot(at, height, worst(levels) if levels else None, titles, label if free else "", is_left))
+        dots.append(Dot(at, height, worst(sample.level for sample in together), titles, label if free else "", is_left))
 
     front: list[Dot] = []
     for dot in sorted(dots, key=lambda dot: (dot.x, -dot.y)) if with_front else ():
         if not front or dot.y > front[-1].y:
             front.append(dot)
-    return Plot(x, y, dots, front)
-
-
-def _telling(samples: Sequence[Sample], names: Sequence[str]) -> str:
-    return max(names, key=lambda name: min(2, len({sample.figures.get(name) for sample in samples} - {None})))
+    return Plot(x, y, dots, front, limit)
 
 
 def _axis(name: str, values: Sequence[float], start: int, end: int) -> Axis:
     low, high = min(values), max(values)
     scale: Callable[[float], float] = float
     ticks: list[float]
-    if low >= 0 and high > 50 * max(low, 1):  # In a zoo, one large model would push all the others into a corner.
+    if low >= 0 and high > 50 * max(low, 1):  # One large value would push all the others into a corner.
         name, scale, ticks = f"{name} (log scale)", log1p, [0, *(10**power for power in range(ceil(log10(high)) + 1))]
     else:
         rough = (high - low or abs(high) or 1) / 5

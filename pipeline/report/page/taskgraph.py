@@ -1,6 +1,6 @@
 """What ran and what came from the cache: by stage."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,34 +13,23 @@ class Stage:
     ran: int
     cached: int
     seconds: float
-
-
-@dataclass(frozen=True)
-class Box:
-    stage: Stage
-    column: int
-    row: int
-    fed_by: list["Box"]
+    fed_by: tuple[int, ...]
+    """The places of the stages that feed its first task. Later rounds would make circles."""
 
 
 def by_stage(tasks: Sequence[TaskRecord]) -> list[Stage]:
-    stages = defaultdict(list)
+    """In the order in which they were first needed."""
+    groups = defaultdict(list)
     for task in tasks:
-        stages[task.stage].append(task)
+        groups[task.stage].append(task)
+    place_of_task = {task.key: place for place, group in enumerate(groups.values()) for task in group}
     return [
-        Stage(name, sum(not t.cached for t in own), sum(bool(t.cached) for t in own), sum(t.seconds for t in own))
-        for name, own in stages.items()
+        Stage(
+            name,
+            ran=sum(not task.cached for task in group),
+            cached=sum(bool(task.cached) for task in group),
+            seconds=sum(task.seconds for task in group),
+            fed_by=tuple(sorted({place_of_task.get(key, place) for key in group[0].inputs} & set(range(place)))),
+        )
+        for place, (name, group) in enumerate(groups.items())
     ]
-
-
-def drawn(tasks: Sequence[TaskRecord]) -> list[Box]:
-    """Each stage is to the right of those that feed its first task. Later rounds would make circles."""
-    stage_of, boxes, heights = {task.key: task.stage for task in tasks}, dict[str, Box](), Counter[int]()
-    first = {task.stage: task for task in reversed(tasks)}
-    for stage in by_stage(tasks):
-        feeders = dict.fromkeys(stage_of.get(key) for key in first[stage.name].inputs)
-        fed_by = [boxes[name] for name in feeders if name in boxes]
-        column = max((box.column + 1 for box in fed_by), default=0)
-        boxes[stage.name] = Box(stage, column, heights[column], fed_by)
-        heights[column] += 1
-    return list(boxes.values())

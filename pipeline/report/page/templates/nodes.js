@@ -41,6 +41,12 @@ function showMore() {
   element("more").hidden = body.rows.length === matches.length;
 }
 
+function whyEmpty(found, filters) {
+  if (!found.length) return "No node matches. Try fewer words.";
+  const hiding = filters.filter((filter) => !found.every(filter.passes)).map((filter) => filter.name);
+  return `${found.length.toLocaleString("en")} ${found.length > 1 ? "nodes are" : "node is"} hidden by the filter for ${hiding.join(" and for ")}.`;
+}
+
 const sortedNodes = sorter(element("nodes"), (node, column) => node.columns[column]);
 painters.push((state) => {
   const view = data.views[state.get("view")] ? state.get("view") : usualView;
@@ -48,18 +54,22 @@ painters.push((state) => {
   const scope = ["card", "cause"].find((key) => data.views[view][key][state.get(key)] !== undefined);
   const words = query.toLowerCase().split(/\s+/);
   const nodes = nodesOf(view);
-  const isWanted = (node) =>
-    (!level || node.level === level) &&
-    (!scope || node[scope] === Number(state.get(scope))) &&
-    words.every((word) => node.text.includes(word));
-  matches = sortedNodes(nodes.filter(isWanted), state);
+  const scopeName = scope && data.views[view][scope][state.get(scope)];
+  const found = nodes.filter((node) => words.every((word) => node.text.includes(word)));
+  const filters = [
+    level && { name: `the level “${levels.find((option) => option.value === level)?.text}”`, passes: (node) => node.level === level },
+    scope && { name: `“${scopeName}”`, passes: (node) => node[scope] === Number(state.get(scope)) },
+  ].filter(Boolean);
+  matches = sortedNodes(found.filter((node) => filters.every((filter) => filter.passes(node))), state);
 
   [element("q").value, element("level").value, element("view").value] = [query, level, view];
   element("scope").hidden = !scope;
-  element("scope").textContent = scope ? `× ${data.views[view][scope][state.get(scope)]}` : "";
+  element("scope").textContent = scope ? `× ${scopeName}` : "";
   element("found").textContent = `${matches.length.toLocaleString("en")} of ${nodes.length.toLocaleString("en")}`;
   element("none").hidden = matches.length > 0;
+  element("none").textContent = whyEmpty(found, filters);
   element("nodes").tBodies[0].replaceChildren();
+  element("node-frame").scrollTop = 0;
   showMore();
 });
 

@@ -16,7 +16,7 @@ function choose(changes) {
 function goToSubject() {
   const state = chosen();
   const isOfNodes = ["cause", "card", "q", "level"].some((key) => state.has(key));
-  const subject = element(isOfNodes ? "node-list" : `case-${state.get("case")}`);
+  const subject = isOfNodes ? element("node-list") : document.querySelector(".case:not([hidden])");
   subject?.focus({ preventScroll: true });
   subject?.scrollIntoView();
 }
@@ -31,8 +31,14 @@ links.forEach((link, place) => {
     history.pushState(null, "");
     choose({ card: "", cause: "", q: "", level: "", ...Object.fromEntries(new URLSearchParams(link.hash.slice(1))) });
     goToSubject();
+    if (link.matches(".back")) returnToTable(link.closest(".case"));
   };
 });
+
+function returnToTable(section) {
+  const cell = links.find((link) => new URLSearchParams(link.hash.slice(1)).get("case") === section.dataset.case);
+  (cell ?? element("table")).focus();
+}
 
 function arrive() {
   paint();
@@ -44,16 +50,21 @@ addEventListener("popstate", arrive);
 addEventListener("DOMContentLoaded", arrive);
 
 painters.push((state) => {
-  for (const each of document.querySelectorAll(".case")) each.hidden = each.id !== `case-${state.get("case")}`;
+  for (const each of document.querySelectorAll(".case")) each.hidden = each.dataset.case !== state.get("case");
 });
 
+// A page that is not served over HTTPS may have no clipboard. The text is then left selected.
 for (const button of document.querySelectorAll(".copy")) {
-  button.onclick = () => {
-    getSelection().selectAllChildren(button.previousElementSibling);
-    navigator.clipboard.writeText(button.previousElementSibling.textContent).then(
-      () => (button.textContent = "Copied"),
-      () => (button.textContent = "Selected"),
-    );
+  button.onclick = async () => {
+    const text = button.previousElementSibling;
+    getSelection().selectAllChildren(text);
+    try {
+      await navigator.clipboard.writeText(text.textContent);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 2000);
   };
 }
 
