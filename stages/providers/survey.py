@@ -3,6 +3,7 @@
 import copy
 import random
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ import onnx_ir as ir
 
 from ..model import protos
 from ..model.qdq import QUANTIZERS
+from ..runtime.children import Late
 from ..workspace import Workspace
 from .coverage import Coverage, PairwiseCoverage
 from .features import features
@@ -21,7 +23,7 @@ from .groups import groups
 from .neighbours import NEIGHBOUR, surround
 from .particulars import NEGATIVE
 from .probe import ask
-from .records import COMPILED, Features, Installation, Observation
+from .records import COMPILED, Answer, Features, Installation, Observation
 from .units import Unit, lift_constants, units
 
 T = TypeVar("T")
@@ -82,11 +84,19 @@ def _lacks_the_operator(observation: Observation, subject: str, provider: Instal
 def _observe(workspace: Workspace, model: onnx.ModelProto, seen: Features, provider: Installation) -> list[Observation]:
     """Probe one model. If its integers may be negative, it is also probed as a node whose integers cannot be."""
     unsigned = {name: "no" for name in NEGATIVE if seen.get(name) == "possible"}
-    answer = ask(workspace, model, provider)
+    answer = _ask(workspace, model, provider, negative=False)
     cases = [(seen | unsigned, answer)]
     if unsigned:  # Where nothing runs, values cannot matter.
-        cases.append((seen, answer if provider.is_virtual else ask(workspace, model, provider, negative=True)))
+        cases.append((seen, answer if provider.is_virtual else _ask(workspace, model, provider, negative=True)))
     return [Observation(case, answer) for case, answer in cases if answer.outcome != "unknown"]
+
+
+def _ask(workspace: Workspace, model: onnx.ModelProto, provider: Installation, negative: bool) -> Answer:
+    """A probe is tiny, so one that runs out of time twice has made the compiler hang."""
+    for _ in range(2):
+        with suppress(Late):
+            return ask(workspace, model, provider, negative)
+    return Answer("fails", "The compiler does not finish.")
 
 
 def _subsample(items: Iterable[T], one_in: int) -> Iterator[T]:
