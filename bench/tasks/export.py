@@ -1,12 +1,11 @@
 """Export the models of bench/tasks, each with data as a user would keep it, and with unseen samples to judge it on.
 
-    exporter/bin/pip install torch transformers onnx pillow gguf;  apt-get install espeak-ng sox
-    exporter/bin/pip install --no-deps --target timm timm torchvision
+    exporter/bin/pip install torch transformers timm onnx pillow gguf;  apt-get install espeak-ng sox
     exporter/bin/python bench/tasks/export.py SETS DIR [NAME ...]
 
-The MobileNets and DETR need `PYTHONPATH=timm`, which breaks the others. SETS has clones of these, with their authors'
-labels: EliSchwartz/imagenet-sample-images, clairett/pytorch-sentiment-classification, PhilipMay/stsb-multi-mt and
-pytorch/examples. Each model gets a folder with model.onnx, a file or folder called data, and unseen.npz. That last is
+SETS has clones of these, with their authors' labels: EliSchwartz/imagenet-sample-images,
+clairett/pytorch-sentiment-classification, PhilipMay/stsb-multi-mt and pytorch/examples.
+Each model gets a folder with model.onnx, a file or folder called data, and unseen.npz. That last is
 made by transformers, so it shares no code with onnxfit, and no sample with the data.
 """
 
@@ -85,21 +84,13 @@ def hub_classifier(repo, statistics, sets, folder):
     return image_classifier(model, "pixel_values", sets, folder, statistics)
 
 
-def import_timm():
-    for operator in ("nms", "qnms"):  # torchvision expects them of its own build of torch.
-        if not hasattr(torch.ops.torchvision, operator):
-            torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float iou) -> Tensor")
+def mobilenet(name, sets, folder):
     import timm
 
-    return timm
-
-
-def mobilenet(name, sets, folder):
-    return image_classifier(import_timm().create_model(name, pretrained=True), "x", sets, folder)
+    return image_classifier(timm.create_model(name, pretrained=True), "x", sets, folder)
 
 
 def detr(sets, folder):
-    import_timm()
     from transformers import DetrForObjectDetection
 
     images, _ = photos(sets, folder)
