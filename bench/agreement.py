@@ -79,8 +79,10 @@ def shown(placement: Placement) -> str:
 
 def is_placed(node: dict[str, Any], causes: list[dict[str, Any]]) -> bool:
     """Whether onnxfit says that the provider takes it. That its values are wrong is not for a compiler to tell."""
-    is_miscomputed = node["cause"] is not None and causes[node["cause"]]["kind"] in ("half_precision", "wrong_result")
-    return node["level"] == "SUPPORTED" or is_miscomputed
+    if node["level"] == "SUPPORTED" or node["cause"] is None:
+        return node["level"] == "SUPPORTED"
+    cause = causes[node["cause"]]
+    return cause["kind"] in ("half_precision", "wrong_result") and "does not compile" not in cause["reason"]
 
 
 def is_called_whole(job: dict[str, Any]) -> bool:

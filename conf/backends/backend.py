@@ -100,8 +100,8 @@ class Partitioning:
     """It takes no form of these, yet sees their QDQ groups. So their Q and DQ nodes fall back with them."""
     shortest_model: int = 0
     """Some of its builds decline a model with fewer nodes, whatever they are."""
-    infers_ranks: bool = False
-    """It needs to be told the ranks of a model's inputs, but not those inside."""
+    infers_shapes: bool = False
+    """It works out every rank and shape that follows from those of the inputs, also where ONNX Runtime does not."""
 
 
 @dataclass(frozen=True)

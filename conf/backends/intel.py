@@ -33,7 +33,7 @@ OPENVINO = Backend(
     has_virtual_devices=True,
     is_probed_pairwise=True,
     arithmetic=Arithmetic(half_precision=("gpu", "npu")),
-    partitioning=Partitioning(shortest_model=4, infers_ranks=True),
+    partitioning=Partitioning(shortest_model=4, infers_shapes=True),
     messages=Messages(
         context_architecture=r".*\bnpu=(\d+)",
         clutter=(

@@ -91,7 +91,7 @@ FIT = (
          "LayerNormalization RMSNormalization CumSum ArgMax ArgMin TopK LogSoftmax ReduceMin ReduceL2 And Or Not "
          "Max Min Neg Sqrt Sin Cos Tanh Floor Ceil Round Log Sign Reciprocal"),
     _lowering(AVOID_FAULTS,
-              "Respell the nodes that QNN gets wrong at some sizes, values or scales, or beside some others.", "fault"),
+              "Respell the nodes that a compiler gets wrong at some sizes, values or scales, or in context.", "fault"),
 )
 # fmt: on
 RULES = tuple(

@@ -15,8 +15,8 @@ from ..model.traits import SIZED_BY_DATA
 from ..patterns.catalog import fused_norms
 from ..providers import books
 from ..providers.excerpt import excerpt
+from ..providers.faults.catalog import faults_of
 from ..providers.faults.fault import first_fault
-from ..providers.faults.qnn import BY_PROVIDER
 from ..providers.groups import groups
 from ..providers.records import COMPILED, RULES_FORMAT, Answer, Placement, RuleBook, Target
 from ..providers.units import Unit, units
@@ -29,7 +29,7 @@ from .judge import LEVELS, Judge, Ruling, Rulings, alone
 from .opened import resolved_graph
 from .partitions import Partitioner
 from .precompiled import of_context
-from .records import Findings, Resolved, Rules, Source, Verdict
+from .records import CauseKind, Findings, Resolved, Rules, Source, Verdict
 from .unloadable import blame
 
 FAULT_REASONS = {
@@ -50,7 +50,8 @@ def check(
     model = resolved_graph(workspace, resolved.graph)
     target = rules.target
     no_rules = RuleBook(RULES_FORMAT, target.provider, [target.device], "measured", "probes alone", {})
-    any_rank = target.backend.partitioning.infers_ranks and all(value.shape is not None for value in model.graph.inputs)
+    infers_shapes = target.backend.partitioning.infers_shapes
+    any_rank = infers_shapes and all(value.shape is not None for value in model.graph.inputs)
     judge = Judge(books.read(rules.book.path) if rules.book else no_rules, model.opset_imports, any_rank)
     patterns = [unit for unit in groups(model) if unit.subject in judge.book.rules or not rules.book]
     partitioner = Partitioner(list(model.graph), resolved.twins)
@@ -65,7 +66,7 @@ def check(
             _check_scales(unit)
             or _check_edge_quantizer(unit, judge, target)
             or _check_floats(unit, target, is_quantized)
-            or judge.rule(unit)
+            or (_with_shapes_inferred(unit, judge, dynamism) if infers_shapes else judge.rule(unit))
         )
         if ruling.outcome == "takes" and (doubt := _check_before_quantizer(unit, target)):
             return doubt  # A probe would ask about the node alone.
@@ -132,6 +133,20 @@ def check(
     )
 
 
+def _with_shapes_inferred(unit: Unit, judge: Judge, dynamism: Dynamism) -> Ruling:
+    """Judge it as the provider sees it, once that has folded the shape arithmetic that ONNX Runtime has left."""
+    root = dynamism.roots.get(unit.core)
+    if root is None or root.kind != CauseKind.UNINFERRED_SHAPE:
+        return judge.rule(unit)
+    operands = () if unit.is_pattern else enumerate(unit.core.inputs)
+    folded = {
+        f"in{at}.kind": "constant" for at, value in operands if value and dynamism.is_shape_arithmetic(value.producer())
+    }
+    ruling = judge.rule(unit, shapes="static", **folded)
+    is_folded = dynamism.is_shape_arithmetic(unit.core) and ruling.outcome != "refuses"
+    return Ruling("takes", ruling.source) if is_folded else ruling
+
+
 def _check_scales(unit: Unit) -> Ruling | None:
     """Flag a quantizer whose scale is not finite. With it the CPU gives NaN, and a compiler may fail outright."""
     scales = (parameters(node)[0] for node in unit.nodes if node.op_type in QUANTIZERS)
@@ -191,7 +206,7 @@ def _known_faults(model: ir.Model, rulings: Rulings, target: Target) -> Rulings:
 
     A fault can show in a float node that the rules pass, and in any QDQ group, whose parts may be taken singly.
     """
-    faults = BY_PROVIDER.get(target.provider, ())
+    faults = faults_of(target.provider, target.device)
     if not faults:
         return {}
     faulty: Rulings = {}

@@ -44,7 +44,8 @@ class PairwiseCoverage(Coverage):
             return True
         if max(doubtful, default=0) >= TRIES_OF_A_VALUE:
             return False
-        return any(pair not in self._taken and self._tries[pair] < TRIES_OF_A_PAIR for pair in _pairs(seen))
+        untaken = (pair for pair in _pairs(seen) if pair not in self._taken)
+        return bool(doubtful) or any(self._tries[pair] < TRIES_OF_A_PAIR for pair in untaken)
 
     def add(self, seen: Features, is_taken: bool) -> None:
         super().add(seen, is_taken)

@@ -19,8 +19,8 @@ from ..model.editor import Editor, Replacement
 from ..model.records import File
 from ..model.structure import ZEROS
 from ..providers import books
+from ..providers.faults.catalog import faults_of
 from ..providers.faults.fault import Fault
-from ..providers.faults.qnn import BY_PROVIDER
 from ..providers.records import RuleBook
 from ..workspace import Workspace
 from . import params
@@ -69,7 +69,8 @@ def annotate(
     )
     wide = _wide_nodes(opened.graph, calibration.wide)
     with_int32_bias = needs.faster_with_int32_bias if for_speed else ()
-    rules, faults = books.read(book.path), BY_PROVIDER.get(provider, ())
+    rules = books.read(book.path)
+    faults = faults_of(provider, rules.devices[0])
 
     blocks = {
         block: BlockAnnotator(

@@ -14,7 +14,7 @@ from ..model.reading import attribute, is_op, producer
 from ..model.records import File
 from ..model.traits import RESHAPES
 from ..providers import books
-from ..providers.faults.qnn import BY_PROVIDER
+from ..providers.faults.catalog import faults_of
 from ..providers.faults.ungroup import repair_for, spacer, spacer_before
 from ..providers.features import features
 from ..providers.units import Unit
@@ -44,7 +44,7 @@ def legalize(editor: Editor, quantized: set[ir.Node], book: File, provider: str)
     editor.rewrite(lambda node: _as_dequantizer if is_a_slow_or_refused_cast_of_bytes(node) else None)
     editor.rewrite(lambda node: _with_a_spacer_before if is_a_refused_group(node) else None)
     editor.rewrite(lambda node: _with_a_spacer_after if fails_before_its_quantizer(node) else None)
-    faults = BY_PROVIDER.get(provider, ())
+    faults = faults_of(provider, rules.devices[0])
     repaired, _ = editor.rewrite(lambda node: repair_for(editor, faults, node, _is_on_provider))
     if repaired:  # A node that has left its group may leave a quantizer between floats.
         editor.rewrite(lambda node: repair_for(editor, faults, node, _is_on_provider))

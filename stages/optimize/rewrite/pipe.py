@@ -7,6 +7,9 @@ from ...model.reading import ROW_NORMS
 from ...model.records import NO_LIMITS, File, Limits, Model
 from ...patterns.skip_norms import SKIP_NORMS
 from ...providers import books
+from ...providers.faults import qnn
+from ...providers.faults.catalog import faults_of
+from ...providers.faults.fault import Fault
 from ...workspace import Workspace
 from ..passes import Pass, apply, on_matches, on_nodes
 from ..records import Step
@@ -100,9 +103,16 @@ def rewrite(
     avoids_faults = AVOID_FAULTS in capabilities
     if avoids_faults:
         # A node that leaves its QDQ group may need another pass, and any pass may write a node that has a fault.
-        groups, nodes = (AVOID_FAULTS, faults.OF_GROUPS), (AVOID_FAULTS, faults.OF_NODES)
+        known = _faults_to_avoid(book)
+        groups, nodes = (AVOID_FAULTS, faults.of_groups(known)), (AVOID_FAULTS, faults.of_nodes(known))
         chosen = [groups, (AVOID_FAULTS, faults.OF_RULED_GROUPS), *chosen, groups, nodes, nodes]
     passes = (rule_files.read(rules) if rules else []) + chosen
     is_asked = book and any(each.where_needed or each.where_faulty for _, each in passes)
     provider_rules = books.read(book.path) if book and is_asked else None
     return apply(workspace, model, passes, limits, provider_rules, inlines_functions=avoids_faults)
+
+
+def _faults_to_avoid(book: File | None) -> tuple[Fault, ...]:
+    """For a provider that has none, they are QNN's, so that the capability does the same with any `ep`."""
+    rules = books.read(book.path) if book else None
+    return (rules and faults_of(rules.provider, rules.devices[0])) or qnn.FAULTS

@@ -128,4 +128,3 @@ FAULTS = (
           of_group=qdq.is_signed, outcome="fails"),
 )
 # fmt: on
-BY_PROVIDER = {"qnn": FAULTS}

@@ -29,7 +29,13 @@ def repair_for(editor: Editor, faults: Sequence[Fault], node: ir.Node, is_on_pro
         return None
     if fault.name == "two scales":
         return lambda node, op: _copy_shared_constants(editor, group, op)
-    return in_floats
+    return by_flat_indices if fault.name == "short table" else in_floats
+
+
+def by_flat_indices(gather: ir.Node, op: Draft) -> Replacement:
+    table, indices = given(gather.inputs[0]), given(gather.inputs[1])
+    (rows,) = op.like(gather, table, op.reshape(indices, [math.prod(dims(indices))]))
+    return op.reshape(rows, dims(gather.outputs[0]))
 
 
 def spacer(value: ir.Value | None, op: Draft) -> ir.Value:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -15,8 +16,7 @@ from ....model.reading import attribute, operand
 from ....model.windows import windows
 from ....patterns.catalog import fused_norms
 from ....providers.faults import floats, powers, ungroup
-from ....providers.faults.fault import first_fault
-from ....providers.faults.qnn import FAULTS
+from ....providers.faults.fault import Fault, first_fault
 from ...passes import Choice, Pass
 from . import pools
 from .axes import padded, sliced, truncated, with_size
@@ -193,6 +193,8 @@ REPAIRS: dict[str, Rewrite] = {
     "dozen channels": written_out_gate,
     "dozen softplus": at_rank_3,
     "scaled softmax": divided_instead,
+    "no clear window": pools.pool,
+    "short table": ungroup.by_flat_indices,
 }
 """By the fault's name. Those of a rank that is too high are left to `lower-tensor-rank`."""
 
@@ -202,11 +204,11 @@ def _is_surely_on_provider(node: ir.Node) -> bool:
     return False
 
 
-def _repair_groups(editor: Editor) -> Choice:
-    return lambda node: ungroup.repair_for(editor, FAULTS, node, _is_surely_on_provider)
+def _repair_groups(faults: Sequence[Fault], editor: Editor) -> Choice:
+    return lambda node: ungroup.repair_for(editor, faults, node, _is_surely_on_provider)
 
 
-def _repair_nodes(editor: Editor) -> Choice:
+def _repair_nodes(faults: Sequence[Fault], editor: Editor) -> Choice:
     """Choose the repair of each float node. The Pow in a norm is repaired too, though it is only a risk."""
     editor.infer()
     fused = {node for match in fused_norms(editor.model, QNN.arithmetic.fused_norms) for node in match.nodes}
@@ -216,13 +218,19 @@ def _repair_nodes(editor: Editor) -> Choice:
             return None
         if powers.turns_negative_zero(node):
             return without_pow
-        fault = first_fault(FAULTS, node, _is_surely_on_provider)
+        fault = first_fault(faults, node, _is_surely_on_provider)
         return REPAIRS.get(fault.name) if fault else None
 
     return choose
 
 
-OP_TYPES = {op_type for fault in FAULTS for op_type in fault.op_types}
-OF_GROUPS = Pass(["DequantizeLinear"], _repair_groups)
+def of_groups(faults: Sequence[Fault]) -> Pass:
+    return Pass(["DequantizeLinear"], functools.partial(_repair_groups, faults))
+
+
+def of_nodes(faults: Sequence[Fault]) -> Pass:
+    op_types = {op_type for fault in faults for op_type in fault.op_types}
+    return Pass(op_types, functools.partial(_repair_nodes, faults))
+
+
 OF_RULED_GROUPS = Pass(["DequantizeLinear"], lambda editor: lambda node: ungroup.in_floats, where_faulty=True)
-OF_NODES = Pass(OP_TYPES, _repair_nodes)
