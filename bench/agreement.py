@@ -144,14 +144,29 @@ def on_models(compiler: Compiler, words: list[str], builds: bool) -> tuple[str, 
     return f"| models that meet the bar, of {len(jobs)} | {good} | all |", good == len(jobs)
 
 
-def on_node_tests(compiler: Compiler) -> tuple[str, bool]:
-    """Print the cases that onnxfit gets wrong. Returns the rows of the summary, and whether they meet their bars."""
+def node_tests() -> Path:
     folder = ROOT / "build/node_tests"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for name, case in conformance.cases("").items():
         onnx.save(case.model, folder / f"{name}.onnx")
-    jobs = compiler.onnxfit("analyze", folder, "--no-information")
+    return folder
+
+
+def among_chips(python: str) -> None:
+    """Print the node tests that another of Intel's chips takes whole and Lunar Lake does not, or the reverse."""
+    models = sorted(node_tests().iterdir())
+    whole = {}
+    for chip in INTEL_CHIPS:
+        placements = Compiler(chip, python).placements(models, [])
+        whole[chip] = {model.stem for model, each in zip(models, placements, strict=True) if is_whole(each)}
+        gained, lost = sorted(whole[chip] - whole["lunar_lake"]), sorted(whole["lunar_lake"] - whole[chip])
+        print(f"{chip}: {len(whole[chip])} of {len(models):,}\n  also {gained}\n  not {lost}", flush=True)
+
+
+def on_node_tests(compiler: Compiler) -> tuple[str, bool]:
+    """Print the cases that onnxfit gets wrong. Returns the rows of the summary, and whether they meet their bars."""
+    jobs = compiler.onnxfit("analyze", node_tests(), "--no-information")
     models = [Path(job["model"]) for job in jobs]
     cases = list(zip(models, map(is_called_whole, jobs), map(is_whole, compiler.placements(models, [])), strict=True))
     missed = [model.stem for model, said, truth in cases if said and not truth]
@@ -172,7 +187,11 @@ def main() -> int:
     parser.add_argument("--python", default=sys.executable)
     parser.add_argument("--build", action="store_true")
     parser.add_argument("--node-tests", action="store_true")
+    parser.add_argument("--among-chips", action="store_true", help="only compare Intel's chips with each other")
     arguments = parser.parse_intermixed_args()
+    if arguments.among_chips:
+        among_chips(arguments.python)
+        return 0
     compiler = Compiler(arguments.target, arguments.python)
     results = [on_models(compiler, arguments.words, arguments.build)] if arguments.words else []
     if arguments.node_tests:

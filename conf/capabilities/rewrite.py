@@ -76,6 +76,7 @@ FIT = (
     _lowering("expand-layers", "Write out RotaryEmbedding, a LayerNorm that gives its statistics, and other layers.",
               "BatchNormalization CausalConvWithState CenterCropPad LayerNormalization LpNormalization "
               "ReverseSequence RotaryEmbedding SpaceToDepth"),
+    _lowering("expand-rmsnorm", "Write out an RMSNormalization, for a provider that lacks it.", "RMSNormalization"),
     _lowering("expand-losses", "Write out LogSoftmax, ReduceLogSumExp and the losses, safe for half precision.",
               "LogSoftmax NegativeLogLikelihoodLoss ReduceLogSumExp SoftmaxCrossEntropyLoss"),
     _lowering("expand-selections", "Write out Hardmax, OneHot, an ArgMax that takes the last, and their kin.",

@@ -22,6 +22,16 @@ DETERMINANT = "g (float[2,2,2] x) => (float[2] y) { [a] a = Relu(x) [b] b = Det(
 EQUAL_BYTES = "g (int8[2,8] a, int8[2,8] b) => (bool[2,8] y) { [equal] y = Equal(a, b) }"
 EMPTY = "g (float[0,8] x) => (float[0,8] y) { [relu] y = Relu(x) }"
 
+WEIGHTS = ", ".join(str(number % 7) for number in range(16))
+CURABLE = {
+    "a pool with no clear window": """g (float[1,3,2,2] x) => (float[1,3,2,2] y) {
+        y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x) }""",
+    "a short table": f"""g (int64[1,4] i) => (float[1,4,8] y) <uint8[2,8] t = {{{WEIGHTS}}}, float s = {{0.1}}> {{
+        q = Gather(t, i) y = DequantizeLinear(q, s) }}""",
+    "an RMSNorm": f"""g (float[1,4,2,8] x) => (float[1,4,2,8] y) <float[2,8] w = {{{WEIGHTS}}}> {{
+        y = RMSNormalization<axis=2>(x, w) }}""",
+}
+
 
 def test_the_rules_are_measured_and_need_no_plug_in():
     result = onnxfit("analyze", saved(DETERMINANT), *NPU)
@@ -32,6 +42,15 @@ def test_the_rules_are_measured_and_need_no_plug_in():
     )
     assert result.levels == {"a": "SUPPORTED", "b": "PARTIAL", "c": "SUPPORTED"}
     assert onnxfit("analyze", saved(EQUAL_BYTES), *NPU).levels == {"equal": "UNSUPPORTED"}
+
+
+@pytest.mark.parametrize("name", CURABLE)
+def test_what_it_does_not_take_is_rewritten(name):
+    model = saved(CURABLE[name], opset=23)
+    for more in [[], *([[*COMPILER, "--compile"]] if COMPILER or IS_HERE else [])]:
+        assert onnxfit("analyze", model, *NPU, *more).status == 1
+        result = onnxfit("build", model, *NPU, *more, "--no-estimate")
+        assert result.analysis["lint"]["passed"] and result.job["verification"]["passed"]
 
 
 def test_a_chip_implies_its_provider_and_device():

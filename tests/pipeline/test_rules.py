@@ -9,6 +9,7 @@ from models import saved
 
 from onnxfit.stages.providers import books
 from onnxfit.stages.providers.condense import condense
+from onnxfit.stages.providers.coverage import PairwiseCoverage
 from onnxfit.stages.providers.differences import differences
 from onnxfit.stages.providers.records import Answer, Observation
 
@@ -125,3 +126,26 @@ def test_show():
         onnxfit("rules", "show", "Erf", "ep=qnn").document["rules"]["qnn/npu"]["rules"]["Erf"][0]["outcome"]
         == "refuses"
     )
+
+
+def test_a_sample_makes_a_similar_node_unknown_and_the_plug_in_then_answers():
+    text = """g (uint16[2,4] a) => (uint16[4,2] y) <float s = {0.001}, uint16 z = {0}> {
+        d = DequantizeLinear(a, s, z) [moved] e = Einsum<equation="ij->ji">(d) y = QuantizeLinear(e, s, z) }"""
+    rules = books.read(books.SHIPPED / "qnn-npu-36-69.json").rules["Einsum"]
+    assert (rules[0].outcome, rules[0].when) == ("unknown", {"in0.type": ["quantized uint16"]})
+    analysis = onnxfit("analyze", saved(text, opset=21), "--chip", "8_gen1").analysis
+    (moved,) = (node for node in analysis["nodes"] if node["name"] == "moved")
+    assert (analysis["source"], moved["source"], moved["level"]) == ("sampled", "probe", "PARTIAL")
+
+
+def test_pairwise_coverage_asks_for_new_pairs_and_gives_up_a_value_that_never_works():
+    coverage = PairwiseCoverage()
+    for a, b, c in ("000", "011", "101", "110"):
+        assert coverage.lacks({"a": a, "b": b, "c": c}, is_distinct=False)
+        coverage.add({"a": a, "b": b, "c": c}, is_taken=True)
+    assert not coverage.lacks({"a": "1", "b": "1", "c": "1"}, is_distinct=False)
+    for b, c in ("00", "01", "10", "11"):
+        assert coverage.lacks({"a": "bad", "b": b, "c": c}, is_distinct=False)
+        coverage.add({"a": "bad", "b": b, "c": c}, is_taken=False)
+    assert not coverage.lacks({"a": "bad", "b": "1"}, is_distinct=False)
+    assert coverage.lacks({"a": "bad", "b": "new"}, is_distinct=False)

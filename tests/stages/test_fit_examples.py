@@ -49,9 +49,10 @@ def test_each_has_examples():
     """A quantized GELU is one of the cases, since its outputs do change. test_compiler_faults.py has the faults.
 
     test_arrivals.py has those for loops and for blocked weights, and test_grouped_attention.py those for its own.
+    QNN takes an RMSNorm, so that example is in test_intel.py.
     """
     elsewhere = ("unroll-loops", "pack-blocked-weights", "simplify-matmulnbits", "dequantize-blocked-weights")
-    elsewhere += ("expand-group-query-attention", "expand-skip-norms")
+    elsewhere += ("expand-group-query-attention", "expand-skip-norms", "expand-rmsnorm")
     assert {*EXAMPLES, "fuse-quantized-gelu", "avoid-compiler-faults", *elsewhere} == {
         *capabilities.of_pipe("rewrite", (each.name for each in CANDIDATES))
     }

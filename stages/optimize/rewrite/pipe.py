@@ -79,6 +79,7 @@ PASSES: dict[str, Pass] = {
     "count-indices-from-start": on_nodes(scatters.INDEXERS, where_needed=True),
     "scatter-to-where": on_nodes(scatters.SCATTERS, where_needed=True),
     "expand-layers": on_nodes(layers.LAYERS, where_needed=True),
+    "expand-rmsnorm": on_nodes({"RMSNormalization": layers.rms_norm}, where_needed=True),
     "expand-losses": on_nodes(losses.LOSSES, where_needed=True),
     "expand-selections": on_nodes(selections.SELECTIONS, where_needed=True),
     "widen-integers": on_nodes(integers.NARROW_INTEGERS, where_needed=True),

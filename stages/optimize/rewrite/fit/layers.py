@@ -40,6 +40,15 @@ def layer_norm(node: ir.Node, op: Draft) -> Replacement:
     return op.reshape(y, shape), op.reshape(mean, kept), op.reshape(inverse, kept)
 
 
+def rms_norm(node: ir.Node, op: Draft) -> Replacement:
+    x, scale = given(node.inputs[0]), given(node.inputs[1])
+    rank = len(dims(x))
+    wide = cast(x, ir.DataType(attribute(node, "stash_type", 1)), op)
+    mean_square = op.reduce("ReduceMean", op.Mul(wide, wide), [*range(attribute(node, "axis", -1) % rank, rank)])
+    normalized = op.Div(wide, op.Sqrt(op.Add(mean_square, attribute(node, "epsilon", 1e-5))))
+    return op.Mul(cast(normalized, dtype(scale), op), scale)
+
+
 def batch_norm(node: ir.Node, op: Draft) -> Replacement:
     need(len(node.outputs) == 1 and not attribute(node, "training_mode", 0), "it may be training")
     x = given(node.inputs[0])
