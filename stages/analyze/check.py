@@ -134,17 +134,17 @@ def check(
 
 
 def _with_shapes_inferred(unit: Unit, judge: Judge, dynamism: Dynamism) -> Ruling:
-    """Judge it as the provider sees it, once that has folded the shape arithmetic that ONNX Runtime has left."""
-    root = dynamism.roots.get(unit.core)
-    if root is None or root.kind != CauseKind.UNINFERRED_SHAPE:
-        return judge.rule(unit)
-    operands = () if unit.is_pattern else enumerate(unit.core.inputs)
-    folded = {
-        f"in{at}.kind": "constant" for at, value in operands if value and dynamism.is_shape_arithmetic(value.producer())
-    }
-    ruling = judge.rule(unit, shapes="static", **folded)
-    is_folded = dynamism.is_shape_arithmetic(unit.core) and ruling.outcome != "refuses"
-    return Ruling("takes", ruling.source) if is_folded else ruling
+    """Judge it as a provider sees it that works out the shape arithmetic which ONNX Runtime has left."""
+    node, supposing = unit.core, {}
+    root = dynamism.roots.get(node)
+    if root and root.kind == CauseKind.UNINFERRED_SHAPE:
+        sources = () if unit.is_pattern else (value.producer() if value else None for value in node.inputs)
+        folded = (place for place, source in enumerate(sources) if dynamism.is_shape_arithmetic(source))
+        supposing = {"shapes": "static"} | {f"in{place}.kind": "constant" for place in folded}
+    ruling = judge.rule(unit, **supposing)
+    # A probe of such a node has operands of any size or value, and says nothing of those that a Shape gives.
+    is_arithmetic = dynamism.is_shape_arithmetic(node) and node.op_type not in ("Shape", "Size")
+    return Ruling("takes", ruling.source) if is_arithmetic and ruling.outcome != "refuses" else ruling
 
 
 def _check_scales(unit: Unit) -> Ruling | None:

@@ -269,7 +269,7 @@ def test_the_hint_for_an_absent_provider_names_its_makers_package(provider, hint
 @pytest.mark.skipif("OPENVINO_PYTHON" not in os.environ, reason="OpenVINO needs an environment of its own")
 def test_openvino_in_its_own_environment_agrees_with_its_rules():
     model = saved(
-        """g (double[2,8] x) => (float[2,8] y) { [a] a = Relu(x) [b] b = Neg(a) [c] c = Cast<to=1>(b) [d]
+        """g (float[2,4,4] x) => (float[2] y) { [a] a = Det(x) [b] b = Neg(a) [c] c = Abs(b) [d]
         d = Tanh(c) [e] y = Relu(d) }"""
     )
     python = f"ep.python={os.environ['OPENVINO_PYTHON']}"
@@ -291,6 +291,7 @@ def test_auto_says_what_it_chose_and_all_covers_every_provider():
         ("qnn", "npu"),
         ("cpu", "cpu"),
         ("openvino", "cpu"),
+        ("openvino", "npu"),
     }
     assert len(sources) == 12
     assert "cuda/gpu*" in console("analyze", model, "ep=all").stdout
