@@ -44,6 +44,16 @@ def test_the_commands_run(page):
         subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.hub
+def test_the_first_screen_of_the_readme_takes_a_real_model_to_the_npu():
+    shutil.copytree(EXAMPLE.parent, "examples")
+    readme = ROOT / "README.md"
+    result = console(*shlex.split(blocks(readme, "console")[0].splitlines()[-1])[1:])
+    assert result.status == 0 and "1 partition, no fallback" in result.stdout
+    for shown in blocks(readme, "text")[0].splitlines():
+        assert any(line.split()[:1] == shown.split()[:1] for line in result.stdout.splitlines()), shown
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for path, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):

@@ -35,11 +35,12 @@ class PairwiseCoverage(Coverage):
         super().__init__()
         self._tries = Counter[tuple[Value, ...]]()
         self._taken: set[tuple[Value, ...]] = set()
+        self._names: set[str] = set()
 
     def lacks(self, seen: Features, is_distinct: bool) -> bool:
         if not super().lacks(seen, is_distinct=False):
             return False
-        doubtful = [self._tries[value] for value in _singles(seen) if value not in self._taken]
+        doubtful = [self._tries[value] for value in self._singles(seen) if value not in self._taken]
         if 0 in doubtful:
             return True
         if max(doubtful, default=0) >= TRIES_OF_A_VALUE:
@@ -49,14 +50,15 @@ class PairwiseCoverage(Coverage):
 
     def add(self, seen: Features, is_taken: bool) -> None:
         super().add(seen, is_taken)
-        combinations = [*_singles(seen), *_pairs(seen)]
+        self._names.update(seen)
+        combinations = [*self._singles(seen), *_pairs(seen)]
         self._tries.update(combinations)
         if is_taken:
             self._taken.update(combinations)
 
-
-def _singles(seen: Features) -> list[tuple[Value, ...]]:
-    return [(value,) for value in seen.items()]
+    def _singles(self, seen: Features) -> list[tuple[Value, ...]]:
+        """That it lacks a feature, as when an optional input is left out, is a value too."""
+        return [((name, seen.get(name, "none")),) for name in {*self._names, *seen}]
 
 
 def _pairs(seen: Features) -> list[tuple[Value, ...]]:

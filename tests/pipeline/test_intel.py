@@ -87,7 +87,7 @@ def test_a_build_ends_in_one_partition_with_a_context():
     assert context["unchecked"] and context["bytes"] == next(Path().glob("*.bin")).stat().st_size
     assert estimate["ms"] > 0 and not estimate["calibrated"]
     assert onnxfit("analyze", "out_ctx.onnx", *NPU).status == 0
-    assert [*onnxfit("analyze", "out_ctx.onnx", "ep.chip=panther_lake").levels.values()] == ["UNKNOWN"]
+    assert [*onnxfit("analyze", "out_ctx.onnx", "ep.chip=panther_lake", *COMPILER).levels.values()] == ["UNKNOWN"]
 
 
 @needs_the_compiler

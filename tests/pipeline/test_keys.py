@@ -138,6 +138,8 @@ def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
             "--data",
             data("mobile.npz", 12, (1, 3, 32, 32)),
             "--no-on-device",
+            "--html",
+            "page.html",
         ],
         ["analyze", weighted("apart.onnx", data="weights.bin"), "ep=cpu"],
         ["build", Path(__file__).parent.parent / "npu_cases/int64_negation.onnxtxt", "ep=qnn", "--no-verify"],

@@ -147,5 +147,6 @@ def test_pairwise_coverage_asks_for_new_pairs_and_gives_up_a_value_that_never_wo
     for b, c in ("00", "01", "10", "11"):
         assert coverage.lacks({"a": "bad", "b": b, "c": c}, is_distinct=False)
         coverage.add({"a": "bad", "b": b, "c": c}, is_taken=False)
-    assert not coverage.lacks({"a": "bad", "b": "1"}, is_distinct=False)
+    assert not coverage.lacks({"c": "1", "b": "1", "a": "bad"}, is_distinct=False)
+    assert coverage.lacks({"a": "1", "b": "1"}, is_distinct=False)
     assert coverage.lacks({"a": "bad", "b": "new"}, is_distinct=False)

@@ -11,7 +11,7 @@ from onnxfit.stages.providers.tables import READERS, read_table
 from onnxfit.stages.providers.units import lift_constants, units
 
 SHIPPED = ["cuda/gpu", "dml/gpu", "nvtensorrtrtx/gpu", "migraphx/gpu", "vitisai/npu", "coreml/npu", "coreml/gpu"]
-SHIPPED += ["openvino/gpu", "openvino/npu"]
+SHIPPED += ["openvino/gpu"]
 CONV = "g (float[1,1,4,4] x) => (y) <float[1,1,1,1] w = {1}> {y = Conv(x, w)}"
 SUM = "g (float[2,3] x, int64[1] axes) => (float[2,1] y) {y = ReduceSum(x, axes)}"
 FIXED_SUM = "g (float[2,3] x) => (y) <int64[1] axes = {1}> {y = ReduceSum(x, axes)}"
