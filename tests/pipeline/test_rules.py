@@ -150,3 +150,12 @@ def test_pairwise_coverage_asks_for_new_pairs_and_gives_up_a_value_that_never_wo
     assert not coverage.lacks({"c": "1", "b": "1", "a": "bad"}, is_distinct=False)
     assert coverage.lacks({"a": "1", "b": "1"}, is_distinct=False)
     assert coverage.lacks({"a": "bad", "b": "new"}, is_distinct=False)
+
+
+def test_the_chip_with_no_floats_takes_a_quantized_hardswish():
+    text = """g (uint8[1,4,8,8] a) => (uint8[1,4,8,8] y) <float s = {0.05}, uint8 z = {128}> {
+        d = DequantizeLinear(a, s, z) e = HardSwish(d) y = QuantizeLinear(e, s, z) }"""
+    words = ["analyze", saved(text, opset=21), "--chip", "qcs6490"]
+    by_rules = onnxfit(*words)
+    assert (by_rules.status, by_rules.analysis["source"]) == (0, "measured")
+    assert onnxfit(*words, "--compile").analysis["disagreements"] == []
