@@ -7,8 +7,8 @@ from typing import Any
 
 from ...model.windows import POOLS
 from .sample import Input, Sample, schemas
-from .seeds import data, onnx_cases, use, weight
-from .variations import at_edges, at_opset
+from .seeds import data, index, onnx_cases, use, weight
+from .variations import at_edges, at_opset, quantized
 
 NEWEST = 23
 """Beyond this opset ONNX Runtime lacks many kernels, and so the results to compare with."""
@@ -23,6 +23,8 @@ def corners(op_type: str) -> Iterator[Sample]:
         yield from _upconvolutions()
     elif op_type == "Resize":
         yield from _resizes()
+    elif op_type == "Gather":
+        yield from _embeddings()
 
 
 def node_tests(op_type: str) -> Iterator[Sample]:
@@ -74,6 +76,14 @@ def _upconvolutions() -> Iterator[Sample]:
             yield from use("ConvTranspose", *given, auto_pad=("SAME_UPPER", "SAME_LOWER"), **window)
             shapes = tuple([3 * stride + kernel + change] * count for change in (-2, -1, 0, 1))
             yield from use("ConvTranspose", *given, output_shape=shapes, **window)
+
+
+def _embeddings() -> Iterator[Sample]:
+    """A quantized table that is read by a model's own input."""
+    for rows, ids in itertools.product(((8,), (8, 4), (8, 1)), ((3,), (1, 3))):
+        for sample in use("Gather", weight(*rows), index(*ids)):
+            for each in quantized(sample):
+                yield replace(at_edges(each), at_edge=False)
 
 
 def _resizes() -> Iterator[Sample]:
