@@ -88,7 +88,7 @@ class Tuner:
         return await quantizer.with_calibration(calibrations[best]), _coarsest(effects, strengths[best])
 
     async def _equalized(self, plan: Schemes) -> Quantizer:
-        """If that lowers the noise."""
+        """The quantizer with equalized channels, or the same one if that has less noise."""
         quantizer = self.trials.quantizer
         feeds = await calibration_samples(self.trials.fitted.original, SAMPLES_FOR_MOMENTS)
         equalizing = catalog.equalizing(

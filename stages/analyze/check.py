@@ -134,7 +134,7 @@ def check(
 
 
 def _with_shapes_inferred(unit: Unit, judge: Judge, dynamism: Dynamism) -> Ruling:
-    """Judge it as a provider sees it that works out the shape arithmetic which ONNX Runtime has left."""
+    """Judge a unit for a provider that has its own shape inference and folds shape arithmetic."""
     node, supposing = unit.core, {}
     root = dynamism.roots.get(node)
     if root and root.kind == CauseKind.UNINFERRED_SHAPE:

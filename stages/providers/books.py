@@ -70,13 +70,13 @@ def read(path: Path) -> RuleBook:
     if f"rules/{book.differs_from}" not in FILES:
         raise BadInput(f"{path}: not a rule file: onnxfit has no rules called {one_line(book.differs_from)}")
     usual = read(SHIPPED / book.differs_from)
-    differences = {subject: list(map(_as_far_as_shown, rules)) for subject, rules in book.rules.items()}
+    differences = {subject: list(map(_refusal_as_unknown, rules)) for subject, rules in book.rules.items()}
     rules = {subject: differences.get(subject, []) + usual_rules for subject, usual_rules in usual.rules.items()}
     return replace(book, source="sampled", rules=differences | rules, differs_from=None)
 
 
-def _as_far_as_shown(rule: Rule) -> Rule:
-    """A refusal from a sample is only a doubt about similar nodes. But blocked weights are never sampled."""
+def _refusal_as_unknown(rule: Rule) -> Rule:
+    """Make a sampled refusal unknown, since it covers nodes that were not probed. Blocked weights all were."""
     is_about_blocks = any("blocks" in value for value in rule.when.get(BLOCKS, ()))
     if rule.outcome == "takes" or is_about_blocks:
         return rule

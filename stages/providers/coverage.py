@@ -57,12 +57,15 @@ class PairwiseCoverage(Coverage):
             self._taken.update(combinations)
 
     def _singles(self, seen: Features) -> list[tuple[Value, ...]]:
-        """That it lacks a feature, as when an optional input is left out, is a value too."""
+        """Each feature with its value. An absent one, such as an optional input, has the value "none"."""
         return [((name, seen.get(name, "none")),) for name in {*self._names, *seen}]
 
 
 def _pairs(seen: Features) -> list[tuple[Value, ...]]:
-    """The highest rank stands for those of all tensors, and of a kind it counts only whether it is a constant."""
+    """Every pair of values. To keep them few, leave out the opset and each tensor's rank.
+
+    A tensor's kind counts only as constant or not.
+    """
     values = [
         (name, str(value == "constant") if name.endswith(".kind") else value)
         for name, value in sorted(seen.items())

@@ -128,7 +128,7 @@ def logged_time(model: str, weights: str, provider: Provider, room: int, method:
     provider["options"] = {**provider["options"], **method["options"]}
     log = Path(model).with_name("compiler.log")
     with log.open("wb") as file:
-        os.dup2(file.fileno(), 1)  # For good, so this call gets a process of its own.
+        os.dup2(file.fileno(), 1)  # Never restored, so this call gets a process of its own.
     figures = _count_partitions(model, weights, provider, room)
     times = re.findall(method["microseconds"], log.read_text(encoding="utf-8", errors="replace"))
     if len(times) != figures["partitions"]:

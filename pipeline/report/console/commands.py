@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import USUAL_ENCODER, Analysis
 
 from ...config import documents, fields
@@ -28,8 +29,7 @@ def whole(verb: str, job: Job, analysis: Analysis | None = None, more: Sequence[
     if config.data.path:
         more = [word for word in more if word not in DATA_PLACEHOLDER]
     replaced = set(map(_key_of, more))
-    settings = documents.leaves(fields.portable(config, complete=False))
-    words = [_word(key, value) for key, value in settings if not key.startswith(LEFT_OUT)]
+    words = _settings_as_words(config)
     kept = sorted(
         (word for word in words if _key_of(word) not in replaced), key=lambda word: not word.startswith("ep=")
     )
@@ -42,13 +42,18 @@ def fixes(analysis: Analysis) -> list[str]:
 
 def fixing(job: Job, analysis: Analysis, fix: Sequence[str], was_built: bool) -> str | None:
     """The build that applies a fix. None if there is no fix, or if it is the build that has just run."""
-    settings = {_word(key, value) for key, value in documents.leaves(fields.portable(job.config, complete=False))}
-    in_force = settings | {f"--enable-{name}" for name, is_on in job.config.optim.choices().items() if is_on}
+    in_force = set(_settings_as_words(job.config))
+    in_force.update(f"--enable-{name}" for name, is_on in job.config.optim.choices().items() if is_on)
     if job.config.data.path:
         in_force.update(DATA_PLACEHOLDER)
     if not fix or (was_built and in_force.issuperset(fix)):
         return None
     return whole("build", job, analysis, fix)
+
+
+def _settings_as_words(config: Config) -> list[str]:
+    settings = documents.leaves(fields.portable(config, complete=False))
+    return [_word(key, value) for key, value in settings if not key.startswith(LEFT_OUT)]
 
 
 def _key_of(word: str) -> str:

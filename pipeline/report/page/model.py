@@ -9,6 +9,7 @@ from typing import TypeVar
 from onnxfit.stages.analyze.records import Analysis, NodeVerdict, SupportLevel, worst
 from onnxfit.stages.errors import printable
 
+from ..console.quantization import by_cost
 from ..records import Blocks, Report
 from .plot import Plot, Sample, drawn
 
@@ -62,7 +63,7 @@ def block_times(report: Report) -> dict[str, float]:
 def cost_of_blocks(report: Report) -> Plot | None:
     """What each quantized block loses, against its estimated time."""
     times = block_times(report)
-    blocks = sorted(report.quantization.blocks if report.quantization else (), key=lambda each: -(each.noise or 0))
+    blocks = by_cost(report.quantization) if report.quantization else []
     samples = [
         Sample(each.name, SupportLevel.SUPPORTED, times[each.name], 100 * (each.noise or 0))
         for each in blocks

@@ -27,7 +27,7 @@ def _has_a_clear_window(axis: Window) -> bool:
 
 
 def reads_a_short_table_of_bytes(gather: ir.Node) -> bool:
-    """Such as a quantized table of token types, by several indices in more than one dimension."""
+    """It reads a short 8-bit table, such as that of token types, by computed indices of rank 2 or more."""
     table, indices = gather.inputs
     source = dequantizer(table)
     stored = source.inputs[0] if source else table
