@@ -172,9 +172,10 @@ def _with_default_options(config: Config, defaults: Mapping[str, str]) -> Config
 
 
 def with_floats(config: Config) -> Config:
-    """For fitting the float model, if the chip takes only what is quantized."""
+    """For fitting the float model, if the chip takes only what is quantized: the usual chip stands in for it."""
     options = {name: value for name, value in config.ep.options.items() if name not in CHIP_KEYS}
-    return replace(config, ep=replace(config.ep, chip=None, soc_model=None, htp_arch=None, options=options))
+    usual = backends.BACKENDS[config.ep.name].chips[0].name
+    return replace(config, ep=replace(config.ep, chip=usual, soc_model=None, htp_arch=None, options=options))
 
 
 def _with_options(target: Target, config: Config) -> Target:

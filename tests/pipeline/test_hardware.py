@@ -5,7 +5,7 @@ import errno
 import onnx
 import pytest
 from command import console, onnxfit
-from halves import scaled
+from halves import data, scaled
 from mishaps import assert_refused
 from models import saved
 
@@ -72,6 +72,12 @@ def test_the_chip_that_is_there_is_the_default_and_goes_into_the_lock(laptop, tm
     assert result.job["verification"]["device"]["backend"] == "hardware"
     assert result.job["context"]["needs"].startswith("QNN 2.")
     assert '"chip": "x2_elite"' in (tmp_path / "out.onnx.lock.json").read_text()
+
+
+def test_on_a_chip_with_no_floats_the_float_model_is_fitted_for_the_usual_one(laptop):
+    laptop({"type": "NPU", "target_architecture": "93"})
+    job = onnxfit("build", saved(scaled(LINEAR, 1)), "ep=qnn", "quantize=w8a8", "--data", data(), "--no-verify").job
+    assert job["analysis"][0]["chip"] == "qcs6490" and job["rounds"][-1]["lint"]["passed"]
 
 
 def test_a_chip_that_we_do_not_know_is_not_called_the_usual_one(laptop):
