@@ -8,6 +8,7 @@ since the oldest running process began, so a claimed blob stays for as long as i
 import re
 import tempfile
 import time
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from pathlib import Path
 from blake3 import blake3
 from filelock import FileLock
 
-from .files import Bytes, blaming, digest, read_chunks, stamp
+from .files import Bytes, blaming, digest, read_chunks, remove, stamp
 from .index import Index
 from .leases import POLL, Lease
 
@@ -72,13 +73,16 @@ class Blobs:
 
     def put_chunks(self, chunks: Iterable[Bytes]) -> Blob:
         hasher = blake3()
-        with self.temporary_folder() as folder:
-            partial = folder / "blob"
-            with partial.open("wb") as file:
-                for chunk in chunks:
-                    hasher.update(chunk)
-                    file.write(chunk)
-            return self._move_in(partial, Blob(hasher.hexdigest()))
+        partial = self.lease.scratch() / uuid.uuid4().hex  # A folder of its own would take longer than most blobs do.
+        try:
+            with blaming(self.folder):
+                with partial.open("wb") as file:
+                    for chunk in chunks:
+                        hasher.update(chunk)
+                        file.write(chunk)
+                return self._move_in(partial, Blob(hasher.hexdigest()))
+        finally:
+            remove(partial)
 
     def put_file(self, path: Path) -> Blob:
         """Move a file from a `temporary_folder` into the store."""

@@ -6,8 +6,8 @@ import io
 import os
 import sys
 import traceback
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from onnxfit.stages.errors import explain, printable
@@ -20,14 +20,12 @@ INTERRUPTED, READER_LEFT = 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    # Imports and graphs make millions of objects that all stay alive, so frequent collections only cost time.
-    gc.set_threshold(100_000, 20, 50)
-    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Windows would give a pipe its old code page.
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     try:
-        from . import commands, parser
+        with _without_collecting():
+            from . import commands, parser
 
         arguments = parser.parse(argv)
         status = commands.dispatch(arguments) if arguments else 0
@@ -52,6 +50,19 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             print(failed(failure))
         return failure.exit_code
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """For imports. They and graphs make millions of objects that all stay alive, so collections only cost time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(100_000, 20, 50)
+        gc.enable()
+        atexit.register(gc.freeze)
 
 
 def _leave_at_once() -> NoReturn:

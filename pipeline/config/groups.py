@@ -70,16 +70,17 @@ class Groups:
         """Each group that the user's defaults list lacks is added to it: ours before it, and theirs after."""
         words = [f"{group}={self._choice(group, choice)}" for group, choice in chosen.items()]
         others = ",".join(repr(folder.as_posix()) for folder in self._folders[1:])
-        words += [f"hydra.searchpath=[{others}]", *(f"~hydra/{each}" for each in UNUSED)]
+        words.append(f"hydra.searchpath=[{others}]")
         usual = {group: FIELDS[f"{group}.{key}"].default for group, key in GROUPS.items()} | self._named
         added = {group: self._choice(group, usual[group]) if group in usual else None for group in {**usual, **chosen}}
         beaten = {f"{group}.{GROUPS.get(group)}" for group in chosen}
         body = documents.nested({key: value for key, value in self._values.items() if key not in beaten})
         listed = self._defaults if "_self_" in self._defaults else [*self._defaults, "_self_"]
         overriding = [each for each in listed if str(next(iter(each), "")).startswith("override ")]
+        unused = [{f"override hydra/{group}": None} for group in UNUSED]
         while True:
             ours, theirs = ([{g: added[g]} for g in added if (g in GROUPS) == side] for side in (True, False))
-            defaults = [*ours, *(each for each in listed if each not in overriding), *theirs, *overriding]
+            defaults = [*ours, *(each for each in listed if each not in overriding), *theirs, *overriding, *unused]
             ConfigStore.instance().store(PRIMARY, {**body, "defaults": defaults})
             try:
                 composed = hydra.compose(PRIMARY, words, return_hydra_config=True)

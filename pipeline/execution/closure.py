@@ -7,7 +7,6 @@ A module lists as `FILES` what it reads or has a child process run, by paths rel
 import functools
 import os.path
 import re
-from collections.abc import Iterator
 
 import onnxfit.cache
 import onnxfit.conf
@@ -16,6 +15,7 @@ from onnxfit.cache import files
 
 ROOTS = {each.__name__: os.path.dirname(str(each.__file__)) for each in (onnxfit.stages, onnxfit.conf, onnxfit.cache)}
 IMPORT = re.compile(r"from ((?:\.|onnxfit)[\w.]*) import (\([^)]*\)|.*)")
+NAME = re.compile(r"\b[a-z_]+\b")
 FILES = re.compile(r"\nFILES = \(([^)]*)\)")
 CODEC = os.path.join(os.path.dirname(__file__), "codec.py")
 """Every argument and result goes through it."""
@@ -47,26 +47,33 @@ def _read(path: str) -> tuple[bytes, list[str]]:
     listed_files = [quoted for listing in FILES.findall(text) for quoted in listing.split('"')[1::2]]
     needed = [os.path.normpath(f"{folder}/{relative}") for relative in listed_files]
     for module, names in IMPORT.findall(text):
-        needed += _modules(folder, module, *re.findall(r"\b[a-z_]+\b", names))
+        needed += _modules(folder, module, *NAME.findall(names))
     return files.digest([f"{name}\0{text}".encode()]).encode(), needed
 
 
-def _modules(folder: str, module: str, *names: str) -> Iterator[str]:
+def _modules(folder: str, module: str, *names: str) -> list[str]:
     """What `from module import names` runs: each package on the way, the module, and the names that are modules."""
+    paths = _on_the_way(folder if module.startswith(".") else "", module)
+    if not (paths and paths[-1].endswith("__init__.py")):
+        return paths
+    package = os.path.dirname(paths[-1])
+    return [*paths, *(path for name in names for path in _source(os.path.join(package, name)))]
+
+
+@functools.cache
+def _on_the_way(folder: str, module: str) -> list[str]:
     parts = module.lstrip(".").split(".")
     if dots := len(module) - len(module.lstrip(".")):
         place = folder + "/.." * (dots - 1)
     elif place := ROOTS.get(".".join(parts[:2]), ""):
         del parts[:2]
     else:
-        return
+        return []
+    paths = []
     for part in filter(None, [".", *parts]):
         place = os.path.normpath(f"{place}/{part}")
-        source = _source(place)
-        yield from source
-    if source[0].endswith("__init__.py"):
-        for name in names:
-            yield from _source(os.path.join(place, name))
+        paths += _source(place)
+    return paths
 
 
 @functools.cache

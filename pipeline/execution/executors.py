@@ -39,6 +39,7 @@ class Executor:
         self.workers = config.executor.workers or min(os.cpu_count() or 1, MAX_DEFAULT_WORKERS)
         self.threads = ThreadPoolExecutor(self.workers)
         self._schedulers = ThreadPoolExecutor(MAX_GRAPHS)
+        self._ahead = ThreadPoolExecutor(1)
         self.is_closed = False
         self._versions: dict[tuple[str, str | None], tuple[bool, dict[str, str]]] = {}
         self._hardware: dict[tuple[str, str | None], object] = {}
@@ -50,6 +51,12 @@ class Executor:
         done = Future[object]()
         done.set_result(dask.local.get_sync(graph, keys))
         return done
+
+    def schedule_ahead(self, graph: Mapping[str, Any], keys: list[str]) -> Future[object]:
+        """For what nobody awaits yet. All such graphs take turns on one of the threads, and leave the others free."""
+        if self.config.executor.name == "sync":
+            return self.schedule({}, [])
+        return self._ahead.submit(lambda: self.threads.submit(dask.local.get_sync, graph, keys).result())
 
     def run(self, task: Task, arguments: dict[str, object]) -> Any:
         if self.is_closed:
@@ -108,7 +115,7 @@ class Executor:
 
     def close(self) -> None:
         self.is_closed = True
-        for pool in (self._schedulers, self.threads):
+        for pool in (self._schedulers, self._ahead, self.threads):
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _run_here(self, task: Task, arguments: dict[str, object]) -> Any:

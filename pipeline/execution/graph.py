@@ -8,6 +8,7 @@ Dask graph, in which equal tasks are one node and each flow's own next step is t
                     └─ ort_graph(b) ── resolve ── check ── … ── resume(point b)
 
 A wave is waited for only briefly. Then the flows that are ready go on in the next, so a slow task holds up no other.
+What a flow only starts is a wave of its own, with no step on top.
 An error is a value that travels up the graph and is raised inside the flows that awaited it, so it fails no other.
 """
 
@@ -24,7 +25,7 @@ from onnxfit.cache.files import digest
 
 from . import codec
 from .cached import Cached, TaskRecord, WouldRun
-from .tasks import Result, Task
+from .tasks import Ahead, Result, Task
 
 T = TypeVar("T")
 Flow = Coroutine[Sequence[Task], Any, T]
@@ -41,10 +42,12 @@ class Graph(Generic[T]):
         self._on_result = on_result
         self._under_way: set[Flow[T]] = set()
         self._ready: deque[tuple[Flow[T], Sequence[Task]]] = deque()
+        self._ahead: deque[Ahead] = deque()
 
     def run(self, flows: Iterable[Flow[T]]) -> None:
         flows = iter(flows)
         waves: list[Future[object]] = []
+        ahead: list[Future[object]] = []
         while True:
             for wave in [wave for wave in waves if wave.done()]:
                 wave.result()
@@ -54,7 +57,10 @@ class Graph(Generic[T]):
                 self._ready.append((flow, ()))
             if self._ready:
                 waves.append(self._launch())
+            while self._ahead:
+                ahead.append(self._launch_ahead(self._ahead.popleft()))
             if not waves:
+                wait(ahead)
                 return
             wait(waves[-1:], PATIENCE)
 
@@ -68,10 +74,18 @@ class Graph(Generic[T]):
             wave.nodes[name] = Node(name, self._resume, flow, *(TaskRef(wave.add(task)) for task in tasks))
         return self._cached.executor.schedule(wave.nodes, tops)
 
+    def _launch_ahead(self, tasks: Ahead) -> Future[object]:
+        wave = Wave(self._cached)
+        return self._cached.executor.schedule_ahead(wave.nodes, [wave.add(task) for task in tasks])
+
     def _resume(self, flow: Flow[T], *results: Result) -> None:
         error = next((result.error for result in results if result.error), None)
         try:
             awaited = flow.throw(error) if error else flow.send(None)
+            while isinstance(awaited, Ahead):
+                if len(self._under_way) < self._cached.executor.workers:  # Otherwise no worker is idle.
+                    self._ahead.append(awaited)
+                awaited = flow.send(None)
             self._ready.append((flow, awaited))
         except StopIteration as end:
             self._on_result(end.value)

@@ -149,6 +149,18 @@ async def compute_together(*results: Pending[Any]) -> None:
     await compute_all(results)
 
 
+class Ahead(list[Task]):
+    """Tasks that a flow starts and does not wait for."""
+
+
+@types.coroutine
+def start_ahead(*results: Pending[Any]) -> Generator[Sequence[Task], None, None]:
+    """Begin what will be wanted later, so that a child process works while this one does. An error shows then."""
+    tasks = Ahead(each.later.of_task for each in results if isinstance(each.later, Placeholder))
+    if not all(task.result for task in tasks):
+        yield tasks
+
+
 @types.coroutine
 def side_by_side(flows: Sequence[Coroutine[Any, Any, T]]) -> Generator[Sequence[Task], None, list[T]]:
     """Advance several flows in step, so that the tasks which they await are one graph."""
@@ -159,6 +171,9 @@ def side_by_side(flows: Sequence[Coroutine[Any, Any, T]]) -> Generator[Sequence[
             error = next((task.result.error for task in tasks if task.result and task.result.error), None)
             try:
                 awaited[flow] = flow.throw(error) if error else flow.send(None)
+                while isinstance(awaited[flow], Ahead):
+                    yield awaited[flow]
+                    awaited[flow] = flow.send(None)
             except StopIteration as end:
                 results[flow] = end.value
                 del awaited[flow]

@@ -21,7 +21,7 @@ from onnxfit.stages.samples.records import Ranges
 
 from ..config import data, targets
 from ..execution.executors import Executor
-from ..execution.tasks import Pending, compute, compute_all, compute_together
+from ..execution.tasks import Pending, compute, compute_all, compute_together, start_ahead
 from . import catalog
 from .costs import Bytes
 from .graphs import Checked, Variant, checked, optimized, ranges_of
@@ -54,6 +54,8 @@ class Analyzer:
     is_build: bool = False
     has_weights: bool = True
     """Without them, no range can be measured."""
+    before: Checked | None = None
+    """A model that the caller will judge by the same ranges."""
 
     async def analyze(
         self, variant: Variant, whole: Pending[Model] | None = None, off: Collection[str] | None = None
@@ -73,6 +75,7 @@ class Analyzer:
         if await self._wants_ranges(variant) or (search.cures and await self._wants_ranges(fitted)):
             # A round that will be followed borrows the ranges of the next, in which tensors have the same names.
             ranges = ranges_of(variant if off is None else fitted)
+            await start_ahead(*(each.in_full.findings for each in (judged, self.before) if each))
             judged = judged.with_ranges(ranges)
             if advises:
                 await search.improve(self._findings_with_ranges, _symptoms_of)

@@ -32,7 +32,7 @@ from ..config import fields, targets
 from ..execution.tasks import Pending, compute, compute_all
 from . import catalog
 from .graphs import Variant
-from .judging import Judge, expected
+from .judging import Judge
 
 HEAD = "head"
 REST = "rest"
@@ -57,10 +57,11 @@ class Annotated:
         return {block: tuple(await compute_all(of_block)) for block, of_block in tasks.items()}
 
     async def with_each_alone(self) -> dict[str, Pending[Model]]:
-        """For each block, a model for the CPU in which only that block is quantized."""
+        """For each block in which anything is rounded, a model for the CPU in which only that block is."""
         return {
             block: catalog.emit(model=self.model.later, nodes=self.blocks[block].nodes, solutions=solutions)
             for block, solutions in (await self.solutions()).items()
+            if self.blocks[block].nodes
         }
 
 
@@ -148,16 +149,16 @@ class Quantizer:
             provider=self.provider,
         )
 
-    async def sensitivities(self, schemes: Schemes, judge: Judge) -> Sensitivities:
+    async def sensitivities(self, schemes: Schemes, judge: Judge, most_samples: int | None = None) -> Sensitivities:
         """Quantize each block alone in its scheme, and run the model from that block on. Float blocks are left out."""
-        feeds = judge.original.feeds.later
+        feeds, results = await judge.samples(most_samples)
         entries = await compute(catalog.entries(model=self.model.later, feeds=feeds, places=self.places))
         return {
             block: catalog.sensitivity(
                 model=model.later,
                 feeds=feeds,
                 entries=entries.get(block, ()),
-                expected=expected(judge.original).later,
+                expected=results,
                 metrics=judge.metrics.later,
                 metric_file=judge.metric_file,
             )

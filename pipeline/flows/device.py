@@ -7,13 +7,12 @@ from typing import NamedTuple
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Installation, Target
 from onnxfit.stages.samples.records import Samples
-from onnxfit.stages.samples.spreading import spread
 from onnxfit.stages.verify.records import DeviceCheck, WrongNode
 
 from ..config import targets
 from ..config.jobs import Job
 from ..execution.cached import Absent
-from ..execution.tasks import Pending, compute, compute_all
+from ..execution.tasks import Pending, compute
 from . import catalog
 from .judging import Judge, expected
 from .load import Original
@@ -87,11 +86,9 @@ class Device:
 
     async def runs(self, model: Pending[Model]) -> Runs:
         """The device is slow, so it is given a few samples from all over the data."""
-        feeds, results = await compute_all([self.original.feeds, expected(self.original)])
-        places = spread(len(results.samples), self.job.config.verify.device_samples)
-        feeds = feeds.picked(places)
+        feeds, results = await Judge.of(self.original, self.job.config).samples(self.job.config.verify.device_samples)
         actual = catalog.device_outputs(model=model.later, feeds=feeds, provider=self._provider)
-        return Runs(feeds, results.picked(places), actual)
+        return Runs(feeds, results, actual)
 
     @property
     def _provider(self) -> Installation:

@@ -10,11 +10,12 @@ from onnxfit.stages.providers.records import Target
 from ..config import data, targets
 from ..execution.cached import Absent
 from ..execution.executors import Executor
-from ..execution.tasks import compute_all
+from ..execution.tasks import compute_all, start_ahead
 from . import assumptions
 from .components import Component
 from .estimating import estimator_for
 from .graphs import checked, optimized
+from .judging import expected
 from .loop import Loop
 from .speedups import with_speedups
 from .verifying import describe_difference, verify_variant, was_autoconfigured
@@ -24,6 +25,8 @@ async def fit(executor: Executor, target: Target, component: Component, leader: 
     """With a `leader`, it starts from the capabilities of that, and takes its speedups untried."""
     config, original = component.job.config, component.variant.original
     start = leader.variant.capabilities if leader else config.first_round()
+    if config.verify.enabled:
+        await start_ahead(expected(original))
     before = await checked(executor, component.variant.model, target, config)
     if config.quantize.is_on and not target.takes_floats:
         config = targets.with_floats(config)

@@ -154,7 +154,7 @@ async def checked(
     # With ep=all, those that are installed are asked and the others are judged by their rules.
     can_ask = config.ep.name != "all" or targets.can_compile(target, config, executor)
     answers = None
-    is_sampled = rules.book is not None and books.read(rules.book.path).source == "sampled"
+    is_sampled = rules.book is not None and books.heading(rules.book.path).is_sampled
     fills_gaps = is_sampled and targets.can_compile(target, config, executor)
     if fills_gaps or (can_ask and (settings.run_unknown_op or rules.book is None)):
         answers = await _probed(abridged, rules, targets.installation(target, config, executor))

@@ -9,10 +9,11 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.metrics.records import Metric, Threshold
 from onnxfit.stages.model.records import File, Model
 from onnxfit.stages.samples.records import Samples
+from onnxfit.stages.samples.spreading import spread
 from onnxfit.stages.verify.records import Verification
 
 from ..config.sources import users_function
-from ..execution.tasks import Pending
+from ..execution.tasks import Pending, compute_all
 from . import catalog
 from .load import Original
 
@@ -45,6 +46,14 @@ class Judge:
             Threshold(settings.min_snr_db, settings.min_agreement, limit, settings.max_drop),
             metric_file,
         )
+
+    async def samples(self, most: int | None = None) -> tuple[Samples, Samples]:
+        """The inputs and the reference outputs: all, or a few from all over the data."""
+        feeds, results = await compute_all([self.original.feeds, expected(self.original)])
+        if most is None:
+            return feeds, results
+        places = spread(len(results.samples), most)
+        return feeds.picked(places), results.picked(places)
 
 
 def _of_single_runs(config: Config) -> str:

@@ -42,7 +42,7 @@ class Loop:
 
     async def fit(self, before: Checked, dropped: Mapping[str, str]) -> tuple[Variant, Fit]:
         """Run the rounds without the `dropped` capabilities, and again without any other that does harm."""
-        attempts = await self._rounds(self.start, dropped)
+        attempts = await self._rounds(self.start, dropped, before)
         first, best = attempts[0], attempts[-1]
         if not best.analysis.lint.passed and (harmful := await self._harmful(best, dropped)):
             return await self.fit(before, {**dropped, harmful: f"more nodes fall back on {self.target} with it"})
@@ -54,16 +54,20 @@ class Loop:
         rounds = [each.round for each in attempts]
         return best.variant, Fit(await compute(measured.analysis()), rounds, dropped, is_worse)
 
-    async def _rounds(self, start: tuple[str, ...], dropped: Collection[str]) -> list[Attempt]:
+    async def _rounds(
+        self, start: tuple[str, ...], dropped: Collection[str], before: Checked | None = None
+    ) -> list[Attempt]:
         """Each round starts from the original. It is autoconf's last good trial, and so better than the one before."""
         off = {*dropped, *self.config.optim.refused()}
-        analyzer = Analyzer(self.executor, self.target, self.config, is_build=True)
         later_rounds = self.config.build.max_optim_iterations if self.config.build.analyze else 0
         enabled = capabilities.widened((), start, off)
         turned_on = enabled
         attempts: list[Attempt] = []
         for rounds_left in range(later_rounds, -1, -1):
             variant = optimized(self.original, enabled, self.config)
+            analyzer = Analyzer(
+                self.executor, self.target, self.config, is_build=True, before=None if attempts else before
+            )
             # What the last round suggests is for the user to take or leave.
             analyzed = await analyzer.analyze(variant, off=off if rounds_left else None)
             analysis = await compute(analyzed.analysis)

@@ -11,11 +11,10 @@ from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
 from onnxfit.stages.quantize.records import FLOAT, NO_SOLVING
 from onnxfit.stages.samples.records import Ranges
-from onnxfit.stages.samples.spreading import spread
 
 from ..config.lock import LockedQuantization, LockedSolving
 from ..execution.cached import Absent
-from ..execution.tasks import Pending, compute, compute_all, compute_together
+from ..execution.tasks import Pending, compute, compute_all, start_ahead
 from ..report.records import BlockPrecision, Quantization
 from . import catalog
 from .blocks import Schemes, Sensitivities, calibrated, quantizer_for
@@ -83,13 +82,10 @@ async def _quantize(trials: Trials, siblings: Sequence[Component], component: Co
     model = await quantizer.model_with(schemes)
     if FLOAT not in schemes.values():
         await _require_a_quantized_weight(model, target)
-    judged = await trials.checked(schemes)
-    await compute_together(judged.findings, judged.information(), await trials.compared(schemes))
-    trial = await trials.evaluate(schemes)
     if search:
-        sensitivities = await search.sensitivities_for(schemes)
+        trial, sensitivities = await trials.evaluate(schemes), await search.sensitivities_for(schemes)
     else:
-        sensitivities = await _sensitivities(trials, schemes, has_passed=trial.noise <= 1)
+        trial, sensitivities = await _evaluate_with_sensitivities(trials, schemes)
     summary = await _summarize(trials, schemes, trial, sensitivities)
     solving = quantizer.solving if summary.solved_layers else NO_SOLVING
     locked = LockedQuantization(dict(schemes), await compute(quantizer.calibration), LockedSolving.of(solving))
@@ -151,16 +147,22 @@ async def _searched(trials: Trials, is_alone: bool) -> tuple[Search, Schemes]:
         return search, await search.best_schemes()
 
 
-async def _sensitivities(trials: Trials, schemes: Schemes, has_passed: bool) -> Sensitivities:
+async def _evaluate_with_sensitivities(trials: Trials, schemes: Schemes) -> tuple[Trial, Sensitivities]:
     """To blame a block takes all the samples that failed the model. To describe one that passed, a few will do."""
     if not trials.config.verify.enabled:
-        return {}
-    judge = trials.judge
-    if has_passed:
-        feeds = await compute(judge.original.feeds)
-        few = feeds.picked(spread(len(feeds.samples), SAMPLES_TO_DESCRIBE))
-        judge = replace(judge, original=replace(judge.original, feeds=Pending(few)))
-    return await trials.quantizer.sensitivities(schemes, judge)
+        return await trials.evaluate(schemes), {}
+
+    async def measured(noise: float) -> Sensitivities:
+        most_samples = SAMPLES_TO_DESCRIBE if noise <= 1 else None
+        sensitivities = await trials.quantizer.sensitivities(schemes, trials.judge, most_samples)
+        await compute_all(sensitivities.values())
+        return sensitivities
+
+    judged = await trials.checked(schemes)
+    await start_ahead(judged.findings, judged.information())
+    await measured(noise_of((await trials.on_cpu(schemes)).metrics))
+    trial = await trials.evaluate(schemes)
+    return trial, await measured(trial.noise)
 
 
 async def _require_a_quantizable_node(trials: Trials, scheme: str) -> None:

@@ -15,7 +15,7 @@ from onnxfit.stages.metrics.records import noise_of
 from onnxfit.stages.model.records import Model
 from onnxfit.stages.quantize.records import FLOAT, SCHEMES, Option, Plan
 
-from ..execution.tasks import Pending, compute, compute_all
+from ..execution.tasks import Pending, compute, compute_all, side_by_side
 from . import catalog
 from .blocks import Schemes, Sensitivities
 from .costs import Cost
@@ -49,7 +49,9 @@ class Search:
     async def prepared(self, is_alone: bool) -> "Search":
         """With the costs, and with a quantizer that is tuned for their schemes. So no block is widened needlessly."""
         plans = {scheme: self._all_in(scheme) for scheme in (FLOAT, *SCHEMES)}
-        costs = {name: await self.cost.of_blocks(self.trials.quantizer, plan) for name, plan in plans.items() if plan}
+        plans = {scheme: plan for scheme, plan in plans.items() if plan}
+        measured = await side_by_side([self.cost.of_blocks(self.trials.quantizer, plan) for plan in plans.values()])
+        costs = dict(zip(plans, measured, strict=True))
         costs = {scheme: each for scheme, each in costs.items() if self._is_worth_measuring(scheme, costs)}
         narrowest = next((each for each in ("w8a8", "w8a8_mixed") if each in costs), USUAL)
         quantizer = await Tuner(self.trials, is_alone).for_search(costs, self._uniform(narrowest))
@@ -95,24 +97,28 @@ class Search:
             for block, of_block in options.items()
         }
         plan = await _plan(quantized, self._goal)
-        is_cheaper = plan.noise <= self._goal and await self._cost_of(plan.schemes) < await self._cost_of(found)
-        if not is_cheaper or await self._adds_fallback(plan.schemes):
+        if plan.noise > self._goal:
+            return found
+        cost, to_beat = await side_by_side([self._cost_of(plan.schemes), self._cost_of(found)])
+        if cost >= to_beat or await self._adds_fallback(plan.schemes):
             return found
         return plan.schemes if await self._noise(plan.schemes, self._goal) <= self._goal else found
 
     async def _cheaper_uniform_plans(self, options: Options, than: Schemes) -> list[Schemes]:
         """Those of `quantize=w8a16` and the like, the cheapest first."""
-        to_beat, predicted_to_beat = await self._cost_of(than), _sum_of(options, than)
-        costs: list[tuple[float, Schemes]] = []
-        for scheme in filter(self._is_open, self.cost.schemes):
-            schemes = self._uniform(scheme)
-            if any(each not in options[block] for block, each in schemes.items()):
-                continue
-            predicted = _sum_of(options, schemes)
-            is_promising = scheme in (FLOAT, USUAL) or predicted.cost < self.cost.promising * predicted_to_beat.cost
-            if is_promising and predicted.noise < HOPELESS * self.trials.strictness:
-                costs.append((await self._cost_of(schemes), schemes))
-        return [schemes for cost, schemes in sorted(costs, key=lambda each: each[0]) if cost < to_beat]
+        promising = [schemes for scheme in self.cost.schemes if (schemes := self._if_promising(scheme, options, than))]
+        to_beat, *costs = await side_by_side([self._cost_of(schemes) for schemes in (than, *promising)])
+        by_cost = sorted(zip(costs, promising, strict=True), key=lambda each: each[0])
+        return [schemes for cost, schemes in by_cost if cost < to_beat]
+
+    def _if_promising(self, scheme: str, options: Options, rival: Schemes) -> Schemes | None:
+        """The uniform plan of a scheme, unless its blocks show that it costs too much or is far too noisy."""
+        schemes = self._uniform(scheme)
+        if not self._is_open(scheme) or any(each not in options[block] for block, each in schemes.items()):
+            return None
+        predicted = _sum_of(options, schemes)
+        is_cheap = scheme in (FLOAT, USUAL) or predicted.cost < self.cost.promising * _sum_of(options, rival).cost
+        return schemes if is_cheap and predicted.noise < HOPELESS * self.trials.strictness else None
 
     async def _will_do(self, uniform: Schemes) -> bool:
         """A uniform plan was not tuned on the samples, so it needs no margin, except for the worst sample's SNR."""
@@ -164,7 +170,7 @@ class Search:
             sensitivities = await quantizer.sensitivities(self._all_in(scheme), judge)
             alone = dict(zip(sensitivities, await compute_all(sensitivities.values()), strict=True))
             for block, cost in costs.items():
-                noise = 0.0 if scheme == FLOAT else noise_of(judge.threshold.judge(alone[block].measurements))
+                noise = noise_of(judge.threshold.judge(alone[block].measurements)) if block in alone else 0.0
                 options[block][scheme] = Option(cost, noise)
         return options
 

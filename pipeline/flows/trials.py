@@ -11,7 +11,7 @@ from onnxfit.stages.providers.records import Target
 from onnxfit.stages.verify.records import Verification
 
 from ..config.jobs import Job
-from ..execution.tasks import Pending, compute
+from ..execution.tasks import Pending, compute, start_ahead
 from .blocks import Quantizer, Schemes
 from .device import Device
 from .graphs import Checked, Variant, checked, ranges_of
@@ -65,10 +65,10 @@ class Trials:
     async def evaluate(self, schemes: Schemes, allowed_noise: float = 1) -> Trial:
         """Try the plan on the held-out samples. The device is tried only if the CPU has no more noise than allowed."""
         judged = await self.checked(schemes)
-        analysis = await compute(judged.analysis(Advice(await compute(judged.information()), {})))
-        verification = await compute(await self.compared(schemes))
-        if not verification.metrics:
-            raise OutputsDiffer(f"the quantized model cannot be compared: {verification.reason}")
+        information = judged.information()
+        await start_ahead(judged.findings, information)
+        verification = await self.on_cpu(schemes)
+        analysis = await compute(judged.analysis(Advice(await compute(information), {})))
         noise = noise_of(verification.metrics)
         if noise > allowed_noise or not self.config.verify.enabled:
             return Trial(analysis, verification, DeviceTrial(skipped="it falls short on the CPU already"), noise)
@@ -76,6 +76,12 @@ class Trials:
         if device.check:
             noise = max(noise, self.strictness * noise_of(device.check.metrics)) if device.check.samples else math.inf
         return Trial(analysis, verification, device, noise)
+
+    async def on_cpu(self, schemes: Schemes) -> Verification:
+        verification = await compute(await self.compared(schemes))
+        if not verification.metrics:
+            raise OutputsDiffer(f"the quantized model cannot be compared: {verification.reason}")
+        return verification
 
     async def noise_on_calibration_samples(self, schemes: Schemes) -> float:
         """A few inputs lose far more than most, and the held-out samples are too few to show it."""

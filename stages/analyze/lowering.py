@@ -17,9 +17,20 @@ EXPANDED = "_inlfunc_"
 
 
 def uses_half(model: onnx.ModelProto) -> bool:
-    types = [value.type.tensor_type.elem_type for value in model.graph.input]
-    types += [tensor.data_type for _, tensor in protos.constants(model)]
-    return HALF in types or any(a.i == HALF for node in protos.nodes(model) for a in _type_attributes(node))
+    """Weights that are only stored in it do not count, since their Casts are folded."""
+    if any(value.type.tensor_type.elem_type == HALF for value in model.graph.input):
+        return True
+    nodes = list(protos.nodes(model))
+    if any(attribute.i == HALF for node in nodes for attribute in _type_attributes(node)):
+        return True
+    halves = {name for name, tensor in protos.constants(model) if tensor.data_type == HALF}
+    if not halves:
+        return False
+    cast = {name for node in nodes if node.op_type == "Cast" for name in node.input}
+    read_as_half = {name for node in nodes if node.op_type != "Cast" for name in node.input}
+    bodies = (body for node in nodes for body in protos.subgraphs(node))
+    read_as_half.update(value.name for graph in (model.graph, *bodies) for value in graph.output)
+    return not halves <= cast - read_as_half
 
 
 def widen(model: onnx.ModelProto) -> None:

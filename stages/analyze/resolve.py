@@ -9,7 +9,7 @@ from onnxfit.cache.blobs import Blob
 from ..model import protos
 from ..model.graphs import read_proto
 from ..model.records import Repeat
-from ..model.structure import structure_of
+from ..model.structure import leave_out_large_weights, structure_of
 from ..runtime import children, client
 from ..workspace import Workspace
 from . import lowering, misfusions, origins
@@ -55,6 +55,7 @@ def _as_the_runtime_sees_it(workspace: Workspace, loaded: onnx.ModelProto) -> on
         lowering.widen(given)
     resolved = client.optimized(workspace, given, "basic", ["CastElimination"] if has_half else [])
     lowering.restore_expanded(resolved, given)
+    leave_out_large_weights(resolved)  # Folding may have made some, and the next steps would copy them.
     client.declare_shapes(workspace, resolved)
     if protos.has_bodies(resolved):  # A value inside a body cannot be made an output.
         resolved = client.with_onnx_shapes(workspace, resolved)

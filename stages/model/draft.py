@@ -83,11 +83,11 @@ class Draft:
     def constant(self, numbers: Any, data_type: ir.DataType | None = None) -> ir.Value:
         array = np.asarray(numbers, None if data_type is None else data_type.numpy())
         key = (array.dtype, array.shape, array.tobytes())
-        return self._node(key, lambda: ir.node("Constant", [], {"value": ir.tensor(array.copy())})).outputs[0]
+        return self._node(key, lambda: _constant_node(ir.tensor(array.copy()))).outputs[0]
 
     def weight(self, tensor: ir.TensorProtocol) -> ir.Value:
         """A constant whose data is not read."""
-        return self._node(object(), lambda: ir.node("Constant", [], {"value": tensor})).outputs[0]
+        return self._node(object(), lambda: _constant_node(tensor)).outputs[0]
 
     def known(self, value: ir.Value | None) -> Array | None:
         return self._inference.array(value)
@@ -152,3 +152,8 @@ class Draft:
                 f"ONNX Runtime has no {node.op_type} for {result.lower()}",
             )
         return node
+
+
+def _constant_node(tensor: ir.TensorProtocol) -> ir.Node:
+    """Much quicker than `ir.node`, which finds an attribute's type by testing it against protocols."""
+    return ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)])

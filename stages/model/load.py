@@ -6,7 +6,8 @@
 import itertools
 import mmap
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import onnx
 import onnx.parser
@@ -24,6 +25,7 @@ from .structure import ZEROS, stays_in_graph, structure_of
 from .validate import check_node_count, validate
 
 MAX_TEXT_NESTING = 200  # ONNX's text parser recurses without a limit of its own.
+COPIES_AT_ONCE = 4
 LFS_POINTER = b"version https://git-lfs"
 # The text parsers let the errors of their number conversions through.
 UNREADABLE = (message.DecodeError, text_format.ParseError, onnx.parser.ParseError, ValueError, IndexError)
@@ -63,13 +65,19 @@ def scan(workspace: Workspace, file: File, text: bool) -> Outline:
 
 def load(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -> Model:
     """The structure alone, as a model of its own. `files` has a file for each location in the outline."""
-    proto = _gather(workspace, outline, files, lambda span: ZEROS)
+    proto, large = _gather(workspace, outline, files)
+    for tensor, _ in large:
+        protos.set_reference(tensor, ZEROS)
     structure = workspace.blobs.put(structure_of(proto))
     return Model(structure, (), structure)
 
 
 def weights(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -> Model:
-    proto = _gather(workspace, outline, files, lambda span: workspace.blobs.put_chunks(wire.chunks([span])).digest)
+    proto, large = _gather(workspace, outline, files)
+    with ThreadPoolExecutor(COPIES_AT_ONCE) as threads:
+        blobs = list(threads.map(workspace.blobs.put_chunks, (wire.chunks([span]) for _, span in large)))
+    for (tensor, _), blob in zip(large, blobs, strict=True):
+        protos.set_reference(tensor, blob.digest)
     for reference in binaries.references(proto):
         blob = workspace.blobs.put_chunks(read_chunks(files[binaries.location(reference)].path))
         reference.s = f"{blob.digest}{BINARY}".encode()
@@ -77,21 +85,22 @@ def weights(workspace: Workspace, outline: Outline, files: Mapping[str, File]) -
 
 
 def _gather(
-    workspace: Workspace, outline: Outline, sources: Mapping[str, File], place: Callable[[wire.Span], str]
-) -> onnx.ModelProto:
-    """Read the tensors that belong in the graph, and refer the others to the location that `place` gives."""
+    workspace: Workspace, outline: Outline, sources: Mapping[str, File]
+) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, wire.Span]]]:
+    """Read the tensors that belong in the graph. Returns it, and each of the others with the place of its data."""
     for location in outline.data_files:
         if next(read_chunks(sources[location].path), b"").startswith(LFS_POINTER):
             raise BadInput(f"the weights file {location} is a Git LFS pointer; fetch the weights with `git lfs pull`")
     proto = onnx.ModelProto.FromString(workspace.blobs.read(outline.graph))
+    large = []
     for name, tensor in protos.constants(proto):
         if protos.is_external(tensor):
             span = _span(name, tensor, sources)
             if stays_in_graph(tensor.data_type, span.length):
                 protos.set_data(tensor, b"".join(wire.chunks([span])))
             else:
-                protos.set_reference(tensor, place(span))
-    return proto
+                large.append((tensor, span))
+    return proto, large
 
 
 def _span(name: str, tensor: onnx.TensorProto, sources: Mapping[str, File]) -> wire.Span:

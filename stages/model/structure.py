@@ -59,6 +59,13 @@ def structure_of(model: onnx.ModelProto) -> bytes:
     return structure.SerializeToString()
 
 
+def leave_out_large_weights(model: onnx.ModelProto) -> None:
+    """Put in their stand-ins now. The structure stays the same."""
+    for _, _, tensor in weights_in(model):
+        if protos.byte_count(tensor) >= LARGE:
+            protos.set_reference(tensor, ZEROS)
+
+
 def weights_in(model: onnx.ModelProto) -> Iterator[tuple[int, str, TensorProto]]:
     """The constants whose numbers decide nothing, each with its place among all and its name."""
     nodes = list(protos.nodes(model))

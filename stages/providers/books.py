@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,18 @@ FILES = ("rules/qnn-npu.json", "rules/openvino-npu.json")
 """The books that others may differ from."""
 
 
+class Heading(msgspec.Struct, frozen=True):
+    """The fields of a rule file that say which chip it is for."""
+
+    source: str
+    options: dict[str, str] = {}
+    differs_from: str | None = None
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.source == "sampled" or self.differs_from is not None
+
+
 def file_names(target: Target) -> list[str]:
     """The names that a target's rule file may have: for its chip, for its device, and for all devices."""
     names = [f"{target.provider}-{target.device}.json", f"{target.provider}.json"]
@@ -30,7 +43,7 @@ def find(target: Target, folders: Sequence[Path | None] = (SHIPPED,)) -> Path | 
     """The target's rule file in the first folder that has one. Rules that name a chip say nothing of another."""
     paths = (folder / name for folder in folders if folder for name in file_names(target))
     for path in paths:
-        if path.is_file() and (not target.options or read(path).options in ({}, target.options)):
+        if path.is_file() and (not target.options or heading(path).options in ({}, target.options)):
             return path
     return None
 
@@ -58,11 +71,15 @@ def updated(old: RuleBook, new: RuleBook) -> RuleBook:
     return replace(old, basis=basis, rules=old.rules | new.rules)
 
 
+def heading(path: Path) -> Heading:
+    """Much quicker than `read`, which a run that finds all in the cache need not call."""
+    with _blaming(path):
+        return _decode_heading(path.read_text(encoding="utf-8-sig"))
+
+
 def read(path: Path) -> RuleBook:
-    try:
+    with _blaming(path):
         book = _decode(path.read_text(encoding="utf-8-sig"))
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadInput(f"{path}: not a rule file: {one_line(error)}") from None
     if book.format > RULES_FORMAT:
         raise BadInput(f"{path}: rule format {book.format} needs a newer onnxfit")
     if book.differs_from is None:
@@ -75,12 +92,25 @@ def read(path: Path) -> RuleBook:
     return replace(book, source="sampled", rules=differences | rules, differs_from=None)
 
 
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{path}: not a rule file: {one_line(error)}") from None
+
+
 def _refusal_as_unknown(rule: Rule) -> Rule:
     """Make a sampled refusal unknown, since it covers nodes that were not probed. Blocked weights all were."""
     is_about_blocks = any("blocks" in value for value in rule.when.get(BLOCKS, ()))
     if rule.outcome == "takes" or is_about_blocks:
         return rule
     return replace(rule, outcome="unknown", reason="In a sample of probes, this chip did not take a node like this.")
+
+
+@functools.lru_cache(maxsize=16)
+def _decode_heading(text: str) -> Heading:
+    return msgspec.json.decode(text, type=Heading)
 
 
 @functools.lru_cache(maxsize=16)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
-from .sessions import CPU, open_session
+from .sessions import CPU, open_session, outputs_by_name
 from .values import Sample, decode, encode
 
 Setup = Mapping[str, Any]
@@ -51,7 +50,7 @@ class Generator:
     def begin(self, given: str) -> None:
         self._given = _load(given)
         if encoder := self._sessions.get("encoder"):
-            self._given |= _run(encoder, self._given)
+            self._given |= outputs_by_name(encoder, self._given)
         self.clear()
 
     def clear(self) -> None:
@@ -77,7 +76,7 @@ class Generator:
         width = self._width if self._length and role == "prefill" else count
         known = self._inputs_for(tokens, width, self._length - width if self._length else self._used)
         self.feed = {each.name: self._fitted(known, each) for each in session.get_inputs()}
-        results = _run(session, self.feed)
+        results = outputs_by_name(session, self.feed)
         if role == "first":
             self._given |= results
         for past in names["pasts"]:
@@ -180,10 +179,6 @@ def texts(
             tokens.append(int(generator.append(tokens[-1]).argmax()))
         results.append((start, [token for token in tokens if token not in ends]))
     return results
-
-
-def _run(session: ort.InferenceSession, feed: Sample) -> Sample:
-    return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
 
 
 def _pad_with_zeros(values: Any, size: int, axis: int) -> Any:

@@ -147,9 +147,9 @@ def _count_partitions(model: str, weights: str, provider: Provider, room: int) -
 def run(
     model: str, weights: str, provider: Provider, level: str, room: int, samples: Sequence[str]
 ) -> tuple[bool, list[str | None]]:
-    """Run the samples. Returns whether the provider took any node, and what `feed` returns."""
+    """Run the samples. Returns whether the provider took any node, and what `feed` returns for each."""
     session = _compile(model, weights, level, provider, room)
-    errors = feed(session, samples)
+    errors = [feed(session, sample) for sample in samples]
     for error in filter(None, errors):
         raise_if_restarted(provider, error)
     return _is_in_use(session, provider), errors

@@ -5,15 +5,17 @@
 
 import functools
 import importlib
+import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 import onnxruntime as ort
 
-from .values import decode, encode
+from .values import Sample, decode, encode
 
 LEVELS = {
     "disable": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -21,6 +23,8 @@ LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+SAMPLES_AT_ONCE = 2
+"""Many kernels use one thread, and another sample then has the idle cores. Each more holds its own activations."""
 
 
 class Provider(TypedDict):
@@ -112,31 +116,42 @@ def output_types(model: str, weights: str) -> dict[str, tuple[str, list[int | st
     return {output.name: (output.type, output.shape) for output in session.get_outputs()}
 
 
-def run(model: str, weights: str, level: str, samples: Sequence[str]) -> list[str | None]:
-    """Run the samples on the CPU with little memory. Returns what `feed` does."""
+def run(model: str, weights: str, level: str, samples: Sequence[str], hoisted: str | None = None) -> list[str | None]:
+    """Run the samples on the CPU with little memory. Returns what `feed` does for each.
+
+    The outputs of the model `hoisted` are further inputs, the same for each sample.
+    """
+    at_once = SAMPLES_AT_ONCE if len(samples) > 1 else 1
+    ends_alone = len(samples) == at_once + 1
+    cores_are_taken = at_once >= (os.cpu_count() or 1) and not ends_alone
     config = {"session.intra_op.allow_spinning": "0"}
     frugal: dict[str, Any] = {
         "execution_order": ort.ExecutionOrder.PRIORITY_BASED,  # The file's, in which tensors are freed early.
         "enable_cpu_mem_arena": False,  # It would keep its peak after this call.
         "enable_mem_pattern": False,  # It would take a second block of that size, from the second sample on.
+        "intra_op_num_threads": 1 if cores_are_taken else 0,
     }
-    return feed(open_session(model, weights, level, CPU, config, **frugal), samples)
+    session = open_session(model, weights, level, CPU, config, **frugal)
+    shared = outputs_by_name(open_session(hoisted, weights, level, CPU, config, **frugal), {}) if hoisted else {}
+    with ThreadPoolExecutor(at_once) as threads:
+        return list(threads.map(lambda sample: feed(session, sample, shared), samples))
 
 
-def feed(session: ort.InferenceSession, samples: Sequence[str]) -> list[str | None]:
-    """Replace the inputs in each sample's file by the outputs that they give. Returns each one's error, if any."""
-    errors: list[str | None] = []
-    for path in map(Path, samples):
-        try:
-            results = session.run(None, decode(path.read_bytes()))
-        except Exception as error:
-            if isinstance(error, MemoryError) or "alloc" in str(error).lower():
-                raise
-            errors.append(str(error))
-        else:
-            path.write_bytes(encode({"outputs": results}))
-            errors.append(None)
-    return errors
+def outputs_by_name(session: ort.InferenceSession, inputs: Sample) -> Sample:
+    return dict(zip((each.name for each in session.get_outputs()), session.run(None, inputs), strict=True))
+
+
+def feed(session: ort.InferenceSession, sample: str, shared: Sample | None = None) -> str | None:
+    """Replace the inputs in a sample's file by the outputs that they give. Returns the error, if there is one."""
+    path = Path(sample)
+    try:
+        results = session.run(None, decode(path.read_bytes()) | (shared or {}))
+    except Exception as error:
+        if isinstance(error, MemoryError) or "alloc" in str(error).lower():
+            raise
+        return str(error)
+    path.write_bytes(encode({"outputs": results}))
+    return None
 
 
 def milliseconds(model: str, weights: str, level: str, samples: Sequence[str], runs: int) -> list[float]:

@@ -21,6 +21,7 @@ from ..runtime import client
 from ..runtime.children import Late
 from ..runtime.values import Sample, decode, encode
 from ..workspace import Workspace
+from .hoisting import hoist_weights
 from .noise import with_fixed_noise
 
 NATIVE = {
@@ -50,7 +51,8 @@ def running(
 ) -> Iterator[tuple[str, Iterator[Sample | str]]]:
     """As `run`, on the CPU or a provider, with one sample in memory at a time. It also says what ran the model."""
     names = [value.name for value in proto.graph.output]
-    with staged(workspace, proto, feeds) as arguments, _blaming_loops(proto):
+    hoists = on is None and level == "disable"
+    with staged(workspace, proto, feeds, hoists) as arguments, _blaming_loops(proto):
         if on:
             is_in_use, errors = probe.call(workspace, on, "run", level=level, room=probe.room(proto), **arguments)
             device = "simulator" if on.is_simulator else "hardware"
@@ -65,10 +67,16 @@ def running(
 
 
 @contextmanager
-def staged(workspace: Workspace, proto: onnx.ModelProto, feeds: Iterable[Sample]) -> Iterator[dict[str, Any]]:
-    """The `model`, `weights` and `samples` arguments of a call that runs the model."""
+def staged(
+    workspace: Workspace, proto: onnx.ModelProto, feeds: Iterable[Sample], hoists: bool = False
+) -> Iterator[dict[str, Any]]:
+    """The `model`, `weights` and `samples` arguments of a call that runs the model, and with `hoists` any `hoisted`."""
     runnable, aliases = _with_native_interface(with_fixed_noise(workspace, proto))
+    hoisted = hoist_weights(runnable) if hoists else None
     with on_disk(workspace, runnable) as arguments:
+        if hoisted:
+            arguments["hoisted"] = arguments["model"].with_name("hoisted.onnx")
+            arguments["hoisted"].write_bytes(hoisted.SerializeToString())
         paths: list[Path] = []
         for feed in feeds:
             paths.append(arguments["model"].with_name(f"sample{len(paths)}"))
