@@ -7,7 +7,7 @@ Tree = dict[str, Any]
 ANY_VALUE = "any"
 """In a rule, it matches every value of a feature."""
 CALIBRATION_KEYS_SINCE_LOCK_3 = {"shifts": "smoothing_exponents", "balanced": "smoothed_peaks"}
-SETTINGS_BEFORE_LOCK_3: Tree = {"build": {"objective": "size"}, "quantize": {"block_size": 0}}
+SETTINGS_BEFORE_LOCK_3: Tree = {"build": {"objective": "size"}, "quantize": {"block_size": 0, "int32_norm_bias": False}}
 """What a build did before it had these keys."""
 FEATURES_SINCE_RULES_2 = {
     "AveragePool LpPool MaxPool": ("kernel", "stride", "channels", "pads before", "pads after", "overhang"),

@@ -141,6 +141,7 @@ class Quantize:
         "a block is w8a16, w8a8, w8a8_mixed, w4a16 or float",
     )
     block_size: int = key(32, "So many 4-bit weights of a channel share a scale. With 0, all of them do.", least=0)
+    int32_norm_bias: bool = key(True, "Give a norm's bias 32 bits, where the provider is faster with that.")
     ranges: str = key(
         "auto",
         "How a tensor's range is chosen. `auto` clips 8-bit ones where that helps the model.",
@@ -273,5 +274,5 @@ class Config:
         if not self.quantize.is_on:
             return chosen
         backend = BACKENDS.get(self.ep.name)
-        for_speed = backend.quantizing.faster_with if backend and self.build.objective == "speed" else ()
+        for_speed = backend.quantizing.faster_with if backend else ()
         return widened(chosen, (*BEFORE_QUANTIZING, *for_speed), self.optim.refused())

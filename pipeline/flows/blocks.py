@@ -72,7 +72,7 @@ class Quantizer:
     nodes_by_block: dict[str, tuple[int, ...]]
     book: File
     provider: str
-    for_speed: bool
+    int32_norm_bias: bool
     block_size: int
     equalized: Transformed | None = None
     solving: Solving = NO_SOLVING
@@ -134,7 +134,7 @@ class Quantizer:
             schemes=by_block,
             book=self.book,
             provider=self.provider,
-            for_speed=self.for_speed,
+            int32_norm_bias=self.int32_norm_bias,
             solving=self.solving,
         )
         return Annotated(Pending(transformed.later.model), await compute(annotations))
@@ -185,8 +185,8 @@ async def quantizer_for(model: Pending[Model], calibration: Pending[Calibration]
         raise BadInput(f"quantize.blocks.{unknown[0]}: no such block; {fields.nearest(unknown[0], places)}")
     if (book := targets.own_rules(config)) is None:
         raise BadInput(f"quantizing needs the rules of {config.ep.name}, which `onnxfit rules generate` makes")
-    for_speed = config.build.objective == "speed"
-    return Quantizer(model, calibration, places, book, config.ep.name, for_speed, config.quantize.block_size)
+    settings = config.quantize
+    return Quantizer(model, calibration, places, book, config.ep.name, settings.int32_norm_bias, settings.block_size)
 
 
 def calibrated(variant: Variant, ranges: Pending[Ranges], target: Target, config: Config) -> Pending[Calibration]:

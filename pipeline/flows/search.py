@@ -58,9 +58,19 @@ class Search:
         return Search(replace(self.trials, quantizer=quantizer), self.cost, costs)
 
     async def best_schemes(self) -> Schemes:
-        """What the search finds, unless one scheme for all blocks costs less and passes."""
+        """What the search finds, unless a simpler plan costs less and passes.
+
+        The device is slow, so it is not given a plan that such a rival would replace anyway.
+        """
         options = await self._options()
-        found = await self._without_floats_if_cheaper(options, await self._searched(options))
+        on_cpu = replace(self, trials=replace(self.trials, asks_device=False))
+        hopeful = await on_cpu._searched(options)
+        if (rival := await self._or_a_cheaper_rival(options, hopeful)) != hopeful:
+            return rival
+        return await self._or_a_cheaper_rival(options, await self._searched(options))
+
+    async def _or_a_cheaper_rival(self, options: Options, found: Schemes) -> Schemes:
+        found = await self._without_floats_if_cheaper(options, found)
         for schemes in await self._cheaper_uniform_plans(options, than=found):
             if not await self._adds_fallback(schemes) and await self._will_do(schemes):
                 return schemes

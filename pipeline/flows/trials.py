@@ -39,6 +39,7 @@ class Trials:
     quantizer: Quantizer
     strictness: float = 1
     """The share of the allowed error that the search may use on the CPU, where its metric is only a proxy."""
+    asks_device: bool = True
 
     @property
     def config(self) -> Config:
@@ -70,7 +71,7 @@ class Trials:
         verification = await self.on_cpu(schemes)
         analysis = await compute(judged.analysis(Advice(await compute(information), {})))
         noise = noise_of(verification.metrics)
-        if noise > allowed_noise or not self.config.verify.enabled:
+        if noise > allowed_noise or not (self.asks_device and self.config.verify.enabled):
             return Trial(analysis, verification, DeviceTrial(skipped="it falls short on the CPU already"), noise)
         device = await self.device.measure(await self.quantizer.model_with(schemes), analysis.lint.errors > 0)
         if device.check:

@@ -4,6 +4,8 @@ For a language model, that is about the share by which its perplexity rises. For
 right, it is about twice the accuracy that is lost. Others are first brought to that confidence by a temperature.
 """
 
+import math
+
 import numpy as np
 
 from ..model.constants import Array
@@ -16,6 +18,7 @@ TEMPERATURES = np.geomspace(1 / 32, 32, 81)
 LEAST_PROBABILITY = 0.02
 """As a share of a row's highest. An output of probabilities has few digits below it."""
 LIKELIEST = 256
+CACHED_VALUES = 1 << 15
 LOWEST_LOGIT = -1e4
 """Below a row's highest. Any mask is as good as this."""
 LEAST_FOREGROUND = 0.02
@@ -24,7 +27,9 @@ LEAST_FOREGROUND = 0.02
 
 def logits_of(rows: Array, layout: str) -> Array:
     """With each row's highest at 0."""
-    rows = np.nan_to_num(rows.astype(np.float32))
+    rows = rows.astype(np.float32, copy=False)
+    if not np.isfinite(rows).all():
+        rows = np.nan_to_num(rows)
     if layout == "probabilities":
         rows = np.log(rows.clip(0) + LEAST_PROBABILITY * rows.max(-1, keepdims=True).clip(1e-30))
     with np.errstate(over="ignore"):
@@ -48,6 +53,21 @@ def _log_softmax(logits: Array) -> Array:
     return np.asarray(logits - np.log(np.exp(logits).sum(-1, keepdims=True)))
 
 
+def _batches(rows: Array) -> list[slice]:
+    """A few rows at a time stay in the CPU's cache, which makes a large vocabulary several times as quick."""
+    step = math.ceil(CACHED_VALUES / max(rows.shape[1], 1))
+    return [slice(at, at + step) for at in range(0, len(rows), step)]
+
+
+def _surprisals(rows: Array, tokens: Array) -> Array:
+    """Of one token for each row of logits."""
+    surprisals = np.empty(len(rows))
+    for batch in _batches(rows):
+        logits = logits_of(rows[batch], "logits")
+        surprisals[batch] = np.log(np.exp(logits).sum(-1)) - logits[np.arange(len(logits)), tokens[batch]]
+    return surprisals
+
+
 class Classes(Tally):
     def __init__(self, metric: Metric) -> None:
         super().__init__(metric)
@@ -57,17 +77,20 @@ class Classes(Tally):
         """For each label, that of the float model and that of the other."""
 
     def add(self, runs: Runs) -> float:
-        old, new = (
-            logits_of(rows_of(each, self.metric.axis, runs.feed), self.metric.layout) for each in self.pair(runs)
-        )
-        log_p, log_q = (_log_softmax(each / np.float32(self.metric.spread)) for each in (old, new))
-        divergence = float((np.exp(log_p) * (log_p - log_q)).sum(dtype=np.float64))
+        old, new = (rows_of(each, self.metric.axis, runs.feed) for each in self.pair(runs))
+        divergence = sum(self._add_rows(old[batch], new[batch]) for batch in _batches(old))
         self._divergence += divergence
+        self._add_labels(runs, old, new)
+        return divergence / max(len(old), 1)
+
+    def _add_rows(self, expected: Array, actual: Array) -> float:
+        """Returns the sum of their divergences."""
+        old, new = (logits_of(each, self.metric.layout) for each in (expected, actual))
         self._rows += len(old)
         self._foreground += int((old.argmax(-1) != self.metric.background).sum())
         self._same += int((old[np.arange(len(old)), new.argmax(-1)] == 0).sum())
-        self._add_labels(runs, old, new)
-        return divergence / max(len(old), 1)
+        log_p, log_q = (_log_softmax(each / np.float32(self.metric.spread)) for each in (old, new))
+        return float((np.exp(log_p) * (log_p - log_q)).sum(dtype=np.float64))
 
     def value(self) -> float | None:
         """Like an F1 score, it sets the errors at all places against the number of those that are not background."""
@@ -111,7 +134,6 @@ class Tokens(Classes):
         mask = token_mask(runs.feed, shape)
         used = np.ones(shape, bool) if mask is None else mask
         has_next = np.pad(used[:, 1:], ((0, 0), (0, 1)))[used]
-        following = np.roll(tokens, -1, 1)[used][has_next].clip(0, old.shape[1] - 1)
+        following = np.roll(tokens, -1, 1)[used].clip(0, old.shape[1] - 1)
         if np.mean(old.argmax(-1) == tokens[used]) < 0.5:  # A masked language model repeats its input.
-            chosen = [_log_softmax(each[has_next])[np.arange(len(following)), following] for each in (old, new)]
-            self._losses.append(-np.array(chosen, np.float64))
+            self._losses.append(np.array([_surprisals(each, following)[has_next] for each in (old, new)]))

@@ -40,7 +40,7 @@ def annotate(
     schemes: dict[str, Scheme | None],
     book: File,
     provider: str,
-    for_speed: bool = False,
+    int32_norm_bias: bool = False,
     solving: Solving = NO_SOLVING,
 ) -> dict[str, Annotation]:
     """By block. One whose scheme is None stays float."""
@@ -68,7 +68,7 @@ def annotate(
         solving.bits,
     )
     wide = _wide_nodes(opened.graph, calibration.wide)
-    with_int32_bias = needs.faster_with_int32_bias if for_speed else ()
+    with_int32_bias = needs.faster_with_int32_bias if int32_norm_bias else ()
     rules = books.read(book.path)
     faults = faults_of(provider, rules.devices[0])
 

@@ -14,6 +14,10 @@ from .running import stored
 
 TINY = 1e-30
 """Added to each energy, so that equal outputs have a finite ratio."""
+LARGEST = 1e70
+"""Larger values are clipped, so that a product of two energies is finite."""
+CACHED_VALUES = 1 << 13
+"""So many doubles stay in the CPU's cache, and BLAS starts no threads for them."""
 SILENT = 1e-8
 """Of the energy of an output's loudest sample: 80 dB below it."""
 
@@ -78,7 +82,8 @@ def measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
     a, b = (side[0].ravel() if len(side) == 1 else np.concatenate([e.ravel() for e in side]) for side in (left, right))
     if a.dtype.kind != "f":
         return Accuracy(name, agreement=float(np.mean(a == b))), 0
-    signal, actual_energy, shared, error = np.sum(list(map(_energies, pieces(a), pieces(b))), axis=0)
+    by_piece = map(_energies, pieces(a, CACHED_VALUES), pieces(b, CACHED_VALUES))
+    signal, actual_energy, shared, error = np.sum(list(by_piece), axis=0)
     cosine = shared / np.sqrt(signal * actual_energy) if signal and actual_energy else float(signal == actual_energy)
     snr = 10 * np.log10(((signal + TINY) if signal or error else 1) / (error + TINY))  # Zeros can be equal too.
     return Accuracy(name, round(float(snr), 2), round(float(cosine), 8), fault=fault), max(signal, actual_energy)
@@ -86,6 +91,9 @@ def measured(name: str, expected: Any, actual: Any) -> tuple[Accuracy, float]:
 
 def _energies(expected: Array, actual: Array) -> Array:
     """Where the reference is NaN or infinite, it says nothing of what is right."""
-    counts = np.isfinite(expected) & np.isfinite(actual)
-    a, b = (np.where(counts, side, 0).astype(np.float64).clip(-1e70, 1e70) for side in (expected, actual))
-    return np.array([np.square(a).sum(), np.square(b).sum(), (a * b).sum(), np.square(a - b).sum()])
+    a, b = expected.astype(np.float64), actual.astype(np.float64)
+    if not a @ a + b @ b < LARGEST**2:
+        counts = np.isfinite(a) & np.isfinite(b)
+        a, b = (np.where(counts, side, 0).clip(-LARGEST, LARGEST) for side in (a, b))
+    error = a - b
+    return np.array([a @ a, b @ b, a @ b, error @ error])

@@ -61,9 +61,9 @@ def difference(expected: Sequence[Any], actual: Sequence[Any], tolerance: Tolera
         return _numbers(split, size, tolerance)
 
 
-def pieces(array: Any) -> list[Any]:
+def pieces(array: Any, size: int = PIECE) -> list[Any]:
     flat = array.reshape(-1)
-    return [flat[at : at + PIECE] for at in range(0, flat.size, PIECE)]
+    return [flat[at : at + size] for at in range(0, flat.size, size)]
 
 
 def _numbers(pairs: Pairs, size: int, tolerance: Tolerance) -> Difference:
