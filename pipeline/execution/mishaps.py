@@ -4,11 +4,13 @@ They are recognised by their messages, since most come from another process.
 """
 
 import re
+import shutil
 
 from onnxfit.cache.store import FORMAT, Store
 from onnxfit.stages import errors
 
 LOST = "a blob went missing while it was in use"
+LITTLE_ROOM = 64 << 20
 FULL = re.compile("No space left|not enough space|disk is full|quota exceeded|Protobuf serialization failed")
 
 
@@ -29,6 +31,13 @@ def explain(store: Store, error: Exception) -> errors.OnnxfitError:
     is_of_an_output = isinstance(error, OSError) and not is_in_cache
     if FULL.search(message) and not is_of_an_output:
         return Mishap(f"the cache's disk is full: {message}")
+    if "(Bus error)" in message and _is_nearly_full(store):  # On a full tmpfs, even reading a sparse file ends so.
+        return Mishap(f"the cache's disk is full: {message}")
     if is_in_cache or message == LOST:
         return Mishap(f"the cache was deleted or damaged during the run: {message}")
     return failure
+
+
+def _is_nearly_full(store: Store) -> bool:
+    """Nearly, since the temporary files of the task that failed are gone."""
+    return store.root.exists() and shutil.disk_usage(store.root).free < LITTLE_ROOM

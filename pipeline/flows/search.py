@@ -54,7 +54,7 @@ class Search:
         costs = dict(zip(plans, measured, strict=True))
         costs = {scheme: each for scheme, each in costs.items() if self._is_worth_measuring(scheme, costs)}
         narrowest = next((each for each in ("w8a8", "w8a8_mixed") if each in costs), USUAL)
-        quantizer = await Tuner(self.trials, is_alone).for_search(costs, self._uniform(narrowest))
+        quantizer = await Tuner(self.trials, is_alone).for_search(costs, self._uniform(narrowest), self._uniform(USUAL))
         return Search(replace(self.trials, quantizer=quantizer), self.cost, costs)
 
     async def best_schemes(self) -> Schemes:

@@ -41,7 +41,7 @@ class Tuner:
     """It has no sibling, whose tensors would have to be scaled and clipped alike."""
 
     async def for_plan(self, plan: Schemes) -> Quantizer:
-        noise = math.inf if _has_4_bits(plan.values()) else await self._noise_of_nearest(plan)
+        noise = math.inf if _has_4_bits(plan.values()) else max(await self._noises_of_nearest(plan))
         if noise <= GOOD_ENOUGH:
             return self.trials.quantizer
         quantizer, coarse = await self._with_ranges_for(plan)
@@ -52,10 +52,16 @@ class Tuner:
         quantizer = await self.with_feedback(quantizer, 8)
         return await self._widened_if_it_then_passes(quantizer, plan, coarse) if coarse else quantizer
 
-    async def for_search(self, schemes: Collection[str], narrowest: Schemes) -> Quantizer:
-        """For a search among some schemes. `narrowest` is the plan with the fewest bits for activations."""
-        quantizer, noise = self.trials.quantizer, await self._noise_of_nearest(narrowest)
-        if noise > GOOD_ENOUGH:
+    async def for_search(self, schemes: Collection[str], narrowest: Schemes, widest: Schemes) -> Quantizer:
+        """For a search among some schemes. The plans are those with the fewest and the most bits for activations.
+
+        Equalizing makes weights harder to round. So a search for size, which only they decide, has it only at need.
+        """
+        quantizer, noise = self.trials.quantizer, max(await self._noises_of_nearest(narrowest))
+        if self.trials.config.build.objective == "size":
+            if self.is_alone and min(await self._noises_of_nearest(widest)) > 1:
+                quantizer = await self._equalized(widest)
+        elif noise > GOOD_ENOUGH:
             quantizer, _ = await self._with_ranges_for(narrowest)
         if noise > self.trials.allowed_noise:
             return await self.with_feedback(quantizer, 8)
@@ -65,13 +71,13 @@ class Tuner:
         samples = await calibration_samples(self.trials.fitted.original, SAMPLES_FOR_MOMENTS)
         return await quantizer.with_feedback(bits, samples.samples, sibling)
 
-    async def _noise_of_nearest(self, plan: Schemes) -> float:
-        """By the usual limits too: a user who loosens them still wants the best that the scheme can give."""
+    async def _noises_of_nearest(self, plan: Schemes) -> list[float]:
+        """By the user's limits and by the usual ones. One who loosens them still wants the best of the scheme."""
         trials = self.trials
         model, usual = await trials.quantizer.model_with(plan), replace(trials.config, verify=Verify())
         by_usual_limits = compared(trials.fitted.original, model, usual, trials.cpu_level, is_requantized=True)
         verifications = await compute_all([await trials.compared(plan), by_usual_limits])
-        return max(noise_of(each.metrics) for each in verifications)
+        return [noise_of(each.metrics) for each in verifications]
 
     async def _with_ranges_for(self, plan: Schemes) -> tuple[Quantizer, tuple[str, ...]]:
         """With its 8-bit tensors, from the one that has most noise even so."""
