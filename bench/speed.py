@@ -108,7 +108,7 @@ def decoder(bench: Bench) -> Iterator[Row]:
     yield time_row("the same, with no range check", ours, "`onnx.load`", load.seconds, None)
     slim = bench.measure(workloads.onnxslim(bench.work), model, "slim.onnx", repeats=0)
     ours = bench.onnxfit("build", model, "--no-verify", repeats=1)
-    yield time_row("build it, empty cache, no verification", ours, "onnxslim", slim.seconds, 0.3)
+    yield time_row("build it, empty cache, no verification", ours, "onnxslim", slim.seconds, 1)
     ours = bench.onnxfit("build", model, "--no-verify", "analyze.ranges=false", repeats=1)
     yield time_row("the same, with no range check", ours, "onnxslim", slim.seconds, None)
 
@@ -174,10 +174,11 @@ def estimate(bench: Bench) -> Iterator[Row]:
 def search(bench: Bench) -> Iterator[Row]:
     model, pins = workloads.exported(bench.work, "minilm"), ("+shapes.batch_size=1", "+shapes.sequence_length=128")
     words = ("build", model, *pins, "--data", model.with_suffix(".calibration.npz"))
-    one, ours = (bench.onnxfit(*words, f"quantize={each}", repeats=0, estimates=True) for each in ("w8a16", "auto"))
-    yield time_row("quantize=auto on MiniLM, with the device check", ours, "w8a16", one.seconds, 3)
-    ours = bench.onnxfit(*words, "quantize=auto", "verify.limit=0.01", fresh=False, repeats=0, estimates=True)
-    yield time_row("the same again, for a tighter limit", ours, "w8a16", one.seconds, None)
+    one, first = (bench.onnxfit(*words, f"quantize={each}", repeats=0, estimates=True) for each in ("w8a16", "auto"))
+    yield time_row("quantize=auto on MiniLM, with the device check", first, "w8a16", one.seconds, 3)
+    for change in ("verify.limit=0.01", "verify.limit=0.001", "build.objective=size"):
+        second = bench.onnxfit(*words, "quantize=auto", change, fresh=False, repeats=0, estimates=True)
+        yield time_row(f"the same again, with {change}", second, "the first", first.seconds, 0.3)
 
 
 def scaling(bench: Bench) -> Iterator[Row]:

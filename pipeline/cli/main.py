@@ -60,6 +60,7 @@ def _without_collecting() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.unfreeze()  # They are now in the oldest generation, which is seldom looked at.
         gc.set_threshold(100_000, 20, 50)
         gc.enable()
         atexit.register(gc.freeze)

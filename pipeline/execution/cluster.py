@@ -101,8 +101,9 @@ class Cluster(Executor):
         return min(filter(None, self._providers(provider).values()), key=str, default={})
 
     def find_hardware(self, provider: Installation) -> Versions:
-        """Of several kinds of machine, one that has a device."""
-        return max(self._hardware_by_worker(provider).values(), key=lambda found: (len(str(found)), str(found)))
+        """Of several kinds of machine, the one with the most devices."""
+        notes = sorted(self._hardware_by_worker(provider).values(), key=str)
+        return max(notes, key=lambda note: len(worker.devices_in(note)))
 
     def prune(self) -> None:
         super().prune()

@@ -124,10 +124,13 @@ def provider_hardware(provider: str, python: str | None) -> dict[str, str]:
     return {"devices": msgspec.json.encode(hardware.find(BACKENDS[provider], python)).decode()}
 
 
-def device_in(note: Any, provider: Installation) -> Hardware | None:
-    """The target's device in what `provider_hardware` gave. A shared cache may have no such note, or a damaged one."""
+def devices_in(note: Any) -> list[Hardware]:
+    """Those in what `provider_hardware` gave. A shared cache may have no such note, or a damaged one."""
     try:
-        devices = msgspec.json.decode(note["devices"], type=list[Hardware])
+        return msgspec.json.decode(note["devices"], type=list[Hardware])
     except (TypeError, KeyError, msgspec.DecodeError):
-        return None
-    return next((each for each in devices if each.device == provider.target.device), None)
+        return []
+
+
+def device_in(note: Any, provider: Installation) -> Hardware | None:
+    return next((each for each in devices_in(note) if each.device == provider.target.device), None)

@@ -20,7 +20,7 @@ from .autoconf import Analyzer
 from .bundling import bundle_of, with_other_inputs
 from .components import Component, JointCheck, has_stopped
 from .contexts import compile_contexts, open_context
-from .describing import blocks_of, blocks_of_quantized, describe, save_nodes
+from .describing import blocks_of, blocks_of_quantized, describe, latency_of, save_nodes
 from .device import Device
 from .estimating import NoEstimate, Subject, any_estimator_for, required_estimator
 from .graphs import checked
@@ -83,7 +83,7 @@ class Build:
 
     async def _analyze(self, component: Component) -> Component:
         config, variant = component.job.config, component.variant
-        description = await describe(variant, variant.model, config)
+        description = await describe(variant, variant.model)
         analyzer = Analyzer(self.run.executor, self.target, config, is_build=True)
         analyzed = await analyzer.analyze(variant, whole=variant.model)
         files = await save_nodes(self.run, component.job, analyzed.checked)
@@ -122,21 +122,22 @@ class Build:
         return replace(component, estimate=replace(estimate, speedups=dict(component.fit.speedups)))
 
     async def _time(self, component: Component) -> Component:
-        """With `--time`, a measurement on the device takes the place of that on the CPU."""
-        config, target = component.job.config, self.target
-        if (
-            not config.latency.enabled
-            or target.is_reference
-            or not targets.can_compile(target, config, self.run.executor)
-        ):
-            return component
-        provider = targets.installation(target.at_full_speed, config, self.run.executor)
-        feeds, runs = component.variant.original.feeds.later, config.latency.runs
-        latency = await compute(
-            catalog.device_latency(model=component.model.later, feeds=feeds, runs=runs, provider=provider)
-        )
+        """With `--time`: on the device if this machine has it, and else on the CPU."""
+        config, original, model = component.job.config, component.variant.original, component.model
+        latency = None
+        if config.latency.enabled and (provider := self._provider_to_time(config)):
+            feeds, runs = original.feeds.later, config.latency.runs
+            latency = await compute(
+                catalog.device_latency(model=model.later, feeds=feeds, runs=runs, provider=provider)
+            )
+        latency = latency or await latency_of(original, model, "all", config)
         assert component.description
-        return replace(component, description=replace(component.description, latency=latency)) if latency else component
+        return replace(component, description=replace(component.description, latency=latency))
+
+    def _provider_to_time(self, config: Config) -> Installation | None:
+        if self.target.is_reference or not targets.can_compile(self.target, config, self.run.executor):
+            return None
+        return targets.installation(self.target.at_full_speed, config, self.run.executor)
 
     async def _apply_gate(self, component: Component) -> Component:
         if component.analysis is None or not gate.has_gate(self.job, is_build=True):

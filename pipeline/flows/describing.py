@@ -19,7 +19,7 @@ from .results import Description
 from .run import Run
 
 
-async def describe(variant: Variant, model: Pending[Model], config: Config) -> Description:
+async def describe(variant: Variant, model: Pending[Model]) -> Description:
     """`model` is the variant's own, or what quantizing made of that."""
     before, after = await compute_all(catalog.summary(model=each.later) for each in (variant.original.model, model))
     steps = await compute_all(step for _, step in variant.steps)
@@ -39,7 +39,6 @@ async def describe(variant: Variant, model: Pending[Model], config: Config) -> D
     return Description(
         output=output,
         pipes=_changes_by_pipe([pipe for pipe, _ in variant.steps], steps),
-        latency=await latency_of(variant.original, model, "all", config),
         notes=tuple(note for step in steps for note in step.notes),
     )
 

@@ -8,7 +8,7 @@ from onnxfit.stages.errors import OutputsDiffer
 from ..config import targets
 from ..config.jobs import SOLE_COMPONENT, Job
 from .components import Component, for_each
-from .describing import describe, effective_capabilities
+from .describing import describe, effective_capabilities, latency_of
 from .device import Device
 from .graphs import optimized
 from .load import Source
@@ -37,7 +37,8 @@ async def one_pass(run: Run, job: Job, source: Source) -> list[Component]:
 
 async def _describe_and_verify(component: Component) -> Component:
     variant, config = component.variant, component.job.config
-    description = await describe(variant, variant.model, config)
+    latency = await latency_of(variant.original, variant.model, "all", config)
+    description = replace(await describe(variant, variant.model), latency=latency)
     effective = await effective_capabilities(variant)
     notes = tuple(f"{each.name} assumes {each.assumes.words}." for each in effective if each.assumes)
     verification = await verify_variant(variant, config)

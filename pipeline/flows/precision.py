@@ -92,7 +92,7 @@ async def _quantize(trials: Trials, siblings: Sequence[Component], component: Co
     component = replace(
         component,
         quantized=QuantizedModel(model, locked, summary, quantizer.in_float, solving),
-        description=await describe(fitted, model, config),
+        description=await describe(fitted, model),
         analysis=trial.analysis,
     )
     if not config.verify.enabled:

@@ -124,9 +124,8 @@ async def _remake(locked: lock.Lock, leader: Component, component: Component) ->
     component = replace(component, variant=variant)
     if recorded.quantization:
         calibration = recorded.quantization.calibration
-        quantizer = await (await quantizer_for(variant.model, Pending(calibration), config)).with_calibration(
-            calibration
-        )
+        quantizer = await quantizer_for(variant.model, Pending(calibration), config)
+        quantizer = await quantizer.with_calibration(calibration)
         if recorded.solving:
             samples = tuple(map(Blob, recorded.solving.samples))
             sibling = leader.quantized.solving if leader.quantized else NO_SOLVING
@@ -135,7 +134,7 @@ async def _remake(locked: lock.Lock, leader: Component, component: Component) ->
         component = replace(
             component, quantized=QuantizedModel(model, recorded.quantization, solving=quantizer.solving)
         )
-    return replace(component, description=await describe(variant, component.model, config))
+    return replace(component, description=await describe(variant, component.model))
 
 
 async def _write_if_the_same(run: Run, components: list[Component], locked: lock.Lock, drift: str) -> list[Component]:

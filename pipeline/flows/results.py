@@ -42,8 +42,8 @@ class Description:
 
     output: Output
     pipes: list[Change]
-    latency: Latency | None
     notes: tuple[str, ...]
+    latency: Latency | None = None
 
 
 @dataclass(frozen=True)

@@ -58,10 +58,7 @@ class Buckets(Bundle):
 
 async def bundle_of(run: Run, job: Job, source: Source, target: Target) -> Bundle:
     components = [await _with_samples(run, job, source, each) for each in await components_of(job, source)]
-    on_cpu = [
-        replace(each, description=await describe(each.variant, each.model, job.config))
-        for each in for_the_cpu(job, source)
-    ]
+    on_cpu = [replace(each, description=await describe(each.variant, each.model)) for each in for_the_cpu(job, source)]
     return (Buckets if job.buckets else Bundle)(run, target, components, on_cpu=on_cpu)
 
 

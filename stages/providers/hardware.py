@@ -25,7 +25,7 @@ def find(backend: Backend, python: str | None) -> list[Hardware]:
     arguments = {"name": backend.runtime_name, "plugin": backend.packaging.plugin}
     try:
         found = children.call(python or sys.executable, "runtime.placements:devices", arguments, SECONDS_TO_LIST)
-    except children.Refused:
+    except (children.Refused, children.Died):
         return []
     return identify(backend, found["machine"], found["devices"])
 

@@ -114,6 +114,14 @@ def test_auto_is_faster_than_float_or_stays_float_and_a_sweep_ranks_by_time():
     assert times == sorted(each["estimate"]["ms"] for each in jobs) and len(set(times)) == 3
 
 
+def test_another_objective_calibrates_nothing_again():
+    saved(encoder(2))
+    words = [*BUILD, "--data", sentences(8), "quantize=auto", "--no-estimate"]
+    for_speed, for_size = onnxfit(*words), onnxfit(*words, "build.objective=size")
+    assert for_size.job["output"]["capabilities"] == for_speed.job["output"]["capabilities"]
+    assert for_size.status == 0 and {"rewrite", "ranges", "calibrate"}.isdisjoint(for_size.ran)
+
+
 @pytest.mark.parametrize("chip", ["x_elite", pytest.param("qcs6490", marks=pytest.mark.slow)])
 def test_a_quantized_encoder_has_no_pass_that_it_can_do_without(chip):
     saved(encoder(4))
@@ -147,8 +155,9 @@ def test_a_simulator_is_never_timed():
 @pytest.mark.skipif("OPENVINO_PYTHON" not in os.environ, reason="OpenVINO needs an environment of its own")
 def test_a_real_provider_is():
     words = ["build", saved(classifier()), "ep=openvino", f"ep.python={os.environ['OPENVINO_PYTHON']}", "--time"]
-    latency = onnxfit(*words).job["latency"]
-    assert (latency["on"], latency["runs"]) == ("openvino/cpu", 20)
+    result = onnxfit(*words)
+    assert (result.job["latency"]["on"], result.job["latency"]["runs"]) == ("openvino/cpu", 20)
+    assert "latency" not in result.ran
 
 
 def test_a_zoo_shows_it_in_the_terminal_and_on_its_page():

@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,31 @@ def test_nothing_runs_beside_a_task_that_is_timed(monkeypatch):
         "optimize", EXAMPLE, "--time", "--multirun", "optim=default,portable", "verify.seed=0,1", "executor.workers=4"
     )
     assert {tuple(each) for each in company if "latency" in each} == {("latency",)} and max(map(len, company)) > 1
+
+
+def test_the_original_runs_while_it_is_being_optimized(monkeypatch):
+    has_begun = threading.Event()
+
+    def watched(self, task, arguments, run=Executor.run):
+        if task.stage.name == "outputs":
+            has_begun.set()
+        if task.stage.name == "aggregate":
+            assert has_begun.wait(60)
+        return run(self, task, arguments)
+
+    monkeypatch.setattr(Executor, "run", watched)
+    result = onnxfit("build", weighted(), "ep=cpu", "executor.workers=3")
+    assert result.status == 0 and result.ran.count("outputs") == 2  # The original's, and the result's.
+
+
+def test_what_is_started_ahead_changes_neither_the_tasks_nor_the_result():
+    def built(executor):
+        words = ("ep=qnn", "quantize=w8a16", "--data", EXAMPLE.with_name("samples.npz"), "--no-on-device")
+        settings = (f"executor={executor}", "executor.workers=2", f"cache.dir={executor}")
+        result = onnxfit("build", EXAMPLE, *words, "--no-estimate", *settings)
+        return result.job["output"], sorted(task["key"] for task in result.tasks if task["cached"] is False)
+
+    assert built("threads") == built("sync")
 
 
 @pytest.mark.slow

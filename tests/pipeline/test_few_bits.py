@@ -91,6 +91,14 @@ def test_8_bits_are_equalized_and_the_lock_rebuilds_them():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("loudest", "is_needed"), [(16, False), (2**14, True)])
+def test_a_search_for_size_equalizes_only_if_16_bits_fail_without(loudest, is_needed):
+    result = onnxfit("build", mobile_with_data(loudest), "quantize=auto", "build.objective=size", *QUICK)
+    assert result.status == 0 and "effects" not in result.ran
+    assert (result.job["quantization"]["equalized_spans"] > 0) == is_needed
+
+
+@pytest.mark.slow
 def test_16_bits_are_equalized_only_if_the_model_fails_without():
     even, uneven = (onnxfit("build", mobile_with_data(each), "quantize=w8a16", *QUICK).job for each in (16, 2**14))
     assert [(job["exit_code"], job["quantization"]["equalized_spans"] > 0) for job in (even, uneven)] == [

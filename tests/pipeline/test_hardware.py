@@ -1,6 +1,8 @@
 """Real devices. There is none here, so the code is given the device lists that such machines give."""
 
 import errno
+import sys
+from pathlib import Path
 
 import onnx
 import pytest
@@ -123,6 +125,14 @@ def test_another_kind_of_cpu_runs_only_integer_kernels_again(monkeypatch):
 def test_weights_are_not_shared_on_a_chip_that_cannot_load_them():
     words = ["--chip", "8_gen1", "--context", "save.share_weights=true", "decoder.cache_length=8"]
     assert_refused(console("build", saved(scaled(LINEAR, 1)), *words), "8_gen1 cannot load contexts that share")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it starts a shell script")
+def test_a_provider_that_crashes_while_it_lists_its_devices_has_none():
+    crashing = Path("python").absolute()
+    crashing.write_text("#!/bin/sh\nkill -SEGV $$\n")
+    crashing.chmod(0o755)
+    assert hardware.find(OPENVINO, str(crashing)) == []
 
 
 def test_a_restart_of_the_npu_is_the_machines_trouble():

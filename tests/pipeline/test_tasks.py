@@ -48,11 +48,16 @@ def test_a_float_output_that_half_precision_flattens_is_refused():
 
 
 def test_auto_is_no_larger_than_a_fixed_scheme_that_barely_passes():
-    two_layers("logits", 8, 1.0, 0)
+    two_layers("logits", 512, 1.0, 0)  # So wide that its weights outweigh its nodes.
     fixed = onnxfit(*BUILD, "quantize=w4a16", "build.objective=size", "verify.limit=1").job
     (figure,) = fixed["verification"]["metrics"]
     auto = onnxfit(*BUILD, "quantize=auto", "build.objective=size", f"verify.limit={figure['value'] * 1.1}").job
     assert auto["exit_code"] == 0 and auto["output"]["digest"] == fixed["output"]["digest"]
+
+    short_of_margin = f"verify.limit={figure['value'] * 1.55}"
+    checked = onnxfit(*BUILD[:3], *BUILD[4:], "quantize=auto", "build.objective=size", short_of_margin)
+    assert checked.job["output"]["digest"] == fixed["output"]["digest"]
+    assert checked.ran.count("device_outputs") == 1  # Not also for the plan that this one replaces.
 
 
 def test_a_failed_model_is_written_only_on_request_and_the_blame_adds_up():
