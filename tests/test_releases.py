@@ -75,13 +75,17 @@ def test_its_rules_and_configs_are_still_read(release):
     assert onnxfit("partition", model, "--validate", "subgraph_partition.json").status == 0
 
 
+def with_todays_names(text):
+    text = text.replace('"shifts"', '"smoothing_exponents"')
+    text = text.replace('"balanced"', '"floors": {}, "equalizing_exponents": {}, "wide": [], "smoothed_peaks"')
+    return text.replace('"calibration"', '"solving": null, "calibration"')
+
+
 def test_its_locks_are_read_whole(release):
     for path in Path().glob("*.lock.json"):
-        text = path.read_text().replace('"shifts"', '"smoothing_exponents"')
-        text = text.replace('"balanced"', '"floors": {}, "equalizing_exponents": {}, "wide": [], "smoothed_peaks"')
-        text = text.replace('"calibration"', '"solving": null, "calibration"')
-        stored, locked = json.loads(text), lock.read(path)
+        stored, locked = json.loads(with_todays_names(path.read_text())), lock.read(path)
         expected = {"prefill": stored["prefill"], "decode": stored} if "prefill" in stored else {"model": stored}
+        expected = stored.get("components", expected)
         assert locked.components.keys() == expected.keys()
         for name, component in json.loads(json.dumps(asdict(locked)))["components"].items():
             assert component == {field: expected[name].get(field) for field in component}

@@ -1,0 +1,3 @@
+config_version: 1
+ep:
+  name: qnn
