@@ -26,7 +26,7 @@ from .graphs import ranges_of
 from .judging import compared
 from .results import DeviceTrial, QuantizedModel
 from .run import Run
-from .search import Search
+from .search import Choice, Search
 from .trials import Trial, Trials
 from .tuning import Tuner
 
@@ -136,15 +136,15 @@ async def _choose(trials: Trials, siblings: Sequence[Component]) -> tuple[Trials
     return replace(trials, quantizer=quantizer), schemes, None
 
 
-async def _searched(trials: Trials, is_alone: bool) -> tuple[Search, Schemes]:
+async def _searched(trials: Trials, is_alone: bool) -> Choice:
     estimator = await estimator_for(trials.run.executor, trials.target, trials.config, trials.fitted.original.model)
     try:
         cost = await cost_for(trials.config, estimator, trials.quantizer.in_float)
         search = await Search(trials, cost).prepared(is_alone)
-        return search, await search.best_schemes()
+        return await search.best()
     except Absent:
         search = await Search(trials, Bytes()).prepared(is_alone)
-        return search, await search.best_schemes()
+        return await search.best()
 
 
 async def _evaluate_with_sensitivities(trials: Trials, schemes: Schemes) -> tuple[Trial, Sensitivities]:

@@ -9,6 +9,7 @@ Noise is the error's energy as a share of what verification allows, so a plan pa
 """
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from onnxfit.stages.analyze.records import Score
 from onnxfit.stages.metrics.records import noise_of
@@ -41,6 +42,8 @@ class Search:
     cost: Cost
     costs: Costs = field(default_factory=dict)
     """Of the schemes that are worth measuring."""
+    unequalized: Trials | None = None
+    """The trials before tuning, if that equalized the model."""
 
     @property
     def _goal(self) -> float:
@@ -55,26 +58,36 @@ class Search:
         costs = {scheme: each for scheme, each in costs.items() if self._is_worth_measuring(scheme, costs)}
         narrowest = next((each for each in ("w8a8", "w8a8_mixed") if each in costs), USUAL)
         quantizer = await Tuner(self.trials, is_alone).for_search(costs, self._uniform(narrowest), self._uniform(USUAL))
-        return Search(replace(self.trials, quantizer=quantizer), self.cost, costs)
+        unequalized = self.trials if quantizer.equalized else None
+        return Search(replace(self.trials, quantizer=quantizer), self.cost, costs, unequalized)
 
-    async def best_schemes(self) -> Schemes:
+    async def best(self) -> "Choice":
         """What the search finds, unless a simpler plan costs less and passes.
 
         The device is slow, so it is not given a plan that such a rival would replace anyway.
         """
         options = await self._options()
         on_cpu = replace(self, trials=replace(self.trials, asks_device=False))
-        hopeful = await on_cpu._searched(options)
-        if (rival := await self._or_a_cheaper_rival(options, hopeful)) != hopeful:
+        if rival := await self._cheaper_rival(options, await on_cpu._searched(options)):
             return rival
-        return await self._or_a_cheaper_rival(options, await self._searched(options))
+        found = await self._searched(options)
+        return await self._cheaper_rival(options, found) or Choice(self, found)
 
-    async def _or_a_cheaper_rival(self, options: Options, found: Schemes) -> Schemes:
-        found = await self._without_floats_if_cheaper(options, found)
-        for schemes in await self._cheaper_uniform_plans(options, than=found):
-            if not await self._adds_fallback(schemes) and await self._will_do(schemes):
-                return schemes
-        return found
+    async def _cheaper_rival(self, options: Options, found: Schemes) -> "Choice | None":
+        """Equalizing can add nodes, which only 8-bit activations repay. So wider ones are also tried without."""
+        best = await self._without_floats_if_cheaper(options, found)
+        uniform = (self._if_promising(scheme, options, best) for scheme in self.cost.schemes)
+        rivals = [Choice(self, schemes) for schemes in uniform if schemes]
+        if self.unequalized:
+            plain = replace(self, trials=self.unequalized)
+            rivals += [Choice(plain, self._uniform(scheme)) for scheme in (USUAL, FLOAT) if self._is_open(scheme)]
+        to_beat, *costs = await side_by_side(
+            [search._cost_of(schemes) for search, schemes in (Choice(self, best), *rivals)]
+        )
+        for cost, (search, schemes) in sorted(zip(costs, rivals, strict=True), key=lambda each: each[0]):
+            if cost < to_beat and not await search._adds_fallback(schemes) and await search._will_do(schemes):
+                return Choice(search, schemes)
+        return None if best == found else Choice(self, best)
 
     async def _searched(self, options: Options) -> Schemes:
         """The first plan that has the margin to spare, or else the first that passes at all, or else the last."""
@@ -113,13 +126,6 @@ class Search:
         if cost >= to_beat or await self._adds_fallback(plan.schemes):
             return found
         return plan.schemes if await self._noise(plan.schemes, self._goal) <= self._goal else found
-
-    async def _cheaper_uniform_plans(self, options: Options, than: Schemes) -> list[Schemes]:
-        """Those of `quantize=w8a16` and the like, the cheapest first."""
-        promising = [schemes for scheme in self.cost.schemes if (schemes := self._if_promising(scheme, options, than))]
-        to_beat, *costs = await side_by_side([self._cost_of(schemes) for schemes in (than, *promising)])
-        by_cost = sorted(zip(costs, promising, strict=True), key=lambda each: each[0])
-        return [schemes for cost, schemes in by_cost if cost < to_beat]
 
     def _if_promising(self, scheme: str, options: Options, rival: Schemes) -> Schemes | None:
         """The uniform plan of a scheme, unless its blocks show that it costs too much or is far too noisy."""
@@ -208,6 +214,12 @@ class Search:
     async def _score(self, model: Pending[Model]) -> Score:
         judged = await checked(self.trials.run.executor, model, self.trials.target, self.trials.config)
         return await judged.placement_score()
+
+
+class Choice(NamedTuple):
+    search: Search
+    """Its trials have the quantizer that the plan is for."""
+    schemes: Schemes
 
 
 async def _plan(options: Options, budget: float) -> Plan:

@@ -99,6 +99,15 @@ def test_a_search_for_size_equalizes_only_if_16_bits_fail_without(loudest, is_ne
 
 
 @pytest.mark.slow
+def test_a_search_that_cannot_use_8_bits_does_not_pay_for_their_equalization():
+    words = ("build", mobile_with_data(), "quantize=auto", *DATA, "--no-on-device", "verify.min_snr_db=60")
+    result = onnxfit(*words)
+    estimate = result.job["estimate"]
+    assert result.status == 0 and "equalize" in result.ran
+    assert result.job["quantization"]["equalized_spans"] == 0 and estimate["ms"] <= estimate["before_ms"] * 1.002
+
+
+@pytest.mark.slow
 def test_16_bits_are_equalized_only_if_the_model_fails_without():
     even, uneven = (onnxfit("build", mobile_with_data(each), "quantize=w8a16", *QUICK).job for each in (16, 2**14))
     assert [(job["exit_code"], job["quantization"]["equalized_spans"] > 0) for job in (even, uneven)] == [
