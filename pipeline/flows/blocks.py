@@ -126,6 +126,10 @@ class Quantizer:
 
     async def annotated(self, schemes: Schemes) -> Annotated:
         """A block that has no scheme stays as it is."""
+        model, annotations = self.annotating(schemes)
+        return Annotated(model, await compute(annotations))
+
+    def annotating(self, schemes: Schemes) -> tuple[Pending[Model], Pending[dict[str, Annotation]]]:
         by_block = {block: self._scheme_named(schemes[block]) for block in self.nodes_by_block if block in schemes}
         transformed = self._transformed(by_block)
         annotations = catalog.annotate(
@@ -137,7 +141,7 @@ class Quantizer:
             int32_norm_bias=self.int32_norm_bias,
             solving=self.solving,
         )
-        return Annotated(Pending(transformed.later.model), await compute(annotations))
+        return Pending(transformed.later.model), annotations
 
     async def model_with(self, schemes: Schemes) -> Pending[Model]:
         annotated = await self.annotated(schemes)

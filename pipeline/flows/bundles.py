@@ -8,7 +8,7 @@ from onnxfit.stages.providers.records import Target
 
 from .components import Component, JointCheck, Step, for_each
 from .fitting import fit
-from .precision import quantize_all
+from .precision import quantize_all, start_quantizing
 from .run import Run
 
 
@@ -26,7 +26,10 @@ class Bundle:
         return await for_each(step, components)
 
     async def fit(self) -> list[Component]:
-        return await for_each(partial(fit, self.run.executor, self.target), self.components)
+        step, config = partial(fit, self.run.executor, self.target), self.components[0].job.config
+        if config.quantize.is_on and len(self.components) == 1:
+            step = partial(step, while_verifying=partial(start_quantizing, self.target, config))
+        return await for_each(step, self.components)
 
     async def quantize(self, fitted: Sequence[Component]) -> list[Component]:
         return await quantize_all(self.run, self.target, fitted)

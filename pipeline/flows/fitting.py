@@ -1,5 +1,6 @@
 """Fitting a component: the loop, and again without any capability of autoconf's that does not keep the outputs."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,14 +15,20 @@ from ..execution.tasks import compute_all, start_ahead
 from . import assumptions
 from .components import Component
 from .estimating import estimator_for
-from .graphs import checked, optimized
+from .graphs import Variant, checked, optimized
 from .judging import expected
 from .loop import Loop
 from .speedups import with_speedups
 from .verifying import describe_difference, verify_variant, was_autoconfigured
 
 
-async def fit(executor: Executor, target: Target, component: Component, leader: Component | None = None) -> Component:
+async def fit(
+    executor: Executor,
+    target: Target,
+    component: Component,
+    leader: Component | None = None,
+    while_verifying: Callable[[Variant], Awaitable[None]] | None = None,
+) -> Component:
     """With a `leader`, it starts from the capabilities of that, and takes its speedups untried."""
     config, original = component.job.config, component.variant.original
     start = leader.variant.capabilities if leader else config.first_round()
@@ -48,6 +55,8 @@ async def fit(executor: Executor, target: Target, component: Component, leader: 
             dropped = {**result.dropped, unsafe: breaches[unsafe]}
             continue
 
+        if while_verifying:
+            await while_verifying(variant)
         verification = await verify_variant(variant, config)
         fitted = replace(component, variant=variant, fit=result, verification=verification)
         if verification is None or verification.passed is not False:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from onnxfit.conf.schema import Config
 from onnxfit.stages.errors import BadInput, OutputsDiffer
 from onnxfit.stages.metrics.records import noise_of
 from onnxfit.stages.model.records import Model
@@ -22,7 +23,7 @@ from .components import Component, attempt, has_stopped
 from .costs import Bytes, cost_for
 from .describing import describe
 from .estimating import estimator_for
-from .graphs import ranges_of
+from .graphs import Variant, ranges_of
 from .judging import compared
 from .results import DeviceTrial, QuantizedModel
 from .run import Run
@@ -64,6 +65,17 @@ async def quantize_like(run: Run, target: Target, leader: Component | None, comp
             )
             return await _quantize(trials, [leader], component)
     return await _calibrate_and_quantize(run, target, [leader] if leader else [], 1, component)
+
+
+async def start_quantizing(target: Target, config: Config, fitted: Variant) -> None:
+    """Begin the first stages of a model that has no siblings. They are all Python, and so leave a core idle."""
+    quantizer = await quantizer_for(fitted.model, calibrated(fitted, ranges_of(fitted), target, config), config)
+    _, annotations = quantizer.annotating(quantizer.uniform(_narrowest_scheme(config)))
+    await start_ahead(annotations)
+
+
+def _narrowest_scheme(config: Config) -> str:
+    return "w8a8" if config.quantize.scheme == "auto" else config.quantize.scheme
 
 
 async def _calibrate_and_quantize(
@@ -119,7 +131,7 @@ async def _choose(trials: Trials, siblings: Sequence[Component]) -> tuple[Trials
     """The trials with a tuned quantizer, the plan, and the search that found that, if one did."""
     settings, quantizer = trials.config.quantize, trials.quantizer
     is_auto = settings.scheme == "auto"
-    await _require_a_quantizable_node(trials, "w8a8" if is_auto else settings.scheme)
+    await _require_a_quantizable_node(trials, _narrowest_scheme(trials.config))
     first = next((each.quantized for each in siblings if each.quantized), None)
     if is_auto and not first:
         search, schemes = await _searched(trials, is_alone=not siblings)
