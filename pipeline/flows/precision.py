@@ -27,7 +27,7 @@ from .graphs import Variant, ranges_of
 from .judging import compared
 from .results import DeviceTrial, QuantizedModel
 from .run import Run
-from .search import Choice, Search
+from .search import USUAL, Choice, Search
 from .trials import Trial, Trials
 from .tuning import Tuner
 
@@ -150,12 +150,13 @@ async def _choose(trials: Trials, siblings: Sequence[Component]) -> tuple[Trials
 
 async def _searched(trials: Trials, is_alone: bool) -> Choice:
     estimator = await estimator_for(trials.run.executor, trials.target, trials.config, trials.fitted.original.model)
+    never_float = await trials.blocks_wrong_in_float(USUAL)
     try:
         cost = await cost_for(trials.config, estimator, trials.quantizer.in_float)
-        search = await Search(trials, cost).prepared(is_alone)
+        search = await Search(trials, cost, never_float).prepared(is_alone)
         return await search.best()
     except Absent:
-        search = await Search(trials, Bytes()).prepared(is_alone)
+        search = await Search(trials, Bytes(), never_float).prepared(is_alone)
         return await search.best()
 
 

@@ -40,6 +40,8 @@ Costs = dict[str, dict[str, float]]
 class Search:
     trials: Trials
     cost: Cost
+    never_float: frozenset[str]
+    """The blocks that half precision breaks."""
     costs: Costs = field(default_factory=dict)
     """Of the schemes that are worth measuring."""
     unequalized: Trials | None = None
@@ -59,7 +61,7 @@ class Search:
         narrowest = next((each for each in ("w8a8", "w8a8_mixed") if each in costs), USUAL)
         quantizer = await Tuner(self.trials, is_alone).for_search(costs, self._uniform(narrowest), self._uniform(USUAL))
         unequalized = self.trials if quantizer.equalized else None
-        return Search(replace(self.trials, quantizer=quantizer), self.cost, costs, unequalized)
+        return replace(self, trials=replace(self.trials, quantizer=quantizer), costs=costs, unequalized=unequalized)
 
     async def best(self) -> "Choice":
         """What the search finds, unless a simpler plan costs less and passes.
@@ -168,15 +170,19 @@ class Search:
 
     def _uniform(self, scheme: str) -> Schemes:
         """The plan with one scheme for each block that the user has given none."""
-        return {**self.trials.quantizer.uniform(scheme), **self.trials.config.quantize.blocks}
+        exceptions = dict.fromkeys(self.never_float, USUAL) if scheme == FLOAT else {}
+        return {**self.trials.quantizer.uniform(scheme), **exceptions, **self.trials.config.quantize.blocks}
 
     def _all_in(self, scheme: str) -> Schemes:
         """The blocks that may have a scheme, each with it."""
         fixed = self.trials.config.quantize.blocks
-        blocks = self.trials.quantizer.nodes_by_block
-        return {
-            block: scheme for block in blocks if (fixed[block] == scheme if block in fixed else self._is_open(scheme))
-        }
+
+        def may_have(block: str) -> bool:
+            if block in fixed:
+                return fixed[block] == scheme
+            return self._is_open(scheme) and not (scheme == FLOAT and block in self.never_float)
+
+        return {block: scheme for block in self.trials.quantizer.nodes_by_block if may_have(block)}
 
     async def _options(self) -> Options:
         """The cost and the noise of each block in each scheme that it may have."""

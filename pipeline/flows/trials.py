@@ -7,11 +7,13 @@ from onnxfit.conf.schema import Config
 from onnxfit.stages.analyze.records import Advice, Analysis
 from onnxfit.stages.errors import OutputsDiffer
 from onnxfit.stages.metrics.records import noise_of
+from onnxfit.stages.model.records import Model
 from onnxfit.stages.providers.records import Target
+from onnxfit.stages.quantize.records import FLOAT
 from onnxfit.stages.verify.records import Verification
 
 from ..config.jobs import Job
-from ..execution.tasks import Pending, compute, start_ahead
+from ..execution.tasks import Pending, compute, side_by_side, start_ahead
 from .blocks import Quantizer, Schemes
 from .device import Device
 from .graphs import Checked, Variant, checked, ranges_of
@@ -97,5 +99,21 @@ class Trials:
 
     async def checked(self, schemes: Schemes) -> Checked:
         model = await self.quantizer.model_with(schemes)
-        judged = await checked(self.run.executor, model, self.target, self.config, model)
+        return self._with_ranges(await checked(self.run.executor, model, self.target, self.config, model))
+
+    async def blocks_wrong_in_float(self, scheme: str) -> frozenset[str]:
+        """Those that half precision breaks and the scheme does not, as where values overflow."""
+
+        async def errors(model: Pending[Model]) -> int:
+            judged = self._with_ranges(await checked(self.run.executor, model, self.target, self.config))
+            return (await compute(judged.findings)).score.errors
+
+        if not (self.target.takes_floats and await errors(self.fitted.model)):
+            return frozenset()
+        uniform = self.quantizer.uniform(scheme)
+        plans = [uniform, *({**uniform, block: FLOAT} for block in uniform)]
+        least, *counts = await side_by_side([errors(await self.quantizer.model_with(plan)) for plan in plans])
+        return frozenset(block for block, count in zip(uniform, counts, strict=True) if count > least)
+
+    def _with_ranges(self, judged: Checked) -> Checked:
         return judged.with_ranges(ranges_of(self.fitted)) if self.target.is_half_precision else judged

@@ -7,7 +7,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ..model.constants import constant, scalar
-from ..model.qdq import QUANTIZERS, group
+from ..model.qdq import QUANTIZERS, Quantization, dequantizer, group, is_quantized_weight
 from ..model.reading import is_op, operand
 from ..patterns import roots
 from ..patterns.attention import mask_nodes
@@ -44,6 +44,7 @@ def half_precision(
     model = resolved_graph(workspace, resolved.graph)
     taken = {n for n in model.graph.all_nodes() if findings.verdicts[str(n.name)].level == SupportLevel.SUPPORTED}
     nodes = _in_half_precision(model, taken, target)
+    ranges = replace(ranges, bounds=dict(_dequantized_inputs(nodes)) | ranges.bounds)
     quantizers = [node for node in model.graph.all_nodes() if node in taken and node.op_type == "QuantizeLinear"]
     quirks = [*_quirks([*nodes, *quantizers], ranges, target)]
 
@@ -130,6 +131,13 @@ def _in_half_precision(model: ir.Model, taken: Container[ir.Node], target: Targe
     inside = {node for match in fused for node in match.nodes[:-1]}
     floats = (node for node in everything if node.op_type not in QUANTIZERS and not group(node))
     return {node: None for node in floats if node in taken and node not in inside}
+
+
+def _dequantized_inputs(nodes: Nodes) -> Iterator[tuple[str, tuple[float, float]]]:
+    """The range that each can hold. Ranges that were measured before quantizing have none for them."""
+    for value in (value for node in nodes for value in node.inputs if value and not is_quantized_weight(value)):
+        if (source := dequantizer(value)) and (bounds := Quantization.of(source).bounds):
+            yield str(value.name), bounds
 
 
 def _roots(nodes: Nodes) -> Iterator[roots.Squares]:

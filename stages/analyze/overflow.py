@@ -11,8 +11,10 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from ..model.constants import constant, scalar
+from ..model.qdq import Quantization, dequantizer
 from ..model.reading import attribute, is_op, operand
 from ..model.traits import PICK_FROM_ANY_INPUT
+from ..providers.faults.floats import is_skipped_quantizer
 from ..providers.records import OnOverflow
 from ..samples.records import Ranges
 
@@ -53,7 +55,7 @@ class Overflows:
         for node in reversed(nodes):
             for value in node.outputs:
                 self._needs[value] = self._needed_by_all(value)
-            huge_inputs = [value for value in node.inputs if value and not value.producer() and self._is_beyond(value)]
+            huge_inputs = [value for value in node.inputs if value and _is_converted(value) and self._is_beyond(value)]
             needs = {value: self._needed_by(node, value) for value in huge_inputs}
             needs |= {value: self._needs[value] for value in node.outputs}
             lost = [bound for value, need in needs.items() for bound in self._lost_bounds(value, need)]
@@ -87,6 +89,9 @@ class Overflows:
             return (0.0, 0.0) if is_clamp and not value.producer() else EXACT
         if is_op(node, *SATURATING):
             return AS_GOOD, AS_GOOD
+        if node.op_type == "QuantizeLinear" and not is_skipped_quantizer(node):  # It saturates.
+            lowest, highest = Quantization.of(node).bounds or (-math.inf, math.inf)
+            return -lowest, highest
         if is_op(node, *COMPARING):  # A mask is looked for by its own value, or by a lesser one.
             is_clear = not self._is_beyond(other) or constant(other) is not None or constant(value) is not None
             if not is_clear:
@@ -129,6 +134,11 @@ class Overflows:
             return high * factor, low * factor
         either = max(low, high) * factor
         return either, either
+
+
+def _is_converted(value: ir.Value) -> bool:
+    """Whether it is brought into half precision for its reader, and not computed in it."""
+    return value.producer() is None or dequantizer(value) is not None
 
 
 def _strictest(needs: list[Needs]) -> Needs:

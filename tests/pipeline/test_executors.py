@@ -88,6 +88,22 @@ def test_the_original_runs_while_it_is_being_optimized(monkeypatch):
     assert result.status == 0 and result.ran.count("outputs") == 2  # The original's, and the result's.
 
 
+def test_it_is_calibrated_while_the_float_model_is_being_verified(monkeypatch):
+    has_begun = threading.Event()
+
+    def watched(self, task, arguments, run=Executor.run):
+        if task.stage.name == "calibrate":
+            has_begun.set()
+        if task.stage.name == "verify":
+            assert has_begun.wait(60)
+        return run(self, task, arguments)
+
+    monkeypatch.setattr(Executor, "run", watched)
+    words = ("ep=qnn", "quantize=w8a16", "--data", EXAMPLE.with_name("samples.npz"), "--no-on-device", "--no-estimate")
+    result = onnxfit("build", EXAMPLE, *words, "executor.workers=3")
+    assert result.status == 0 and "verify" in result.ran and result.ran.count("calibrate") == 1
+
+
 def test_what_is_started_ahead_changes_neither_the_tasks_nor_the_result():
     def built(executor):
         words = ("ep=qnn", "quantize=w8a16", "--data", EXAMPLE.with_name("samples.npz"), "--no-on-device")

@@ -66,8 +66,9 @@ def _against_float(report: Report, estimate: Estimate) -> str | None:
     if quantization.scheme == "auto" and all(each.scheme == FLOAT for each in quantization.blocks):
         return "Half precision is the fastest that passes, so no block is quantized."
     if estimate.ms > estimate.before_ms * (1 + SAME):
-        ratio = f"{estimate.ms / estimate.before_ms:.2f}"
-        return f"It is slower than the float model, at {ratio} times its time. Try quantize=auto build.objective=speed."
+        text = f"It is slower than the float model, at {estimate.ms / estimate.before_ms:.2f} times its time."
+        has_searched = quantization.scheme == "auto" and "build.objective=size" not in report.overrides
+        return text if has_searched else f"{text} Try quantize=auto build.objective=speed."
     return None
 
 
