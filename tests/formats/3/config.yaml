@@ -1,0 +1,230 @@
+config_version: 1
+model: null
+output: null
+device: null
+shapes:
+  batch: 3
+values: {}
+buckets: {}
+timeout: 1800.0
+ep:
+  name: cpu
+  python: null
+  chip: null
+  soc_model: null
+  htp_arch: null
+  options: {}
+optim:
+  preset: default
+  rules: null
+  upgrade_opset: null
+  widen_float16: null
+  constant_folding: null
+  identity_elimination: true
+  dropout_elimination: null
+  cast_elimination: null
+  noop_elimination: null
+  slice_elimination: null
+  expand_elimination: null
+  unsqueeze_elimination: null
+  concat_slice_elimination: null
+  common_subexpression_elimination: null
+  double_qdq_pairs_remover: null
+  reshape_fusion: null
+  layer_norm_fusion: null
+  simplified_layer_norm_fusion: null
+  gelu_fusion: null
+  fast_gelu_fusion: null
+  quick_gelu_fusion: null
+  bias_gelu_fusion: null
+  gelu_approximation: null
+  pad_fusion: null
+  conv_bn_fusion: null
+  conv_mul_fusion: null
+  conv_add_fusion: null
+  relu_clip_fusion: null
+  conv_activation_fusion: null
+  matmul_bn_fusion: null
+  matmul_add_fusion: null
+  gemm_transpose_fusion: null
+  gemm_sum_fusion: null
+  gemm_activation_fusion: null
+  transpose_optimizer: null
+  matmul_transpose_fusion: null
+  matmul_scale_fusion: null
+  dynamic_quantize_matmul_fusion: null
+  gather_slice_to_split_fusion: null
+  gather_to_slice_fusion: null
+  not_where_fusion: null
+  div_mul_fusion: null
+  nchwc_transformer: null
+  nhwc_transformer: null
+  conv_add_activation_fusion: null
+  gelu_singlegelu: null
+  gelu1_singlegelu: null
+  gelu2_singlegelu: null
+  gelu3_singlegelu: null
+  gelu4_singlegelu: null
+  gelutanh_singlegelu: null
+  layernormalization_singlelayernorm: null
+  layernormalizationpow_singlelayernorm: null
+  layernormalizationmul_singlelayernorm: null
+  rmsnormalization_singlermsnorm: null
+  matmuladd_reshapegemm: null
+  attention_expandedattention: null
+  matmuladd_conv2d2d: null
+  matmuladd_conv2d3d: null
+  matmuladd_conv2d4d: null
+  highdimrtr_lowdimrtr: null
+  gelu_standardgelu: null
+  reciprocalmul_div: null
+  bias_softmax_fusion: null
+  bias_dropout_fusion: null
+  matmul_activation_fusion: null
+  rotate_residual_stream: null
+  fuse_linear_bias: null
+  fold_attention_scale: null
+  split_attention_heads: null
+  fold_shape_arithmetic: null
+  unroll_loops: null
+  expand_skip_norms: null
+  expand_group_query_attention: null
+  drop_empty_tensors: null
+  additive_attention_mask: null
+  masked_scatter_to_where: null
+  gathernd_to_gather: null
+  trilu_to_where: null
+  simplify_pad: null
+  einsum_to_matmul: null
+  expand_erf: null
+  expand_elementwise: null
+  expand_reductions: null
+  lower_integer_operators: null
+  avoid_false_fusions: null
+  fuse_quantized_gelu: null
+  unsigned_norm_scale: null
+  dequantize_vectors: null
+  pack_blocked_weights: null
+  simplify_matmulnbits: null
+  dequantize_blocked_weights: null
+  split_pools: null
+  simplify_convtranspose: null
+  resample_by_axis: null
+  fourier_to_matmul: null
+  unroll_rnn: null
+  count_indices_from_start: null
+  scatter_to_where: null
+  expand_layers: null
+  expand_rmsnorm: null
+  expand_losses: null
+  expand_selections: null
+  widen_integers: null
+  flatten_normalized_axes: null
+  lower_tensor_rank: null
+  avoid_compiler_faults: null
+  fuse_rmsnorm: null
+  attention_fusion: null
+  embed_layer_norm_fusion: null
+  skip_layer_norm_fusion: null
+  bias_skip_layer_norm_fusion: null
+  center_attention_keys: null
+  scale_residual_stream: null
+  scale_residual_stream_twice: null
+  scale_before_squaring: null
+  finite_attention_mask: null
+  bound_attention_mask: null
+  bound_exponents: null
+  bound_tangents: null
+  refine_probabilities: null
+  saturate_quantizers: null
+  guard_logarithms: null
+  clamp_constant_values: null
+  remove_isnan_in_attention_mask: null
+analyze:
+  information: true
+  run_unknown_op: false
+  compile: false
+  ranges: null
+  htp_metadata: null
+  rules: null
+build:
+  analyze: true
+  max_optim_iterations: 3
+  allow_unsupported: false
+  objective: speed
+  keep_failed: false
+  strict: false
+gate:
+  baseline: null
+  max_fallback: null
+  max_slowdown: 5.0
+data:
+  path: null
+  loader: null
+  limit: 100
+  columns: null
+  labels: null
+  save: null
+  tokenizer: null
+  preprocessor: null
+  resize: null
+  mean: null
+  std: null
+  sample_rate: null
+verify:
+  enabled: true
+  seed: 0
+  trials: 3
+  atol: null
+  rtol: null
+  on_device: auto
+  metric: auto
+  limit: null
+  max_drop: null
+  min_snr_db: 20.0
+  min_agreement: 0.99
+  device_samples: 8
+  device_limit_gb: 1.0
+quantize:
+  scheme: none
+  blocks: {}
+  block_size: 32
+  int32_norm_bias: true
+  ranges: auto
+  percentile: 99.99
+  hold_back: 4
+  margin_db: 2.0
+decoder:
+  cache_length: null
+  prefill: 64
+  encoder: null
+  start_tokens: null
+  cache_dtype: keep
+cut:
+  at: null
+  side: after
+estimate:
+  enabled: auto
+io:
+  layout: keep
+  dtype: keep
+  ids: keep
+latency:
+  enabled: false
+  runs: 20
+save:
+  external_data: false
+  context: false
+  share_weights: false
+partition:
+  granularity: layer
+executor:
+  name: threads
+  workers: null
+  address: null
+cache:
+  dir: null
+  size_limit_gb: 20.0
+  rebuild: false
+  remote: null
+  push: false
