@@ -93,7 +93,9 @@ def test_8_bits_are_equalized_and_the_lock_rebuilds_them():
 @pytest.mark.slow
 @pytest.mark.parametrize(("loudest", "is_needed"), [(16, False), (2**14, True)])
 def test_a_search_for_size_equalizes_only_if_16_bits_fail_without(loudest, is_needed):
-    result = onnxfit("build", mobile_with_data(loudest), "quantize=auto", "build.objective=size", *QUICK)
+    """The chip takes no floats, in which a model this tiny would be smallest."""
+    words = ("quantize=auto", "build.objective=size", "--chip", "qcs6490")
+    result = onnxfit("build", mobile_with_data(loudest), *words, *QUICK)
     assert result.status == 0 and "effects" not in result.ran
     assert (result.job["quantization"]["equalized_spans"] > 0) == is_needed
 
@@ -134,7 +136,7 @@ def test_a_sum_that_8_bits_cannot_hold_gets_16_if_the_model_then_passes():
     model = weighted(parse(text, 21), dict.fromkeys("abc", (64, 64)))
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(np.arange(64) == 0) * 3000, "offset"))
     data(count=16, shape=(1, 64, 64))
-    job = onnxfit("build", saved(model), "quantize=w8a8", *QUICK, "build.objective=size").job
+    job = onnxfit("build", saved(model), "quantize=w8a8", *QUICK, "optim.fuse_linear_bias=false").job
     assert job["exit_code"] == 0 and job["quantization"]["wide_tensors"] == ["loud"]
     assert job["quantization"]["widened"] == {"Add": 1, "Sub": 1}
 
