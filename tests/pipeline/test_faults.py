@@ -17,6 +17,7 @@ import psutil
 import pytest
 from command import console, onnxfit, spawn
 from mishaps import assert_ended, assert_refused, contents, endless, until, weighted
+from models import EXAMPLE
 
 from onnxfit.cache.store import Store
 from onnxfit.execution.executors import Executor
@@ -360,7 +361,7 @@ def test_a_hang_fails_its_job_alone_and_is_not_cached(executor):
 
 @pytest.mark.slow
 def test_a_hang_holds_up_no_other_job():
-    endless("zoo/a.onnx"), weighted("zoo/b.onnx")
+    endless("zoo/a.onnx"), shutil.copy(EXAMPLE, "zoo/b.onnx")  # It takes long enough for the other to hang.
     process = spawn("build", "zoo", "ep=cpu", "executor.workers=3", "-o", "out")
     try:
         until(Path("out/b.fit.onnx.lock.json").exists)
