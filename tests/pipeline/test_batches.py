@@ -4,6 +4,7 @@ import csv
 import shutil
 from pathlib import Path
 
+import pytest
 from command import console, onnxfit
 from models import EXAMPLE, saved
 
@@ -29,6 +30,7 @@ def zoo():
     return "zoo"
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_its_work_and_a_repeat_computes_nothing():
     result = onnxfit("build", EXAMPLE, *SWEEP)
     assert len(result.jobs) == 16 and len({job["output"]["digest"] for job in result.jobs}) == 4

@@ -102,6 +102,7 @@ def test_a_rewrite_is_kept_only_if_it_saves_time():
     assert onnxfit(*BUILD).job["output"]["capabilities"] == ["constant-folding"]
 
 
+@pytest.mark.slow
 def test_auto_is_faster_than_float_or_stays_float_and_a_sweep_ranks_by_time():
     saved(classifier(48, width=256))
     words = [*BUILD[:-2], "--data", data(count=8, shape=(1, 3, 48, 48))]
@@ -114,6 +115,7 @@ def test_auto_is_faster_than_float_or_stays_float_and_a_sweep_ranks_by_time():
     assert times == sorted(each["estimate"]["ms"] for each in jobs) and len(set(times)) == 3
 
 
+@pytest.mark.slow
 def test_another_objective_calibrates_nothing_again():
     saved(encoder(2))
     words = [*BUILD, "--data", sentences(8), "quantize=auto", "--no-estimate"]

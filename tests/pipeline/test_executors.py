@@ -104,6 +104,7 @@ def test_it_is_calibrated_while_the_float_model_is_being_verified(monkeypatch):
     assert result.status == 0 and "verify" in result.ran and result.ran.count("calibrate") == 1
 
 
+@pytest.mark.slow
 def test_what_is_started_ahead_changes_neither_the_tasks_nor_the_result():
     def built(executor):
         words = ("ep=qnn", "quantize=w8a16", "--data", EXAMPLE.with_name("samples.npz"), "--no-on-device")

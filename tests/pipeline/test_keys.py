@@ -34,6 +34,7 @@ def is_ours(path):
     return any(Path(path).is_relative_to(root) for root in closure.ROOTS.values())
 
 
+@pytest.mark.slow
 def test_an_edit_reruns_the_stages_that_can_run_it_and_no_other():
     shutil.copytree(Path(package.__file__).parent, "copy/onnxfit")
     for name, root in closure.ROOTS.items():
@@ -73,6 +74,7 @@ def test_no_stage_imports_a_module_outside_its_closure():
         assert set(files) <= closure.closure(module), module
 
 
+@pytest.mark.slow
 def test_no_stage_runs_or_reads_anything_outside_its_closure(monkeypatch):
     seen, runtime = {}, Path(children.__file__).parent
 

@@ -84,6 +84,7 @@ def test_a_classifier_with_biases_is_right_on_the_npu(scheme, weights, least):
     assert job["quantization"]["top1_agreement"] == 1 and stored_types("out.onnx") == weights
 
 
+@pytest.mark.slow
 def test_auto_gives_up_size_for_accuracy_and_measures_nothing_twice():
     def built(least, *more):
         return onnxfit("build", "model.onnx", *AUTO_FOR_SIZE, *CPU_ONLY, f"verify.min_snr_db={least}", *more)

@@ -179,6 +179,7 @@ def test_s3_needs_no_right_to_list(s3_server):
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.slow
 def test_an_upload_that_fails_halfway_publishes_nothing(s3_server):
     refusals = [FORBIDDEN]
 

@@ -89,6 +89,7 @@ def test_each_chip_has_its_own_book():
     assert onnxfit("analyze", model, *ANOTHER_CHIP, "analyze.rules=mine").analysis["nodes"][0]["source"] == "measured"
 
 
+@pytest.mark.slow
 def test_generating_some_keeps_the_others_whatever_their_basis_and_format():
     Path("mine").mkdir()
     old = replace(books.read(Path(__file__).parent.parent / "formats/1/rules/qnn-npu.json"), basis="an older compiler")
