@@ -58,12 +58,12 @@ class Bench:
         self.env |= {"ONNXFIT_CACHE": str(self.scratch / "cache"), "ORT_DISABLE_TELEMETRY": "1", "CI": "true"}
 
     def seconds(self, *commands: Command, repeats: int | None = None) -> list[float]:
-        """The median for each. They take turns, so that a machine whose speed drifts treats them alike."""
+        """The median time of each command. They take turns, so that a machine whose speed drifts treats them alike."""
         turns = [[self._timed(each) for each in commands] for _ in range(repeats or self.repeats)]
         return [statistics.median(times) for times in zip(*turns, strict=True)]
 
     def peak(self, command: Command) -> Peak:
-        """It has a run of its own, since watching takes time from a command that uses every core."""
+        """Peak resident memory, from a separate run, since polling takes time from a command that uses every core."""
         together, own = 0, 0
         with self._running(command) as process:
             while process.poll() is None:
@@ -108,14 +108,16 @@ def slimming(bench: Bench, model: Path) -> Command:
 
 def analyze(bench: Bench) -> Iterator[Row]:
     command = onnxfit("analyze", bench.bert)
-    peak, (ours, load) = bench.peak(command), bench.seconds(command, loading(bench.bert))
+    peak = bench.peak(command)
+    ours, load = bench.seconds(command, loading(bench.bert))
     yield time_row("analyze BERT-base, empty cache", ours, "`onnx.load`", load, 1)
     yield memory_row(peak, "the file", bench.bert.stat().st_size, 0.5)
 
 
 def build(bench: Bench) -> Iterator[Row]:
     command = onnxfit("build", bench.bert, "--no-verify")
-    peak, (ours, slim) = bench.peak(command), bench.seconds(command, slimming(bench, bench.bert), repeats=1)
+    peak = bench.peak(command)
+    ours, slim = bench.seconds(command, slimming(bench, bench.bert), repeats=1)
     yield time_row("build it, empty cache, no verification", ours, "onnxslim", slim, 0.08)
     yield memory_row(peak, "the file", bench.bert.stat().st_size, 1)
 

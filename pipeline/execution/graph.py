@@ -8,7 +8,7 @@ Dask graph, in which equal tasks are one node and each flow's own next step is t
                     └─ ort_graph(b) ── resolve ── check ── … ── resume(point b)
 
 A wave is waited for only briefly. Then the flows that are ready go on in the next, so a slow task holds up no other.
-What a lone flow only starts is a wave of its own, with no step on top.
+Tasks given to `start_ahead` form a wave of their own, which resumes no flow.
 An error is a value that travels up the graph and is raised inside the flows that awaited it, so it fails no other.
 """
 
@@ -83,13 +83,17 @@ class Graph(Generic[T]):
         try:
             awaited = flow.throw(error) if error else flow.send(None)
             while isinstance(awaited, Ahead):
-                if len(self._under_way) == 1 < self._cached.executor.workers:  # No other flow needs that worker.
+                if self._has_spare_worker():
                     self._ahead.append(awaited)
                 awaited = flow.send(None)
             self._ready.append((flow, awaited))
         except StopIteration as end:
             self._on_result(end.value)
             self._under_way.remove(flow)
+
+    def _has_spare_worker(self) -> bool:
+        """Only a flow that runs alone has one. Otherwise a task of its that hangs could starve the other flows."""
+        return len(self._under_way) == 1 and self._cached.executor.workers > 1
 
 
 class Wave:

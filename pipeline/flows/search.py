@@ -169,7 +169,7 @@ class Search:
         return self.trials.target.takes_floats if scheme == FLOAT else scheme in self.cost.schemes
 
     def _uniform(self, scheme: str) -> Schemes:
-        """The plan with one scheme for each block that the user has given none."""
+        """The plan with one scheme for each block that the user has given none. `never_float` blocks stay quantized."""
         exceptions = dict.fromkeys(self.never_float, USUAL) if scheme == FLOAT else {}
         return {**self.trials.quantizer.uniform(scheme), **exceptions, **self.trials.config.quantize.blocks}
 

@@ -102,18 +102,19 @@ class Trials:
         return self._with_ranges(await checked(self.run.executor, model, self.target, self.config, model))
 
     async def blocks_wrong_in_float(self, scheme: str) -> frozenset[str]:
-        """Those that half precision breaks and the scheme does not, as where values overflow."""
+        """The blocks that have more errors in half precision than in `scheme`, as where their values overflow."""
 
-        async def errors(model: Pending[Model]) -> int:
+        async def count_errors(model: Pending[Model]) -> int:
             judged = self._with_ranges(await checked(self.run.executor, model, self.target, self.config))
             return (await compute(judged.findings)).score.errors
 
-        if not (self.target.takes_floats and await errors(self.fitted.model)):
+        if not (self.target.takes_floats and await count_errors(self.fitted.model)):
             return frozenset()
         uniform = self.quantizer.uniform(scheme)
         plans = [uniform, *({**uniform, block: FLOAT} for block in uniform)]
-        least, *counts = await side_by_side([errors(await self.quantizer.model_with(plan)) for plan in plans])
-        return frozenset(block for block, count in zip(uniform, counts, strict=True) if count > least)
+        models = [await self.quantizer.model_with(plan) for plan in plans]
+        baseline, *counts = await side_by_side([count_errors(model) for model in models])
+        return frozenset(block for block, count in zip(uniform, counts, strict=True) if count > baseline)
 
     def _with_ranges(self, judged: Checked) -> Checked:
         return judged.with_ranges(ranges_of(self.fitted)) if self.target.is_half_precision else judged

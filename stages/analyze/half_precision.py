@@ -134,7 +134,7 @@ def _in_half_precision(model: ir.Model, taken: Container[ir.Node], target: Targe
 
 
 def _dequantized_inputs(nodes: Nodes) -> Iterator[tuple[str, tuple[float, float]]]:
-    """The range that each can hold. Ranges that were measured before quantizing have none for them."""
+    """The representable range of each dequantized activation that the nodes read. The float model has none of them."""
     for value in (value for node in nodes for value in node.inputs if value and not is_quantized_weight(value)):
         if (source := dequantizer(value)) and (bounds := Quantization.of(source).bounds):
             yield str(value.name), bounds

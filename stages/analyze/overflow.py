@@ -137,7 +137,7 @@ class Overflows:
 
 
 def _is_converted(value: ir.Value) -> bool:
-    """Whether it is brought into half precision for its reader, and not computed in it."""
+    """Whether it is an input, a constant or dequantized. An overflow of such a value is blamed on its reader."""
     return value.producer() is None or dequantizer(value) is not None
 
 

@@ -73,32 +73,28 @@ def test_nothing_runs_beside_a_task_that_is_timed(monkeypatch):
     assert {tuple(each) for each in company if "latency" in each} == {("latency",)} and max(map(len, company)) > 1
 
 
-def test_the_original_runs_while_it_is_being_optimized(monkeypatch):
+def hold_back(monkeypatch, stage, until):
+    """Make a stage wait for another to begin, and fail if that takes a minute."""
     has_begun = threading.Event()
 
     def watched(self, task, arguments, run=Executor.run):
-        if task.stage.name == "outputs":
+        if task.stage.name == until:
             has_begun.set()
-        if task.stage.name == "aggregate":
+        if task.stage.name == stage:
             assert has_begun.wait(60)
         return run(self, task, arguments)
 
     monkeypatch.setattr(Executor, "run", watched)
+
+
+def test_the_original_runs_while_it_is_being_optimized(monkeypatch):
+    hold_back(monkeypatch, "aggregate", until="outputs")
     result = onnxfit("build", weighted(), "ep=cpu", "executor.workers=3")
     assert result.status == 0 and result.ran.count("outputs") == 2  # The original's, and the result's.
 
 
 def test_it_is_calibrated_while_the_float_model_is_being_verified(monkeypatch):
-    has_begun = threading.Event()
-
-    def watched(self, task, arguments, run=Executor.run):
-        if task.stage.name == "calibrate":
-            has_begun.set()
-        if task.stage.name == "verify":
-            assert has_begun.wait(60)
-        return run(self, task, arguments)
-
-    monkeypatch.setattr(Executor, "run", watched)
+    hold_back(monkeypatch, "verify", until="calibrate")
     words = ("ep=qnn", "quantize=w8a16", "--data", EXAMPLE.with_name("samples.npz"), "--no-on-device", "--no-estimate")
     result = onnxfit("build", EXAMPLE, *words, "executor.workers=3")
     assert result.status == 0 and "verify" in result.ran and result.ran.count("calibrate") == 1

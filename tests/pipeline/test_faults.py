@@ -361,7 +361,8 @@ def test_a_hang_fails_its_job_alone_and_is_not_cached(executor):
 
 @pytest.mark.slow
 def test_a_hang_holds_up_no_other_job():
-    endless("zoo/a.onnx"), shutil.copy(EXAMPLE, "zoo/b.onnx")  # It takes long enough for the other to hang.
+    endless("zoo/a.onnx")
+    shutil.copy(EXAMPLE, "zoo/b.onnx")  # It takes long enough for the other to hang.
     process = spawn("build", "zoo", "ep=cpu", "executor.workers=3", "-o", "out")
     try:
         until(Path("out/b.fit.onnx.lock.json").exists)

@@ -67,8 +67,8 @@ def _against_float(report: Report, estimate: Estimate) -> str | None:
         return "Half precision is the fastest that passes, so no block is quantized."
     if estimate.ms > estimate.before_ms * (1 + SAME):
         text = f"It is slower than the float model, at {estimate.ms / estimate.before_ms:.2f} times its time."
-        has_searched = quantization.scheme == "auto" and "build.objective=size" not in report.overrides
-        return text if has_searched else f"{text} Try quantize=auto build.objective=speed."
+        is_auto_for_speed = quantization.scheme == "auto" and "build.objective=size" not in report.overrides
+        return text if is_auto_for_speed else f"{text} Try quantize=auto build.objective=speed."
     return None
 
 
